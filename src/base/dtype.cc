@@ -1,0 +1,71 @@
+#include "cleat/dtype.h"
+
+#include <array>
+#include <cmath>
+
+#include "base/require.h"
+
+namespace cleat {
+namespace {
+
+struct Traits {
+  std::string_view name;
+  size_t size;
+  bool floating;
+};
+
+const Traits& TraitsOf(DType dtype) {
+  static constexpr std::array<Traits, 8> kTraits = {{{"f64", 8, true},
+                                                     {"f32", 4, true},
+                                                     {"f16", 2, true},
+                                                     {"bf16", 2, true},
+                                                     {"i64", 8, false},
+                                                     {"i32", 4, false},
+                                                     {"u8", 1, false},
+                                                     {"bool", 1, false}}};
+  const auto index = static_cast<size_t>(dtype);
+  internal::Require(index < kTraits.size(), "{} is not a DType", index);
+  return kTraits[index];
+}
+
+constexpr uint32_t kHalfInfinity = 0x7c00;
+constexpr uint32_t kHalfNan = 0x7e00;
+constexpr uint32_t kExponentShift = uint32_t{127 - 15} << 23;  // From float's bias to half's.
+constexpr int kDroppedBits = 23 - 10;
+
+}  // namespace
+
+size_t SizeOf(DType dtype) { return TraitsOf(dtype).size; }
+bool IsFloating(DType dtype) { return TraitsOf(dtype).floating; }
+std::string_view ToString(DType dtype) { return TraitsOf(dtype).name; }
+
+Float16::Float16(float value) {
+  const float magnitude = std::fabs(value);
+  uint32_t half = 0;
+  if (std::isnan(value)) {
+    half = kHalfNan;
+  } else if (magnitude >= 65520.0F) {  // Halfway from the largest half to the next power of two.
+    half = kHalfInfinity;
+  } else if (magnitude < 0x1p-14F) {  // Subnormal halves are the multiples of 2^-24.
+    half = static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F));
+  } else {
+    const uint32_t word = std::bit_cast<uint32_t>(magnitude) - kExponentShift;
+    half = (word + 0xfffU + (word >> kDroppedBits & 1U)) >> kDroppedBits;
+  }
+  bits = static_cast<uint16_t>(std::signbit(value) ? half | 0x8000U : half);
+}
+
+Float16::operator float() const {
+  const uint32_t half = bits & 0x7fffU;
+  float magnitude = 0;
+  if (half >= kHalfInfinity) {
+    magnitude = half == kHalfInfinity ? INFINITY : NAN;
+  } else if (half < 0x400U) {
+    magnitude = static_cast<float>(half) * 0x1p-24F;
+  } else {
+    magnitude = std::bit_cast<float>((half << kDroppedBits) + kExponentShift);
+  }
+  return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
+}
+
+}  // namespace cleat

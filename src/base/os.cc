@@ -1,0 +1,78 @@
+#include "base/os.h"
+
+#include <iconv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <fstream>
+#include <thread>
+
+#include "base/text.h"
+
+namespace cleat::internal::os {
+
+int UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+uint64_t PhysicalMemory() {
+  return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+}
+
+std::string ProcessorName() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("model name")) return std::string(Trim(line.substr(line.find(':') + 1)));
+  }
+  return "CPU";
+}
+
+int ProcessId() { return getpid(); }
+
+int ForkCount() {
+  static std::atomic<int> forks = 0;
+  [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks;
+}
+
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string CacheHome() {
+  if (std::string folder = Environment("XDG_CACHE_HOME"); !folder.empty()) return folder;
+  const std::string home = Environment("HOME");
+  return home.empty() ? home : home + "/.cache";
+}
+
+int TerminalColumns(std::FILE* stream) {
+  if (isatty(fileno(stream)) == 0 || Environment("TERM") == "dumb") return 0;
+  winsize size{};
+  return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::optional<std::string> Utf16ToUtf8(std::string_view bytes) {
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1) return std::nullopt;
+  std::string input(bytes);
+  std::string output(2 * bytes.size(), '\0');
+  char* from = input.data();
+  char* to = output.data();
+  size_t unread = input.size();
+  size_t room = output.size();
+  iconv(converter, &from, &unread, &to, &room);
+  iconv_close(converter);
+  if (unread > 0) return std::nullopt;
+  output.resize(output.size() - room);
+  return output;
+}
+
+}  // namespace cleat::internal::os

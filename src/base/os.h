@@ -1,0 +1,33 @@
+// Every call to the operating system that standard C++ does not cover.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace cleat::internal::os {
+
+// The cores that this process may run on, which can be fewer than the machine has.
+int UsableCores();
+uint64_t PhysicalMemory();
+std::string ProcessorName();
+int ProcessId();
+
+// Changes in the child at each fork. Much cheaper than asking for the process id.
+int ForkCount();
+
+// Empty if the variable is unset.
+std::string Environment(const char* name);
+
+// Where this user's caches go; empty if there is no such place.
+std::string CacheHome();
+
+// The width of the terminal behind `stream`; 0 if it is not a terminal.
+int TerminalColumns(std::FILE* stream);
+
+// `bytes`, which start with a byte-order mark, as UTF-8; nothing if they are not valid UTF-16.
+std::optional<std::string> Utf16ToUtf8(std::string_view bytes);
+
+}  // namespace cleat::internal::os

@@ -1,0 +1,29 @@
+// Small helpers for text that people read and write. None depends on the locale.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/require.h"
+
+namespace cleat::internal {
+
+std::string Lowercase(std::string_view text);  // ASCII only.
+std::string_view Trim(std::string_view text);
+std::string Join(const std::vector<std::string>& parts, std::string_view separator);
+
+// Prints as "600 KiB" or "1.5 GiB": rounded, for people.
+struct ByteCount {
+  uint64_t bytes;
+};
+std::string ToString(ByteCount count);
+
+// Reads "4096", "4 GB" or "1.5gib". KB, MB, GB and TB are powers of 1000; KiB to TiB of 1024.
+std::optional<uint64_t> ParseBytes(std::string_view text);
+
+}  // namespace cleat::internal
+
+CLEAT_FORMAT_WITH_TO_STRING(cleat::internal::ByteCount);

@@ -1,0 +1,72 @@
+// Who reads and writes which block, and what each access has to wait for.
+//
+// Each allocation remembers its last writer and the readers since. A read follows the last write; a
+// write follows those reads too. One process-wide lock makes Track atomic across all the blocks of
+// a piece of work, whichever devices own them. That puts all work in one order in which every
+// dependency points backwards, so waiting on dependencies cannot deadlock.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "memory/block_impl.h"
+
+namespace cleat::internal {
+
+enum class Access { kRead, kWrite };
+
+// The blocks that a piece of work touches. A block in both lists is written.
+struct Footprint {
+  std::vector<BlockHandle> reads;
+  std::vector<BlockHandle> writes;
+
+  void Add(BlockImpl& block, Access access);
+  void Add(const Footprint& other);
+  void RemoveDuplicates();
+  bool Allows(const BlockImpl& block, Access access) const;
+};
+
+// Enters the work that ends at `moment` in the history of its blocks. Returns what it must follow
+// on other timelines: at most one moment for each.
+std::vector<Moment> Track(const Footprint& footprint, const Moment& moment);
+
+// Waits until the calling thread may touch the block's bytes.
+void AwaitHostAccess(BlockImpl& block, Access access);
+
+// Waits for all work on `memory`, leaving failures for others to report.
+void AwaitIdle(Memory& memory) noexcept;
+
+// Marks the calling thread as being inside a piece of work. The blocks that it lists are its own
+// meanwhile: their history may already hold later work, which waits for this piece, so nested calls
+// must neither wait on that history nor add to it.
+class WorkScope {
+ public:
+  // A `checked` scope refuses blocks that it neither lists nor made.
+  WorkScope(std::string_view name, const Footprint& footprint, const Moment& moment, bool checked);
+  WorkScope(const WorkScope&) = delete;
+  WorkScope& operator=(const WorkScope&) = delete;
+  ~WorkScope();
+
+  static const WorkScope* Innermost();
+  static const WorkScope* On(const Timeline& timeline);
+  static const WorkScope* Listing(const BlockImpl& block, Access access);
+
+  static void AdoptNewBlock(const BlockImpl& block);
+  static void CheckAccess(const BlockImpl& block, Access access);
+
+  const Moment& moment() const { return moment_; }
+
+ private:
+  std::string_view name_;
+  const Footprint& footprint_;
+  const Moment& moment_;
+  bool checked_;
+  std::vector<const BlockImpl*> made_;
+  WorkScope* outer_;
+};
+
+// What the calling thread has recorded but not run, or null. Those results do not exist yet.
+void SetRecordedFootprint(const Footprint* footprint);
+void RequireNotRecorded(const BlockImpl& block, Access access);
+
+}  // namespace cleat::internal

@@ -1,0 +1,62 @@
+#include <array>
+#include <utility>
+
+#include "memory/access.h"
+#include "memory/block_impl.h"
+#include "memory/pool.h"
+
+namespace cleat {
+namespace {
+
+void* HostAddress(const Block& block, internal::Access access) {
+  internal::BlockImpl& impl = internal::Impl(block);
+  internal::Require(block.place() != Place::kDevice,
+                    "Block::data: the host cannot address {}; copy it to the host, or get its "
+                    "buffer from the Context of an Exec",
+                    impl);
+  internal::AwaitHostAccess(impl, access);
+  return impl.host();
+}
+
+}  // namespace
+
+const void* Block::data() const { return HostAddress(*this, internal::Access::kRead); }
+void* Block::mutable_data() { return HostAddress(*this, internal::Access::kWrite); }
+
+std::string_view ToString(Place place) {
+  constexpr std::array kNames = {"borrowed", "host", "pinned", "device"};
+  return kNames.at(static_cast<size_t>(place));
+}
+
+namespace internal {
+
+BlockImpl::BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory,
+                     std::shared_ptr<Pool> pool, const void* address_space)
+    : Block(size, place),
+      memory_(std::move(memory)),
+      pool_(std::move(pool)),
+      address_space_(address_space) {
+  WorkScope::AdoptNewBlock(*this);
+}
+
+BlockImpl::~BlockImpl() {
+  if (pool_) {
+    pool_->Recycle(std::move(memory_));
+  } else {
+    AwaitIdle(*memory_);
+  }
+}
+
+BlockHandle BorrowBlock(const void* data, size_t size) {
+  auto memory = std::make_unique<Memory>();
+  memory->capacity = size;
+  memory->host = static_cast<std::byte*>(const_cast<void*>(data));
+  return std::make_shared<BlockImpl>(size, Place::kBorrowed, std::move(memory), nullptr, nullptr);
+}
+
+std::string ToString(const BlockImpl& block) {
+  return fmt::format("a {} block of {} bytes", block.place(), block.size());
+}
+
+}  // namespace internal
+}  // namespace cleat

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "base/require.h"
+#include "cleat/block.h"
+#include "memory/memory.h"
+
+namespace cleat {
+std::string_view ToString(Place place);
+}  // namespace cleat
+
+CLEAT_FORMAT_WITH_TO_STRING(cleat::Place);
+
+namespace cleat::internal {
+
+class Pool;
+
+// What every Block really is. Whatever may touch one later holds a BlockHandle, and the memory goes
+// back to its pool with the last handle.
+class BlockImpl final : public Block, public std::enable_shared_from_this<BlockImpl> {
+ public:
+  // Without a pool, the memory is destroyed with the block, once the work on it has ended.
+  BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory, std::shared_ptr<Pool> pool,
+            const void* address_space);
+  ~BlockImpl();
+
+  Memory& memory() const { return *memory_; }
+
+  // The host address, with no wait: for code that is already ordered.
+  std::byte* host() const { return memory_->host; }
+
+  // Identifies the devices that can reach a kDevice block. Null for the other places.
+  const void* address_space() const { return address_space_; }
+
+  // Grows with every write, so that autograd can tell that a saved tensor has changed.
+  uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  void NoteWrite() { version_.fetch_add(1, std::memory_order_relaxed); }
+
+ private:
+  std::unique_ptr<Memory> memory_;
+  std::shared_ptr<Pool> pool_;
+  const void* address_space_;
+  std::atomic<uint64_t> version_ = 0;
+};
+
+using BlockHandle = std::shared_ptr<BlockImpl>;
+
+// A block's history changes even when it is only read, hence no const.
+inline BlockImpl& Impl(const Block& block) {
+  return static_cast<BlockImpl&>(const_cast<Block&>(block));
+}
+
+// A block over the caller's memory. Its destructor waits for the work on it.
+BlockHandle BorrowBlock(const void* data, size_t size);
+
+std::string ToString(const BlockImpl& block);  // "a device block of 4096 bytes"
+
+}  // namespace cleat::internal
+
+CLEAT_FORMAT_WITH_TO_STRING(cleat::internal::BlockImpl);

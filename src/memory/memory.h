@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "memory/timeline.h"
+
+namespace cleat::internal {
+
+// One allocation, which a subclass's destructor releases. Its history stays with it in the pool, so
+// a block that reuses it is ordered behind the work on the one before, and freeing never waits.
+struct Memory {
+  Memory();
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  virtual ~Memory() = default;
+
+  const uint64_t id;  // Never repeats, unlike an address.
+  size_t capacity = 0;
+  std::byte* host = nullptr;  // Null for device memory.
+  void* buffer = nullptr;     // The driver's handle, for device memory.
+
+  // Guarded by the tracking lock in access.cc.
+  Moment last_write;
+  std::vector<Moment> reads_since;  // At most one for each timeline.
+};
+
+// Pageable memory, aligned for any vector load; null if there is none.
+std::unique_ptr<Memory> AllocateHostMemory(size_t size);
+
+}  // namespace cleat::internal

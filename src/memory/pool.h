@@ -1,0 +1,72 @@
+// The cache between blocks and a driver. A device has one for each place that it allocates in.
+//
+// Requests are rounded up to one of 16 sizes per doubling, and take the smallest idle allocation
+// that is at most a quarter larger. Allocations are never split, because OpenCL's sub-buffers have
+// alignment rules that differ between drivers. The pool keeps its own budget, since most drivers
+// allocate lazily and would fail only at first use. When a request would pass it, or the driver
+// refuses, idle allocations are released and the request is tried again.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "memory/block_impl.h"
+
+namespace cleat::internal {
+
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  // Returns null if the driver has no memory.
+  using Allocator = std::function<std::unique_ptr<Memory>(size_t)>;
+
+  struct Settings {
+    Place place = Place::kHost;
+    size_t limit = 0;
+    size_t largest_block = 0;
+    const void* address_space = nullptr;
+  };
+
+  struct Counters {
+    size_t in_use = 0;
+    size_t cached = 0;
+    size_t peak = 0;
+    uint64_t driver_calls = 0;
+  };
+
+  Pool(const Settings& settings, Allocator allocate);
+
+  // Throws OutOfMemory.
+  BlockHandle NewBlock(size_t size);
+
+  // Takes back a block's memory, whether or not work on it has ended.
+  void Recycle(std::unique_ptr<Memory> memory) noexcept;
+
+  // Releases the cache, once the work on it has ended.
+  void Trim() noexcept;
+
+  // Trims, and caches nothing from now on: for blocks that outlive their device.
+  void Close() noexcept;
+
+  const Settings& settings() const { return settings_; }
+  Counters counters() const;
+
+ private:
+  std::unique_ptr<Memory> Acquire(size_t size);
+  std::unique_ptr<Memory> TakeCached(size_t size, size_t largest);
+  std::unique_ptr<Memory> AllocateWithinLimit(size_t capacity);
+  bool ReleaseLargestCached() noexcept;
+
+  const Settings settings_;
+  const Allocator allocate_;
+
+  // Never held while waiting for work, which may itself be about to free a block.
+  mutable std::mutex mutex_;
+  std::multimap<size_t, std::unique_ptr<Memory>> cache_;
+  Counters counters_;
+  bool closed_ = false;
+};
+
+}  // namespace cleat::internal
