@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cleat/block.h"
+#include "cleat/context.h"
+#include "cleat/error.h"
+
+namespace cleat {
+
+class DeviceSpec;  // In "cleat/device_spec.pb.h".
+
+namespace internal {
+class Engine;
+class Lane;
+class Plan;
+struct DeviceSetup;
+struct Memory;
+struct Op;
+}  // namespace internal
+
+enum CopyDirection { kHostToHost, kHostToDevice, kDeviceToHost, kDeviceToDevice };
+
+struct DeviceInfo {
+  std::string name;
+  std::string type;      // "CPU", "GPU" or "ACCELERATOR"
+  std::string platform;  // The OpenCL platform; empty for CppCPU.
+  std::string driver;
+  std::string spec;  // The shortest text that makes OpenDevice choose this device.
+  uint64_t memory_bytes = 0;
+  std::vector<std::string> precisions;      // Of "f64", "f32", "tf32", "f16" and "bf16".
+  std::vector<std::string> gemm_providers;  // Those that work, the preferred one first.
+  std::vector<std::string> notes;           // Why something is missing above.
+};
+
+struct MemoryStats {
+  size_t in_use = 0;          // Bytes behind live blocks, scratch included.
+  size_t cached = 0;          // Bytes kept for reuse.
+  size_t peak = 0;            // The most that in_use has been.
+  size_t limit = 0;           // The most that in_use + cached may be.
+  uint64_t driver_calls = 0;  // Allocations that the cache could not serve.
+};
+
+// Memory, ordering and math on one processor. Safe to use from many threads.
+//
+// The one rule: whatever the streams and threads, results equal those of running everything one
+// after another in the order submitted, provided that the read and write lists are true. A failure
+// of queued work is thrown by the next wait or read.
+//
+// A device may live on the stack. It waits for its work when it goes.
+class Device {
+ public:
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device();
+
+  // -1 for CppCPU; N for the device that "opencl:N" names.
+  int id() const;
+
+  // The spec that this device was opened with, with the defaults filled in.
+  const DeviceSpec& spec() const;
+
+  // May take a few seconds the first time, to check kernels.
+  virtual DeviceInfo info() const = 0;
+
+  // `size` uninitialised bytes, which may be 0. On CppCPU every block is in kHost. The block lives
+  // until FreeBlock or the end of the device. Throws OutOfMemory.
+  Block* NewBlock(size_t size, Place place = Place::kDevice);
+
+  // Gives a block of this device back, without waiting: work that uses it still ends safely.
+  // Ignores null.
+  void FreeBlock(Block* block);
+
+  // Calls `fn` before returning. On CppCPU, conflicting work has ended by then and `fn` computes.
+  // On OpenclDevice, `fn` enqueues on the context's queue, which is already ordered behind
+  // conflicting work. A block in both lists is written. `fn` may call this device again, for listed
+  // blocks. `use_rand` orders the call with other users of Context::random_generator.
+  //
+  // On a Stream of CppCPU, and under Sequence::Record, `fn` is called later: capture by value.
+  // Throws InvalidArgument, without calling `fn`, if a block is null or another device's memory.
+  void Exec(std::function<void(Context*)> fn, const std::vector<Block*>& read_blocks,
+            const std::vector<Block*>& write_blocks, bool use_rand = false);
+
+  // The same, with a name for error messages and Sequence::Describe.
+  void Exec(std::string name, std::function<void(Context*)> fn,
+            const std::vector<Block*>& read_blocks, const std::vector<Block*>& write_blocks,
+            bool use_rand = false);
+
+  // Copies `size` bytes; offsets are in bytes too. On return the host side may be read or reused.
+  // Ranges may overlap, as in memmove. Throws InvalidArgument, with nothing written, if a range
+  // leaves its block or `direction` contradicts where the blocks are.
+  void CopyDataToFrom(Block* dst, const Block* src, size_t size, CopyDirection direction,
+                      size_t dst_offset = 0, size_t src_offset = 0);
+  void CopyDataFromHostPtr(Block* dst, const void* src, size_t size, size_t dst_offset = 0);
+  void CopyDataToHostPtr(void* dst, const Block* src, size_t size, size_t src_offset = 0);
+
+  // Waits for the work submitted so far, on all streams.
+  void Sync();
+
+  // Restarts this device's random numbers, as the spec's `seed` does.
+  void SetRandSeed(uint64_t seed);
+
+  MemoryStats memory_stats(Place place = Place::kDevice) const;
+
+  // Gives cached memory back to the driver.
+  void TrimMemory();
+
+ protected:
+  explicit Device(const internal::DeviceSetup& setup);
+
+ private:
+  friend class internal::Engine;
+
+  // Fresh memory, which its destructor releases; null if the driver has none.
+  virtual std::unique_ptr<internal::Memory> Allocate(Place place, size_t size) = 0;
+  virtual std::shared_ptr<internal::Lane> MakeLane(bool is_default) = 0;
+  // Adds the launches that carry out a valid op to `plan`.
+  virtual void Prepare(const internal::Op& op, internal::Plan& plan) = 0;
+
+  std::unique_ptr<internal::Engine> engine_;
+};
+
+}  // namespace cleat

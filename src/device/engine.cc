@@ -1,0 +1,229 @@
+#include "device/engine.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/os.h"
+#include "base/text.h"
+#include "device/spec.h"
+#include "device/thread_state.h"
+#include "memory/pool.h"
+
+namespace cleat::internal {
+namespace {
+
+Step StepOf(Op op) {
+  Validate(op);
+  Work work{std::string(NameOf(op)), FootprintOf(op)};
+  return {std::move(work), std::move(op)};
+}
+
+}  // namespace
+
+Engine::Engine(Device& device, const DeviceSetup& setup)
+    : device_(device),
+      id_(setup.id),
+      spec_(std::make_unique<DeviceSpec>(setup.spec)),
+      address_space_(setup.address_space),
+      host_generator_(setup.spec.seed()),
+      host_generator_token_(BorrowBlock(nullptr, 0)) {
+  spec_->set_version(kSpecVersion);
+  spec_->set_seed(spec_->seed());
+  spec_->set_check_access(spec_->check_access());
+  const uint64_t limit =
+      std::min(setup.memory_bytes, ParseBytes(spec_->memory_limit()).value_or(setup.memory_bytes));
+  if (!spec_->has_memory_limit()) spec_->set_memory_limit(fmt::format("{} MiB", limit >> 20));
+
+  const auto make_pool = [&](const Pool::Settings& settings) {
+    return std::make_shared<Pool>(settings, [&device, place = settings.place](size_t size) {
+      return device.Allocate(place, size);
+    });
+  };
+  if (is_host()) {
+    pools_.fill(make_pool({Place::kHost, limit, setup.largest_block}));
+  } else {
+    const uint64_t host_memory = os::PhysicalMemory();
+    pools_ = {make_pool({Place::kHost, host_memory, host_memory}),
+              make_pool({Place::kPinned, host_memory, setup.largest_block}),
+              make_pool({Place::kDevice, limit, setup.largest_block, address_space_})};
+  }
+}
+
+// The backend is gone by now; lanes and memory need nothing of it.
+Engine::~Engine() {
+  if (default_lane_) default_lane_->Close();
+  kept_blocks_.clear();
+  for (const std::shared_ptr<Pool>& pool : pools_) pool->Close();
+}
+
+Pool& Engine::PoolFor(Place place) const {
+  Require(place == Place::kHost || place == Place::kPinned || place == Place::kDevice,
+          "A device allocates host, pinned and device blocks; borrowed memory is the caller's");
+  return *pools_[static_cast<size_t>(place) - static_cast<size_t>(Place::kHost)];
+}
+
+BlockHandle Engine::NewBlock(size_t size, Place place) { return PoolFor(place).NewBlock(size); }
+
+void Engine::TrimMemory() {
+  for (const std::shared_ptr<Pool>& pool : pools_) pool->Trim();
+}
+
+Block* Engine::Keep(BlockHandle block) {
+  Block* pointer = block.get();
+  const std::lock_guard lock(mutex_);
+  kept_blocks_.emplace(pointer, std::move(block));
+  return pointer;
+}
+
+void Engine::Drop(Block* block) {
+  std::unique_lock lock(mutex_);
+  const auto entry = kept_blocks_.extract(block);
+  lock.unlock();
+  Require(!entry.empty(), "FreeBlock: the block is not this device's, or was already freed");
+}
+
+void Engine::RequireReachable(std::string_view op, const BlockImpl& block) const {
+  Require(block.place() != Place::kDevice || ComputesOn(block),
+          "{}: {} is in the memory of another device", op, block);
+}
+
+Moment Engine::Run(Op op) { return Submit(StepOf(std::move(op))); }
+
+void Engine::Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint,
+                  bool use_rand) {
+  if (use_rand) footprint.Add(*host_generator_token_, Access::kWrite);
+  // A scope of its own, because in a sequence the enclosing one lists the blocks of every step.
+  auto run = [this, name, fn = std::move(fn), footprint,
+              checked = spec_->check_access()](Lane& lane) {
+    const WorkScope scope(name, footprint, WorkScope::Innermost()->moment(), checked);
+    Context context(lane, host_generator_);
+    fn(&context);
+  };
+  Submit({{std::move(name), std::move(footprint), {{"exec", std::move(run)}}}});
+}
+
+void Engine::Upload(std::string_view name, const View& destination, const void* source,
+                    DType dtype) {
+  const size_t size = destination.count() * SizeOf(dtype);
+  Require(source != nullptr || size == 0, "{}: the host pointer is null", name);
+  const Recording* recording = Recording::Current();
+  const bool frozen = recording != nullptr && &recording->engine == this;
+  const BlockHandle block = frozen ? NewBlock(size, Place::kHost) : BorrowBlock(source, size);
+  if (frozen && size > 0) std::memcpy(block->mutable_data(), source, size);
+  const Moment end =
+      Run({Copy{name, destination, View::Packed(block.get(), dtype, destination.shape)}});
+  if (end.timeline) end.timeline->Wait(end.serial);
+}
+
+void Engine::Download(std::string_view name, void* destination, DType dtype, const View& source) {
+  RequireNotRecording(name);
+  const size_t size = source.count() * SizeOf(dtype);
+  Require(destination != nullptr || size == 0, "{}: the host pointer is null", name);
+  const BlockHandle block = BorrowBlock(destination, size);
+  const Moment end = Run({Copy{name, View::Packed(block.get(), dtype, source.shape), source}});
+  end.timeline->Wait(end.serial);
+}
+
+void Engine::CheckSubmission(const Footprint& footprint) const {
+  for (const Access access : {Access::kRead, Access::kWrite}) {
+    for (const BlockHandle& block : access == Access::kRead ? footprint.reads : footprint.writes) {
+      WorkScope::CheckAccess(*block, access);
+      RequireNotRecorded(*block, access);
+    }
+  }
+}
+
+Moment Engine::Submit(Step step) {
+  const Footprint& footprint = step.work.footprint;
+  for (const BlockHandle& block : footprint.reads) RequireReachable(step.work.name, *block);
+  for (const BlockHandle& block : footprint.writes) RequireReachable(step.work.name, *block);
+  if (Recording* recording = Recording::Current(); recording && &recording->engine == this) {
+    recording->Add(std::move(step));
+    return {};
+  }
+  CheckSubmission(footprint);
+  return SubmitNow(std::move(step));
+}
+
+Moment Engine::SubmitNow(Step step) {
+  const auto work = std::make_shared<Work>(std::move(step.work));
+  if (step.op) {
+    Plan plan(*this, *work);
+    Prepare(*step.op, plan);
+  }
+  Lane& lane = CurrentLane();
+  return {lane.shared_from_this(), lane.Submit(work)};
+}
+
+Lane& Engine::CurrentLane() {
+  if (const WorkScope* scope = WorkScope::Innermost()) {
+    auto& lane = static_cast<Lane&>(*scope->moment().timeline);
+    if (lane.SharesDeviceWith(*failure_)) return lane;
+  }
+  if (Lane* lane = ScopedLane(*this)) return *lane;
+  std::call_once(default_lane_made_, [&] { default_lane_ = NewLane(/*is_default=*/true); });
+  return *default_lane_;
+}
+
+std::shared_ptr<Lane> Engine::NewLane(bool is_default) {
+  std::shared_ptr<Lane> lane = device_.MakeLane(is_default);
+  const std::lock_guard lock(mutex_);
+  std::erase_if(lanes_, [](const std::weak_ptr<Lane>& known) { return known.expired(); });
+  lanes_.push_back(lane);
+  return lane;
+}
+
+std::vector<std::shared_ptr<Lane>> Engine::Lanes() {
+  std::vector<std::shared_ptr<Lane>> alive;
+  const std::lock_guard lock(mutex_);
+  for (const std::weak_ptr<Lane>& known : lanes_) {
+    if (auto lane = known.lock()) alive.push_back(std::move(lane));
+  }
+  return alive;
+}
+
+void Engine::Sync() {
+  RequireNotRecording("Sync");
+  // Other streams may be waiting for the work in hand, so inside it only its own stream counts.
+  if (WorkScope::Innermost() != nullptr) {
+    Lane& lane = CurrentLane();
+    lane.Wait(lane.submitted());
+    return;
+  }
+  // A failure must not cut the wait short.
+  for (const std::shared_ptr<Lane>& lane : Lanes()) lane->WaitQuietly(lane->submitted());
+  failure_->ThrowIfSet();
+}
+
+void Engine::RequireNotRecording(std::string_view action) const {
+  const Recording* recording = Recording::Current();
+  Require(recording == nullptr || &recording->engine != this,
+          "{}: not possible under Sequence::Record, where nothing runs yet", action);
+}
+
+View Engine::RandomState() {
+  const auto state_view = [](const BlockHandle& block) {
+    return View::Packed(block.get(), DType::kI64, {2});
+  };
+  std::call_once(random_state_made_, [&] {
+    const std::array<uint64_t, 2> state = {spec_->seed(), 0};
+    const BlockHandle initial = NewBlock(sizeof state, Place::kHost);
+    std::memcpy(initial->mutable_data(), state.data(), sizeof state);
+    random_state_ = NewBlock(sizeof state, Place::kDevice);
+    // Never recorded, or each run of a sequence would draw the same numbers.
+    SubmitNow(StepOf({Copy{"SetRandSeed", state_view(random_state_), state_view(initial)}}));
+  });
+  WorkScope::AdoptNewBlock(*random_state_);  // No user could list it.
+  return state_view(random_state_);
+}
+
+void Engine::SetRandSeed(uint64_t seed) {
+  const std::array<uint64_t, 2> state = {seed, 0};
+  Upload("SetRandSeed", RandomState(), state.data(), DType::kI64);
+  Exec(
+      "SetRandSeed", [seed](Context* context) { context->random_generator.seed(seed); }, {},
+      /*use_rand=*/true);
+}
+
+}  // namespace cleat::internal

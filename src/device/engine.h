@@ -1,0 +1,110 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <unordered_map>
+
+#include "cleat/device.h"
+#include "device/lane.h"
+#include "device/plan.h"
+#include "op/op.h"
+
+namespace cleat::internal {
+
+class Pool;
+
+// One submission: an op that is yet to be prepared, or a user's function that needs no preparing.
+struct Step {
+  Work work;
+  std::optional<Op> op = std::nullopt;
+};
+
+// The part of a device that is the same for every backend, and its face towards the layers above.
+class Engine {
+ public:
+  Engine(Device& device, const DeviceSetup& setup);
+  ~Engine();
+
+  static Engine& Of(const Device& device) { return *device.engine_; }
+
+  int id() const { return id_; }
+  const DeviceSpec& spec() const { return *spec_; }
+
+  // ---- Memory ----
+
+  BlockHandle NewBlock(size_t size, Place place);
+  Pool& PoolFor(Place place) const;
+  void TrimMemory();
+
+  // Keeps a block alive for a user who holds only a pointer.
+  Block* Keep(BlockHandle block);
+  void Drop(Block* block);
+
+  // Whether the device computes in the host's memory.
+  bool is_host() const { return address_space_ == nullptr; }
+
+  // Whether this device's kernels can work on the block; copies reach host memory too.
+  bool ComputesOn(const BlockImpl& block) const { return block.address_space() == address_space_; }
+  void RequireReachable(std::string_view op, const BlockImpl& block) const;
+
+  // ---- Work ----
+
+  // Validates, then records or submits. Returns the end of the work, unless it was recorded.
+  Moment Run(Op op);
+  void Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint, bool use_rand);
+
+  // Copies between a view and packed elements of `dtype`, which are the caller's again on return.
+  void Upload(std::string_view name, const View& destination, const void* source, DType dtype);
+  void Download(std::string_view name, void* destination, DType dtype, const View& source);
+
+  void Prepare(const Op& op, Plan& plan) { device_.Prepare(op, plan); }
+
+  // Where the calling thread's work goes.
+  Lane& CurrentLane();
+  std::shared_ptr<Lane> NewLane(bool is_default);
+  void Sync();
+
+  // Throws if the calling thread is recording for this device.
+  void RequireNotRecording(std::string_view action) const;
+
+  // Throws if the calling thread may not submit work on these blocks now.
+  void CheckSubmission(const Footprint& footprint) const;
+
+  const std::shared_ptr<PendingFailure>& pending_failure() const { return failure_; }
+
+  // ---- Random numbers ----
+
+  View RandomState();
+  void SetRandSeed(uint64_t seed);
+
+ private:
+  Moment Submit(Step step);
+  Moment SubmitNow(Step step);
+  std::vector<std::shared_ptr<Lane>> Lanes();
+
+  Device& device_;
+  const int id_;
+  const std::unique_ptr<DeviceSpec> spec_;
+  const void* const address_space_;
+  std::array<std::shared_ptr<Pool>, 3> pools_;  // Host, pinned and device.
+  const std::shared_ptr<PendingFailure> failure_ = std::make_shared<PendingFailure>();
+
+  // Made at first use: while the Engine is constructed, the backend does not exist yet.
+  std::once_flag default_lane_made_;
+  std::shared_ptr<Lane> default_lane_;
+  std::once_flag random_state_made_;
+  BlockHandle random_state_;
+
+  // An empty block stands for the generator in write lists.
+  std::mt19937 host_generator_;
+  BlockHandle host_generator_token_;
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Lane>> lanes_;
+  std::unordered_map<Block*, BlockHandle> kept_blocks_;
+};
+
+}  // namespace cleat::internal

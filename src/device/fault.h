@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cleat/error.h"
+
+namespace cleat::internal {
+
+// A wrong value that an op found in its data as it ran. cl/fault.cl has the same layout.
+struct Fault {
+  enum Kind : int32_t { kNone, kLabel };
+
+  Kind kind = kNone;
+  int64_t position = 0;
+  int64_t value = 0;
+  int64_t limit = 0;
+};
+
+InvalidArgument ToError(const Fault& fault);
+
+}  // namespace cleat::internal

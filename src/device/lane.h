@@ -1,0 +1,102 @@
+// A stream, as the backends implement it.
+//
+// A piece of work passes three stages. It is *submitted*: it has a serial number and is in the
+// history of its blocks. It is *issued*: its launches have been called. It has *ended*: the
+// processor is done with it. On the CPU, issued means ended.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "device/fault.h"
+#include "device/work.h"
+#include "memory/timeline.h"
+
+struct _cl_command_queue;  // NOLINT(bugprone-reserved-identifier): OpenCL's name
+
+namespace cleat::internal {
+
+// The first failure of a device's queued work that nobody has been told of. Its lanes share it,
+// because a result on one may rest on failed work on another.
+class PendingFailure {
+ public:
+  void Set(std::exception_ptr failure);
+  void ThrowIfSet();
+
+ private:
+  std::atomic<bool> is_set_ = false;
+  std::mutex mutex_;
+  std::exception_ptr failure_;
+};
+
+// By itself, a lane that computes on the submitting thread.
+class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
+ public:
+  using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+
+  explicit Lane(std::shared_ptr<PendingFailure> failure) : failure_(std::move(failure)) {}
+
+  // Orders `work` behind whatever conflicts with it, starts it, and returns its serial number.
+  uint64_t Submit(const std::shared_ptr<const Work>& work);
+
+  // The serial number of the latest work.
+  uint64_t submitted() const { return submitted_; }
+
+  // Like submitted(), but makes a later wait on it return without waiting for newer work.
+  virtual uint64_t Mark() { return submitted_; }
+
+  void Wait(uint64_t serial) final { WaitUntil(serial, std::nullopt); }
+  void WaitQuietly(uint64_t serial) noexcept final;
+  bool WaitUntil(uint64_t serial, Deadline deadline);  // False if the deadline came first.
+  void Drain() override {}
+
+  // Leaves the fault for the next wait or read, on every backend alike. Safe from any thread.
+  void Report(const Fault& fault) { failure_->Set(std::make_exception_ptr(ToError(fault))); }
+
+  // Called once by the owner, after its last submission.
+  virtual void Close() noexcept { WaitQuietly(submitted_); }
+
+  virtual _cl_command_queue* queue() const { return nullptr; }
+
+  // A device's lanes, and no others, share its PendingFailure.
+  bool SharesDeviceWith(const PendingFailure& failure) const { return failure_.get() == &failure; }
+
+ protected:
+  // Arranges for RunLaunches and then MarkIssued to be called. Called in serial order.
+  virtual void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
+                     std::vector<Moment> after);
+  void RunLaunches(const Work& work, const Moment& moment, const std::vector<Moment>& after);
+  void MarkIssued(const Work& work, uint64_t serial);
+
+  // Makes what is launched next follow `moment`, which is on another timeline.
+  virtual void Follow(const Moment& moment) { moment.timeline->Wait(moment.serial); }
+
+  // Called when the launches of `work` have been made, even if one threw.
+  virtual void OnIssued(const Work& /*work*/, uint64_t serial) noexcept { MarkReached(serial); }
+
+  // Waits for issued work to end, and puts its failure in failure(). False if time ran out.
+  virtual bool AwaitEnd(uint64_t /*serial*/, Deadline /*deadline*/) { return true; }
+
+  bool AwaitIssue(uint64_t serial, Deadline deadline);
+  uint64_t issued() const { return issued_; }
+  PendingFailure& failure() const { return *failure_; }
+
+ private:
+  bool Await(uint64_t serial, Deadline deadline);
+
+  const std::shared_ptr<PendingFailure> failure_;
+
+  std::mutex submit_mutex_;  // Makes tracking and starting one step.
+  std::atomic<uint64_t> submitted_ = 0;
+
+  std::mutex issued_mutex_;
+  std::condition_variable issued_changed_;
+  std::atomic<uint64_t> issued_ = 0;
+};
+
+}  // namespace cleat::internal

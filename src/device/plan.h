@@ -1,0 +1,46 @@
+#pragma once
+
+#include <utility>
+
+#include "device/work.h"
+#include "op/op.h"
+
+namespace cleat::internal {
+
+class Engine;
+
+// Collects what a backend turns an op into. An op that a backend cannot do as it stands is usually
+// a few others around one that it can.
+class Plan {
+ public:
+  Plan(Engine& engine, Work& work) : engine_(engine), work_(work) {}
+
+  void Add(std::string_view how, std::function<void(Lane&)> run) {
+    work_.launches.push_back({how, std::move(run)});
+  }
+
+  // Prepares a helper op on the same device.
+  void Add(const Op& op);
+
+  // Keeps what `add` adds only if it returns true.
+  bool Attempt(const std::function<bool()>& add);
+
+  // Uninitialised pool memory for this op alone.
+  View Scratch(DType dtype, const Shape& shape, Place place = Place::kDevice);
+
+  // Adds two copies in place of `op`, by way of packed scratch.
+  void AddCopyVia(const Copy& op, DType dtype, Place place);
+
+  // Declares a block of the backend's own that the launches write.
+  void Writes(BlockImpl& block) { work_.footprint.Add(block, Access::kWrite); }
+
+  void EndInEvent() { work_.likely_awaited = true; }
+
+  Engine& engine() const { return engine_; }
+
+ private:
+  Engine& engine_;
+  Work& work_;
+};
+
+}  // namespace cleat::internal

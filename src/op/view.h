@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "cleat/dtype.h"
+#include "cleat/shape.h"
+#include "memory/block_impl.h"
+
+namespace cleat::internal {
+
+// Typed elements in a block, which the view does not own. Element (i, j, ...) is at
+// offset + i * strides[0] + j * strides[1] + ..., counted in elements. Strides are never negative.
+struct View {
+  BlockImpl* block = nullptr;
+  DType dtype = DType::kF32;
+  int64_t offset = 0;
+  Shape shape;
+  Strides strides;
+
+  // Row-major with no gaps.
+  static View Packed(BlockImpl* block, DType dtype, const Shape& shape, int64_t offset = 0);
+
+  int rank() const { return shape.rank(); }
+  int64_t count() const { return shape.count(); }
+  bool IsPacked() const;
+
+  // Elements from the first one to just past the last.
+  int64_t Extent() const;
+
+  // The first element, in a block that the host can address.
+  std::byte* host() const { return block->host() + offset * SizeOf(dtype); }
+
+  // Axis i of the result is axis order[i] of this view.
+  View Permuted(const Shape& order) const;
+  View Transposed() const;  // Swaps the last two axes.
+  View Sliced(int axis, int64_t begin, int64_t end) const;
+
+  // Repeats the elements to fill `target`, by NumPy's rules.
+  View BroadcastTo(std::string_view op, const Shape& target) const;
+
+  bool operator==(const View&) const = default;
+};
+
+std::string ToString(const View& view);  // "f32[2, 3]"
+
+Strides PackedStrides(const Shape& shape);
+
+// The shape that both broadcast to.
+Shape BroadcastShapes(std::string_view op, const Shape& a, const Shape& b);
+
+// Whether the two reach the same elements in the same order.
+bool AreIdentical(const View& a, const View& b);
+
+// Whether their ranges of bytes meet. True for some interleaved views that share no element.
+bool MayOverlap(const View& a, const View& b);
+
+// Throws unless every element lies in the block.
+void RequireInBounds(std::string_view op, const View& view);
+
+// Throws if two elements of an output share an address.
+void RequireWritable(std::string_view op, const View& view);
+
+// Gives views of one shape as few axes as possible, and at least one, without changing the order of
+// their elements. Only axes in [first, last) are touched. Returns how many of those are left.
+int MergeAxes(std::span<View* const> views, int first, int last);
+
+}  // namespace cleat::internal
+
+CLEAT_FORMAT_WITH_TO_STRING(cleat::internal::View);
