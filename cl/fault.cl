@@ -1,0 +1,18 @@
+// How a kernel tells the host of a wrong value in its data. Mirrors src/device/fault.h.
+
+#define FAULT_LABEL 1
+
+typedef struct {
+  int kind;
+  long position;
+  long value;
+  long limit;
+} Fault;
+
+// Of several faults, one is kept.
+INLINE void report_fault(__global Fault* fault, int kind, long position, long value, long limit) {
+  if (atomic_cmpxchg(&fault->kind, 0, kind) != 0) return;
+  fault->position = position;
+  fault->value = value;
+  fault->limit = limit;
+}

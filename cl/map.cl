@@ -1,0 +1,14 @@
+// Map and Random. Launched by src/opencl/map.cc; follows formula.cl, and random.cl for a Random.
+// Work split: one work-item for each `vec` of elements, in row-major order.
+// Parameters: STORE writes the outputs, after COMPUTE has read every input.
+
+__kernel void map(BUFFERS const Arguments arguments, long count,
+                  const __global ulong* random_state) {
+  if (get_global_id(0) * WIDTH >= count) return;
+  const index_t element = get_global_id(0) * WIDTH;
+  index_t at[OPERANDS];
+  locate_origin(&arguments, at);
+  locate(&arguments, 0, RANK, element, at);
+  COMPUTE
+  STORE
+}

@@ -1,0 +1,39 @@
+#include "cpu/parallel.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <exception>
+#include <vector>
+
+namespace cleat::internal::cpu {
+
+void ParallelFor(int threads, int64_t count, int64_t grain,
+                 const std::function<void(int64_t, int64_t)>& body) {
+  const int64_t parts = std::min<int64_t>(threads, count / std::max<int64_t>(grain, 1));
+  if (parts <= 1) {
+    if (count > 0) body(0, count);
+    return;
+  }
+  std::vector<std::exception_ptr> errors(parts);
+  // Always the whole team: libgomp ends and restarts threads whenever the team's size changes.
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+  for (int64_t part = 0; part < parts; ++part) {
+    try {
+      body(count * part / parts, count * (part + 1) / parts);
+    } catch (...) {
+      errors[part] = std::current_exception();
+    }
+  }
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+ThreadCountScope::ThreadCountScope(int threads) : previous_(omp_get_max_threads()) {
+  omp_set_num_threads(threads);
+}
+
+ThreadCountScope::~ThreadCountScope() { omp_set_num_threads(previous_); }
+
+}  // namespace cleat::internal::cpu

@@ -1,0 +1,188 @@
+// The work is a grid of cells: a band of outputs by a segment of the folded elements. Cells depend
+// on the shape alone and are combined in order, so the thread count never changes a result.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "cpu/evaluator.h"
+#include "cpu/ops.h"
+#include "cpu/parallel.h"
+
+namespace cleat::internal::cpu {
+namespace {
+
+// Rows that are added in the arithmetic type before their sum moves into the wider total.
+constexpr int64_t kRowsPerRun = 64;
+
+// Enough cells to occupy a large machine, and few enough for their partial results to be small.
+constexpr int64_t kWantedCells = 64;
+
+template <typename T>
+class Reduction {
+ public:
+  Reduction(const Reduce& op, const Formula& formula, bool across)
+      : op_(op),
+        program_(formula, {}),
+        across_(across),
+        outputs_(op.output.count()),
+        length_(op.length()),
+        band_(std::min(outputs_, across ? kWideBand : CeilDiv(kElementsPerThread, length_))),
+        bands_(CeilDiv(outputs_, band_)),
+        segment_(RoundUp(std::max(CeilDiv(length_, CeilDiv(kWantedCells, bands_)),
+                                  CeilDiv(kElementsPerThread, band_)),
+                         across ? kRowsPerRun : kTileSize)),
+        segments_(CeilDiv(length_, segment_)) {}
+
+  void Run(int threads) const {
+    std::vector<Partial> partials(segments_ > 1 ? segments_ * outputs_ : 0);
+    ParallelFor(threads, bands_ * segments_, 1, [&](int64_t begin, int64_t end) {
+      Evaluator<T> evaluator(program_);
+      std::vector<Partial> band;
+      for (int64_t cell = begin; cell < end; ++cell) {
+        const int64_t first = cell % bands_ * band_;
+        const int64_t segment = cell / bands_;
+        const Range folded{segment * segment_, std::min(length_, (segment + 1) * segment_)};
+        band.assign(std::min(band_, outputs_ - first), {});
+        across_ ? FoldAcross(evaluator, first, folded, band)
+                : FoldAlong(evaluator, first, folded, band);
+        if (segments_ == 1) {
+          Finish(first, band);
+        } else {
+          std::copy(band.begin(), band.end(), partials.begin() + segment * outputs_ + first);
+        }
+      }
+    });
+    if (segments_ == 1) return;
+    for (int64_t i = outputs_; i < segments_ * outputs_; ++i) {
+      Absorb(partials[i % outputs_], partials[i].value, partials[i].index);
+    }
+    Finish(0, std::span(partials).first(outputs_));
+  }
+
+ private:
+  static constexpr int64_t kWideBand = 8 * kTileSize;  // Long reads suit the prefetcher.
+
+  using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+
+  struct Partial {
+    Total value = 0;
+    int64_t index = -1;  // Of the best element; -1 while there is none.
+  };
+
+  struct Range {
+    int64_t begin;
+    int64_t end;
+  };
+
+  // Values must come in the order of their indices.
+  void Absorb(Partial& partial, Total value, int64_t index) const {
+    if (op_.fold == Reduce::Fold::kSum) {
+      if constexpr (std::is_integral_v<T>) {
+        __builtin_add_overflow(partial.value, value, &partial.value);  // Wraps.
+      } else {
+        partial.value += value;
+      }
+    } else if (partial.index < 0 ||
+               (!std::isnan(partial.value) &&
+                !(op_.wants_largest() ? value <= partial.value : value >= partial.value))) {
+      partial = {value, index};
+    }
+  }
+
+  // The domain is [outputs, folded].
+  void FoldAlong(Evaluator<T>& evaluator, int64_t first, Range folded,
+                 std::span<Partial> band) const {
+    const SimdKernels<T>& simd = Simd<T>();
+    const auto fold = op_.fold == Reduce::Fold::kSum ? simd.sum
+                      : op_.wants_largest()          ? simd.max
+                                                     : simd.min;
+    for (Partial& partial : band) {
+      for (int64_t i = folded.begin; i < folded.end; i += kTileSize) {
+        const int64_t count = std::min(kTileSize, folded.end - i);
+        const T* values = evaluator.Evaluate(first * length_ + i, count);
+        const T result = fold(values, count);
+        Absorb(partial, result, i);
+        if (op_.gives_index() && partial.index == i) {
+          const auto wins = [&](T value) { return value == result || std::isnan(value); };
+          partial.index += std::find_if(values, values + count, wins) - values;
+        }
+      }
+      ++first;
+    }
+  }
+
+  // The domain is [folded, outputs].
+  void FoldAcross(Evaluator<T>& evaluator, int64_t first, Range folded,
+                  std::span<Partial> band) const {
+    const Primitive step = op_.fold == Reduce::Fold::kSum ? Primitive::kAdd
+                           : op_.wants_largest()          ? Primitive::kMaximum
+                                                          : Primitive::kMinimum;
+    const SimdKernels<T>& simd = Simd<T>();
+    const int64_t rows_per_run = op_.gives_index() ? 1 : kRowsPerRun;
+    const auto width = static_cast<int64_t>(band.size());
+    std::vector<T> run(width);
+    for (int64_t top = folded.begin; top < folded.end; top += rows_per_run) {
+      for (int64_t row = top; row < std::min(top + rows_per_run, folded.end); ++row) {
+        for (int64_t i = 0; i < width; i += kTileSize) {
+          const int64_t count = std::min(kTileSize, width - i);
+          const T* values = evaluator.Evaluate(row * outputs_ + first + i, count);
+          if (row == top) {
+            std::copy_n(values, count, &run[i]);
+          } else {
+            simd.Apply(step, &run[i], values, &run[i], count);
+          }
+        }
+      }
+      for (int64_t i = 0; i < width; ++i) Absorb(band[i], run[i], top);
+    }
+  }
+
+  void Finish(int64_t first, std::span<const Partial> partials) const {
+    const auto store = [&]<typename Value>(Value, const auto& value_of) {
+      std::vector<Value> values(partials.size());
+      std::transform(partials.begin(), partials.end(), values.begin(), value_of);
+      Elements<Value>(op_.output).Store(first, std::ssize(values), values.data());
+    };
+    if (op_.gives_index()) {
+      store(int64_t{}, [](const Partial& partial) { return partial.index; });
+    } else {
+      const auto divisor = static_cast<Total>(op_.average ? length_ : 1);
+      store(T{}, [&](const Partial& partial) { return static_cast<T>(partial.value / divisor); });
+    }
+  }
+
+  Reduce op_;
+  Program<T> program_;
+  bool across_;
+  int64_t outputs_;
+  int64_t length_;
+  int64_t band_;
+  int64_t bands_;
+  int64_t segment_;
+  int64_t segments_;
+};
+
+Formula WithFoldedAxesFirst(const Reduce& op) {
+  Formula formula = op.formula;
+  const int rank = formula.domain.rank();
+  Shape order;
+  for (int axis = 0; axis < rank; ++axis) order.push_back((axis + op.output.rank()) % rank);
+  for (View& input : formula.inputs) input = input.Permuted(order);
+  formula.domain = formula.inputs[0].shape;
+  return formula;
+}
+
+}  // namespace
+
+void Prepare(Reduce op, int threads, Plan& plan) {
+  if (op.formula.domain.count() == 0) return plan.Add({EmptyReduction(op)});
+  SimplifyAxes(op);
+  const bool across = ReadsAcrossOutputs(op);
+  WithArithmeticType(op.formula.arithmetic, [&]<typename T>(T) {
+    const Reduction<T> reduction(op, across ? WithFoldedAxesFirst(op) : op.formula, across);
+    plan.Add("highway", [=](Lane&) { reduction.Run(threads); });
+  });
+}
+
+}  // namespace cleat::internal::cpu

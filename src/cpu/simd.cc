@@ -1,0 +1,226 @@
+// Highway includes this file again for each instruction set.
+#include "cpu/simd.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace cleat::internal::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class D>
+hn::Vec<D> Splat(D d, double value) {
+  return hn::Set(d, static_cast<hn::TFromD<D>>(value));
+}
+
+template <class D>
+hn::Vec<D> NanWhereNan(D d, hn::Vec<D> x, hn::Vec<D> result) {
+  if constexpr (std::is_integral_v<hn::TFromD<D>>) {
+    return result;
+  } else {
+    return hn::IfThenElse(hn::IsNaN(x), Splat(d, NAN), result);
+  }
+}
+
+// Highway's functions return garbage outside their stated ranges, so each is fenced in.
+
+template <class D>
+hn::Vec<D> FullRangeExp(D d, hn::Vec<D> x) {
+  constexpr bool kIsFloat = sizeof(hn::TFromD<D>) == 4;
+  const auto overflow = Splat(d, kIsFloat ? 88.72283172607422 : 709.782712893384);
+  const auto underflow = Splat(d, kIsFloat ? -104 : -746);
+  const auto y = hn::Exp(d, hn::Min(hn::Max(x, underflow), overflow));
+  return NanWhereNan(d, x, hn::IfThenElse(hn::Gt(x, overflow), Splat(d, INFINITY), y));
+}
+
+template <class D>
+hn::Vec<D> FullRangeLog(D d, hn::Vec<D> x) {
+  const auto infinity = Splat(d, INFINITY);
+  auto y = hn::IfThenElse(hn::Eq(x, infinity), infinity, hn::Log(d, x));
+  y = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(infinity), y);
+  return hn::IfThenElse(hn::Ge(x, hn::Zero(d)), y, Splat(d, NAN));
+}
+
+template <class D>
+hn::Vec<D> FullRangeCos(D d, hn::Vec<D> x) {
+  const auto in_range = hn::Le(hn::Abs(x), Splat(d, 39000));
+  if (hn::AllTrue(d, in_range)) return hn::Cos(d, x);
+  hn::TFromD<D> lanes[hn::MaxLanes(D())];  // NOLINT(modernize-avoid-c-arrays): Highway's idiom
+  hn::StoreU(x, d, lanes);
+  for (size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = std::cos(lanes[i]);
+  return hn::IfThenElse(in_range, hn::Cos(d, x), hn::LoadU(d, lanes));
+}
+
+template <Primitive kPrimitive, class D, class V = hn::Vec<D>>
+V Compute(D d, V a, V b, V c) {
+  using enum Primitive;
+  const auto truth = [&](auto mask) { return hn::IfThenElseZero(mask, Splat(d, 1)); };
+  if constexpr (kPrimitive == kNegate) return hn::Neg(a);
+  if constexpr (kPrimitive == kSqrt) return hn::Sqrt(a);
+  if constexpr (kPrimitive == kExp) return FullRangeExp(d, a);
+  if constexpr (kPrimitive == kLog) return FullRangeLog(d, a);
+  if constexpr (kPrimitive == kCos) return FullRangeCos(d, a);
+  if constexpr (kPrimitive == kAdd) return hn::Add(a, b);
+  if constexpr (kPrimitive == kSubtract) return hn::Sub(a, b);
+  if constexpr (kPrimitive == kMultiply) return hn::Mul(a, b);
+  if constexpr (kPrimitive == kDivide) return hn::Div(a, b);
+  if constexpr (kPrimitive == kMaximum)
+    return NanWhereNan(d, b, hn::IfThenElse(hn::Lt(a, b), b, a));
+  if constexpr (kPrimitive == kMinimum)
+    return NanWhereNan(d, b, hn::IfThenElse(hn::Lt(b, a), b, a));
+  if constexpr (kPrimitive == kLess) return truth(hn::Lt(a, b));
+  if constexpr (kPrimitive == kEqual) return truth(hn::Eq(a, b));
+  if constexpr (kPrimitive == kSelect) return hn::IfThenElse(hn::Eq(a, hn::Zero(d)), c, b);
+}
+
+// Calls step(d, i) for each whole vector, then for each element left, as a vector of one lane.
+template <typename T, class Step>
+HWY_INLINE void ForEachVector(size_t count, const Step& step) {
+  const hn::ScalableTag<T> whole;
+  size_t i = 0;
+  for (; i + hn::Lanes(whole) <= count; i += hn::Lanes(whole)) step(whole, i);
+  for (; i < count; ++i) step(hn::CappedTag<T, 1>(), i);
+}
+
+template <typename T, Primitive kPrimitive>
+void Elementwise(const T* a, const T* b, const T* c, T* out, size_t count) {
+  constexpr int kArity = InfoOf(kPrimitive).arity;
+  if constexpr (std::is_integral_v<T> && kPrimitive == Primitive::kMultiply) {
+    // Highway 1.0 has no 64-bit product on most targets. Unsigned, so that overflow wraps.
+    for (size_t i = 0; i < count; ++i) out[i] = static_cast<T>(uint64_t{1} * a[i] * b[i]);
+  } else {
+    ForEachVector<T>(count, [&](auto d, size_t i) HWY_ATTR {
+      const auto x = hn::LoadU(d, a + i);
+      const auto y = kArity > 1 ? hn::LoadU(d, b + i) : x;
+      const auto z = kArity > 2 ? hn::LoadU(d, c + i) : x;
+      hn::StoreU(Compute<kPrimitive>(d, x, y, z), d, out + i);
+    });
+  }
+}
+
+template <typename T, Primitive kPrimitive>
+T Fold(const T* values, size_t count) {
+  const auto combine = [](auto d, auto a, auto b)
+                           HWY_ATTR { return Compute<kPrimitive>(d, a, b, b); };
+  const hn::ScalableTag<T> d;
+  const size_t lanes = hn::Lanes(d);
+  const hn::CappedTag<T, 1> one;
+  auto total = hn::LoadU(one, values);
+  size_t i = 1;
+  if (count >= 4 * lanes) {
+    // Four chains hide the latency of each step.
+    auto v0 = hn::LoadU(d, values), v1 = hn::LoadU(d, values + lanes);
+    auto v2 = hn::LoadU(d, values + 2 * lanes), v3 = hn::LoadU(d, values + 3 * lanes);
+    for (i = 4 * lanes; i + 4 * lanes <= count; i += 4 * lanes) {
+      v0 = combine(d, v0, hn::LoadU(d, values + i));
+      v1 = combine(d, v1, hn::LoadU(d, values + i + lanes));
+      v2 = combine(d, v2, hn::LoadU(d, values + i + 2 * lanes));
+      v3 = combine(d, v3, hn::LoadU(d, values + i + 3 * lanes));
+    }
+    T parts[hn::MaxLanes(d)];  // NOLINT(modernize-avoid-c-arrays): Highway's idiom
+    hn::StoreU(combine(d, combine(d, v0, v1), combine(d, v2, v3)), d, parts);
+    total = hn::LoadU(one, parts);
+    for (size_t lane = 1; lane < lanes; ++lane) {
+      total = combine(one, total, hn::LoadU(one, parts + lane));
+    }
+  }
+  for (; i < count; ++i) total = combine(one, total, hn::LoadU(one, values + i));
+  return hn::GetLane(total);
+}
+
+template <typename T, size_t kIndex = 0>
+void AddPrimitives(SimdKernels<T>& kernels) {
+  constexpr auto kPrimitive = static_cast<Primitive>(kIndex);
+  constexpr PrimitiveInfo kInfo = InfoOf(kPrimitive);
+  if constexpr (kInfo.arity > 0 && (kInfo.takes_integers || !std::is_integral_v<T>)) {
+    kernels.primitives[kIndex] = &Elementwise<T, kPrimitive>;
+  }
+  if constexpr (kIndex + 1 < kPrimitiveCount) AddPrimitives<T, kIndex + 1>(kernels);
+}
+
+template <typename T>
+void FillKernels(SimdKernels<T>& kernels) {
+  AddPrimitives(kernels);
+  kernels.sum = &Fold<T, Primitive::kAdd>;
+  kernels.max = &Fold<T, Primitive::kMaximum>;
+  kernels.min = &Fold<T, Primitive::kMinimum>;
+}
+
+}  // namespace
+
+void FillAllKernels(AllSimdKernels& all) {
+  std::apply([](auto&... kernels) { (FillKernels(kernels), ...); }, all);
+}
+
+// Each 64-bit lane carries one 32-bit word of one counter, which leaves room for its product.
+void PhiloxWords(PhiloxKey key, uint64_t first, size_t count, uint32_t* words) {
+  constexpr uint64_t kLow = 0xffffffff;
+  ForEachVector<uint64_t>(count, [&](auto d, size_t i) HWY_ATTR {
+    const auto low = [&](auto x) HWY_ATTR { return hn::And(x, hn::Set(d, kLow)); };
+    const auto times = [&](auto x, uint32_t factor) HWY_ATTR {
+      if constexpr (hn::MaxLanes(decltype(d)()) == 1) {
+        return hn::Set(d, hn::GetLane(x) * factor);
+      } else {
+        const hn::Repartition<uint32_t, decltype(d)> halves;
+        return hn::MulEven(hn::BitCast(halves, x), hn::Set(halves, factor));
+      }
+    };
+    const auto counter = hn::Iota(d, first + i);
+    auto x0 = low(counter), x1 = hn::ShiftRight<32>(counter);
+    auto x2 = hn::Set(d, key.draw & kLow), x3 = hn::Set(d, key.draw >> 32);
+    auto k0 = static_cast<uint32_t>(key.seed), k1 = static_cast<uint32_t>(key.seed >> 32);
+    for (int round = 0; round < 10; ++round, k0 += 0x9e3779b9, k1 += 0xbb67ae85) {
+      const auto p0 = times(x0, 0xd2511f53), p1 = times(x2, 0xcd9e8d57);
+      x0 = hn::Xor(hn::Xor(hn::ShiftRight<32>(p1), x1), hn::Set(d, k0));
+      x2 = hn::Xor(hn::Xor(hn::ShiftRight<32>(p0), x3), hn::Set(d, k1));
+      x1 = low(p1);
+      x3 = low(p0);
+    }
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays): Highway's idiom
+    uint64_t lanes[4][hn::MaxLanes(decltype(d)())];
+    hn::StoreU(x0, d, lanes[0]);
+    hn::StoreU(x1, d, lanes[1]);
+    hn::StoreU(x2, d, lanes[2]);
+    hn::StoreU(x3, d, lanes[3]);
+    for (size_t word = 0; word < 4 * hn::Lanes(d); ++word) {
+      words[4 * i + word] = static_cast<uint32_t>(lanes[word % 4][word / 4]);
+    }
+  });
+}
+
+}  // namespace cleat::internal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace cleat::internal::cpu {
+
+HWY_EXPORT(FillAllKernels);
+HWY_EXPORT(PhiloxWords);
+
+const AllSimdKernels& ChosenSimdKernels() {
+  static const AllSimdKernels kKernels = [] {
+    AllSimdKernels all;
+    HWY_DYNAMIC_DISPATCH(FillAllKernels)(all);
+    return all;
+  }();
+  return kKernels;
+}
+
+void Philox(PhiloxKey key, uint64_t first, size_t count, uint32_t* words) {
+  HWY_DYNAMIC_DISPATCH(PhiloxWords)(key, first, count, words);
+}
+
+}  // namespace cleat::internal::cpu
+#endif

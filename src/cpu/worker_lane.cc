@@ -1,0 +1,67 @@
+#include "cpu/worker_lane.h"
+
+#include <utility>
+
+namespace cleat::internal::cpu {
+namespace {
+
+// Queued work holds its blocks, so a submitter that runs far ahead has to wait.
+constexpr size_t kMaxQueuedTasks = 256;
+
+// cleat's own errors name their op already.
+std::exception_ptr NameFailure(std::string_view work) {
+  try {
+    throw;
+  } catch (const Error&) {
+    return std::current_exception();
+  } catch (const std::exception& error) {
+    return std::make_exception_ptr(
+        DeviceFailure(fmt::format("{} failed on its stream: {}", work, error.what())));
+  } catch (...) {
+    return std::make_exception_ptr(DeviceFailure(fmt::format("{} failed on its stream", work)));
+  }
+}
+
+}  // namespace
+
+WorkerLane::WorkerLane(std::shared_ptr<PendingFailure> failure)
+    : Lane(std::move(failure)), worker_([this] { Serve(); }) {}
+
+void WorkerLane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
+                       std::vector<Moment> after) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return tasks_.size() < kMaxQueuedTasks; });
+  tasks_.push_back({work, moment, std::move(after)});
+  changed_.notify_all();
+}
+
+void WorkerLane::Serve() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return closing_ || !tasks_.empty(); });
+    if (tasks_.empty()) return;
+    const Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    changed_.notify_all();
+    lock.unlock();
+
+    // The failure is stored before the work counts as ended, so that no waiter misses it.
+    try {
+      RunLaunches(*task.work, task.moment, task.after);
+    } catch (...) {
+      failure().Set(NameFailure(task.work->name));
+    }
+    MarkIssued(*task.work, task.moment.serial);
+  }
+}
+
+void WorkerLane::Close() noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  changed_.notify_all();
+  worker_.join();
+}
+
+}  // namespace cleat::internal::cpu

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <deque>
+#include <thread>
+
+#include "device/lane.h"
+
+namespace cleat::internal::cpu {
+
+// A stream on the CPU: one thread that runs the work in order.
+class WorkerLane final : public Lane {
+ public:
+  explicit WorkerLane(std::shared_ptr<PendingFailure> failure);
+
+  void Close() noexcept override;
+
+ private:
+  struct Task {
+    std::shared_ptr<const Work> work;
+    Moment moment;
+    std::vector<Moment> after;
+  };
+
+  void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
+             std::vector<Moment> after) override;
+  void Serve();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Task> tasks_;
+  bool closing_ = false;
+  std::thread worker_;
+};
+
+}  // namespace cleat::internal::cpu

@@ -1,0 +1,19 @@
+// OpenCL's C++ bindings, with status codes turned into cleat's errors. Slow to compile, so only the
+// files that call the driver include this.
+#pragma once
+
+#include <CL/opencl.hpp>
+#include <string>
+#include <string_view>
+
+namespace cleat::internal::opencl {
+
+std::string StatusName(cl_int status);  // "CL_INVALID_VALUE (-30)"
+
+[[noreturn]] void ThrowStatus(cl_int status, std::string_view call);
+
+inline void Check(cl_int status, std::string_view call) {
+  if (status != CL_SUCCESS) ThrowStatus(status, call);
+}
+
+}  // namespace cleat::internal::opencl

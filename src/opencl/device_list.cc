@@ -1,0 +1,134 @@
+#include "opencl/device_list.h"
+
+#include <algorithm>
+
+#include "base/field_error.h"
+#include "base/os.h"
+#include "base/text.h"
+#include "cleat/device.h"
+#include "cleat/device_spec.pb.h"
+#include "opencl/api.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+struct Survey {
+  std::vector<PhysicalDevice> devices;
+  std::vector<std::string> empty_platforms;
+};
+
+PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) {
+  const std::string extensions = device.getInfo<CL_DEVICE_EXTENSIONS>();
+  const cl_device_type type = device.getInfo<CL_DEVICE_TYPE>();
+  PhysicalDevice result;
+  result.id = device();
+  result.fork_count = os::ForkCount();
+  result.name = Trim(device.getInfo<CL_DEVICE_NAME>());
+  result.type = (type & CL_DEVICE_TYPE_GPU) != 0   ? "GPU"
+                : (type & CL_DEVICE_TYPE_CPU) != 0 ? "CPU"
+                                                   : "ACCELERATOR";
+  result.platform = Trim(platform.getInfo<CL_PLATFORM_NAME>());
+  result.platform_version = Trim(platform.getInfo<CL_PLATFORM_VERSION>());
+  result.driver = Trim(device.getInfo<CL_DRIVER_VERSION>());
+  result.memory_bytes = device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>();
+  result.largest_block = device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>();
+  result.compute_units = std::max<cl_uint>(device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>(), 1);
+  result.shares_host_memory = device.getInfo<CL_DEVICE_HOST_UNIFIED_MEMORY>() != 0;
+  result.has_f64 = extensions.find("cl_khr_fp64") != std::string::npos;
+  result.divides_exactly =
+      (device.getInfo<CL_DEVICE_SINGLE_FP_CONFIG>() & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+  if (extensions.find("cl_nv_device_attribute_query") != std::string::npos) {
+    result.nvidia_capability =
+        static_cast<int>(10 * device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() +
+                         device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV>());
+  }
+  return result;
+}
+
+Survey SurveyPlatforms() {
+  Survey survey;
+  std::vector<cl::Platform> platforms;
+  cl::Platform::get(&platforms);  // With no driver this fails, and the list stays empty.
+  for (const cl::Platform& platform : platforms) {
+    std::vector<cl::Device> devices;
+    platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
+    if (devices.empty()) survey.empty_platforms.push_back(platform.getInfo<CL_PLATFORM_NAME>());
+    for (const cl::Device& device : devices) survey.devices.push_back(Describe(platform, device));
+  }
+  const auto rank = [](const PhysicalDevice& device) {
+    return device.type != "GPU" ? 2 : static_cast<int>(device.shares_host_memory);
+  };
+  std::stable_sort(survey.devices.begin(), survey.devices.end(),
+                   [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
+  int index = 0;
+  for (PhysicalDevice& device : survey.devices) device.index = index++;
+  return survey;
+}
+
+// Once, because PoCL tells some of several threads that ask together that there are no devices.
+const Survey& TheSurvey() {
+  static const Survey* const kSurvey = new Survey(SurveyPlatforms());
+  return *kSurvey;
+}
+
+std::string Criteria(const DeviceSpec::Opencl& wanted) {
+  std::vector<std::string> parts;
+  if (wanted.has_type()) parts.push_back("type " + DeviceSpec::Opencl::Type_Name(wanted.type()));
+  if (wanted.has_platform()) parts.push_back(fmt::format("platform \"{}\"", wanted.platform()));
+  if (wanted.has_name()) parts.push_back(fmt::format("name \"{}\"", wanted.name()));
+  if (wanted.has_index()) parts.push_back(fmt::format("index {}", wanted.index()));
+  return Join(parts, ", ");
+}
+
+}  // namespace
+
+const std::vector<PhysicalDevice>& PhysicalDevices() { return TheSurvey().devices; }
+
+std::string WhyNoDevices() {
+  const std::vector<std::string>& platforms = TheSurvey().empty_platforms;
+  const std::string names = Join(platforms, ", ");
+  std::string text = platforms.empty() ? "No OpenCL driver is installed."
+                                       : fmt::format("OpenCL ({}) has no devices.", names);
+  if (names.find("Portable Computing Language") != std::string::npos) {
+    text += " PoCL has none when it cannot create its cache folder: set POCL_CACHE_DIR.";
+  }
+  return text +
+         " Install your GPU's driver (on Debian and Ubuntu: nvidia-opencl-icd, intel-opencl-icd, "
+         "mesa-opencl-icd or AMD's ROCm), or pocl-opencl-icd for OpenCL on the CPU. The device "
+         "\"cpu\" needs no driver.";
+}
+
+DeviceInfo Summarize(const PhysicalDevice& device) {
+  DeviceInfo info;
+  info.name = device.name;
+  info.type = device.type;
+  info.platform = device.platform;
+  info.driver = device.driver;
+  info.spec = fmt::format("opencl:{}", device.index);
+  info.memory_bytes = device.memory_bytes;
+  return info;
+}
+
+bool Matches(const PhysicalDevice& device, const DeviceSpec::Opencl& wanted) {
+  const auto contains = [](const std::string& text, const std::string& part) {
+    return Lowercase(text).find(Lowercase(part)) != std::string::npos;
+  };
+  return (wanted.type() == DeviceSpec::Opencl::ANY ||
+          DeviceSpec::Opencl::Type_Name(wanted.type()) == device.type) &&
+         contains(device.platform, wanted.platform()) && contains(device.name, wanted.name());
+}
+
+const PhysicalDevice& SelectDevice(const DeviceSpec& spec) {
+  if (PhysicalDevices().empty()) throw Unsupported(WhyNoDevices());
+  uint32_t skipped = 0;
+  std::string existing = "\n  cpu       " + os::ProcessorName();
+  for (const PhysicalDevice& device : PhysicalDevices()) {
+    if (Matches(device, spec.opencl()) && skipped++ == spec.opencl().index()) return device;
+    existing += fmt::format("\n  opencl:{}  {} (type {}, platform \"{}\")", device.index,
+                            device.name, device.type, device.platform);
+  }
+  throw FieldError("opencl", fmt::format("no device has {}. The devices here are:{}",
+                                         Criteria(spec.opencl()), existing));
+}
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,51 @@
+// The OpenCL devices of this machine, and which of them a spec means.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+struct _cl_device_id;  // NOLINT(bugprone-reserved-identifier): OpenCL's name
+
+namespace cleat {
+class DeviceSpec;
+class DeviceSpec_Opencl;
+struct DeviceInfo;
+}  // namespace cleat
+
+namespace cleat::internal::opencl {
+
+struct PhysicalDevice {
+  _cl_device_id* id = nullptr;
+  int index = 0;  // N in "opencl:N".
+  std::string name;
+  std::string type;  // "GPU", "CPU" or "ACCELERATOR"
+  std::string platform;
+  std::string platform_version;
+  std::string driver;
+  uint64_t memory_bytes = 0;
+  uint64_t largest_block = 0;
+  int64_t compute_units = 0;
+  int nvidia_capability = 0;  // 90 for 9.0; 0 for other vendors.
+  int fork_count = 0;         // os::ForkCount() when the driver was loaded.
+  bool shares_host_memory = false;
+  bool has_f64 = false;
+  bool divides_exactly = false;  // Can round f32 division and square roots correctly.
+};
+
+// Discrete GPUs, then integrated ones, then the rest. Empty if there is no driver.
+const std::vector<PhysicalDevice>& PhysicalDevices();
+
+// Why PhysicalDevices() is empty, and what to do about it.
+std::string WhyNoDevices();
+
+// What can be said without opening the device.
+DeviceInfo Summarize(const PhysicalDevice& device);
+
+// Ignores the index.
+bool Matches(const PhysicalDevice& device, const DeviceSpec_Opencl& wanted);
+
+// Throws Unsupported if there are no devices, and FieldError, listing them, if none matches.
+const PhysicalDevice& SelectDevice(const DeviceSpec& spec);
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,41 @@
+// Turns a formula into the macros and arguments that cl/formula.cl describes. Source depends on the
+// formula's structure, the types and the rank, and never on a size or a value.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "opencl/kernel_call.h"
+
+namespace cleat::internal::opencl {
+
+class FormulaKernel {
+ public:
+  // The operands are the formula's inputs and then `outputs`, all of the domain's shape.
+  FormulaKernel(const Formula& formula, std::span<const View* const> outputs, bool allow_vectors);
+
+  int64_t width() const { return width_; }
+
+  // Equal for formulas that generate the same source.
+  std::string Key(char kind) const;
+
+  // The program up to and including formula.cl.
+  ProgramSource Source(const Backend& backend, std::string_view name) const;
+
+  // A statement that stores `node` in the index-th output.
+  std::string StoreStatement(size_t index, NodeId node) const;
+
+  // A call with BUFFERS and `arguments` set.
+  KernelCall Call(CompiledKernel& kernel) const;
+
+ private:
+  bool IsVector(const View& operand) const;
+  std::string Value(const Node& node) const;
+
+  const Formula& formula_;
+  std::vector<const View*> operands_;
+  int64_t width_ = 1;
+  bool needs_long_index_ = false;
+};
+
+}  // namespace cleat::internal::opencl

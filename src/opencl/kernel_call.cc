@@ -1,0 +1,96 @@
+#include "opencl/kernel_call.h"
+
+#include <bit>
+
+#include "opencl/queue_lane.h"
+#include "opencl/runtime.h"
+
+namespace cleat::internal::opencl {
+
+void AppendScalar(std::vector<std::byte>& bytes, DType arithmetic, Scalar value) {
+  WithArithmeticType(arithmetic, [&]<typename T>(T) {
+    const auto raw = std::bit_cast<std::array<std::byte, sizeof(T)>>(value.As<T>());
+    bytes.insert(bytes.end(), raw.begin(), raw.end());
+  });
+}
+
+KernelCall::KernelCall(CompiledKernel& kernel) : kernel_(&kernel) {
+  bytes_.reserve(256);
+  sizes_.reserve(16);
+}
+
+int64_t KernelCall::group_size() const {
+  return std::min(static_cast<int64_t>(std::bit_floor(kernel_->max_group_size)), kMaxGroupSize);
+}
+
+KernelCall& KernelCall::WithBytes(std::span<const std::byte> bytes) {
+  bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+  sizes_.push_back(bytes.size());
+  return *this;
+}
+
+KernelCall& KernelCall::WithScalar(DType arithmetic, Scalar value) {
+  AppendScalar(bytes_, arithmetic, value);
+  sizes_.push_back(SizeOf(arithmetic));
+  return *this;
+}
+
+KernelCall& KernelCall::WithFaultBuffer(const Backend& backend) {
+  may_fault_ = true;
+  return With(backend.faults->buffer());
+}
+
+KernelCall& KernelCall::Over(int64_t groups, int64_t items_per_group) {
+  global_size_ = groups * items_per_group;
+  local_size_ = items_per_group;
+  return *this;
+}
+
+void KernelCall::Bind(cl_kernel kernel) const {
+  const std::byte* value = bytes_.data();
+  for (cl_uint index = 0; index < sizes_.size(); value += sizes_[index++]) {
+    // Drivers read a cl_mem through this pointer, so it has to be aligned.
+    alignas(8) std::array<std::byte, 8> small{};
+    const bool is_small = sizes_[index] <= small.size();
+    if (is_small) std::copy_n(value, sizes_[index], small.begin());
+    const cl_int status =
+        clSetKernelArg(kernel, index, sizes_[index], is_small ? small.data() : value);
+    if (status != CL_SUCCESS) {
+      ThrowStatus(status, fmt::format("Setting argument {} of \"{}\"", index, kernel_->name));
+    }
+  }
+}
+
+void KernelCall::Launch(cl_command_queue queue, cl_kernel kernel) const {
+  const cl_int status = clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &global_size_,
+                                               &local_size_, 0, nullptr, nullptr);
+  if (status != CL_SUCCESS) ThrowStatus(status, fmt::format("Launching \"{}\"", kernel_->name));
+}
+
+void KernelCall::Enqueue(cl_command_queue queue) {
+  if (!was_launched_) {
+    was_launched_ = true;
+    const std::lock_guard lock(kernel_->mutex);
+    Bind(kernel_->shared());
+    Launch(queue, kernel_->shared());
+    return;
+  }
+  if (!own_kernel_) {
+    cl_int status = CL_SUCCESS;
+    cl_kernel created = clCreateKernel(kernel_->program(), kernel_->name.c_str(), &status);
+    Check(status, "clCreateKernel");
+    std::shared_ptr<_cl_kernel> kernel(created, clReleaseKernel);
+    Bind(created);
+    own_kernel_ = std::move(kernel);
+  }
+  Launch(queue, own_kernel_.get());
+}
+
+void KernelCall::AddTo(Plan& plan, std::string_view how) {
+  plan.Add(how, [call = std::move(*this)](Lane& lane) mutable {
+    if (call.may_fault_) static_cast<QueueLane&>(lane).ExpectFaults();
+    call.Enqueue(lane.queue());
+  });
+}
+
+}  // namespace cleat::internal::opencl

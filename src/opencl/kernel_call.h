@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "device/lane.h"
+#include "opencl/backend.h"
+
+struct _cl_kernel;  // NOLINT(bugprone-reserved-identifier): OpenCL's name
+
+namespace cleat::internal::opencl {
+
+// Our kernels size their local arrays for this many work-items.
+inline constexpr int64_t kMaxGroupSize = 256;
+
+// A kernel with its arguments and range. The first launch borrows the shared kernel object; a call
+// that is launched again gets one of its own, and from then on a launch sets no argument.
+class KernelCall {
+ public:
+  explicit KernelCall(CompiledKernel& kernel);
+
+  // The largest power of two that the kernel and kMaxGroupSize allow.
+  int64_t group_size() const;
+
+  // Appends arguments, each with the type that the kernel declares. A View passes its buffer.
+  template <typename... Values>
+  KernelCall& With(const Values&... values) {
+    (Append(values), ...);
+    return *this;
+  }
+  KernelCall& WithBytes(std::span<const std::byte> bytes);
+  KernelCall& WithScalar(DType arithmetic, Scalar value);
+  KernelCall& WithFaultBuffer(const Backend& backend);
+
+  KernelCall& Over(int64_t groups, int64_t items_per_group);
+
+  // Not for two threads at once: launches of one call are ordered by the blocks that it writes.
+  void Enqueue(_cl_command_queue* queue);
+
+  // Moves the call into `plan`.
+  void AddTo(Plan& plan, std::string_view how);
+
+ private:
+  void Append(const View& view) { Append(BufferOf(view)); }
+  template <typename T>
+  void Append(const T& value) {
+    static_assert(std::is_trivially_copyable_v<T> && !std::is_same_v<T, bool>);
+    WithBytes(std::as_bytes(std::span(&value, 1)));
+  }
+
+  void Bind(_cl_kernel* kernel) const;
+  void Launch(_cl_command_queue* queue, _cl_kernel* kernel) const;
+
+  CompiledKernel* kernel_;
+  std::vector<std::byte> bytes_;
+  std::vector<size_t> sizes_;
+  size_t global_size_ = 1;
+  size_t local_size_ = 1;
+  bool may_fault_ = false;
+  bool was_launched_ = false;
+  std::shared_ptr<_cl_kernel> own_kernel_;
+};
+
+// Appends `value` as the C type of `arithmetic`.
+void AppendScalar(std::vector<std::byte>& bytes, DType arithmetic, Scalar value);
+
+}  // namespace cleat::internal::opencl

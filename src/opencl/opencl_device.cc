@@ -1,0 +1,77 @@
+#include "cleat/opencl_device.h"
+
+#include "device/engine.h"
+#include "device/spec.h"
+#include "opencl/backend.h"
+#include "opencl/buffers.h"
+#include "opencl/gemm_tensor_cores.h"
+#include "opencl/queue_lane.h"
+
+namespace cleat {
+
+using internal::opencl::Backend;
+
+namespace {
+
+DeviceSpec DefaultSpec() {
+  DeviceSpec spec;
+  spec.mutable_opencl();
+  return spec;
+}
+
+// Kernels take device memory of the types that the device has. Copies take anything.
+void RequireComputable(const internal::Op& op, const internal::opencl::PhysicalDevice& device) {
+  if (std::holds_alternative<internal::Copy>(op.value)) return;
+  VisitViews(op, [&](const internal::View& view, internal::Access) {
+    internal::Require(view.block->place() == Place::kDevice,
+                      "{}: {} is in {} memory, and an OpenCL device computes in its own; copy it",
+                      NameOf(op), view, view.block->place());
+    internal::Require<Unsupported>(view.dtype != DType::kF64 || device.has_f64,
+                                   "{}: {} has no f64 arithmetic", NameOf(op), device.name);
+  });
+}
+
+}  // namespace
+
+OpenclDevice::OpenclDevice() : OpenclDevice(DefaultSpec()) {}
+OpenclDevice::OpenclDevice(const DeviceSpec& spec)
+    : OpenclDevice(std::make_unique<Backend>(spec)) {}
+
+OpenclDevice::OpenclDevice(std::unique_ptr<Backend> backend)
+    : Device(*backend->setup), backend_(std::move(backend)) {}
+
+OpenclDevice::~OpenclDevice() = default;
+
+DeviceInfo OpenclDevice::info() const {
+  const internal::opencl::PhysicalDevice& device = backend_->device;
+  DeviceInfo info = Summarize(device);
+  const std::string obstacle = backend_->tensor_cores->Obstacle();
+  if (device.has_f64) info.precisions.emplace_back("f64");
+  info.precisions.emplace_back("f32");
+  if (obstacle.empty()) {
+    info.precisions.emplace_back("tf32");
+    info.gemm_providers.emplace_back("TENSOR_CORES");
+  } else if (device.nvidia_capability > 0) {
+    info.notes.push_back("no TENSOR_CORES: " + obstacle);
+  }
+  info.precisions.insert(info.precisions.end(), {"f16", "bf16"});
+  info.gemm_providers.emplace_back("CLBLAST");
+  return info;
+}
+
+std::unique_ptr<internal::Memory> OpenclDevice::Allocate(Place place, size_t size) {
+  return AllocateMemory(backend_->runtime, place, size);
+}
+
+std::shared_ptr<internal::Lane> OpenclDevice::MakeLane(bool /*is_default*/) {
+  return std::make_shared<internal::opencl::QueueLane>(
+      internal::Engine::Of(*this).pending_failure(), backend_->runtime, backend_->faults);
+}
+
+void OpenclDevice::Prepare(const internal::Op& op, internal::Plan& plan) {
+  RequireComputable(op, backend_->device);
+  std::visit([&](const auto& value) { internal::opencl::Prepare(value, *backend_, plan); },
+             op.value);
+}
+
+}  // namespace cleat

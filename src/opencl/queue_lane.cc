@@ -1,0 +1,192 @@
+#include "opencl/queue_lane.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "base/text.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+// Together these bound the work in a queue, and with it the driver's memory.
+constexpr uint64_t kMaxUnmarkedWork = 128;
+constexpr size_t kMaxMarkers = 32;
+
+constexpr size_t kMaxRememberedLanes = 64;
+
+std::atomic<uint64_t> next_lane_id = 0;
+
+cl_int StatusOf(const cl::Event& event) {
+  cl_int state = CL_COMPLETE;
+  const cl_int status = event.getInfo(CL_EVENT_COMMAND_EXECUTION_STATUS, &state);
+  return status != CL_SUCCESS ? status : state;
+}
+
+// clFinish reports success after a failed command, and drivers differ in whether the wait or the
+// event tells, so both are asked.
+cl_int WaitForOutcome(const cl::Event& event) {
+  const cl_int waited = event.wait();
+  const cl_int state = StatusOf(event);
+  return state < 0 ? state : waited;
+}
+
+}  // namespace
+
+FaultBuffer::FaultBuffer(std::shared_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {
+  const Fault none;
+  buffer_ = runtime_->NewBuffer(sizeof none, &none);
+}
+
+Fault FaultBuffer::Take() {
+  const std::lock_guard lock(mutex_);
+  const cl::CommandQueue& queue = runtime_->service_queue();
+  Fault fault;
+  Check(queue.enqueueReadBuffer(buffer_, CL_TRUE, 0, sizeof fault, &fault), "clEnqueueReadBuffer");
+  if (fault.kind != Fault::kNone) {
+    const Fault none;
+    Check(queue.enqueueWriteBuffer(buffer_, CL_TRUE, 0, sizeof none, &none),
+          "clEnqueueWriteBuffer");
+    Check(queue.finish(), "clFinish");
+  }
+  return fault;
+}
+
+QueueLane::QueueLane(std::shared_ptr<PendingFailure> failure, std::shared_ptr<Runtime> runtime,
+                     std::shared_ptr<FaultBuffer> faults)
+    : Lane(std::move(failure)),
+      id_(next_lane_id++),
+      runtime_(std::move(runtime)),
+      faults_(std::move(faults)),
+      queue_(runtime_->NewQueue()) {}
+
+void QueueLane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
+                      std::vector<Moment> after) {
+  if (runtime_->was_forked()) {
+    MarkIssued(*work, moment.serial);
+    runtime_->RequireNotForked();
+  }
+  Lane::Start(work, moment, std::move(after));
+}
+
+void QueueLane::Follow(const Moment& moment) {
+  auto* other = dynamic_cast<QueueLane*>(moment.timeline.get());
+  if (other == nullptr || other->faults_ != faults_) return Lane::Follow(moment);
+
+  other->AwaitIssue(moment.serial, std::nullopt);
+  if (other->may_fault_until_ > other->faults_checked_until_) ExpectFaults();
+  if (followed_.size() > kMaxRememberedLanes) followed_.clear();
+  uint64_t& followed = followed_[other->id_];
+  if (followed >= moment.serial) return;
+  const Marker marker = other->MarkerFor(moment.serial);
+  if (marker.event() != nullptr) {
+    Check(clEnqueueBarrierWithWaitList(queue_(), 1, &marker.event(), nullptr),
+          "clEnqueueBarrierWithWaitList");
+  }
+  followed = marker.serial;
+}
+
+void QueueLane::OnIssued(const Work& work, uint64_t serial) noexcept try {
+  if (runtime_->was_forked()) return;
+  std::unique_lock lock(mutex_);
+  recent_names_[serial % recent_names_.size()] = work.name;
+  last_named_ = serial;
+  if (work.likely_awaited || serial - last_marked_ >= kMaxUnmarkedWork) {
+    markers_.push_back({serial, EnqueueMarker()});
+    last_marked_ = serial;
+  }
+  if (markers_.size() > kMaxMarkers) {
+    const Marker oldest = markers_.front();
+    lock.unlock();
+    AwaitMarker(oldest, std::nullopt);
+  }
+} catch (...) {
+  failure().Set(std::current_exception());
+}
+
+cl::Event QueueLane::EnqueueMarker() const {
+  runtime_->RequireNotForked();
+  cl::Event event;
+  Check(queue_.enqueueMarkerWithWaitList(nullptr, &event), "clEnqueueMarkerWithWaitList");
+  // A wait on an unflushed queue's event, from another queue, can hang.
+  Check(queue_.flush(), "clFlush");
+  return event;
+}
+
+// `serial` has been issued. The result has no event if that work is known to have ended.
+QueueLane::Marker QueueLane::MarkerFor(uint64_t serial) {
+  const std::lock_guard lock(mutex_);
+  if (Reached(serial)) return {serial, {}};
+  for (const Marker& marker : markers_) {
+    if (marker.serial >= serial) return marker;
+  }
+  const uint64_t covered = issued();
+  markers_.push_back({covered, EnqueueMarker()});
+  last_marked_ = covered;
+  return markers_.back();
+}
+
+uint64_t QueueLane::Mark() {
+  const uint64_t serial = submitted();
+  if (WorkScope::On(*this) == nullptr && AwaitIssue(serial, std::nullopt)) MarkerFor(serial);
+  return serial;
+}
+
+bool QueueLane::AwaitMarker(const Marker& marker, Deadline deadline) {
+  if (marker.event() == nullptr) return true;
+  runtime_->RequireNotForked();
+  // OpenCL has no wait with a time limit.
+  while (deadline && StatusOf(marker.event) > CL_COMPLETE) {
+    if (std::chrono::steady_clock::now() >= *deadline) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+  cl_int status = WaitForOutcome(marker.event);
+
+  const std::lock_guard lock(mutex_);
+  if (Reached(marker.serial)) return true;  // Another thread has dealt with it.
+  for (; !markers_.empty() && markers_.front().serial <= marker.serial; markers_.pop_front()) {
+    if (markers_.front().serial < marker.serial) {
+      status = std::min(status, StatusOf(markers_.front().event));
+    }
+  }
+  if (status != CL_SUCCESS) ReportFailure(status, marker.serial);
+  last_waited_ = marker.serial;
+  MarkReached(marker.serial);
+  return true;
+}
+
+// With mutex_ held.
+void QueueLane::ReportFailure(cl_int status, uint64_t serial) {
+  const uint64_t forgotten = last_named_ - std::min<uint64_t>(last_named_, recent_names_.size());
+  std::vector<std::string> names;
+  if (forgotten > last_waited_) {
+    names.push_back(fmt::format("{} earlier ops", std::min(forgotten, serial) - last_waited_));
+  }
+  for (uint64_t i = std::max(forgotten, last_waited_) + 1; i <= serial; ++i) {
+    names.push_back(recent_names_[i % recent_names_.size()]);
+  }
+  failure().Set(std::make_exception_ptr(
+      DeviceFailure(fmt::format("Work on {} failed: {}. Submitted since the last good wait: {}",
+                                runtime_->device().name, StatusName(status), Join(names, ", ")))));
+}
+
+bool QueueLane::AwaitEnd(uint64_t serial, Deadline deadline) {
+  if (!Reached(serial) && !AwaitMarker(MarkerFor(serial), deadline)) return false;
+  const uint64_t checked = faults_checked_until_;
+  if (serial > checked && may_fault_until_ > checked) {
+    CollectFault();
+    faults_checked_until_ = serial;
+  }
+  return true;
+}
+
+void QueueLane::Drain() {
+  Check(WaitForOutcome(EnqueueMarker()), "Work on " + runtime_->device().name);
+  if (may_fault_until_ > faults_checked_until_) CollectFault();
+}
+
+void QueueLane::CollectFault() {
+  if (const Fault fault = faults_->Take(); fault.kind != Fault::kNone) Report(fault);
+}
+
+}  // namespace cleat::internal::opencl

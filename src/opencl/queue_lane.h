@@ -1,0 +1,81 @@
+// A stream on OpenCL: an in-order queue.
+//
+// An event costs almost half as much as a launch, so launches make none. When somebody has to wait,
+// a marker is enqueued behind the work issued so far, and its event stands for all of that work.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <unordered_map>
+
+#include "device/lane.h"
+#include "opencl/runtime.h"
+
+namespace cleat::internal::opencl {
+
+// Where a device's kernels report a Fault.
+class FaultBuffer {
+ public:
+  explicit FaultBuffer(std::shared_ptr<Runtime> runtime);
+
+  cl_mem buffer() const { return buffer_(); }
+
+  // Reads and clears it.
+  Fault Take();
+
+ private:
+  std::shared_ptr<Runtime> runtime_;
+  cl::Buffer buffer_;
+  std::mutex mutex_;
+};
+
+class QueueLane final : public Lane {
+ public:
+  QueueLane(std::shared_ptr<PendingFailure> failure, std::shared_ptr<Runtime> runtime,
+            std::shared_ptr<FaultBuffer> faults);
+
+  cl_command_queue queue() const override { return queue_(); }
+  uint64_t Mark() override;
+  void Drain() override;
+
+  // Says that the work in hand may report a fault, so that a wait on it looks for one.
+  void ExpectFaults() { may_fault_until_ = submitted(); }
+
+ private:
+  struct Marker {
+    uint64_t serial = 0;
+    cl::Event event;
+  };
+
+  void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
+             std::vector<Moment> after) override;
+  void Follow(const Moment& moment) override;
+  void OnIssued(const Work& work, uint64_t serial) noexcept override;
+  bool AwaitEnd(uint64_t serial, Deadline deadline) override;
+
+  cl::Event EnqueueMarker() const;
+  Marker MarkerFor(uint64_t serial);
+  bool AwaitMarker(const Marker& marker, Deadline deadline);
+  void ReportFailure(cl_int status, uint64_t serial);
+  void CollectFault();
+
+  const uint64_t id_;
+  const std::shared_ptr<Runtime> runtime_;
+  const std::shared_ptr<FaultBuffer> faults_;
+  const cl::CommandQueue queue_;
+
+  // For each other lane, the serial that this queue already follows. Only the submitter uses it.
+  std::unordered_map<uint64_t, uint64_t> followed_;
+
+  std::atomic<uint64_t> may_fault_until_ = 0;
+  std::atomic<uint64_t> faults_checked_until_ = 0;
+
+  std::mutex mutex_;
+  std::deque<Marker> markers_;  // Not yet seen to be complete, in order.
+  uint64_t last_marked_ = 0;
+  uint64_t last_waited_ = 0;
+  uint64_t last_named_ = 0;
+  std::array<std::string, 16> recent_names_;  // By serial, modulo the size.
+};
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,79 @@
+#include "opencl/runtime.h"
+
+#include "base/os.h"
+#include "base/require.h"
+#include "opencl/program_cache.h"
+
+namespace cleat::internal::opencl {
+
+std::shared_ptr<Runtime> Runtime::For(const PhysicalDevice& device) {
+  static std::mutex mutex;
+  // Never destroyed: by then the driver may be gone.
+  static auto* runtimes = new std::unordered_map<cl_device_id, std::shared_ptr<Runtime>>;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<Runtime>& runtime = (*runtimes)[device.id];
+  if (!runtime) runtime = std::make_shared<Runtime>(device);
+  return runtime;
+}
+
+Runtime::Runtime(const PhysicalDevice& device) : device_(device) {
+  RequireNotForked();
+  cl_int status = CL_SUCCESS;
+  context_ = cl::Context(cl::Device(device.id, true), nullptr, nullptr, nullptr, &status);
+  Check(status, "clCreateContext for " + device.name);
+  service_queue_ = NewQueue();
+}
+
+cl::CommandQueue Runtime::NewQueue() const {
+  RequireNotForked();
+  cl_int status = CL_SUCCESS;
+  cl::CommandQueue queue(context_, cl::Device(device_.id, true), 0, &status);
+  Check(status, "clCreateCommandQueue");
+  return queue;
+}
+
+cl::Buffer Runtime::NewBuffer(size_t size, const void* contents) const {
+  cl_int status = CL_SUCCESS;
+  cl::Buffer buffer(context_, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, size,
+                    const_cast<void*>(contents), &status);
+  Check(status, "clCreateBuffer");
+  return buffer;
+}
+
+bool Runtime::was_forked() const { return os::ForkCount() != device_.fork_count; }
+
+void Runtime::RequireNotForked() const {
+  Require<Unsupported>(!was_forked(),
+                       "OpenCL cannot be used in a child that was forked after the parent began to "
+                       "use it; start the child afresh, or fork first");
+}
+
+CompiledKernel& Runtime::Kernel(const std::string& key, const char* name,
+                                const std::function<ProgramSource()>& source,
+                                const std::filesystem::path& cache_folder) {
+  std::unique_lock all_programs(mutex_);
+  Program& entry = programs_[key];
+  all_programs.unlock();
+
+  const std::lock_guard lock(entry.mutex);
+  for (const std::unique_ptr<CompiledKernel>& kernel : entry.kernels) {
+    if (kernel->name == name) return *kernel;
+  }
+  RequireNotForked();
+  if (entry.program() == nullptr) {
+    entry.program = BuildProgram(context_, device_, source(), cache_folder);
+  }
+  auto kernel = std::make_unique<CompiledKernel>();
+  kernel->program = entry.program;
+  kernel->name = name;
+  cl_int status = CL_SUCCESS;
+  kernel->shared = cl::Kernel(entry.program, name, &status);
+  Check(status, fmt::format("clCreateKernel for \"{}\"", name));
+  // Each kernel has its own limit, which can be far below the device's.
+  Check(kernel->shared.getWorkGroupInfo(cl::Device(device_.id, true), CL_KERNEL_WORK_GROUP_SIZE,
+                                        &kernel->max_group_size),
+        "clGetKernelWorkGroupInfo");
+  return *entry.kernels.emplace_back(std::move(kernel));
+}
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "opencl/api.h"
+#include "opencl/device_list.h"
+#include "opencl/program_source.h"
+
+namespace cleat::internal::opencl {
+
+// A built kernel. Arguments live in the kernel object, so whoever sets them holds the mutex.
+struct CompiledKernel {
+  cl::Program program;
+  std::string name;
+  size_t max_group_size = 0;
+  std::mutex mutex;
+  cl::Kernel shared;
+};
+
+// A context and the programs built in it. There is one for each physical device, and it lasts as
+// long as the process, because CLBlast holds on to every context that it has seen.
+class Runtime {
+ public:
+  static std::shared_ptr<Runtime> For(const PhysicalDevice& device);
+
+  explicit Runtime(const PhysicalDevice& device);
+
+  const PhysicalDevice& device() const { return device_; }
+  const cl::Context& context() const { return context_; }
+
+  // For short blocking calls that must not wait behind a stream's work.
+  const cl::CommandQueue& service_queue() const { return service_queue_; }
+
+  cl::CommandQueue NewQueue() const;
+  cl::Buffer NewBuffer(size_t size, const void* contents) const;
+
+  // A driver's threads do not survive a fork, so the child's first command would hang.
+  bool was_forked() const;
+  void RequireNotForked() const;
+
+  // `key` stands for the source, which is generated only if it has not been built yet.
+  CompiledKernel& Kernel(const std::string& key, const char* name,
+                         const std::function<ProgramSource()>& source,
+                         const std::filesystem::path& cache_folder);
+
+ private:
+  struct Program {
+    std::mutex mutex;  // Its own, so that a long compile holds up only those who need it.
+    cl::Program program;
+    std::vector<std::unique_ptr<CompiledKernel>> kernels;
+  };
+
+  const PhysicalDevice device_;
+  cl::Context context_;
+  cl::CommandQueue service_queue_;
+
+  std::mutex mutex_;
+  std::unordered_map<std::string, Program> programs_;
+};
+
+}  // namespace cleat::internal::opencl
