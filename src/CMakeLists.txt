@@ -1,0 +1,59 @@
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+set(protos cleat/device_spec cleat/job)
+list(TRANSFORM protos REPLACE ".+" "${PROJECT_SOURCE_DIR}/proto/\\0.proto" OUTPUT_VARIABLE proto_files)
+list(TRANSFORM protos REPLACE ".+" "${generated}/\\0.pb.cc" OUTPUT_VARIABLE proto_sources)
+list(TRANSFORM protos REPLACE ".+" "${generated}/\\0.pb.h" OUTPUT_VARIABLE proto_headers)
+add_custom_command(
+  OUTPUT ${proto_sources} ${proto_headers}
+  COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/proto --cpp_out=${generated} ${proto_files}
+  DEPENDS ${proto_files}
+  VERBATIM)
+add_custom_target(cleat_protos DEPENDS ${proto_headers})
+set_source_files_properties(${proto_sources} PROPERTIES COMPILE_OPTIONS "-w;-O1")
+
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cl/*.cl)
+add_custom_command(
+  OUTPUT ${generated}/embedded_files.cc
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/cl -DOUTPUT=${generated}/embedded_files.cc
+          -P ${PROJECT_SOURCE_DIR}/tools/cmake/EmbedFiles.cmake
+  DEPENDS ${kernels} ${PROJECT_SOURCE_DIR}/tools/cmake/EmbedFiles.cmake
+  VERBATIM)
+
+# What the library, the command and the tests need in order to include private headers.
+add_library(cleat_private INTERFACE)
+target_include_directories(cleat_private INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(cleat_private SYSTEM INTERFACE ${generated})
+target_compile_definitions(cleat_private INTERFACE
+  CL_TARGET_OPENCL_VERSION=120 CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120)
+target_link_libraries(cleat_private INTERFACE
+  fmt::fmt protobuf::libprotobuf OpenCL::OpenCL Threads::Threads)
+
+file(GLOB sources CONFIGURE_DEPENDS
+  base/*.cc memory/*.cc op/*.cc device/*.cc cpu/*.cc opencl/*.cc platform/*.cc tensor/*.cc)
+add_library(cleat SHARED ${sources} ${proto_sources} ${generated}/embedded_files.cc)
+add_dependencies(cleat cleat_protos)
+target_compile_features(cleat PUBLIC cxx_std_20)
+target_compile_options(cleat PRIVATE -fno-semantic-interposition)
+target_include_directories(cleat PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(cleat SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)
+target_link_libraries(cleat PRIVATE $<BUILD_INTERFACE:cleat_private> OpenMP::OpenMP_CXX
+  imported::clblast imported::dnnl imported::highway imported::openblas imported::xxhash)
+
+# Sees the public headers only: it is the proof that someone else's trainer could be built on them.
+file(GLOB nn_sources CONFIGURE_DEPENDS nn/*.cc)
+add_library(cleat_nn SHARED ${nn_sources})
+target_link_libraries(cleat_nn PUBLIC cleat PRIVATE fmt::fmt ZLIB::ZLIB)
+
+add_library(cleat_singa INTERFACE)
+target_compile_definitions(cleat_singa INTERFACE USE_OPENCL)
+target_link_libraries(cleat_singa INTERFACE cleat)
+
+set_target_properties(cleat cleat_nn PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(cleat_nn PROPERTIES EXPORT_NAME nn)
+set_target_properties(cleat_singa PROPERTIES EXPORT_NAME singa)
+add_library(cleat::cleat ALIAS cleat)
+add_library(cleat::nn ALIAS cleat_nn)
+add_library(cleat::singa ALIAS cleat_singa)

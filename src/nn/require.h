@@ -1,0 +1,17 @@
+// nn's own check, since it may include public headers only.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "cleat/error.h"
+
+namespace cleat::nn {
+
+template <typename... Args>
+void Require(bool ok, fmt::format_string<Args...> format, Args&&... args) {
+  if (!ok) throw InvalidArgument(fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace cleat::nn

@@ -1,0 +1,218 @@
+#include "tensor/autograd.h"
+
+#include <atomic>
+#include <map>
+#include <utility>
+
+namespace cleat {
+namespace internal {
+namespace {
+
+thread_local bool grad_enabled = true;
+std::atomic<uint64_t> next_serial = 0;
+
+}  // namespace
+
+struct GradNode {
+  explicit GradNode(const Tensor& tensor)
+      : device(tensor.device()), shape(tensor.shape()), dtype(tensor.dtype()) {}
+
+  // A loop, since a long chain of nodes that destroyed each other would overflow the stack.
+  ~GradNode() {
+    while (!inputs.empty()) {
+      const std::shared_ptr<GradNode> input = std::move(inputs.back());
+      inputs.pop_back();
+      if (input.use_count() != 1) continue;
+      std::move(input->inputs.begin(), input->inputs.end(), std::back_inserter(inputs));
+      input->inputs.clear();
+    }
+  }
+
+  bool is_leaf() const { return op.empty(); }
+
+  // A node is younger than its inputs, so falling serials are a topological order.
+  const uint64_t serial = next_serial++;
+  const std::shared_ptr<Device> device;
+  const Shape shape;
+  const DType dtype;
+
+  // Of a function's result.
+  std::string_view op;
+  std::vector<std::shared_ptr<GradNode>> inputs;  // Null where no gradient is needed.
+  BackwardFunction backward;
+
+  // Of a leaf.
+  Tensor buffer;
+  Tensor grad;
+};
+
+namespace {
+
+// Folds `gradient` back along the axes that broadcasting added to the node's shape.
+Tensor SumToShape(const Tensor& gradient, const GradNode& node, const Tensor& out) {
+  const int added = gradient.rank() - node.shape.rank();
+  Shape folded;
+  Shape kept;
+  for (int axis = 0; axis < gradient.rank(); ++axis) {
+    const bool was_broadcast = axis < added || node.shape[axis - added] != gradient.shape()[axis];
+    was_broadcast ? folded.push_back(axis) : kept.push_back(gradient.shape()[axis]);
+  }
+  Sum(gradient, Axes(folded), Reshape(out, kept));
+  return out;
+}
+
+class BackwardPass final : public Gradients {
+ public:
+  void Run(const std::shared_ptr<GradNode>& root, const Tensor& seed) {
+    const NoGradScope no_grad;
+    Accumulate(root, seed);
+    while (!pending_.empty()) {
+      auto [node, gradient] = std::move(pending_.extract(pending_.begin()).mapped());
+      Require(static_cast<bool>(node->backward),
+              "Backward: an earlier Backward has already freed the graph at {}", node->op);
+      inputs_ = std::exchange(node->inputs, {});
+      std::exchange(node->backward, nullptr)(gradient, *this);
+    }
+  }
+
+  bool needed(size_t input) const override { return inputs_[input] != nullptr; }
+
+  Tensor Destination(size_t input) override { return DestinationFor(*inputs_[input]); }
+
+  void Add(size_t input, const Tensor& gradient) override {
+    if (needed(input)) Accumulate(inputs_[input], gradient);
+  }
+
+ private:
+  static Tensor DestinationFor(const GradNode& node) {
+    if (!node.buffer.defined()) return {node.device, node.shape, node.dtype};
+    const DType dtype = node.buffer.dtype();
+    const bool suits = dtype == node.dtype || dtype == ArithmeticFor(node.dtype);
+    if (suits && !node.grad.defined() && ViewOf(node.buffer).IsPacked()) return node.buffer;
+    return {node.device, node.shape, suits ? dtype : node.dtype};
+  }
+
+  void Accumulate(const std::shared_ptr<GradNode>& node, Tensor gradient) {
+    if (gradient.shape() != node->shape)
+      gradient = SumToShape(gradient, *node, DestinationFor(*node));
+    if (!node->is_leaf()) {
+      gradient = Cast(gradient, node->dtype);
+      const auto [entry, is_first] = pending_.try_emplace(node->serial, node, gradient);
+      // Not in place: a gradient may be shared with another node.
+      if (!is_first) entry->second.second = entry->second.second + gradient;
+    } else if (node->grad.defined()) {
+      cleat::Add(node->grad, gradient, node->grad);
+    } else {
+      const Tensor own = node->buffer.defined() ? node->buffer : DestinationFor(*node);
+      if (!AreIdentical(ViewOf(own), ViewOf(gradient))) cleat::Copy(own, gradient);
+      node->grad = own;
+    }
+  }
+
+  std::map<uint64_t, std::pair<std::shared_ptr<GradNode>, Tensor>, std::greater<>> pending_;
+  std::vector<std::shared_ptr<GradNode>> inputs_;  // Of the node in hand.
+};
+
+GradNode& LeafOf(std::string_view op, const Tensor& tensor) {
+  GradNode* node = TensorImpl::Of(tensor).node.get();
+  Require(node != nullptr && node->is_leaf(),
+          "{}: only a tensor on which RequireGrad was called keeps a gradient", op);
+  return *node;
+}
+
+}  // namespace
+
+bool NeedsGrad(const Tensor& tensor) {
+  return grad_enabled && tensor.defined() && tensor.requires_grad();
+}
+
+Saved::Saved(std::string_view op, const Tensor& tensor)
+    : op_(op), tensor_(tensor.Detach()), version_(ViewOf(tensor).block->version()) {}
+
+const Tensor& Saved::get() const {
+  Require(ViewOf(tensor_).block->version() == version_,
+          "Backward: {} saved {} for its gradient, and that block has been written since", op_,
+          ViewOf(tensor_));
+  return tensor_;
+}
+
+void Attach(std::string_view op, const Tensor& result, std::span<const Tensor* const> inputs,
+            BackwardFunction backward) {
+  auto node = std::make_shared<GradNode>(result);
+  node->op = op;
+  node->backward = std::move(backward);
+  for (const Tensor* input : inputs) {
+    node->inputs.push_back(input != nullptr && input->defined() ? TensorImpl::Of(*input).node
+                                                                : nullptr);
+  }
+  TensorImpl::Of(result).node = std::move(node);
+}
+
+}  // namespace internal
+
+using internal::Require;
+using internal::TensorImpl;
+using internal::ViewOf;
+
+NoGradScope::NoGradScope() : was_enabled_(std::exchange(internal::grad_enabled, false)) {}
+NoGradScope::~NoGradScope() { internal::grad_enabled = was_enabled_; }
+
+const Tensor& Tensor::RequireGrad(const Tensor& buffer) const {
+  TensorImpl& impl = TensorImpl::Of(*this);
+  Require(IsFloating(dtype()), "RequireGrad: needs a floating-point tensor, got {}", impl.view);
+  Require(!impl.node || impl.node->is_leaf(),
+          "RequireGrad: the tensor is a function's result; Detach it first");
+  if (buffer.defined()) {
+    internal::RequireSameDevice("RequireGrad", *this, buffer);
+    Require(buffer.shape() == shape() && IsFloating(buffer.dtype()),
+            "RequireGrad: the buffer for {} must be floating-point and of that shape, got {}",
+            impl.view, ViewOf(buffer));
+  }
+  if (!impl.node) impl.node = std::make_shared<internal::GradNode>(*this);
+  if (buffer.defined()) {
+    impl.node->buffer = buffer.Detach();
+    impl.node->grad = {};
+  }
+  return *this;
+}
+
+bool Tensor::requires_grad() const { return TensorImpl::Of(*this).node != nullptr; }
+Tensor Tensor::grad() const { return internal::LeafOf("grad", *this).grad; }
+void Tensor::ClearGrad() const { internal::LeafOf("ClearGrad", *this).grad = {}; }
+
+void Tensor::Backward() const {
+  Require(requires_grad(), "Backward: the tensor does not depend on any that requires a gradient");
+  Require(count() == 1, "Backward: needs a tensor of one element, got {}", impl_->view);
+  internal::BackwardPass().Run(impl_->node, Fill(Tensor(device(), shape(), dtype()), 1));
+}
+
+Tensor WithGradient(const Tensor& result, const std::vector<Tensor>& inputs,
+                    std::function<std::vector<Tensor>(const Tensor&)> backward) {
+  constexpr std::string_view kName = "WithGradient";
+  Require(IsFloating(result.dtype()), "{}: the result must be floating-point, got {}", kName,
+          ViewOf(result));
+  Tensor attached = result.Detach();
+  if (std::none_of(inputs.begin(), inputs.end(), internal::NeedsGrad)) return attached;
+  std::vector<const Tensor*> pointers;
+  std::vector<Shape> shapes;
+  for (const Tensor& input : inputs) {
+    pointers.push_back(&input);
+    shapes.push_back(input.shape());
+  }
+  internal::Attach(
+      kName, attached, pointers,
+      [=, backward = std::move(backward)](const Tensor& dy, internal::Gradients& gradients) {
+        const std::vector<Tensor> results = backward(dy);
+        Require(results.size() == shapes.size(), "{}: expected {} gradients, got {}", kName,
+                shapes.size(), results.size());
+        for (size_t i = 0; i < results.size(); ++i) {
+          if (!results[i].defined()) continue;
+          Require(results[i].shape() == shapes[i], "{}: gradient {} must have shape {}, got {}",
+                  kName, i, shapes[i], results[i].shape());
+          gradients.Add(i, results[i]);
+        }
+      });
+  return attached;
+}
+
+}  // namespace cleat

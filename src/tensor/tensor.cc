@@ -1,0 +1,105 @@
+#include <utility>
+
+#include "tensor/autograd.h"
+
+namespace cleat {
+
+using internal::Engine;
+using internal::Require;
+using internal::TensorImpl;
+using internal::View;
+
+Tensor::Tensor(std::shared_ptr<Device> device, const Shape& shape, DType dtype, Place place) {
+  Require(device != nullptr, "Tensor: the device is null");
+  internal::BlockHandle block = Engine::Of(*device).NewBlock(shape.count() * SizeOf(dtype), place);
+  const View view = View::Packed(block.get(), dtype, shape);
+  impl_ = std::make_shared<TensorImpl>(TensorImpl{std::move(device), std::move(block), view});
+}
+
+Tensor Tensor::OverBlock(std::shared_ptr<Device> device, Block* block, const Shape& shape,
+                         DType dtype, int64_t offset, const Strides& strides) {
+  constexpr std::string_view kName = "Tensor::OverBlock";
+  Require(device != nullptr && block != nullptr, "{}: the device or the block is null", kName);
+  shape.count();  // Refuses sizes whose strides would overflow.
+  const View view{&internal::Impl(*block), dtype, offset, shape,
+                  strides.rank() == 0 ? internal::PackedStrides(shape) : strides};
+  Engine::Of(*device).RequireReachable(kName, *view.block);
+  RequireInBounds(kName, view);
+  return TensorImpl::Wrap(std::move(device), view);
+}
+
+const std::shared_ptr<Device>& Tensor::device() const { return TensorImpl::Of(*this).device; }
+Block* Tensor::block() const { return internal::ViewOf(*this).block; }
+DType Tensor::dtype() const { return internal::ViewOf(*this).dtype; }
+int64_t Tensor::offset() const { return internal::ViewOf(*this).offset; }
+const Shape& Tensor::shape() const { return internal::ViewOf(*this).shape; }
+const Strides& Tensor::strides() const { return internal::ViewOf(*this).strides; }
+Tensor Tensor::Detach() const { return internal::Aliasing(*this, internal::ViewOf(*this)); }
+
+void Tensor::Write(const void* values, size_t size, DType dtype) const {
+  Require(std::cmp_equal(size, count()), "Tensor::FromVector: shape {} needs {} values, got {}",
+          shape(), count(), size);
+  Engine::Of(*device()).Upload("Tensor::FromVector", impl_->view, values, dtype);
+}
+
+void Tensor::Read(void* values, size_t size, DType dtype) const {
+  Require(std::cmp_equal(size, count()), "Tensor::Item: needs one element, got shape {}", shape());
+  Engine::Of(*device()).Download("Reading a tensor", values, dtype, impl_->view);
+}
+
+namespace internal {
+
+TensorImpl& TensorImpl::Of(const Tensor& tensor) {
+  RequireDefined("Tensor", tensor);
+  return *tensor.impl_;
+}
+
+Tensor TensorImpl::Wrap(std::shared_ptr<Device> device, const View& view) {
+  Tensor tensor;
+  tensor.impl_ = std::make_shared<TensorImpl>(
+      TensorImpl{std::move(device), view.block->shared_from_this(), view});
+  return tensor;
+}
+
+void RequireDefined(std::string_view op, const Tensor& tensor) {
+  Require(tensor.defined(), "{}: the tensor is undefined", op);
+}
+
+void RequireSameDevice(std::string_view op, const Tensor& a, const Tensor& b) {
+  RequireDefined(op, a);
+  RequireDefined(op, b);
+  if (a.device() == b.device()) return;
+  const auto name = [](const Tensor& tensor) {
+    const int id = tensor.device()->id();
+    return id < 0 ? "cpu" : fmt::format("opencl:{}", id);
+  };
+  Fail("{}: operands must share a device, got {} on {} and {} on {}{}", op, ViewOf(a), name(a),
+       ViewOf(b), name(a) == name(b) ? "another Device for " : "", name(b));
+}
+
+int NormalizeAxis(std::string_view op, int64_t axis, int rank) {
+  Require(axis >= -rank && axis < rank, "{}: a tensor with {} axes has no axis {}", op, rank, axis);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> operands,
+                    const Shape& shape, DType dtype, const Tensor& out) {
+  const Tensor* first = out.defined() ? &out : nullptr;
+  bool needs_grad = out.defined() && NeedsGrad(out);
+  for (const Tensor* operand : operands) {
+    if (operand == nullptr) continue;
+    if (first == nullptr) first = operand;
+    RequireSameDevice(op, *first, *operand);
+    needs_grad |= NeedsGrad(*operand);
+  }
+  Require(first != nullptr, "{}: at least one operand must be a tensor", op);
+  if (!out.defined()) return {first->device(), shape, dtype};
+  Require(out.shape() == shape, "{}: the output must have shape {}, got {}", op, shape,
+          out.shape());
+  Require(!needs_grad,
+          "{}: writing into a given tensor has no gradient; use a NoGradScope or Detach", op);
+  return out;
+}
+
+}  // namespace internal
+}  // namespace cleat

@@ -1,0 +1,41 @@
+// What the functions on tensors are built from.
+#pragma once
+
+#include <initializer_list>
+
+#include "cleat/functions.h"
+#include "device/engine.h"
+
+namespace cleat::internal {
+
+struct GradNode;
+
+struct TensorImpl {
+  static TensorImpl& Of(const Tensor& tensor);  // Throws if it is undefined.
+  static Tensor Wrap(std::shared_ptr<Device> device, const View& view);
+
+  std::shared_ptr<Device> device;  // First, so that it outlives the block.
+  BlockHandle block;
+  View view;
+  std::shared_ptr<GradNode> node = nullptr;  // Null unless it requires a gradient.
+};
+
+inline const View& ViewOf(const Tensor& tensor) { return TensorImpl::Of(tensor).view; }
+inline Engine& EngineOf(const Tensor& tensor) { return Engine::Of(*tensor.device()); }
+
+// Another view of the storage of `tensor`, outside the graph.
+inline Tensor Aliasing(const Tensor& tensor, const View& view) {
+  return TensorImpl::Wrap(tensor.device(), view);
+}
+
+void RequireDefined(std::string_view op, const Tensor& tensor);
+void RequireSameDevice(std::string_view op, const Tensor& a, const Tensor& b);
+
+// `axis` in [0, rank), from one that may count from the end.
+int NormalizeAxis(std::string_view op, int64_t axis, int rank);
+
+// `out`, checked, or else a new tensor on the operands' device. Null operands are skipped.
+Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> operands,
+                    const Shape& shape, DType dtype, const Tensor& out);
+
+}  // namespace cleat::internal

@@ -1,0 +1,72 @@
+#include <algorithm>
+#include <utility>
+
+#include "tensor/autograd.h"
+
+namespace cleat {
+
+using internal::Aliasing;
+using internal::Differentiable;
+using internal::Gradients;
+using internal::NormalizeAxis;
+using internal::View;
+using internal::ViewOf;
+
+namespace {
+
+Shape ResolveUnknownSize(const Shape& from, const Shape& wanted) {
+  Shape shape = wanted;
+  const auto unknown = static_cast<int>(std::find(shape.begin(), shape.end(), -1) - shape.begin());
+  if (unknown < shape.rank()) shape[unknown] = 1;
+  const bool is_valid =
+      std::all_of(shape.begin(), shape.end(), [](int64_t size) { return size >= 0; }) &&
+      (unknown == shape.rank() || shape.count() > 0);
+  if (is_valid && unknown < shape.rank()) shape[unknown] = from.count() / shape.count();
+  internal::Require(is_valid && shape.count() == from.count(), "Reshape: cannot make {} from {}",
+                    wanted, from);
+  return shape;
+}
+
+}  // namespace
+
+Tensor Reshape(const Tensor& x, const Shape& shape) {
+  internal::RequireDefined("Reshape", x);
+  const Shape resolved = ResolveUnknownSize(x.shape(), shape);
+  const Tensor packed =
+      ViewOf(x).IsPacked() ? x : Copy(Tensor(x.device(), x.shape(), x.dtype()), x.Detach());
+  const View view = View::Packed(ViewOf(packed).block, x.dtype(), resolved, packed.offset());
+  return Differentiable("Reshape", Aliasing(packed, view), {&x}, [&] {
+    return [original = x.shape()](const Tensor& dy, Gradients& gradients) {
+      gradients.Add(0, Reshape(dy, original));
+    };
+  });
+}
+
+Tensor Transpose(const Tensor& x, int axis_a, int axis_b) {
+  internal::RequireDefined("Transpose", x);
+  View view = ViewOf(x);
+  const int a = NormalizeAxis("Transpose", axis_a, x.rank());
+  const int b = NormalizeAxis("Transpose", axis_b, x.rank());
+  std::swap(view.shape[a], view.shape[b]);
+  std::swap(view.strides[a], view.strides[b]);
+  return Differentiable("Transpose", Aliasing(x, view), {&x}, [&] {
+    return [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, Transpose(dy, a, b)); };
+  });
+}
+
+Tensor Slice(const Tensor& x, int axis, int64_t begin, int64_t end) {
+  internal::RequireDefined("Slice", x);
+  axis = NormalizeAxis("Slice", axis, x.rank());
+  const int64_t size = x.shape()[axis];
+  begin = std::clamp<int64_t>(begin < 0 ? begin + size : begin, 0, size);
+  end = std::clamp<int64_t>(end < 0 ? end + size : end, begin, size);
+  return Differentiable("Slice", Aliasing(x, ViewOf(x).Sliced(axis, begin, end)), {&x}, [&] {
+    return [=](const Tensor& dy, Gradients& gradients) {
+      const Tensor dx = Fill(gradients.Destination(0), 0);
+      Copy(Slice(dx, axis, begin, end), dy);
+      gradients.Add(0, dx);
+    };
+  });
+}
+
+}  // namespace cleat
