@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(cleat VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "The device layer under a neural-net trainer")
+
+option(CLEAT_BUILD_TESTS "Build the tests and cleat-conformance" ${PROJECT_IS_TOP_LEVEL})
+option(CLEAT_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+# Keeps our copies of opencl.hpp's inline functions apart from a user's, built with other settings.
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(GNUInstallDirs)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${bin_to_lib}")
+
+# Without contraction, the same formula gives the same bits on every instruction set.
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off
+                    $<$<BOOL:${CLEAT_WARNINGS_AS_ERRORS}>:-Werror>)
+
+include(tools/cmake/Dependencies.cmake)
+add_subdirectory(src)
+add_subdirectory(tools/cleat)
+if(CLEAT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+  add_subdirectory(examples/programs EXCLUDE_FROM_ALL)  # For their compile commands.
+endif()
+include(tools/cmake/Install.cmake)

@@ -1,0 +1,16 @@
+# Builds against an installed cleat:  cmake -B build -Dcleat_ROOT=PREFIX && cmake --build build
+cmake_minimum_required(VERSION 3.25)
+project(cleat_examples LANGUAGES CXX)
+
+if(NOT TARGET cleat::cleat)
+  find_package(cleat REQUIRED)
+endif()
+
+add_executable(tensors tensors.cc)
+target_link_libraries(tensors PRIVATE cleat::cleat)
+
+add_executable(own_trainer own_trainer.cc)
+target_link_libraries(own_trainer PRIVATE cleat::nn)
+
+add_executable(singa_blocks singa_blocks.cc)
+target_link_libraries(singa_blocks PRIVATE cleat::singa)

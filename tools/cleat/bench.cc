@@ -1,0 +1,84 @@
+#include "bench.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/text.h"
+#include "commands.h"
+#include "output.h"
+#include "progress.h"
+
+namespace cleat::command {
+namespace {
+
+struct Benchmark {
+  std::string_view name;
+  void (*run)(const BenchRun&);
+};
+
+constexpr std::array kBenchmarks = {
+    Benchmark{"gemm", BenchGemm},
+    Benchmark{"mlp", BenchMlp},
+    Benchmark{"wide", BenchWide},
+};
+
+}  // namespace
+
+double BenchRun::MedianMicroseconds(const std::function<void()>& step) const {
+  const auto round_of = [&](int64_t count) {
+    const Clock::time_point start = Clock::now();
+    for (int64_t i = 0; i < count; ++i) step();
+    device->Sync();
+    return SecondsSince(start) / static_cast<double>(count);
+  };
+  round_of(3);
+  const auto count = std::max<int64_t>(1, static_cast<int64_t>(0.1 / round_of(2)));
+  std::array<double, 7> seconds{};
+  for (double& round : seconds) round = round_of(count);
+  std::sort(seconds.begin(), seconds.end());
+  return seconds[seconds.size() / 2] * 1e6;
+}
+
+void BenchRun::Report(const Timing& timing) const {
+  JsonObject row = {{"name", timing.name},
+                    {"precision", precision.name},
+                    {"median_us", std::round(timing.median_us * 100) / 100}};
+  std::string line =
+      fmt::format("{:<24} {:<5}{:>12.1f} us", timing.name, precision.name, timing.median_us);
+  if (timing.operations) {
+    const double giga = *timing.operations / timing.median_us / 1e3;
+    line += giga < 1000 ? fmt::format("{:>9.1f} GFLOP/s", giga)
+                        : fmt::format("{:>9.1f} TFLOP/s", giga / 1e3);
+  }
+  if (timing.peak_bytes) {
+    row.emplace_back("peak_bytes", *timing.peak_bytes);
+    line +=
+        fmt::format("  peak {}", internal::ByteCount{static_cast<uint64_t>(*timing.peak_bytes)});
+  }
+  json ? PrintJson(row) : PrintLine(line);
+}
+
+std::vector<std::string> BenchmarkNames() {
+  std::vector<std::string> names(kBenchmarks.size());
+  std::transform(kBenchmarks.begin(), kBenchmarks.end(), names.begin(),
+                 [](const Benchmark& benchmark) { return benchmark.name; });
+  return names;
+}
+
+void Bench(const CommonOptions& common, const BenchOptions& options) {
+  const internal::LocatedSpec spec = internal::ReadSpec(common.device);
+  const DeviceInfo info = Precision("f32").Open(spec)->info();
+  if (!common.json) PrintLine(fmt::format("{} ({})", info.name, info.spec));
+  for (const std::string& name : options.names) {
+    const auto* benchmark =
+        std::find_if(kBenchmarks.begin(), kBenchmarks.end(),
+                     [&](const Benchmark& known) { return known.name == name; });
+    for (const std::string& precision_name : options.precisions) {
+      const Precision precision(precision_name);
+      benchmark->run({precision.Open(spec), precision, info.type == "GPU", common.json});
+    }
+  }
+}
+
+}  // namespace cleat::command

@@ -1,0 +1,67 @@
+#include <google/protobuf/text_format.h>
+
+#include "base/text.h"
+#include "cleat/device_spec.pb.h"
+#include "cleat/platform.h"
+#include "commands.h"
+#include "opencl/device_list.h"
+#include "output.h"
+
+namespace cleat::command {
+namespace {
+
+using internal::Join;
+
+JsonObject ToJson(const DeviceInfo& info) {
+  return {{"spec", info.spec},
+          {"name", info.name},
+          {"type", info.type},
+          {"platform", info.platform},
+          {"driver", info.driver},
+          {"memory_bytes", static_cast<int64_t>(info.memory_bytes)},
+          {"precisions", info.precisions},
+          {"gemm_providers", info.gemm_providers},
+          {"notes", info.notes}};
+}
+
+void Print(const DeviceInfo& info, std::string_view prefix) {
+  const auto row = [&](std::string_view label, const std::string& value) {
+    PrintLine(fmt::format("{}  {:<12}{}", prefix, label, value));
+  };
+  PrintLine(fmt::format("{}{} ({})", prefix, info.name, info.type));
+  row("spec", info.spec);
+  row("driver", info.platform.empty() ? info.driver : info.platform + " " + info.driver);
+  row("memory", ToString(internal::ByteCount{info.memory_bytes}));
+  row("precisions", Join(info.precisions, " "));
+  row("gemm", Join(info.gemm_providers, " "));
+  for (const std::string& note : info.notes) row("note", note);
+}
+
+// The text form is itself a spec file.
+void PrintOpened(const Device& device, bool json) {
+  std::string spec;
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetUseUtf8StringEscaping(true);
+  printer.SetSingleLineMode(json);
+  printer.PrintToString(device.spec(), &spec);
+  spec = std::string(internal::Trim(spec));
+  if (json) {
+    JsonObject object = ToJson(device.info());
+    object.emplace_back("full_spec", spec);
+    PrintJson(object);
+  } else {
+    Print(device.info(), "# ");
+    PrintLine(spec);
+  }
+}
+
+}  // namespace
+
+void Devices(const CommonOptions& common) {
+  if (!common.device.empty()) return PrintOpened(*OpenDevice(common.device), common.json);
+  for (const DeviceInfo& info : ListDevices())
+    common.json ? PrintJson(ToJson(info)) : Print(info, "");
+  if (internal::opencl::PhysicalDevices().empty()) PrintMessage(internal::opencl::WhyNoDevices());
+}
+
+}  // namespace cleat::command

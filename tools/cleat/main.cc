@@ -1,0 +1,81 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <exception>
+
+#include "cleat/error.h"
+#include "commands.h"
+#include "output.h"
+
+namespace cleat::command {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadInput = 2;
+
+int Run(int argc, char** argv) {
+  CLI::App app("Trains and times neural networks on the CPU and on any OpenCL device.", "cleat");
+  app.set_version_flag("--version", "cleat " CLEAT_VERSION);
+  app.require_subcommand(0, 1);
+
+  CommonOptions common;
+  const auto subcommand = [&](const char* name, const char* description) {
+    CLI::App* sub = app.add_subcommand(name, description);
+    sub->add_option("--device", common.device,
+                    "auto, cpu, gpu, opencl, opencl:N, a spec file or spec text")
+        ->type_name("SPEC");
+    sub->add_flag("--json", common.json, "Print one JSON object a line");
+    return sub;
+  };
+  const CLI::IsMember precisions({"f64", "f32", "tf32", "bf16"}, CLI::ignore_case);
+
+  CLI::App* devices = subcommand("devices", "List the devices, or open one and print its spec");
+
+  TrainOptions train_options;
+  CLI::App* train = subcommand("train", "Train the network that a job describes");
+  train->add_option("JOB", train_options.job, "A job file, in text format or JSON")->required();
+  train->add_option("--epochs", train_options.epochs, "Overrides the job's epochs")
+      ->check(CLI::Range(1, 1'000'000'000));
+  train->add_option("--precision", train_options.precision, "Overrides the job's precision")
+      ->transform(precisions);
+  train->add_option("--data", train_options.data, "Overrides the job's data folder")
+      ->type_name("DIR");
+
+  BenchOptions bench_options;
+  CLI::App* bench = subcommand("bench", "Time standard workloads");
+  bench->add_option("NAME", bench_options.names, "Benchmarks to run")
+      ->required()
+      ->check(CLI::IsMember(BenchmarkNames()));
+  bench->add_option("--precision", bench_options.precisions, "One or more; the default is f32")
+      ->transform(precisions);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadInput;
+  }
+  ShowLogMessages();
+  if (*devices) {
+    Devices(common);
+  } else if (*train) {
+    Train(common, train_options);
+  } else if (*bench) {
+    Bench(common, bench_options);
+  } else {
+    std::fputs(app.help().c_str(), stderr);
+    return kBadInput;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace cleat::command
+
+int main(int argc, char** argv) {
+  try {
+    return cleat::command::Run(argc, argv);
+  } catch (const std::exception& error) {
+    cleat::command::PrintMessage(error.what());
+    const bool is_bad_input = dynamic_cast<const cleat::InvalidArgument*>(&error) != nullptr;
+    return is_bad_input ? cleat::command::kBadInput : cleat::command::kFailure;
+  }
+}

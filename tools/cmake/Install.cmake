@@ -1,0 +1,16 @@
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/cleat)
+
+install(TARGETS cleat cleat_nn cleat_singa EXPORT cleat INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS cleat_command)
+install(DIRECTORY include/ TYPE INCLUDE)
+install(FILES ${PROJECT_BINARY_DIR}/generated/cleat/device_spec.pb.h
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/cleat)
+install(DIRECTORY proto examples DESTINATION ${CMAKE_INSTALL_DATADIR}/cleat)
+install(FILES LICENSE TYPE DOC)
+
+# The libraries are shared and their headers need nothing else, so the targets are the whole package.
+install(EXPORT cleat NAMESPACE cleat:: FILE cleatConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(cleatConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/cleatConfigVersion.cmake DESTINATION ${package_dir})
