@@ -1,0 +1,41 @@
+find_package(GTest REQUIRED)
+find_path(CLEAT_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
+
+add_library(test_support OBJECT support/devices.cc)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC cleat::cleat GTest::gtest protobuf::libprotobuf)
+
+file(GLOB sources CONFIGURE_DEPENDS conformance/*.cc)
+add_executable(cleat-conformance ${sources})
+target_include_directories(cleat-conformance SYSTEM PRIVATE ${CLEAT_RANDOM123_INCLUDE})
+target_compile_options(cleat-conformance PRIVATE $<$<CONFIG:Release>:-O1>)
+target_link_libraries(cleat-conformance PRIVATE test_support)
+install(TARGETS cleat-conformance OPTIONAL)
+add_test(NAME conformance COMMAND cleat-conformance --gtest_brief=1)
+
+# Unoptimised, because compiling them takes far longer than running them.
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cc)
+add_executable(cleat-unit-tests ${sources} support/main.cc)
+target_compile_options(cleat-unit-tests PRIVATE $<$<CONFIG:Release>:-O0>)
+target_compile_definitions(cleat-unit-tests PRIVATE CLEAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(cleat-unit-tests PRIVATE
+  test_support cleat::nn cleat::singa cleat_private imported::clblast OpenMP::OpenMP_CXX ZLIB::ZLIB)
+add_test(NAME unit COMMAND cleat-unit-tests --gtest_brief=1)
+
+# PoCL can offer two devices, and a small limit on work-groups. Other drivers ignore the variables.
+add_test(NAME two_devices
+         COMMAND cleat-conformance --gtest_brief=1 --gtest_filter=*GoesBetweenDevices*)
+set_tests_properties(two_devices PROPERTIES ENVIRONMENT "POCL_DEVICES=basic pthread")
+add_test(NAME small_work_groups COMMAND cleat-conformance --gtest_brief=1
+         --gtest_filter=*EveryLength*:*NanWins*:*LossAndGradient*)
+set_tests_properties(small_work_groups PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP_SIZE=32")
+
+# These drive the built programs as a user would.
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+foreach(name command layers package)
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/project/${name}_test.py)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CLEAT_BUILD_DIR=${PROJECT_BINARY_DIR}")
+endforeach()
+
+get_property(tests DIRECTORY PROPERTY TESTS)
+set_tests_properties(${tests} PROPERTIES TIMEOUT 1200)

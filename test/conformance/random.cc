@@ -1,0 +1,101 @@
+#include <Random123/philox.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "conformance/harness.h"
+
+namespace cleat::test {
+namespace {
+
+using enum DType;
+using enum Layout;
+
+constexpr uint64_t kSeed = 0x123456789abcdef0;
+
+// From Random123, the implementation by Philox's authors.
+double Uniform(DType dtype, uint32_t draw, uint32_t which, int64_t element) {
+  const auto word = [&](uint32_t stream) {
+    const philox4x32_ctr_t counter = {{static_cast<uint32_t>(element / 4), stream << 24, draw, 0}};
+    const philox4x32_key_t key = {{kSeed & 0xffffffff, kSeed >> 32}};
+    return philox4x32(counter, key).v[element % 4];
+  };
+  if (dtype != kF64) return (word(2 * which) >> 8) * 0x1p-24;
+  return word(2 * which) * 0x1p-32 + (word(2 * which + 1) >> 11) * 0x1p-53;
+}
+
+class RandomTest : public DeviceTest {
+ protected:
+  RandomTest() { device->SetRandSeed(kSeed); }
+
+  static Values Expect(int64_t count, const std::function<double(int64_t)>& value) {
+    Values values(count);
+    for (int64_t i = 0; i < count; ++i) values[i] = value(i);
+    return values;
+  }
+
+  uint32_t draw = 0;
+};
+
+TEST_P(RandomTest, UniformsArePhiloxWhateverTheLayout) {
+  for (const DType dtype : {kF32, kF64}) {
+    if (!Has(dtype)) continue;
+    for (const auto& [shape, layout] : {std::pair{Shape{1}, kAligned},
+                                        {{70004}, kAligned},
+                                        {{1027}, kShifted},
+                                        {{9, 13}, kTransposed}}) {
+      const Guarded x(device, shape, dtype, layout);
+      FillUniform(x.tensor);
+      EXPECT_TRUE(AreNear(
+          x.Read(), Expect(shape.count(), [&](int64_t i) { return Uniform(dtype, draw, 0, i); })))
+          << ToString(dtype) << ToString(shape);
+      ++draw;
+    }
+  }
+}
+
+TEST_P(RandomTest, AScaledUniformHasTheSameBitsEverywhere) {
+  const Values expected = Expect(4000, [](int64_t i) {
+    return RoundTo(kF32, RoundTo(kF32, Uniform(kF32, 0, 0, i) * RoundTo(kF32, 0.7 + 0.3)) +
+                             RoundTo(kF32, -0.3));
+  });
+  EXPECT_TRUE(AreNear(FillUniform(Tensor(device, {4000}), -0.3, 0.7).ToVector<double>(), expected));
+  const Values scaled = Expect(
+      4000, [](int64_t i) { return RoundTo(kF32, RoundTo(kF32, Uniform(kF32, 1, 0, i) * 3) - 1); });
+  EXPECT_TRUE(AreNear(FillUniform(Tensor(device, {4000}), -1, 2).ToVector<double>(), scaled));
+}
+
+TEST_P(RandomTest, NormalsAreBoxMuller) {
+  const Guarded x(device, {20000}, kF32, kAligned);
+  FillNormal(x.tensor, 1, 2);
+  const Values expected = Expect(20000, [](int64_t i) {
+    return 1 + 2 * std::sqrt(-2 * std::log(1 - Uniform(kF32, 0, 0, i))) *
+                   std::cos(2 * std::numbers::pi * Uniform(kF32, 0, 1, i));
+  });
+  // The angle's rounding, up to 6 of them, is multiplied by a radius of up to 12.
+  EXPECT_TRUE(AreNear(x.Read(), expected, 0, 200 * Epsilon(kF32)));
+}
+
+TEST_P(RandomTest, MasksCompareAUniform) {
+  const Guarded mask(device, {1001}, kBool, kShifted);
+  FillBernoulli(mask.tensor, 0.25);
+  EXPECT_TRUE(
+      AreNear(mask.Read(), Expect(1001, [](int64_t i) { return Uniform(kF32, 0, 0, i) < 0.25; })));
+}
+
+TEST_P(RandomTest, EachRunOfASequenceDrawsAgain) {
+  const auto seeded = Reopen("seed: " + std::to_string(kSeed));
+  const Tensor x(seeded, {8});
+  Sequence sequence(seeded);
+  sequence.Record([&] { FillUniform(x); });
+  for (; draw < 3; ++draw) {
+    sequence.Run();
+    EXPECT_TRUE(AreNear(x.ToVector<double>(),
+                        Expect(8, [&](int64_t i) { return Uniform(kF32, draw, 0, i); })));
+  }
+}
+
+CLEAT_ON_EVERY_DEVICE(RandomTest);
+
+}  // namespace
+}  // namespace cleat::test

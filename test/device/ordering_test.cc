@@ -1,0 +1,180 @@
+#include <future>
+#include <optional>
+#include <random>
+#include <thread>
+
+#include "support/work.h"
+
+namespace cleat::test {
+namespace {
+
+using namespace std::chrono_literals;
+using OrderingTest = DeviceTest;
+
+// Holds the current stream, as a writer of `block`, until Open.
+class Gate {
+ public:
+  Gate(Device& device, Block* block) {
+    device.Exec(
+        [this, opened = promise_.get_future().share()](Context* context) {
+          if (context->queue() == nullptr) return opened.wait();
+          cl_context owner = nullptr;
+          clGetCommandQueueInfo(context->queue(), CL_QUEUE_CONTEXT, sizeof(cl_context), &owner,
+                                nullptr);
+          event_ = clCreateUserEvent(owner, nullptr);
+          clEnqueueBarrierWithWaitList(context->queue(), 1, &event_, nullptr);
+        },
+        {}, {block});
+  }
+
+  void Open() {
+    promise_.set_value();
+    if (event_ == nullptr) return;
+    clSetUserEventStatus(event_, CL_COMPLETE);
+    clReleaseEvent(event_);
+  }
+
+ private:
+  std::promise<void> promise_;
+  cl_event event_ = nullptr;
+};
+
+TEST_P(OrderingTest, AStreamFollowsWhatConflictsAndNothingElse) {
+  Block* shared = BlockOf(*device, "0");
+  Block* copy = BlockOf(*device, "-");
+  Block* unrelated = BlockOf(*device, "-");
+  Stream writer(device);
+  Stream reader(device);
+  std::optional<Gate> gate;
+  {
+    const StreamScope scope(writer);
+    gate.emplace(*device, shared);
+    device->Exec(FillWith(shared, '1'), {}, {shared});
+  }
+  const StreamScope scope(reader);
+  device->Exec(FillWith(unrelated, 'u'), {}, {unrelated});
+  EXPECT_TRUE(reader.Mark().WaitFor(60s));
+
+  device->Exec([=, this](Context*) { device->CopyDataToFrom(copy, shared, 1, kDeviceToDevice); },
+               {shared}, {copy});
+  const Event copied = reader.Mark();
+  EXPECT_FALSE(copied.WaitFor(20ms));
+  gate->Open();
+  copied.Wait();
+  EXPECT_EQ(BytesOf(*device, copy), "1");
+}
+
+TEST_P(OrderingTest, FreeingABlockInUseIsSafeAndDoesNotWait) {
+  Block* doomed = device->NewBlock(4);
+  Stream stream(device);
+  std::optional<Gate> gate;
+  {
+    const StreamScope scope(stream);
+    gate.emplace(*device, doomed);
+    device->Exec(FillWith(doomed, 'd'), {}, {doomed});
+  }
+  device->FreeBlock(doomed);
+  Block* heir = device->NewBlock(4);
+  device->Exec(FillWith(heir, 'h'), {}, {heir});
+  gate->Open();
+  device->Sync();
+  EXPECT_EQ(BytesOf(*device, heir), "hhhh");
+}
+
+// Steps on a few tensors of two devices, whose results depend on their exact order.
+class RandomProgram {
+ public:
+  RandomProgram(const std::vector<std::shared_ptr<Device>>& devices, uint64_t seed)
+      : random_(seed) {
+    for (int64_t i = 0; i < 6; ++i) {
+      tensors_.push_back(Fill(Tensor(devices[i % 2], {kLength}, DType::kI32), i));
+      expected_.push_back(static_cast<uint32_t>(i));
+    }
+  }
+
+  void Step() {
+    const size_t to = random_() % tensors_.size();
+    const size_t from = random_() % tensors_.size();
+    if (random_() % 4 == 0) {
+      Copy(tensors_[to], tensors_[from]);
+      expected_[to] = expected_[from];
+    } else {
+      // Its temporaries go back to the pool while they are in use.
+      Add(tensors_[to] * 3 + 1, To(tensors_[from], tensors_[to].device()), tensors_[to]);
+      expected_[to] = expected_[to] * 3 + 1 + expected_[from];
+    }
+  }
+
+  void Check() const {
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      EXPECT_TRUE(tensors_[i].ToVector<int32_t>() ==
+                  std::vector(kLength, static_cast<int32_t>(expected_[i])))
+          << "tensor " << i;
+    }
+  }
+
+ private:
+  static constexpr int64_t kLength = 4096;
+  std::mt19937_64 random_;
+  std::vector<Tensor> tensors_;
+  std::vector<uint32_t> expected_;
+};
+
+TEST_P(OrderingTest, RandomProgramsOnStreamsAndThreadsEqualTheirSerialRun) {
+  const std::vector devices = {device, OpenDevice("cpu")};
+  std::vector<std::unique_ptr<Stream>> streams(6);
+  for (size_t i = 0; i < streams.size(); ++i) streams[i] = std::make_unique<Stream>(devices[i % 2]);
+  // Threads take turns at a shared program, and run their own meanwhile, all on the same streams.
+  RandomProgram shared(devices, 99);
+  std::mutex turn;
+  const auto work = [&](uint64_t seed) {
+    RandomProgram own(devices, seed);
+    std::mt19937_64 random(seed);
+    for (int step = 0; step < 150; ++step) {
+      std::array<std::optional<StreamScope>, 2> scopes;
+      for (size_t i = 0; i < scopes.size(); ++i) {
+        if (const size_t pick = random() % 4; pick < 3) scopes[i].emplace(*streams[2 * pick + i]);
+      }
+      own.Step();
+      const std::lock_guard lock(turn);
+      shared.Step();
+    }
+    own.Check();
+  };
+  {
+    const std::array threads = {std::jthread(work, 1), std::jthread(work, 2),
+                                std::jthread(work, 3)};
+  }
+  shared.Check();
+}
+
+TEST_P(OrderingTest, UpdatesFromManyThreadsAreAtomic) {
+  const Tensor counter = Zeros(device, {100});
+  {
+    std::array<std::jthread, 8> threads;
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        Stream stream(device);
+        const StreamScope scope(stream);
+        for (int i = 0; i < 50; ++i) Add(counter, 1, counter);
+      });
+    }
+  }
+  EXPECT_EQ(counter.ToVector<float>(), std::vector<float>(100, 400));
+}
+
+TEST_P(OrderingTest, AFaultOnOneStreamIsThrownByAReadOnAnother) {
+  const Tensor label = Fill(Tensor(device, {1}, DType::kI64), 5);
+  Stream stream(device);
+  Tensor loss;
+  {
+    const StreamScope scope(stream);
+    loss = CrossEntropy(Zeros(device, {1, 2}), label);
+  }
+  EXPECT_ERROR(InvalidArgument, (loss + 1).Item<float>(), "labels must be in [0, 2), got 5");
+}
+
+CLEAT_ON_EVERY_DEVICE(OrderingTest);
+
+}  // namespace
+}  // namespace cleat::test

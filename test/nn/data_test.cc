@@ -1,0 +1,99 @@
+#include "cleat/nn/data.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/devices.h"
+#include "support/temp_folder.h"
+
+namespace cleat::test {
+namespace {
+
+using namespace std::string_literals;
+
+class IdxTest : public testing::Test {
+ protected:
+  Tensor Read(const std::string& bytes) const {
+    return nn::ReadIdx(OpenDevice("cpu"), folder.Write("file", bytes));
+  }
+
+  std::string Gzipped(const std::string& bytes) const {
+    const std::string path = folder.Write("zipped", "");
+    gzFile file = gzopen(path.c_str(), "wb");
+    gzwrite(file, bytes.data(), bytes.size());
+    gzclose(file);
+    return {std::istreambuf_iterator<char>(std::ifstream(path, std::ios::binary).rdbuf()), {}};
+  }
+
+  const TempFolder folder;
+  const std::string two_by_three = "\0\0\x08\x02\0\0\0\x02\0\0\0\x03\x01\x02\x03\x04\x05\xff"s;
+};
+
+TEST_F(IdxTest, ReadsBigEndianDataGzippedOrNot) {
+  for (const std::string& bytes : {two_by_three, Gzipped(two_by_three)}) {
+    EXPECT_EQ(Read(bytes).shape(), (Shape{2, 3}));
+    EXPECT_EQ(Read(bytes).ToVector<int>(), (std::vector{1, 2, 3, 4, 5, 255}));
+  }
+  EXPECT_EQ(Read("\0\0\x0d\x01\0\0\0\x01\x3f\xc0\0\0"s).Item<float>(), 1.5);
+  EXPECT_EQ(Read("\0\0\x0c\x01\0\0\0\x01\0\0\x01\x02"s).Item<int>(), 258);
+}
+
+TEST_F(IdxTest, AWrongFileIsNamedWithItsFault) {
+  const std::string name = (folder.path / "file").string();
+  const std::string zipped = Gzipped(two_by_three);
+  std::string damaged = zipped;
+  damaged[damaged.size() - 6] ^= 1;  // In the checksum.
+  EXPECT_ERROR(InvalidArgument, Read(two_by_three.substr(0, 17)), name, "too short", "u8[2, 3]",
+               "holds 5");
+  EXPECT_ERROR(InvalidArgument, Read(two_by_three.substr(0, 9)), name, "within its header");
+  EXPECT_ERROR(InvalidArgument, Read(two_by_three + "x"), name, "holds more");
+  EXPECT_ERROR(InvalidArgument, Read(zipped.substr(0, zipped.size() - 12)), name, "cut short");
+  EXPECT_ERROR(InvalidArgument, Read(damaged), name, "damaged");
+  EXPECT_ERROR(InvalidArgument, Read("\0\0\x08\x03"s + std::string(12, '\xff')), name, "too short");
+  EXPECT_ERROR(InvalidArgument, Read("<html>"), name, "not an IDX file");
+  EXPECT_ERROR(InvalidArgument, Read(""), name, "not an IDX file");
+  EXPECT_ERROR(InvalidArgument, Read("\0\0\x0b\x01\0\0\0\0"s), name, "type 0x0b");
+  EXPECT_ERROR(InvalidArgument, nn::ReadIdx(OpenDevice("cpu"), folder.path / "no"), "No such file");
+}
+
+using LoaderTest = DeviceTest;
+
+TEST_P(LoaderTest, AnEpochHoldsEachSampleOnceWithItsLabel) {
+  std::vector<int> numbers(103);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const auto on_host = [&](const Shape& shape, DType dtype) {
+    return Copy(Tensor(device, shape, dtype, Place::kHost),
+                Tensor::FromVector(OpenDevice("cpu"), numbers, shape));
+  };
+  nn::Loader loader({on_host({103, 1}, DType::kF32), on_host({103}, DType::kU8)}, 10,
+                    /*shuffle_seed=*/1);
+  const auto order_of = [&](int epoch) {
+    // Everything is submitted before anything is read, so that slots are reused while in flight.
+    std::vector<nn::Batch> batches;
+    loader.StartEpoch(epoch);
+    while (const auto batch = loader.Next()) {
+      const auto keep = [&](const Tensor& x) {
+        return Copy(Tensor(device, x.shape(), x.dtype()), x);
+      };
+      batches.push_back({keep(batch->inputs), keep(batch->labels)});
+    }
+    EXPECT_EQ(std::ssize(batches), loader.batches_per_epoch());
+    std::vector<int> order;
+    for (const nn::Batch& batch : batches) {
+      EXPECT_EQ(batch.inputs.ToVector<int>(), batch.labels.ToVector<int>());
+      for (const int label : batch.labels.ToVector<int>()) order.push_back(label);
+    }
+    return order;
+  };
+  const std::vector<int> first = order_of(0);
+  EXPECT_TRUE(std::is_permutation(first.begin(), first.end(), numbers.begin(), numbers.end()));
+  EXPECT_NE(first, order_of(1));
+  EXPECT_EQ(first, order_of(0));
+}
+
+CLEAT_ON_EVERY_DEVICE(LoaderTest);
+
+}  // namespace
+}  // namespace cleat::test

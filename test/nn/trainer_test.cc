@@ -1,0 +1,80 @@
+#include "cleat/nn/trainer.h"
+
+#include <cmath>
+
+#include "support/devices.h"
+
+namespace cleat::test {
+namespace {
+
+// The loss of each step of a small network, with two shapes of batch and a falling rate.
+std::vector<double> Losses(const std::shared_ptr<Device>& device, DType working, bool recorded) {
+  device->SetRandSeed(3);
+  nn::Sequential model;
+  model.Add(std::make_unique<nn::Flatten>())
+      .Add(std::make_unique<nn::Linear>(device, 12, 16))
+      .Add(std::make_unique<nn::Relu>())
+      .Add(std::make_unique<nn::Linear>(device, 16, 4));
+  EXPECT_EQ(model.Parameters().at(2)->name, "3.weight");
+  nn::Adam adam(model.Parameters(), {.working_type = working});
+  const auto gradient = [&](const nn::Batch& batch) {
+    Tensor loss = CrossEntropy(model.Forward(batch.inputs), batch.labels);
+    loss.Backward();
+    return loss;
+  };
+  nn::Trainer trainer(device, adam, gradient);
+
+  std::vector<double> losses;
+  for (int step = 0; step < 60; ++step) {
+    const Tensor inputs = FillUniform(Tensor(device, {step % 3 == 2 ? 20 : 64, 4, 3}), -1, 1);
+    const nn::Batch batch{inputs, ArgMax(Sum(inputs, 2), 1)};
+    adam.SetLearningRate(nn::CosineDecay(0.05, step, 60));
+    if (recorded) {
+      trainer.Step(batch);
+      losses.push_back(trainer.TakeMeanLoss());
+    } else {
+      losses.push_back(gradient(batch).Item<double>());
+      adam.Step();
+    }
+  }
+  EXPECT_TRUE(std::isnan(trainer.TakeMeanLoss()));
+  return losses;
+}
+
+using TrainerTest = DeviceTest;
+
+TEST_P(TrainerTest, RecordedStepsEqualEagerOnesAndLearn) {
+  for (const DType working : {DType::kF32, DType::kBF16}) {
+    const std::vector<double> losses = Losses(device, working, true);
+    EXPECT_EQ(losses, Losses(device, working, false));
+    EXPECT_GT(losses[0], 1.2);  // Chance is log(4).
+    EXPECT_LT(losses[58], 0.4);
+  }
+}
+
+TEST_P(TrainerTest, FollowsTheCpu) {
+  const std::vector<double> losses = Losses(device, DType::kF32, true);
+  const std::vector<double> expected = Losses(OpenDevice("cpu { threads: 1 }"), DType::kF32, false);
+  for (size_t i = 0; i < losses.size(); ++i) ASSERT_NEAR(losses[i], expected[i], 1e-4) << i;
+}
+
+TEST_P(TrainerTest, AParameterWithoutAGradientDoesNotReuseItsLastOne) {
+  nn::Linear layer(device, 1, 1);
+  nn::Adam adam(layer.Parameters(), {.learning_rate = 1, .beta1 = 0});
+  Sum(layer.Forward(Fill(Tensor(device, {1, 1}), 1))).Backward();
+  adam.Step();
+  const auto weight = layer.Parameters()[0]->value.Item<float>();
+  adam.Step();
+  EXPECT_EQ(layer.Parameters()[0]->value.Item<float>(), weight);
+}
+
+CLEAT_ON_EVERY_DEVICE(TrainerTest);
+
+TEST(CosineDecay, FallsFromThePeakToZero) {
+  EXPECT_EQ(nn::CosineDecay(2, 0, 10), 2);
+  EXPECT_DOUBLE_EQ(nn::CosineDecay(2, 5, 10), 1);
+  EXPECT_EQ(nn::CosineDecay(2, 10, 10), 0);
+}
+
+}  // namespace
+}  // namespace cleat::test

@@ -1,0 +1,137 @@
+#include <clblast.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "device/engine.h"
+#include "opencl/gemm_tensor_cores.h"
+#include "support/work.h"
+
+namespace cleat::test {
+namespace {
+
+namespace opencl = internal::opencl;
+
+// For what changes the whole process.
+void ExpectInAFreshProcess(const std::function<void()>& body) {
+  const auto run = [&] {
+    body();
+    std::exit(testing::Test::HasFailure() ? 1 : 0);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "");
+}
+
+void ExpectARightProduct(const std::shared_ptr<Device>& device) {
+  std::vector<float> values(size_t{33} * 33);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * i % 7);
+  const auto square = [&](const std::shared_ptr<Device>& on) {
+    const Tensor x = Tensor::FromVector(on, values, {33, 33});
+    return MatMul(x, Slice(x, 1, 1, 33)).ToVector<float>();
+  };
+  EXPECT_EQ(square(device), square(OpenDevice("cpu")));
+}
+
+TEST(Clblast, ItsPathWithScratchUsesThePoolAndAWrongTuningIsReplaced) {
+  ExpectInAFreshProcess([] {
+    cl_device_id id = opencl::PhysicalDevices().at(0).id;
+    constexpr auto kSingle = clblast::Precision::kSingle;
+    clblast::OverrideParameters(id, "GemmRoutine", kSingle, {{"XGEMM_MIN_INDIRECT_SIZE", 0}});
+    clblast::OverrideParameters(id, "Xgemm", kSingle,
+                                {{"GEMMK", 1},
+                                 {"KREG", 4},
+                                 {"KWG", 1},
+                                 {"KWI", 1},
+                                 {"MDIMA", 4},
+                                 {"MDIMC", 4},
+                                 {"MWG", 32},
+                                 {"NDIMB", 4},
+                                 {"NDIMC", 4},
+                                 {"NWG", 16},
+                                 {"SA", 0},
+                                 {"SB", 0},
+                                 {"STRM", 0},
+                                 {"STRN", 0},
+                                 {"VWM", 1},
+                                 {"VWN", 1}});
+    const auto device = OpenDevice("opencl");
+    ExpectARightProduct(device);
+    EXPECT_GT(device->memory_stats().peak, 4 * sizeof(float) * 33 * 33);
+  });
+}
+
+TEST(OpenclDevice, AFailedCommandIsThrownByTheNextWaitWithTheOpsNames) {
+  OpenclDevice device;
+  Block* block = BlockOf(device, "ok");
+  cl_event doomed = nullptr;
+  device.Exec("my upload",
+              [&](Context* context) {
+                cl_context owner = nullptr;
+                clGetCommandQueueInfo(context->queue(), CL_QUEUE_CONTEXT, sizeof(cl_context),
+                                      &owner, nullptr);
+                doomed = clCreateUserEvent(owner, nullptr);
+                clEnqueueWriteBuffer(context->queue(), context->buffer(block), CL_FALSE, 0, 2, "no",
+                                     1, &doomed, nullptr);
+              },
+              {}, {block});
+  internal::Engine::Of(device).CurrentLane().Mark();
+  clSetUserEventStatus(doomed, -5);
+  EXPECT_ERROR(DeviceFailure, device.Sync(), "failed", "my upload");
+  EXPECT_EQ(BytesOf(device, BlockOf(device, "again")), "again");
+  clReleaseEvent(doomed);
+}
+
+TEST(OpenclDevice, AForkedChildGetsAnErrorAndNotAHang) {
+  OpenclDevice device;
+  Block* block = BlockOf(device, "ab");
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(MessageHas(MessageOf<Unsupported>([&] { BytesOf(device, block); }), {"forked"}) ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(OpenclDevice, AProgramMayExitWithAGlobalDeviceAndWorkPending) {
+  ExpectInAFreshProcess([] {
+    static Tensor global;
+    global = Zeros(OpenDevice("opencl"), {1 << 20});
+    for (int i = 0; i < 20; ++i) Add(global, 1, global);
+  });
+}
+
+TEST(OpenclDevice, ComputesOnlyInItsOwnMemory) {
+  const Tensor pinned(OpenDevice("opencl"), {2}, DType::kF32, Place::kPinned);
+  EXPECT_ERROR(InvalidArgument, Relu(pinned), "Relu", "pinned memory", "copy it");
+}
+
+TEST(TensorCores, PtxIsRetargetedOrRefused) {
+  EXPECT_EQ(opencl::RetargetToSm90a(".target sm_90, x\n//sm90a a;\n//sm90a b;"),
+            ".target sm_90a, x\na;\nb;");
+  EXPECT_ERROR(DeviceFailure, opencl::RetargetToSm90a(".target sm_80\n//sm90a a;"),
+               "not the sm_90 PTX");
+}
+
+// A device that claims to be Hopper and is not fails the check as a changed driver would.
+TEST(TensorCores, AKernelThatFailsItsCheckGivesWayVisibly) {
+  if (opencl::PhysicalDevices().at(0).nvidia_capability == 90) {
+    GTEST_SKIP() << "needs a device without Hopper's tensor cores";
+  }
+  ExpectInAFreshProcess([] {
+    const_cast<opencl::PhysicalDevice&>(opencl::PhysicalDevices()[0]).nvidia_capability = 90;
+    std::string warnings;
+    SetLogHandler([&](LogLevel level, std::string_view text) {
+      warnings += level == LogLevel::kWarning ? text : "";
+    });
+    const auto device = OpenDevice("opencl { allow_tf32: true }");
+    ExpectARightProduct(device);
+    EXPECT_TRUE(MessageHas(warnings, {"not using the tensor cores", "failed its check"}));
+    EXPECT_EQ(device->info().gemm_providers, std::vector<std::string>{"CLBLAST"});
+    EXPECT_TRUE(MessageHas(device->info().notes.at(0), {"failed its check"}));
+    EXPECT_ERROR(Unsupported, OpenDevice("opencl { gemm: TENSOR_CORES }"), "failed its check");
+    SetLogHandler({});
+  });
+}
+
+}  // namespace
+}  // namespace cleat::test

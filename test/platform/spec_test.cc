@@ -1,0 +1,106 @@
+#include <cstdlib>
+
+#include "cleat/device_spec.pb.h"
+#include "support/devices.h"
+#include "support/temp_folder.h"
+
+namespace cleat::test {
+namespace {
+
+std::string Utf16(const std::string& ascii, bool little_endian) {
+  std::string bytes = little_endian ? "\xff\xfe" : "\xfe\xff";
+  for (const char c : ascii) bytes += little_endian ? std::string{c, '\0'} : std::string{'\0', c};
+  return bytes;
+}
+
+TEST(OpenDevice, TakesShortNamesAndTheEnvironmentsDefault) {
+  EXPECT_EQ(OpenDevice("cpu")->id(), -1);
+  EXPECT_EQ(OpenDevice(" OpenCL ")->id(), 0);
+  EXPECT_EQ(OpenDevice("opencl:0")->id(), 0);
+  EXPECT_EQ(OpenDevice("auto")->id(), ListDevices().at(1).type == "GPU" ? 0 : -1);
+  setenv("CLEAT_DEVICE", "cpu { threads: 3 }", 1);
+  EXPECT_EQ(OpenDevice()->spec().cpu().threads(), 3U);
+  setenv("CLEAT_DEVICE", "tpu", 1);
+  EXPECT_ERROR(InvalidArgument, OpenDevice(), "CLEAT_DEVICE \"tpu\"", "opencl:N");
+  unsetenv("CLEAT_DEVICE");
+}
+
+TEST(OpenDevice, EveryListedDeviceOpensByItsSpecAndByItsFilledInSpec) {
+  for (const DeviceInfo& info : ListDevices()) {
+    const auto device = OpenDevice(info.spec);
+    EXPECT_EQ(device->info().name, info.name);
+    EXPECT_EQ(OpenDevice(device->spec())->id(), device->id());
+  }
+}
+
+TEST(OpenDevice, ASpecThatMatchesNothingListsWhatExists) {
+  const DeviceInfo first = ListDevices().at(1);
+  EXPECT_ERROR(InvalidArgument, OpenDevice("opencl { name: 'abacus' }"), "abacus", "cpu",
+               "opencl:0", first.name);
+  EXPECT_ERROR(InvalidArgument, OpenDevice("opencl:99"), "index 99", first.name);
+}
+
+TEST(SpecFile, ReadsTheSameHoweverItWasSaved) {
+  const TempFolder folder;
+  const std::string plain = "# c\nopencl {\n\tgemm: CLBLAST\n}\nseed: 10\nmemory_limit: \"4 MB\"";
+  const std::vector<std::string> forms = {
+      plain,
+      "\xef\xbb\xbf" + plain,
+      Utf16(plain, true),
+      Utf16(plain, false),
+      "# c\ropencl { gemm: clblast }\rseed: 10\rmemory_limit: '4mb'\r",
+      "# c\r\nopencl: < gemm: 1; >,\r\nseed: 10, memory_limit: '4000000'\r\n",
+      R"({"opencl": {"gemm": "CLBLAST", "name": null}, "seed": "10", "memoryLimit": "4 MB"})",
+      R"({"opencl": {"gemm": "ClBlast", "program_cache": "\/"}, "seed": 10, "memory_limit": "4 MB"})"};
+  for (const std::string& form : forms) {
+    const auto device = OpenDevice(folder.Write("spec.txtpb", form));
+    EXPECT_EQ(device->spec().opencl().gemm(), DeviceSpec::Opencl::CLBLAST) << form;
+    EXPECT_EQ(device->spec().seed(), 10U) << form;
+    EXPECT_EQ(device->memory_stats().limit, 4'000'000U) << form;
+  }
+}
+
+TEST(SpecFile, AMistakeGivesFileLineAndCause) {
+  const TempFolder folder;
+  const std::vector<std::vector<std::string>> cases = {
+      {"cpu {}\nsead: 1", ":2:", "no field \"sead\"", "seed"},
+      {"opencl {\n\n  type: FPGA }", ":3:", "opencl.type", "GPU, CPU, ACCELERATOR", "FPGA"},
+      {"opencl { type: 7 }", ":1:", "opencl.type", "got 7"},
+      {"opencl {\nindex: 0\nindex: 2 }", ":3:", "index is given twice"},
+      {"cpu {}\nopencl {}", ":2:", "cpu and opencl exclude each other"},
+      {"cpu {\n threads: 0 }", ":2:", "cpu.threads", "from 1 to 1024"},
+      {"cpu { threads: -1 }", ":1:", "whole number", "got -1"},
+      {"cpu {}\nseed: 010", ":2:", "must not start with 0"},
+      {"cpu {}\nseed: 08", ":2:", "must not start with 0"},
+      {"cpu {}\nseed: 1,000", ":2:", "comma"},
+      {"cpu {}\nmemory_limit: 4GB", ":2:", "in quotes"},
+      {"cpu {}\n\nmemory_limit: \"4 parsecs\"", ":3:", "memory_limit", "4 parsecs"},
+      {"cpu {}\nmemory_limit: “4 GB”", ":2:", "curly quote"},
+      {"cpu {}\n// why", ":2:", "comments start with #"},
+      {"seed: 1\ncpu {\n", ":2:", "opened on line 2 has no }"},
+      {"# nothing\n", ":1:", "names no device"},
+      {"cpu {}\nversion: 2", ":2:", "upgrade cleat"},
+      {"\nopencl { name: 'abacus' }", ":2:", "no device has"},
+      {"{\"cpu\": {\n\"threads\": true}}", ":2:", "cpu.threads", "got true"},
+      {std::string("c\0p\0u\0", 6), ":", "UTF-16"},
+      {std::string(2 << 20, '#'), ":", "at most 1 MiB"}};
+  for (std::vector<std::string> parts : cases) {
+    const std::string path = folder.Write("spec.textproto", parts[0]);
+    parts.erase(parts.begin());
+    parts[0] = path + parts[0];
+    EXPECT_TRUE(MessageHas(MessageOf<InvalidArgument>([&] { OpenDevice(path); }), parts));
+  }
+}
+
+TEST(SpecFile, TheExamplesOpenOrSayThatTheirDeviceIsMissing) {
+  for (const auto& file : std::filesystem::directory_iterator(CLEAT_SOURCE_DIR "/examples/specs")) {
+    const std::string message =
+        MessageOf<InvalidArgument>([&] { OpenDevice(file.path().string()); });
+    EXPECT_TRUE(MessageHas(message, {"nothing was thrown"}) ||
+                MessageHas(message, {"no device has"}))
+        << message;
+  }
+}
+
+}  // namespace
+}  // namespace cleat::test

@@ -1,0 +1,176 @@
+"""The `cleat` command, as a user meets it."""
+
+import gzip
+import json
+import os
+import pty
+import random
+import struct
+import subprocess
+import unittest
+
+from support import BUILD, SOURCE, FolderTest, run
+
+CLEAT = BUILD / "cleat"
+MLP = SOURCE / "examples/jobs/mlp.textproto"
+JOB = """data { directory: "data" divide_by: 255 }
+layers { flatten {} }
+layers { linear { outputs: 8 } }
+layers { relu {} }
+layers { linear { outputs: 3 } }
+optimizer { learning_rate: 0.05 schedule: COSINE }
+batch_size: 32
+epochs: 4
+device { cpu {} seed: 1 }
+"""
+
+
+def rows(output):
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def idx(shape, values):
+    return struct.pack(f">2xBB{len(shape)}I", 8, len(shape), *shape) + bytes(values)
+
+
+class CommandTest(FolderTest):
+    def setUp(self):
+        super().setUp()
+        self.data = self.folder / "data"
+        self.data.mkdir()
+        generator = random.Random(0)
+        for prefix, count in ("train", 300), ("t10k", 50):
+            # The class is the row of the image that is bright.
+            labels = [generator.randrange(3) for _ in range(count)]
+            pixels = [
+                generator.randrange(100) + 150 * (i // 4 == label)
+                for label in labels
+                for i in range(12)
+            ]
+            images = gzip.compress(idx((count, 3, 4), pixels))
+            (self.data / f"{prefix}-images-idx3-ubyte.gz").write_bytes(images)
+            (self.data / f"{prefix}-labels-idx1-ubyte").write_bytes(idx((count,), labels))
+
+    def job(self, text=JOB):
+        path = self.folder / "job.textproto"
+        path.write_text(text)
+        return path
+
+    def train(self, *arguments):
+        return rows(self.succeed(CLEAT, "train", "--json", *arguments))
+
+    def fail_with(self, status, parts, *arguments, **variables):
+        result = run(CLEAT, *arguments, **variables)
+        self.assertEqual(result.returncode, status, result.stdout + result.stderr)
+        for part in parts:
+            self.assertIn(str(part), result.stderr)
+
+    def test_devices_are_listed_with_the_specs_that_open_them(self):
+        devices = rows(self.succeed(CLEAT, "devices", "--json"))
+        self.assertEqual([device["spec"] for device in devices[:2]], ["cpu", "opencl:0"])
+        self.assertIn("CLBLAST", devices[1]["gemm_providers"])
+        for device in devices:
+            self.assertGreater(device["memory_bytes"], 0)
+            self.assertIn("f32", device["precisions"])
+            printed = self.succeed(CLEAT, "devices", "--device", device["spec"])
+            self.assertIn("memory_limit:", printed)
+            saved = self.folder / "saved.textproto"
+            saved.write_text(printed)
+            self.assertEqual(self.succeed(CLEAT, "devices", "--device", saved), printed)
+
+    def test_without_a_driver_the_cpu_works_and_opencl_says_what_to_install(self):
+        nothing = {"OCL_ICD_VENDORS": self.folder, "OCL_ICD_FILENAMES": ""}
+        self.assertEqual(len(rows(self.succeed(CLEAT, "devices", "--json", **nothing))), 1)
+        self.succeed(CLEAT, "train", self.job(), "--device", "auto", **nothing)
+        self.fail_with(1, ["pocl-opencl-icd"], "devices", "--device", "opencl", **nothing)
+
+    def test_a_job_learns_on_both_backends_in_every_precision(self):
+        reference = self.train(self.job())[-1]["loss"]
+        for device in "cpu", "opencl":
+            for precision in "f64", "f32", "tf32", "bf16":
+                with self.subTest(device=device, precision=precision):
+                    output = self.train(self.job(), "--device", device, "--precision", precision)
+                    self.assertEqual(len(output), 5)
+                    self.assertEqual(output[-1]["precision"], precision)
+                    self.assertEqual(output[-1]["test_accuracy"], 1)
+                    self.assertAlmostEqual(output[-1]["loss"], reference, delta=0.01)
+                    self.assertGreater(output[-1]["seconds"], 0)
+
+    def test_the_seed_decides_the_run_even_when_the_device_is_overridden(self):
+        loss = self.train(self.job())[0]["loss"]
+        self.assertAlmostEqual(self.train(self.job(), "--device", "cpu")[0]["loss"], loss, 6)
+        self.assertNotEqual(self.train(self.job(), "--device", "cpu{} seed: 2")[0]["loss"], loss)
+
+    def test_flags_override_the_job(self):
+        moved = self.data.rename(self.folder / "elsewhere")
+        self.fail_with(2, ["train-images-idx3-ubyte", "--data"], "train", self.job())
+        self.assertEqual(self.train(self.job(), "--data", moved, "--epochs", 2)[-1]["epochs"], 2)
+
+    def test_the_example_job_reaches_its_accuracy_on_the_cpu(self):
+        self.assertGreaterEqual(self.train(MLP, "--device", "cpu")[-1]["test_accuracy"], 0.875)
+
+    def test_a_terminal_gets_a_bar_and_a_pipe_gets_plain_lines(self):
+        command = [CLEAT, "train", MLP, "--device", "cpu { threads: 1 }", "--epochs", "100000"]
+        for is_terminal in True, False:
+            reader, writer = pty.openpty() if is_terminal else os.pipe()
+            environment = os.environ | {"TERM": "xterm"}
+            with subprocess.Popen(
+                command, stdout=subprocess.DEVNULL, stderr=writer, env=environment
+            ) as process:
+                os.close(writer)
+                shown = os.read(reader, 4096).decode()
+                process.kill()
+            os.close(reader)
+            self.assertRegex(shown, r"epoch \d+/100000 .*loss \d\.\d+  \d+ samples/s  [\d:]+ left")
+            self.assertEqual("[---" in shown and "\r" in shown, is_terminal, shown)
+
+    def test_a_mistake_in_a_job_gives_file_line_and_cause(self):
+        for old, new, line, cause in [
+            ("outputs: 8", "outputs: 0", 3, "layers[1].linear.outputs: must be above 0"),
+            ("relu", "rleu", 4, "flatten, linear, relu"),
+            ("relu {}", "", 4, "must hold one of"),
+            ("flatten {}", "relu {}", 3, "put `flatten {}` first"),
+            ("0.05", "0,05", 6, "decimal point"),
+            ("0.05", "nan", 6, "finite"),
+            ("0.05", "-1", 6, "must be above 0"),
+            ("COSINE", "LINEAR", 6, "CONSTANT, COSINE"),
+            ("batch_size: 32", "batch_size: 0", 7, "batch_size"),
+            ("cpu {}", "cpu { threads: 0 }", 9, "device.cpu.threads"),
+            ("cpu {}", "opencl { name: 'abacus' }", 9, "opencl:0"),
+        ]:
+            with self.subTest(new):
+                job = self.job(JOB.replace(old, new))
+                self.fail_with(2, [f"{job}:{line}:", cause], "train", job)
+
+    def test_wrong_data_is_refused_before_training(self):
+        labels = self.data / "t10k-labels-idx1-ubyte"
+        for contents, cause in [
+            (idx((50,), [0] * 49), "too short"),
+            (idx((49,), [0] * 49), "has 50 samples"),
+            (idx((50,), [0] * 49 + [3]), "sample 49 has label 3"),
+        ]:
+            labels.write_bytes(contents)
+            self.fail_with(2, [labels, cause], "train", self.job())
+
+    def test_a_loss_that_diverges_is_a_failure(self):
+        self.fail_with(1, ["the loss became"], "train", self.job(JOB.replace("0.05", "1e30")))
+
+    def test_bad_usage_exits_with_2(self):
+        self.fail_with(2, ["devices", "train", "bench"])
+        self.fail_with(2, ["JOB"], "train")
+        self.fail_with(2, ["missing", "No such file"], "train", "missing")
+        self.fail_with(2, ["--epochs"], "train", self.job(), "--epochs", "0")
+        self.fail_with(2, ["bf16"], "train", self.job(), "--precision", "f8")
+        self.fail_with(2, ["gemm"], "bench", "nothing")
+        self.fail_with(2, ["opencl:N"], "devices", "--device", "tpu")
+
+    def test_bench_prints_a_row_for_each_workload(self):
+        output = rows(self.succeed(CLEAT, "bench", "gemm", "mlp", "--device", "cpu", "--json"))
+        self.assertEqual(output[0]["name"], "gemm/32x32x32")
+        self.assertEqual([row["name"] for row in output[4:]], ["train/mlp"])
+        self.assertTrue(all(row["precision"] == "f32" and row["median_us"] > 0 for row in output))
+        self.assertGreater(output[-1]["peak_bytes"], 4 * 4 * 535_818)  # Adam's four copies.
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,71 @@
+#include "support/devices.h"
+
+namespace cleat::test {
+namespace {
+
+using enum DType;
+using Floats = std::vector<float>;
+using TensorTest = DeviceTest;
+
+TEST_P(TensorTest, ViewsShareStorage) {
+  const Tensor x = Tensor::FromVector<float>(device, {0, 1, 2, 3, 4, 5}, {2, 3});
+  EXPECT_EQ(Transpose(x).ToVector<float>(), (Floats{0, 3, 1, 4, 2, 5}));
+  EXPECT_EQ(Reshape(Transpose(x), {-1}).ToVector<float>(), (Floats{0, 3, 1, 4, 2, 5}));
+  EXPECT_EQ(Reshape(x, {3, -1}).block(), x.block());
+  EXPECT_EQ(Slice(x, 0, 5, 9).shape(), (Shape{0, 3}));
+  Fill(Slice(x, -1, -2, 99), 9);
+  EXPECT_EQ(x.ToVector<float>(), (Floats{0, 9, 9, 3, 9, 9}));
+}
+
+TEST_P(TensorTest, TypesPromote) {
+  const auto of = [&](DType dtype) { return Tensor(device, {0}, dtype); };
+  EXPECT_EQ((of(kU8) + of(kI32)).dtype(), kI32);
+  EXPECT_EQ((of(kI64) + of(kBF16)).dtype(), kBF16);
+  EXPECT_EQ((of(kF16) + of(kBF16)).dtype(), kF32);
+  EXPECT_EQ((of(kBF16) * 0.5).dtype(), kBF16);
+  EXPECT_EQ((of(kI32) * 2).dtype(), kI32);
+  EXPECT_EQ((of(kI32) * 0.5).dtype(), kF32);
+  EXPECT_EQ((of(kU8) / 255).dtype(), kF32);
+  EXPECT_EQ(Sum(of(kBool)).dtype(), kI64);
+  EXPECT_EQ(Mean(Tensor::FromVector<int32_t>(device, {1, 2}, {2})).Item<float>(), 1.5);
+}
+
+TEST_P(TensorTest, MistakesNameTheFunctionAndBothOperandsAndWriteNothing) {
+  const Tensor x = Fill(Tensor(device, {2, 3}), 1);
+  const Tensor square = Fill(Tensor(device, {3, 3}), 1);
+  EXPECT_ERROR(InvalidArgument, Add(x, square, x), "Add", "[2, 3] and [3, 3]");
+  EXPECT_ERROR(InvalidArgument, Relu(square, x), "Relu", "[3, 3], got [2, 3]");
+  EXPECT_ERROR(InvalidArgument, MatMul(square, x, x), "MatMul", "[3, 3] and [2, 3]");
+  EXPECT_ERROR(InvalidArgument, MatMul(x, Cast(square, kBF16)), "f32[2, 3] and bf16[3, 3]");
+  EXPECT_ERROR(InvalidArgument, MatMul(x, square, x), "overlaps");
+  EXPECT_ERROR(InvalidArgument, Relu(Transpose(square), square), "overlaps");
+  EXPECT_ERROR(InvalidArgument, Copy(x, square), "Copy", "f32[3, 3] and f32[2, 3]");
+  EXPECT_ERROR(InvalidArgument, Add(x, Zeros(OpenDevice("cpu"), {3}), x), "share a device");
+  EXPECT_ERROR(InvalidArgument, Linear(x, square, x), "Linear", "bias of shape [3]");
+  EXPECT_ERROR(InvalidArgument, CrossEntropy(x, Zeros(device, {3}, kI64)), "f32[2, 3]", "i64[3]");
+  EXPECT_ERROR(InvalidArgument, Sum(x, 2), "Sum", "no axis 2");
+  EXPECT_ERROR(InvalidArgument, Sum(x, {1, -1}), "given twice");
+  EXPECT_ERROR(InvalidArgument, Reshape(x, {4, -1}), "[4, -1] from [2, 3]");
+  EXPECT_ERROR(InvalidArgument, Relu(Tensor()), "Relu", "undefined");
+  EXPECT_ERROR(InvalidArgument, x.Item<float>(), "one element");
+  EXPECT_ERROR(InvalidArgument, FillBernoulli(x, 2), "[0, 1]");
+  EXPECT_ERROR(InvalidArgument, Tensor::FromVector<float>(device, {1}, {2}),
+               "needs 2 values, got 1");
+  EXPECT_EQ(x.ToVector<float>(), Floats(6, 1));
+}
+
+TEST_P(TensorTest, ATensorOverABlockMustFitTheBlockNotItsBuffer) {
+  Block* block = device->NewBlock(15 * sizeof(float));
+  EXPECT_ERROR(InvalidArgument, Tensor::OverBlock(device, block, {4, 4}, kF32), "does not fit",
+               "60 bytes");
+  EXPECT_ERROR(InvalidArgument, Tensor::OverBlock(device, block, {3}, kF32, 0, {INT64_MAX}),
+               "does not fit");
+  EXPECT_ERROR(InvalidArgument, Tensor::OverBlock(device, block, {3}, kF32, 5, {-1}), "negative");
+  EXPECT_ERROR(InvalidArgument, Fill(Tensor::OverBlock(device, block, {2, 2}, kF32, 0, {1, 1}), 0),
+               "must not overlap");
+}
+
+CLEAT_ON_EVERY_DEVICE(TensorTest);
+
+}  // namespace
+}  // namespace cleat::test
