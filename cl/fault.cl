@@ -1,6 +1,7 @@
 // How a kernel tells the host of a wrong value in its data. Mirrors src/device/fault.h.
 
 #define FAULT_LABEL 1
+#define FAULT_ROW_INDEX 2
 
 typedef struct {
   int kind;

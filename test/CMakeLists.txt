@@ -13,6 +13,11 @@ target_link_libraries(cleat-conformance PRIVATE test_support)
 install(TARGETS cleat-conformance OPTIONAL)
 add_test(NAME conformance COMMAND cleat-conformance --gtest_brief=1)
 
+# ThreadSanitizer's preset builds and runs these alone.
+add_executable(cleat-thread-tests EXCLUDE_FROM_ALL
+  device/ordering_test.cc device/sequence_test.cc support/main.cc)
+target_link_libraries(cleat-thread-tests PRIVATE test_support cleat_private)
+
 # Unoptimised, because compiling them takes far longer than running them.
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cc)
 add_executable(cleat-unit-tests ${sources} support/main.cc)
@@ -25,7 +30,8 @@ add_test(NAME unit COMMAND cleat-unit-tests --gtest_brief=1)
 # PoCL can offer two devices, and a small limit on work-groups. Other drivers ignore the variables.
 add_test(NAME two_devices
          COMMAND cleat-conformance --gtest_brief=1 --gtest_filter=*GoesBetweenDevices*)
-set_tests_properties(two_devices PROPERTIES ENVIRONMENT "POCL_DEVICES=basic pthread")
+add_test(NAME two_devices_ordering COMMAND cleat-unit-tests --gtest_brief=1 --gtest_filter=*RandomPrograms*)
+set_tests_properties(two_devices two_devices_ordering PROPERTIES ENVIRONMENT "POCL_DEVICES=basic pthread")
 add_test(NAME small_work_groups COMMAND cleat-conformance --gtest_brief=1
          --gtest_filter=*EveryLength*:*NanWins*:*LossAndGradient*)
 set_tests_properties(small_work_groups PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP_SIZE=32")

@@ -14,3 +14,10 @@ target_link_libraries(own_trainer PRIVATE cleat::nn)
 
 add_executable(singa_blocks singa_blocks.cc)
 target_link_libraries(singa_blocks PRIVATE cleat::singa)
+
+add_executable(own_kernel own_kernel.cc)
+target_link_libraries(own_kernel PRIVATE cleat::cleat)
+
+find_package(OpenCL REQUIRED)
+add_executable(own_queue own_queue.cc)
+target_link_libraries(own_queue PRIVATE cleat::cleat OpenCL::OpenCL)

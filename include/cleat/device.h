@@ -46,6 +46,17 @@ struct MemoryStats {
   uint64_t driver_calls = 0;  // Allocations that the cache could not serve.
 };
 
+// One run of an op, a copy, an Exec or a Kernel.
+struct ProfileRecord {
+  std::string name;
+  std::string kind;      // "gemm", "map", "copy", "exec", "kernel", ...
+  int stream = 0;        // 0 is the default stream; the others count in the order they were made.
+  int64_t start_ns = 0;  // On the device's clock.
+  int64_t end_ns = 0;
+  uint64_t bytes = 0;       // Read plus written; for a copy, moved. 0 if unknown.
+  uint64_t operations = 0;  // Floating-point, for products.
+};
+
 // Memory, ordering and math on one processor. Safe to use from many threads.
 //
 // The one rule: whatever the streams and threads, results equal those of running everything one
@@ -72,8 +83,14 @@ class Device {
   // until FreeBlock or the end of the device. Throws OutOfMemory.
   Block* NewBlock(size_t size, Place place = Place::kDevice);
 
-  // Gives a block of this device back, without waiting: work that uses it still ends safely.
-  // Ignores null.
+  // A block over your own memory, aligned for the types that you keep in it. `release`, which must
+  // not throw, is called once, on any thread, when nothing holds the block and the work on it has
+  // ended. Borrow a range only once at a time: order follows blocks, not addresses.
+  Block* BorrowBlock(void* data, size_t size, std::function<void()> release = {});
+
+  // Gives a block of this device back. Work that uses it still ends safely, and FreeBlock waits for
+  // that work only if the memory is yours and has no `release`. A Tensor or Sequence that holds the
+  // block keeps it alive. Ignores null.
   void FreeBlock(Block* block);
 
   // Calls `fn` before returning. On CppCPU, conflicting work has ended by then and `fn` computes.
@@ -92,8 +109,9 @@ class Device {
             bool use_rand = false);
 
   // Copies `size` bytes; offsets are in bytes too. On return the host side may be read or reused.
-  // Ranges may overlap, as in memmove. Throws InvalidArgument, with nothing written, if a range
-  // leaves its block or `direction` contradicts where the blocks are.
+  // Ranges may overlap, as in memmove. An OpenclDevice also reaches the blocks of another. Throws
+  // InvalidArgument, with nothing written, if a range leaves its block or `direction` contradicts
+  // where the blocks are.
   void CopyDataToFrom(Block* dst, const Block* src, size_t size, CopyDirection direction,
                       size_t dst_offset = 0, size_t src_offset = 0);
   void CopyDataFromHostPtr(Block* dst, const void* src, size_t size, size_t dst_offset = 0);
@@ -106,6 +124,10 @@ class Device {
   void SetRandSeed(uint64_t seed);
 
   MemoryStats memory_stats(Place place = Place::kDevice) const;
+
+  // Waits, then returns and forgets what has run so far: at most a million records. Needs
+  // `profiling: true` in the spec.
+  std::vector<ProfileRecord> TakeProfile();
 
   // Gives cached memory back to the driver.
   void TrimMemory();

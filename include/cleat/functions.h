@@ -39,8 +39,22 @@ Tensor Zeros(std::shared_ptr<Device> device, const Shape& shape, DType dtype = D
 Tensor Fill(const Tensor& out, const Operand& value);
 
 // Copies between tensors of one shape on any devices and in any places, converting the type as Cast
-// does. They may overlap. Returns `destination`.
+// does. They may overlap. Only plain copies within a device, or between it and its pinned memory,
+// run wholly behind the caller's back: on OpenCL, the host's part of any other is done during the
+// call. Returns `destination`.
 Tensor Copy(const Tensor& destination, const Tensor& source);
+
+// Vectors of integers that choose along the first axis, on any device and in any place. Where one
+// is undefined, the rows are taken in order.
+struct RowIndices {
+  Tensor gather = {};
+  Tensor scatter = {};  // If it repeats a row, what that row receives is unspecified.
+};
+
+// As Copy, with destination[scatter[i]] = source[gather[i]]. Indices are checked on every run. One
+// out of range leaves the row that it was for unspecified and touches nothing else, and the next
+// wait or read throws InvalidArgument.
+Tensor CopyRows(const Tensor& destination, const Tensor& source, const RowIndices& rows);
 
 // These two return `x` itself if there is nothing to change. A float becomes an integer by
 // truncating and saturating, with NaN becoming 0; integers wrap.

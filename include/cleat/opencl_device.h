@@ -2,6 +2,8 @@
 
 #include "cleat/device.h"
 
+struct _cl_context;  // NOLINT(bugprone-reserved-identifier): OpenCL's name
+
 namespace cleat {
 
 namespace internal::opencl {
@@ -17,11 +19,24 @@ class OpenclDevice final : public Device {
   // Throws InvalidArgument if `spec` is wrong, names another backend or matches no device.
   explicit OpenclDevice(const DeviceSpec& spec);
 
+  // Works in your context, with your in-order queue as its default stream, and retains both. The
+  // spec's choice of device is ignored. Your own commands on cleat's blocks belong in an Exec.
+  OpenclDevice(_cl_context* context, _cl_command_queue* queue);
+  OpenclDevice(_cl_context* context, _cl_command_queue* queue, const DeviceSpec& spec);
+
   ~OpenclDevice() override;
+
+  _cl_context* context() const;
+
+  // A kDevice block over the whole of your buffer, which is of this context and is retained. It
+  // does not count towards the memory limit. FreeBlock waits for the work on it.
+  Block* WrapBuffer(_cl_mem* buffer);
 
   DeviceInfo info() const override;
 
  private:
+  friend class Kernel;
+
   explicit OpenclDevice(std::unique_ptr<internal::opencl::Backend> backend);
 
   std::unique_ptr<internal::Memory> Allocate(Place place, size_t size) override;

@@ -29,8 +29,9 @@ class Sequence {
   // Runs the sequence on the current stream and waits for it.
   Sequence& Run();
 
-  // Submits the sequence to the current stream, like any other op: later work and reads are ordered
-  // behind it without a wait.
+  // Submits the sequence to the current stream, like any other op: work and reads that conflict
+  // with it follow it without a wait. CppCPU's default stream is the calling thread, so there the
+  // sequence runs on a stream of its own.
   Event RunAsync();
 
   // The launches that a run makes, one a line.
@@ -38,6 +39,9 @@ class Sequence {
 
  private:
   struct State;
+
+  Event Submit();
+
   std::unique_ptr<State> state_;
 };
 

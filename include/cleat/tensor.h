@@ -1,11 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <memory>
 #include <vector>
 
 #include "cleat/device.h"
 #include "cleat/dtype.h"
+#include "cleat/kernel_argument.h"
 #include "cleat/shape.h"
 
 namespace cleat {
@@ -39,9 +39,9 @@ class Tensor {
     Tensor tensor(std::move(device), shape, dtype);
     if constexpr (std::is_same_v<T, bool>) {
       const std::vector<uint8_t> bytes(values.begin(), values.end());
-      tensor.Write(bytes.data(), bytes.size(), DType::kBool);
+      tensor.CopyIn(bytes.data(), bytes.size(), DType::kBool);
     } else {
-      tensor.Write(values.data(), values.size(), DTypeOf<T>());
+      tensor.CopyIn(values.data(), values.size(), DTypeOf<T>());
     }
     return tensor;
   }
@@ -50,7 +50,7 @@ class Tensor {
   template <typename T>
   std::vector<T> ToVector() const {
     std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(count());
-    Read(values.data(), values.size(), DTypeOf<T>());
+    CopyOut(values.data(), values.size(), DTypeOf<T>());
     if constexpr (std::is_same_v<T, bool>) {
       return {values.begin(), values.end()};
     } else {
@@ -62,7 +62,7 @@ class Tensor {
   template <typename T>
   T Item() const {
     T value{};
-    Read(&value, 1, DTypeOf<T>());
+    CopyOut(&value, 1, DTypeOf<T>());
     return value;
   }
 
@@ -75,6 +75,9 @@ class Tensor {
   const Strides& strides() const;
   int rank() const { return shape().rank(); }
   int64_t count() const { return shape().count(); }
+
+  // Unmarked, a Kernel's argument counts as written.
+  operator KernelArgument() const;
 
   // ---- Gradients. Use one graph from one thread at a time. ----
 
@@ -101,11 +104,15 @@ class Tensor {
  private:
   friend struct internal::TensorImpl;
 
-  void Write(const void* values, size_t size, DType dtype) const;
-  void Read(void* values, size_t size, DType dtype) const;
+  void CopyIn(const void* values, size_t size, DType dtype) const;
+  void CopyOut(void* values, size_t size, DType dtype) const;
 
   std::shared_ptr<internal::TensorImpl> impl_;
 };
+
+// A row-major tensor as the argument of a Kernel: its block, and its offset in elements.
+KernelArgument Read(const Tensor& tensor);
+KernelArgument Write(const Tensor& tensor);
 
 // While it lives, functions called on this thread record nothing for Backward.
 class NoGradScope {

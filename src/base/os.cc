@@ -15,6 +15,26 @@
 #include "base/text.h"
 
 namespace cleat::internal::os {
+namespace {
+
+std::atomic<void (*)()> exit_hook = nullptr;
+
+struct ExitWatch {
+  ~ExitWatch() {
+    if (void (*hook)() = exit_hook) hook();
+  }
+};
+
+// exit destroys the calling thread's thread_local objects first.
+[[maybe_unused]] const bool kWatchesExit = [] {
+  if (gettid() != getpid()) return false;
+  [[maybe_unused]] thread_local const ExitWatch kWatch;
+  return true;
+}();
+
+}  // namespace
+
+void AtStartOfExit(void (*hook)()) { exit_hook = hook; }
 
 int UsableCores() {
   cpu_set_t cores;

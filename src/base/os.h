@@ -18,6 +18,10 @@ int ProcessId();
 // Changes in the child at each fork. Much cheaper than asking for the process id.
 int ForkCount();
 
+// Sets the one function that is called when the main thread exits, ahead of every static destructor
+// and atexit handler.
+void AtStartOfExit(void (*hook)());
+
 // Empty if the variable is unset.
 std::string Environment(const char* name);
 

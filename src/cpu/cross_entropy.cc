@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "cpu/ops.h"
-#include "cpu/parallel.h"
 #include "cpu/simd.h"
 #include "device/lane.h"
+#include "device/parallel.h"
 #include "op/elements.h"
 
 namespace cleat::internal::cpu {

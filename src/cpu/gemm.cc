@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "cpu/ops.h"
-#include "cpu/parallel.h"
 #include "device/gemm_staging.h"
+#include "device/parallel.h"
 
 namespace cleat::internal::cpu {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/arithmetic.h"
 #include "cpu/evaluator.h"
 #include "cpu/ops.h"
-#include "cpu/parallel.h"
+#include "device/parallel.h"
 
 namespace cleat::internal::cpu {
 namespace {

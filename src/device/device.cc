@@ -54,6 +54,10 @@ Block* Device::NewBlock(size_t size, Place place) {
   return engine_->Keep(engine_->NewBlock(size, place));
 }
 
+Block* Device::BorrowBlock(void* data, size_t size, std::function<void()> release) {
+  return engine_->Keep(engine_->Borrow(data, size, std::move(release)));
+}
+
 void Device::FreeBlock(Block* block) {
   if (block != nullptr) engine_->Drop(block);
 }
@@ -101,6 +105,7 @@ void Device::CopyDataToHostPtr(void* dst, const Block* src, size_t size, size_t 
 
 void Device::Sync() { engine_->Sync(); }
 void Device::SetRandSeed(uint64_t seed) { engine_->SetRandSeed(seed); }
+std::vector<ProfileRecord> Device::TakeProfile() { return engine_->TakeProfile(); }
 void Device::TrimMemory() { engine_->TrimMemory(); }
 
 MemoryStats Device::memory_stats(Place place) const {

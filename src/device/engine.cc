@@ -6,9 +6,11 @@
 
 #include "base/os.h"
 #include "base/text.h"
+#include "device/profiler.h"
 #include "device/spec.h"
 #include "device/thread_state.h"
 #include "memory/pool.h"
+#include "memory/reaper.h"
 
 namespace cleat::internal {
 namespace {
@@ -26,11 +28,14 @@ Engine::Engine(Device& device, const DeviceSetup& setup)
       id_(setup.id),
       spec_(std::make_unique<DeviceSpec>(setup.spec)),
       address_space_(setup.address_space),
+      reaper_(std::make_shared<Reaper>()),
+      profiler_(setup.spec.profiling() ? std::make_unique<Profiler>() : nullptr),
       host_generator_(setup.spec.seed()),
       host_generator_token_(BorrowBlock(nullptr, 0)) {
   spec_->set_version(kSpecVersion);
   spec_->set_seed(spec_->seed());
   spec_->set_check_access(spec_->check_access());
+  spec_->set_profiling(spec_->profiling());
   const uint64_t limit =
       std::min(setup.memory_bytes, ParseBytes(spec_->memory_limit()).value_or(setup.memory_bytes));
   if (!spec_->has_memory_limit()) spec_->set_memory_limit(fmt::format("{} MiB", limit >> 20));
@@ -54,6 +59,7 @@ Engine::Engine(Device& device, const DeviceSetup& setup)
 Engine::~Engine() {
   if (default_lane_) default_lane_->Close();
   kept_blocks_.clear();
+  reaper_->Close();
   for (const std::shared_ptr<Pool>& pool : pools_) pool->Close();
 }
 
@@ -64,6 +70,12 @@ Pool& Engine::PoolFor(Place place) const {
 }
 
 BlockHandle Engine::NewBlock(size_t size, Place place) { return PoolFor(place).NewBlock(size); }
+
+BlockHandle Engine::Borrow(void* data, size_t size, std::function<void()> release) {
+  Require(data != nullptr || size == 0, "BorrowBlock: the pointer is null");
+  const std::shared_ptr<Reaper> reaper = release ? reaper_ : nullptr;
+  return BorrowBlock(data, size, std::move(release), reaper);
+}
 
 void Engine::TrimMemory() {
   for (const std::shared_ptr<Pool>& pool : pools_) pool->Trim();
@@ -81,6 +93,8 @@ void Engine::Drop(Block* block) {
   const auto entry = kept_blocks_.extract(block);
   lock.unlock();
   Require(!entry.empty(), "FreeBlock: the block is not this device's, or was already freed");
+  // A CPU stream's work holds a handle, so this need not be the last.
+  if (block->size() > 0 && !entry.mapped()->has_recycler()) AwaitIdle(entry.mapped()->memory());
 }
 
 void Engine::RequireReachable(std::string_view op, const BlockImpl& block) const {
@@ -93,6 +107,10 @@ Moment Engine::Run(Op op) { return Submit(StepOf(std::move(op))); }
 void Engine::Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint,
                   bool use_rand) {
   if (use_rand) footprint.Add(*host_generator_token_, Access::kWrite);
+  if (!is_host()) {
+    for (const BlockHandle& block : footprint.reads) block->memory().known_to_queues = true;
+    for (const BlockHandle& block : footprint.writes) block->memory().known_to_queues = true;
+  }
   // A scope of its own, because in a sequence the enclosing one lists the blocks of every step.
   auto run = [this, name, fn = std::move(fn), footprint,
               checked = spec_->check_access()](Lane& lane) {
@@ -136,8 +154,11 @@ void Engine::CheckSubmission(const Footprint& footprint) const {
 
 Moment Engine::Submit(Step step) {
   const Footprint& footprint = step.work.footprint;
-  for (const BlockHandle& block : footprint.reads) RequireReachable(step.work.name, *block);
-  for (const BlockHandle& block : footprint.writes) RequireReachable(step.work.name, *block);
+  // An OpenCL device copies to and from any other.
+  if (is_host() || !step.op || !std::holds_alternative<Copy>(step.op->value)) {
+    for (const BlockHandle& block : footprint.reads) RequireReachable(step.work.name, *block);
+    for (const BlockHandle& block : footprint.writes) RequireReachable(step.work.name, *block);
+  }
   if (Recording* recording = Recording::Current(); recording && &recording->engine == this) {
     recording->Add(std::move(step));
     return {};
@@ -152,8 +173,23 @@ Moment Engine::SubmitNow(Step step) {
     Plan plan(*this, *work);
     Prepare(*step.op, plan);
   }
+  if (profiler_) Instrument({{work->name, {}}, std::move(step.op)}, *work, 0);
   Lane& lane = CurrentLane();
   return {lane.shared_from_this(), lane.Submit(work)};
+}
+
+void Engine::Instrument(const Step& step, Work& work, size_t first) {
+  if (!profiler_) return;
+  profiler_->Instrument(work, first,
+                        step.op
+                            ? DescribeCost(*step.op)
+                            : ProfileRecord{step.work.name, std::string(work.launches[first].how)});
+}
+
+std::vector<ProfileRecord> Engine::TakeProfile() {
+  Require(profiler_ != nullptr, "TakeProfile: the device's spec must say `profiling: true`");
+  Sync();
+  return profiler_->Take();
 }
 
 Lane& Engine::CurrentLane() {
@@ -171,6 +207,7 @@ std::shared_ptr<Lane> Engine::NewLane(bool is_default) {
   const std::lock_guard lock(mutex_);
   std::erase_if(lanes_, [](const std::weak_ptr<Lane>& known) { return known.expired(); });
   lanes_.push_back(lane);
+  if (!is_default) lane->number = ++streams_made_;
   return lane;
 }
 

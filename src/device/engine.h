@@ -15,6 +15,8 @@
 namespace cleat::internal {
 
 class Pool;
+class Profiler;
+class Reaper;
 
 // One submission: an op that is yet to be prepared, or a user's function that needs no preparing.
 struct Step {
@@ -36,6 +38,7 @@ class Engine {
   // ---- Memory ----
 
   BlockHandle NewBlock(size_t size, Place place);
+  BlockHandle Borrow(void* data, size_t size, std::function<void()> release);
   Pool& PoolFor(Place place) const;
   void TrimMemory();
 
@@ -52,15 +55,23 @@ class Engine {
 
   // ---- Work ----
 
+  void Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint, bool use_rand);
+
   // Validates, then records or submits. Returns the end of the work, unless it was recorded.
   Moment Run(Op op);
-  void Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint, bool use_rand);
+
+  // The same for work that needs no validating.
+  Moment Submit(Step step);
 
   // Copies between a view and packed elements of `dtype`, which are the caller's again on return.
   void Upload(std::string_view name, const View& destination, const void* source, DType dtype);
   void Download(std::string_view name, void* destination, DType dtype, const View& source);
 
   void Prepare(const Op& op, Plan& plan) { device_.Prepare(op, plan); }
+
+  // Makes the launches of `work` from `first` on, which carry out `step`, appear in the profile.
+  void Instrument(const Step& step, Work& work, size_t first);
+  std::vector<ProfileRecord> TakeProfile();
 
   // Where the calling thread's work goes.
   Lane& CurrentLane();
@@ -81,7 +92,6 @@ class Engine {
   void SetRandSeed(uint64_t seed);
 
  private:
-  Moment Submit(Step step);
   Moment SubmitNow(Step step);
   std::vector<std::shared_ptr<Lane>> Lanes();
 
@@ -90,6 +100,8 @@ class Engine {
   const std::unique_ptr<DeviceSpec> spec_;
   const void* const address_space_;
   std::array<std::shared_ptr<Pool>, 3> pools_;  // Host, pinned and device.
+  const std::shared_ptr<Reaper> reaper_;
+  const std::unique_ptr<Profiler> profiler_;  // Null unless the spec asks for it.
   const std::shared_ptr<PendingFailure> failure_ = std::make_shared<PendingFailure>();
 
   // Made at first use: while the Engine is constructed, the backend does not exist yet.
@@ -104,6 +116,7 @@ class Engine {
 
   std::mutex mutex_;
   std::vector<std::weak_ptr<Lane>> lanes_;
+  int streams_made_ = 0;
   std::unordered_map<Block*, BlockHandle> kept_blocks_;
 };
 

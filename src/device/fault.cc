@@ -5,6 +5,11 @@
 namespace cleat::internal {
 
 InvalidArgument ToError(const Fault& fault) {
+  if (fault.kind == Fault::kRowIndex) {
+    return InvalidArgument(
+        fmt::format("CopyRows: row indices must be in [0, {}), got {} at position {}", fault.limit,
+                    fault.value, fault.position));
+  }
   return InvalidArgument(fmt::format("CrossEntropy: labels must be in [0, {}), got {} in row {}",
                                      fault.limit, fault.value, fault.position));
 }

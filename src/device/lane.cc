@@ -77,6 +77,11 @@ void Lane::MarkIssued(const Work& work, uint64_t serial) {
   issued_changed_.notify_all();
 }
 
+Lane::Timestamp Lane::Now() {
+  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+  return [now] { return now.count(); };
+}
+
 bool Lane::AwaitIssue(uint64_t serial, Deadline deadline) {
   const auto is_issued = [&] { return issued_ >= serial; };
   if (is_issued()) return true;

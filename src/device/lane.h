@@ -47,6 +47,8 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   // The serial number of the latest work.
   uint64_t submitted() const { return submitted_; }
 
+  uint64_t issued() const { return issued_; }
+
   // Like submitted(), but makes a later wait on it return without waiting for newer work.
   virtual uint64_t Mark() { return submitted_; }
 
@@ -61,10 +63,17 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   // Called once by the owner, after its last submission.
   virtual void Close() noexcept { WaitQuietly(submitted_); }
 
+  // When the processor passes the present point, in nanoseconds on its clock. Gives nothing until
+  // it has, and a negative number if the work failed.
+  using Timestamp = std::function<std::optional<int64_t>()>;
+  virtual Timestamp Now();
+
   virtual _cl_command_queue* queue() const { return nullptr; }
 
   // A device's lanes, and no others, share its PendingFailure.
   bool SharesDeviceWith(const PendingFailure& failure) const { return failure_.get() == &failure; }
+
+  int number = 0;  // 0 for the default stream; set once by the Engine.
 
  protected:
   // Arranges for RunLaunches and then MarkIssued to be called. Called in serial order.
@@ -83,7 +92,6 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   virtual bool AwaitEnd(uint64_t /*serial*/, Deadline /*deadline*/) { return true; }
 
   bool AwaitIssue(uint64_t serial, Deadline deadline);
-  uint64_t issued() const { return issued_; }
   PendingFailure& failure() const { return *failure_; }
 
  private:

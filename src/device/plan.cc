@@ -22,9 +22,9 @@ View Plan::Scratch(DType dtype, const Shape& shape, Place place) {
 }
 
 void Plan::AddCopyVia(const Copy& op, DType dtype, Place place) {
-  const View between = Scratch(dtype, op.source.shape, place);
-  Add({Copy{op.name, between, op.source}});
-  Add({Copy{op.name, op.destination, between}});
+  const View between = Scratch(dtype, op.domain(), place);
+  Add({Copy{op.name, between, op.source, op.gather}});
+  Add({Copy{op.name, op.destination, between, std::nullopt, op.scatter}});
 }
 
 }  // namespace cleat::internal

@@ -1,8 +1,11 @@
 #include "cleat/sequence.h"
 
+#include <algorithm>
 #include <iterator>
+#include <optional>
 #include <utility>
 
+#include "base/text.h"
 #include "device/thread_state.h"
 
 namespace cleat {
@@ -11,20 +14,38 @@ using internal::Engine;
 using internal::Step;
 using internal::Work;
 
+namespace {
+
+// Says what is in it, for the message of a failure.
+std::string NameOf(const std::vector<Step>& steps) {
+  constexpr size_t kMostNames = 12;
+  std::vector<std::string> names;
+  for (const Step& step : steps) {
+    if (std::find(names.begin(), names.end(), step.work.name) != names.end()) continue;
+    names.push_back(names.size() < kMostNames ? step.work.name : "...");
+    if (names.size() > kMostNames) break;
+  }
+  return fmt::format("Sequence ({})", internal::Join(names, ", "));
+}
+
+}  // namespace
+
 struct Sequence::State {
   // Turns the steps into one piece of work, if that has not been done since the last recording.
   const std::shared_ptr<const Work>& Compiled() {
     if (compiled) return compiled;
     auto work = std::make_shared<Work>();
-    work->name = "Sequence";
+    work->name = NameOf(steps);
     work->likely_awaited = true;
     internal::Plan plan(Engine::Of(*device), *work);
     launches_until.clear();
     for (const Step& step : steps) {
+      const size_t first = work->launches.size();
       work->footprint.Add(step.work.footprint);
       work->launches.insert(work->launches.end(), step.work.launches.begin(),
                             step.work.launches.end());
       if (step.op) plan.Add(*step.op);
+      plan.engine().Instrument(step, *work, first);
       launches_until.push_back(work->launches.size());
     }
     work->footprint.RemoveDuplicates();
@@ -34,7 +55,8 @@ struct Sequence::State {
   std::shared_ptr<Device> device;
   std::vector<Step> steps = {};
   std::shared_ptr<const Work> compiled = nullptr;
-  std::vector<size_t> launches_until = {};  // For each step, where its launches end.
+  std::vector<size_t> launches_until = {};       // For each step, where its launches end.
+  std::unique_ptr<Stream> background = nullptr;  // For RunAsync on the CPU's default stream.
 };
 
 Sequence::Sequence(std::shared_ptr<Device> device) {
@@ -54,7 +76,7 @@ Sequence& Sequence::Record(const std::function<void()>& callback) {
   return *this;
 }
 
-Event Sequence::RunAsync() {
+Event Sequence::Submit() {
   Engine& engine = Engine::Of(*state_->device);
   engine.RequireNotRecording("Sequence::Run");
   const std::shared_ptr<const Work>& work = state_->Compiled();
@@ -64,8 +86,20 @@ Event Sequence::RunAsync() {
 }
 
 Sequence& Sequence::Run() {
-  RunAsync().Wait();
+  Submit().Wait();
   return *this;
+}
+
+Event Sequence::RunAsync() {
+  Engine& engine = Engine::Of(*state_->device);
+  engine.RequireNotRecording("Sequence::RunAsync");
+  std::optional<StreamScope> scope;
+  if (engine.is_host() && engine.CurrentLane().number == 0 &&
+      internal::WorkScope::Innermost() == nullptr) {
+    if (!state_->background) state_->background = std::make_unique<Stream>(state_->device);
+    scope.emplace(*state_->background);
+  }
+  return Submit();
 }
 
 std::string Sequence::Describe() {

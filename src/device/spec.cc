@@ -20,6 +20,16 @@ void ValidateSpec(const DeviceSpec& spec) {
                  "must be from 1 to {}, got {}", kMaxThreads, spec.cpu().threads());
   }
   const DeviceSpec::Opencl& opencl = spec.opencl();
+  if (opencl.has_transfer_workers()) {
+    RequireField(opencl.transfer_workers() >= 1 && opencl.transfer_workers() <= 64,
+                 "opencl.transfer_workers", "must be from 1 to 64, got {}",
+                 opencl.transfer_workers());
+  }
+  if (opencl.has_transfer_chunk()) {
+    const uint64_t bytes = ParseBytes(opencl.transfer_chunk()).value_or(0);
+    RequireField(bytes >= 4 << 10 && bytes <= 64 << 20, "opencl.transfer_chunk",
+                 R"(must be a size from "4 KiB" to "64 MiB", got "{}")", opencl.transfer_chunk());
+  }
   RequireField(DeviceSpec::Opencl::Type_IsValid(opencl.type()), "opencl.type", "has no value {}",
                static_cast<int>(opencl.type()));
   RequireField(DeviceSpec::Opencl::Gemm_IsValid(opencl.gemm()), "opencl.gemm", "has no value {}",

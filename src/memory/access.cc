@@ -106,6 +106,12 @@ void AwaitHostAccess(BlockImpl& block, Access access) {
   if (access == Access::kWrite) block.NoteWrite();
 }
 
+bool IsIdle(const Memory& memory) {
+  const std::vector<Moment> moments = Conflicts(memory, Access::kWrite);
+  return std::all_of(moments.begin(), moments.end(),
+                     [](const Moment& moment) { return moment.Reached(); });
+}
+
 void AwaitIdle(Memory& memory) noexcept {
   for (const Moment& moment : Conflicts(memory, Access::kWrite)) {
     moment.timeline->WaitQuietly(moment.serial);

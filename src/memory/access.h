@@ -33,6 +33,9 @@ std::vector<Moment> Track(const Footprint& footprint, const Moment& moment);
 // Waits until the calling thread may touch the block's bytes.
 void AwaitHostAccess(BlockImpl& block, Access access);
 
+// Whether all work on `memory` is known to have ended.
+bool IsIdle(const Memory& memory);
+
 // Waits for all work on `memory`, leaving failures for others to report.
 void AwaitIdle(Memory& memory) noexcept;
 

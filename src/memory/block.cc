@@ -3,7 +3,6 @@
 
 #include "memory/access.h"
 #include "memory/block_impl.h"
-#include "memory/pool.h"
 
 namespace cleat {
 namespace {
@@ -31,27 +30,36 @@ std::string_view ToString(Place place) {
 namespace internal {
 
 BlockImpl::BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory,
-                     std::shared_ptr<Pool> pool, const void* address_space)
+                     std::shared_ptr<Recycler> recycler, const void* address_space)
     : Block(size, place),
       memory_(std::move(memory)),
-      pool_(std::move(pool)),
+      recycler_(std::move(recycler)),
       address_space_(address_space) {
   WorkScope::AdoptNewBlock(*this);
 }
 
 BlockImpl::~BlockImpl() {
-  if (pool_) {
-    pool_->Recycle(std::move(memory_));
+  if (recycler_) {
+    recycler_->Recycle(std::move(memory_));
   } else {
     AwaitIdle(*memory_);
   }
 }
 
-BlockHandle BorrowBlock(const void* data, size_t size) {
-  auto memory = std::make_unique<Memory>();
+BlockHandle BorrowBlock(const void* data, size_t size, std::function<void()> release,
+                        std::shared_ptr<Recycler> recycler) {
+  struct BorrowedMemory final : Memory {
+    ~BorrowedMemory() override {
+      if (release) release();
+    }
+    std::function<void()> release;
+  };
+  auto memory = std::make_unique<BorrowedMemory>();
+  memory->release = std::move(release);
   memory->capacity = size;
   memory->host = static_cast<std::byte*>(const_cast<void*>(data));
-  return std::make_shared<BlockImpl>(size, Place::kBorrowed, std::move(memory), nullptr, nullptr);
+  return std::make_shared<BlockImpl>(size, Place::kBorrowed, std::move(memory), std::move(recycler),
+                                     nullptr);
 }
 
 std::string ToString(const BlockImpl& block) {

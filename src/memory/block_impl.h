@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -16,21 +17,22 @@ CLEAT_FORMAT_WITH_TO_STRING(cleat::Place);
 
 namespace cleat::internal {
 
-class Pool;
-
 // What every Block really is. Whatever may touch one later holds a BlockHandle, and the memory goes
 // back to its pool with the last handle.
 class BlockImpl final : public Block, public std::enable_shared_from_this<BlockImpl> {
  public:
-  // Without a pool, the memory is destroyed with the block, once the work on it has ended.
-  BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory, std::shared_ptr<Pool> pool,
-            const void* address_space);
+  // Without a recycler, the memory is destroyed with the block, once the work on it has ended.
+  BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory,
+            std::shared_ptr<Recycler> recycler, const void* address_space);
   ~BlockImpl();
 
   Memory& memory() const { return *memory_; }
 
   // The host address, with no wait: for code that is already ordered.
   std::byte* host() const { return memory_->host; }
+
+  // Whether the last handle can go without waiting.
+  bool has_recycler() const { return recycler_ != nullptr; }
 
   // Identifies the devices that can reach a kDevice block. Null for the other places.
   const void* address_space() const { return address_space_; }
@@ -41,7 +43,7 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
 
  private:
   std::unique_ptr<Memory> memory_;
-  std::shared_ptr<Pool> pool_;
+  std::shared_ptr<Recycler> recycler_;
   const void* address_space_;
   std::atomic<uint64_t> version_ = 0;
 };
@@ -53,8 +55,9 @@ inline BlockImpl& Impl(const Block& block) {
   return static_cast<BlockImpl&>(const_cast<Block&>(block));
 }
 
-// A block over the caller's memory. Its destructor waits for the work on it.
-BlockHandle BorrowBlock(const void* data, size_t size);
+// A block over the caller's memory. `release` is called when the memory is destroyed.
+BlockHandle BorrowBlock(const void* data, size_t size, std::function<void()> release = {},
+                        std::shared_ptr<Recycler> recycler = nullptr);
 
 std::string ToString(const BlockImpl& block);  // "a device block of 4096 bytes"
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -22,9 +23,19 @@ struct Memory {
   std::byte* host = nullptr;  // Null for device memory.
   void* buffer = nullptr;     // The driver's handle, for device memory.
 
+  // Whether commands in a queue may ever have been given `host`.
+  std::atomic<bool> known_to_queues = false;
+
   // Guarded by the tracking lock in access.cc.
   Moment last_write;
   std::vector<Moment> reads_since;  // At most one for each timeline.
+};
+
+// Takes the memory of a block that has gone, whether or not the work on it has ended.
+class Recycler {
+ public:
+  virtual ~Recycler() = default;
+  virtual void Recycle(std::unique_ptr<Memory> memory) noexcept = 0;
 };
 
 // Pageable memory, aligned for any vector load; null if there is none.

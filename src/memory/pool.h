@@ -17,7 +17,7 @@
 
 namespace cleat::internal {
 
-class Pool : public std::enable_shared_from_this<Pool> {
+class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
  public:
   // Returns null if the driver has no memory.
   using Allocator = std::function<std::unique_ptr<Memory>(size_t)>;
@@ -41,8 +41,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // Throws OutOfMemory.
   BlockHandle NewBlock(size_t size);
 
-  // Takes back a block's memory, whether or not work on it has ended.
-  void Recycle(std::unique_ptr<Memory> memory) noexcept;
+  void Recycle(std::unique_ptr<Memory> memory) noexcept override;
 
   // Releases the cache, once the work on it has ended.
   void Trim() noexcept;

@@ -55,8 +55,13 @@ const Batch& Trainer::Stage(const Batch& batch) {
 
 void Trainer::Step(const Batch& batch) {
   RecordedStep& step = StepFor(Stage(batch));
-  step.sequence.RunAsync();
   ++step.runs;
+  // On the CPU, another thread would only take a core from the step.
+  if (device_->id() < 0) {
+    step.sequence.Run();
+  } else {
+    step.sequence.RunAsync();
+  }
 }
 
 double Trainer::TakeMeanLoss() {

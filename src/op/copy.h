@@ -1,13 +1,21 @@
 #pragma once
 
+#include <optional>
+
 #include "op/view.h"
 
 namespace cleat::internal {
 
-// Copies between views of one shape in any two places that the device can reach, converting as a
-// Map does. They may overlap, as in memmove.
+// destination[scatter[i]] = source[gather[i]] for each row i, between any two places, converting as
+// a Map does. Without a list, a side takes its rows in order. The views may overlap, as in memmove.
+// An index out of range is reported as a fault, and never followed.
 struct Copy {
   static constexpr std::string_view kKind = "copy";
+
+  bool has_indices() const { return gather || scatter; }
+
+  // The shape of what moves.
+  Shape domain() const;
 
   // Whether it moves one run of bytes unchanged.
   bool IsPlain() const;
@@ -15,6 +23,8 @@ struct Copy {
   std::string_view name;
   View destination;
   View source;
+  std::optional<View> gather = std::nullopt;  // One integer for each row, in any place.
+  std::optional<View> scatter = std::nullopt;
 };
 
 }  // namespace cleat::internal

@@ -4,8 +4,6 @@
 #include <array>
 #include <limits>
 
-#include "op/map.h"
-
 namespace cleat::internal {
 namespace {
 
@@ -49,9 +47,8 @@ void ConvertRun(To* to, int64_t to_stride, const From* from, int64_t from_stride
 }
 
 template <typename Fn>
-void WithStoredPointer(const View& view, const Fn& fn) {
-  void* data = view.host();
-  switch (view.dtype) {
+void WithStoredPointer(DType dtype, void* data, const Fn& fn) {
+  switch (dtype) {
     case DType::kF64:
       return fn(static_cast<double*>(data));
     case DType::kF32:
@@ -75,7 +72,8 @@ void WithStoredPointer(const View& view, const Fn& fn) {
 
 // Each view merges its own axes, so a packed one stays one run beside a broadcast one.
 template <typename T>
-Elements<T>::Elements(View view) : view_(view) {
+Elements<T>::Elements(const View& view, std::byte* base)
+    : view_(view), data_(base + view.offset * SizeOf(view.dtype)) {
   MergeAxes(std::array{&view_}, 0, view_.rank());
 }
 
@@ -107,12 +105,12 @@ T* Elements<T>::Direct(int64_t first, int64_t count) const {
   const int last = view_.rank() - 1;
   if (view_.dtype != DTypeOf<T>() || view_.strides[last] != 1) return nullptr;
   if (last > 0 && first % view_.shape[last] + count > view_.shape[last]) return nullptr;
-  return reinterpret_cast<T*>(view_.block->host()) + view_.offset + OffsetOf(first);
+  return reinterpret_cast<T*>(data_) + OffsetOf(first);
 }
 
 template <typename T>
 void Elements<T>::Load(int64_t first, int64_t count, T* values) const {
-  WithStoredPointer(view_, [&](const auto* data) {
+  WithStoredPointer(view_.dtype, data_, [&](const auto* data) {
     ForEachRun(first, count, [&](int64_t offset, int64_t stride, int64_t done, int64_t length) {
       ConvertRun(values + done, 1, data + offset, stride, length);
     });
@@ -121,7 +119,7 @@ void Elements<T>::Load(int64_t first, int64_t count, T* values) const {
 
 template <typename T>
 void Elements<T>::Store(int64_t first, int64_t count, const T* values) const {
-  WithStoredPointer(view_, [&](auto* data) {
+  WithStoredPointer(view_.dtype, data_, [&](auto* data) {
     ForEachRun(first, count, [&](int64_t offset, int64_t stride, int64_t done, int64_t length) {
       ConvertRun(data + offset, stride, values + done, 1, length);
     });
@@ -136,19 +134,6 @@ int64_t ToInteger(double value, DType dtype) {
   if (dtype == DType::kI32) return Convert<int32_t>(value);
   if (dtype == DType::kU8) return Convert<uint8_t>(value);
   return dtype == DType::kBool ? Convert<StoredBool>(value).byte : Convert<int64_t>(value);
-}
-
-void ConvertOnHost(const View& destination, const View& source, int64_t first, int64_t count) {
-  WithArithmeticType(ConversionArithmetic(destination.dtype, source.dtype), [&]<typename T>(T) {
-    const Elements<T> from(source);
-    const Elements<T> to(destination);
-    std::array<T, 512> tile;
-    for (int64_t done = 0; done < count; done += std::ssize(tile)) {
-      const int64_t length = std::min<int64_t>(std::ssize(tile), count - done);
-      from.Load(first + done, length, tile.data());
-      to.Store(first + done, length, tile.data());
-    }
-  });
 }
 
 }  // namespace cleat::internal

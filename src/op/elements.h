@@ -9,7 +9,10 @@ namespace cleat::internal {
 template <typename T>
 class Elements {
  public:
-  explicit Elements(View view);
+  explicit Elements(const View& view) : Elements(view, view.block->host()) {}
+
+  // `base` stands for the start of the view's block.
+  Elements(const View& view, std::byte* base);
 
   // Where elements [first, first + count) are, if they are adjacent and already of type T.
   T* Direct(int64_t first, int64_t count) const;
@@ -27,12 +30,10 @@ class Elements {
   void ForEachRun(int64_t first, int64_t count, const Run& run) const;
 
   View view_;
+  std::byte* data_;  // The first element.
 };
 
 // What `value` becomes in the integer type `dtype`.
 int64_t ToInteger(double value, DType dtype);
-
-// Converts elements [first, first + count) of one view in the host's memory into another's.
-void ConvertOnHost(const View& destination, const View& source, int64_t first, int64_t count);
 
 }  // namespace cleat::internal

@@ -22,6 +22,10 @@ std::string_view NameOf(const Op& op) {
       op.value);
 }
 
+std::string_view KindOf(const Op& op) {
+  return std::visit([](const auto& value) { return value.kKind; }, op.value);
+}
+
 void Validate(const Op& op) {
   VisitViews(op, [name = NameOf(op)](const View& view, Access access) {
     RequireInBounds(name, view);
@@ -42,8 +46,7 @@ std::string ToString(const Op& op) {
   VisitViews(op, [&](const View& view, Access access) {
     (access == Access::kRead ? inputs : outputs).push_back(ToString(view));
   });
-  const auto kind = std::visit([](const auto& value) { return value.kKind; }, op.value);
-  return fmt::format("{}: {} {}{}-> {}", NameOf(op), kind, Join(inputs, ", "),
+  return fmt::format("{}: {} {}{}-> {}", NameOf(op), KindOf(op), Join(inputs, ", "),
                      inputs.empty() ? "" : " ", Join(outputs, ", "));
 }
 

@@ -23,6 +23,7 @@ struct Op {
 void Validate(const Op& op);
 
 std::string_view NameOf(const Op& op);
+std::string_view KindOf(const Op& op);
 Footprint FootprintOf(const Op& op);
 std::string ToString(const Op& op);  // "Linear: gemm f32[2, 3], f32[3, 4] -> f32[2, 4]"
 

@@ -42,6 +42,20 @@ std::string StatusName(cl_int status) {
 #undef CLEAT_STATUS
 }
 
+cl_int StatusOf(const cl::Event& event) {
+  cl_int state = CL_COMPLETE;
+  const cl_int status = event.getInfo(CL_EVENT_COMMAND_EXECUTION_STATUS, &state);
+  return status != CL_SUCCESS ? status : state;
+}
+
+// clFinish reports success after a failed command, and drivers differ in whether the wait or the
+// event tells, so both are asked.
+cl_int WaitForOutcome(const cl::Event& event) {
+  const cl_int waited = event.wait();
+  const cl_int state = StatusOf(event);
+  return state < 0 ? state : waited;
+}
+
 void ThrowStatus(cl_int status, std::string_view call) {
   // Most drivers allocate at a buffer's first use, so any call can run out of memory.
   if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY) {

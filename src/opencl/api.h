@@ -16,4 +16,8 @@ inline void Check(cl_int status, std::string_view call) {
   if (status != CL_SUCCESS) ThrowStatus(status, call);
 }
 
+// CL_COMPLETE, a positive state on the way to it, or a negative error.
+cl_int StatusOf(const cl::Event& event);
+cl_int WaitForOutcome(const cl::Event& event);
+
 }  // namespace cleat::internal::opencl

@@ -1,6 +1,8 @@
 #include "opencl/backend.h"
 
+#include "base/arithmetic.h"
 #include "base/os.h"
+#include "base/text.h"
 #include "device/spec.h"
 #include "opencl/gemm_tensor_cores.h"
 #include "opencl/kernel_call.h"
@@ -10,10 +12,29 @@
 namespace cleat::internal::opencl {
 namespace {
 
-const PhysicalDevice& ValidateAndSelect(const DeviceSpec& spec) {
+const PhysicalDevice& ValidateAndSelect(const DeviceSpec& spec, cl_command_queue queue) {
   ValidateSpec(spec);
   Require(spec.has_opencl(), "OpenclDevice: the spec is for the CPU backend; use OpenDevice");
-  return SelectDevice(spec);
+  if (queue == nullptr) return SelectDevice(spec);
+
+  const cl::CommandQueue adopted(queue, /*retainObject=*/true);
+  const cl_command_queue_properties properties = adopted.getInfo<CL_QUEUE_PROPERTIES>();
+  Require((properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0,
+          "OpenclDevice: the queue must be in-order");
+  Require(!spec.profiling() || (properties & CL_QUEUE_PROFILING_ENABLE) != 0,
+          "OpenclDevice: `profiling: true` needs a queue made with CL_QUEUE_PROFILING_ENABLE");
+  for (const PhysicalDevice& device : PhysicalDevices()) {
+    if (device.id == adopted.getInfo<CL_QUEUE_DEVICE>()()) return device;
+  }
+  Fail<Unsupported>("OpenclDevice: the queue is on a sub-device, or on no listed device");
+}
+
+std::shared_ptr<Runtime> RuntimeFor(const PhysicalDevice& device, cl_command_queue queue) {
+  if (queue == nullptr) return Runtime::For(device);
+  const cl::Context context = cl::CommandQueue(queue, true).getInfo<CL_QUEUE_CONTEXT>();
+  return {new Runtime(device, context()), [](const Runtime* runtime) {
+            if (!IsExiting()) delete runtime;
+          }};
 }
 
 void FillDefaults(const PhysicalDevice& device, DeviceSpec::Opencl& spec) {
@@ -32,6 +53,9 @@ void FillDefaults(const PhysicalDevice& device, DeviceSpec::Opencl& spec) {
   spec.set_gemm(spec.gemm());
   spec.set_allow_tf32(spec.allow_tf32());
   if (!spec.has_tensor_cores()) spec.set_tensor_cores(true);
+  if (!spec.has_transfer_workers()) spec.set_transfer_workers(std::min(os::UsableCores(), 8));
+  if (!spec.has_transfer_chunk()) spec.set_transfer_chunk("2 MiB");
+  if (!spec.has_map_transfers()) spec.set_map_transfers(device.shares_host_memory);
   if (!spec.has_program_cache()) {
     const std::string home = os::CacheHome();
     spec.set_program_cache(home.empty() ? home : home + "/cleat");
@@ -40,9 +64,9 @@ void FillDefaults(const PhysicalDevice& device, DeviceSpec::Opencl& spec) {
 
 }  // namespace
 
-Backend::Backend(const DeviceSpec& spec)
-    : device(ValidateAndSelect(spec)),
-      runtime(Runtime::For(device)),
+Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
+    : device(ValidateAndSelect(spec, queue)),
+      runtime(RuntimeFor(device, queue)),
       faults(std::make_shared<FaultBuffer>(runtime)) {
   setup = std::make_unique<DeviceSetup>(
       DeviceSetup{device.index, spec, device.memory_bytes, device.largest_block, runtime.get()});
@@ -50,6 +74,14 @@ Backend::Backend(const DeviceSpec& spec)
   FillDefaults(device, settings);
   program_cache = settings.program_cache();
   allow_tf32 = settings.allow_tf32();
+  transfers = {static_cast<int>(settings.transfer_workers()),
+               RoundUp(*ParseBytes(settings.transfer_chunk()), 64), settings.map_transfers()};
+  if (queue != nullptr) {
+    Check(clRetainCommandQueue(queue), "clRetainCommandQueue");
+    adopted_queue.reset(queue, [](cl_command_queue gone) {
+      if (!IsExiting()) clReleaseCommandQueue(gone);
+    });
+  }
   if (settings.gemm() == DeviceSpec::Opencl::CLBLAST) gemm = GemmChoice::kClblast;
   if (settings.gemm() == DeviceSpec::Opencl::TENSOR_CORES) gemm = GemmChoice::kTensorCores;
   tensor_cores = std::make_unique<TensorCores>(*this, settings.tensor_cores());
@@ -75,6 +107,11 @@ ProgramSource Backend::NewProgram(std::string_view name, DType arithmetic) const
   source.Define("MAX_GROUP_SIZE", kMaxGroupSize);
   source.Include({"storage.cl"});
   return source;
+}
+
+void RequireTypeSupported(std::string_view op, DType dtype, const PhysicalDevice& device) {
+  Require<Unsupported>(dtype != DType::kF64 || device.has_f64, "{}: {} has no f64 arithmetic", op,
+                       device.name);
 }
 
 std::string_view ClTypeName(DType dtype) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "device/lane.h"
 #include "device/plan.h"
 #include "opencl/device_list.h"
 #include "opencl/program_source.h"
@@ -21,11 +22,18 @@ class Runtime;
 class TensorCores;
 struct CompiledKernel;
 
+struct TransferSettings {
+  int workers = 1;
+  size_t chunk_bytes = 0;
+  bool maps = false;
+};
+
 // What one OpenclDevice prepares its ops with.
 struct Backend {
   enum class GemmChoice { kAuto, kClblast, kTensorCores };
 
-  explicit Backend(const DeviceSpec& spec);
+  // With a `queue`, in that queue's context and on its device.
+  explicit Backend(const DeviceSpec& spec, _cl_command_queue* queue = nullptr);
   ~Backend();
 
   // As Runtime::Kernel.
@@ -43,6 +51,8 @@ struct Backend {
   std::filesystem::path program_cache;
   GemmChoice gemm = GemmChoice::kAuto;
   bool allow_tf32 = false;
+  TransferSettings transfers;
+  std::shared_ptr<_cl_command_queue> adopted_queue;  // The default stream, if not null.
 };
 
 inline _cl_mem* BufferOf(const View& view) {
@@ -52,12 +62,17 @@ inline _cl_mem* BufferOf(const View& view) {
 // OpenCL C's name for a type that it can compute in or index with.
 std::string_view ClTypeName(DType dtype);
 
+void RequireTypeSupported(std::string_view op, DType dtype, const PhysicalDevice& device);
+
 // How OpenCL does each op. Each function is in the file that has its op's name.
-void Prepare(const Copy& op, const Backend& backend, Plan& plan);
+void Prepare(Copy op, const Backend& backend, Plan& plan);
 void Prepare(Map op, const Backend& backend, Plan& plan);
 void Prepare(Random op, const Backend& backend, Plan& plan);
 void Prepare(Reduce op, const Backend& backend, Plan& plan);
 void Prepare(const Gemm& op, const Backend& backend, Plan& plan);
 void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan);
+
+// A Copy with indices, all in the device's memory, whose views do not overlap.
+void PrepareCopyRows(const Copy& op, const Backend& backend, Plan& plan);
 
 }  // namespace cleat::internal::opencl

@@ -1,5 +1,7 @@
 #include "opencl/buffers.h"
 
+#include "base/require.h"
+#include "opencl/exit.h"
 #include "opencl/runtime.h"
 
 namespace cleat::internal::opencl {
@@ -9,7 +11,8 @@ namespace {
 // stays mapped.
 struct BufferMemory final : Memory {
   ~BufferMemory() override {
-    if (host == nullptr || runtime->was_forked()) return;
+    AbandonIfExiting(handle);
+    if (host == nullptr || handle() == nullptr || runtime->was_forked()) return;
     runtime->service_queue().enqueueUnmapMemObject(handle, host);
     runtime->service_queue().finish();
   }
@@ -44,6 +47,35 @@ std::unique_ptr<Memory> AllocateMemory(const std::shared_ptr<Runtime>& runtime, 
   Check(status, "Allocating a buffer");
   if (!pinned) memory->buffer = memory->handle();
   return memory;
+}
+
+std::unique_ptr<Memory> WrapMemory(const std::shared_ptr<Runtime>& runtime, cl_mem buffer) {
+  Require(buffer != nullptr, "WrapBuffer: the buffer is null");
+  auto memory = std::make_unique<BufferMemory>();
+  memory->runtime = runtime;
+  memory->handle = cl::Buffer(buffer, /*retainObject=*/true);
+  Require(memory->handle.getInfo<CL_MEM_CONTEXT>()() == runtime->context()(),
+          "WrapBuffer: the buffer belongs to another context than the device's");
+  memory->buffer = buffer;
+  memory->capacity = memory->handle.getInfo<CL_MEM_SIZE>();
+  return memory;
+}
+
+bool IsOf(const Runtime& runtime, const Memory& memory) {
+  return static_cast<const BufferMemory&>(memory).runtime.get() == &runtime;
+}
+
+void TransferBlocking(const Memory& memory, size_t offset, void* host, size_t size,
+                      bool is_upload) {
+  if (size == 0) return;
+  const auto& owned = static_cast<const BufferMemory&>(memory);
+  const cl::CommandQueue& queue = owned.runtime->service_queue();
+  cl::Event done;
+  Check(is_upload
+            ? queue.enqueueWriteBuffer(owned.handle, CL_TRUE, offset, size, host, nullptr, &done)
+            : queue.enqueueReadBuffer(owned.handle, CL_TRUE, offset, size, host, nullptr, &done),
+        "A copy between devices");
+  Check(WaitForOutcome(done), "A copy between devices");
 }
 
 }  // namespace cleat::internal::opencl

@@ -41,8 +41,16 @@ KernelCall& KernelCall::WithFaultBuffer(const Backend& backend) {
 }
 
 KernelCall& KernelCall::Over(int64_t groups, int64_t items_per_group) {
-  global_size_ = groups * items_per_group;
-  local_size_ = items_per_group;
+  global_size_[0] = groups * items_per_group;
+  local_size_[0] = items_per_group;
+  return *this;
+}
+
+KernelCall& KernelCall::Over(const Shape& global, const Shape& local) {
+  dimensions_ = global.rank();
+  local_size_ = {};
+  std::copy(global.begin(), global.end(), global_size_.begin());
+  std::copy(local.begin(), local.end(), local_size_.begin());
   return *this;
 }
 
@@ -55,6 +63,9 @@ void KernelCall::Bind(cl_kernel kernel) const {
     if (is_small) std::copy_n(value, sizes_[index], small.begin());
     const cl_int status =
         clSetKernelArg(kernel, index, sizes_[index], is_small ? small.data() : value);
+    Require(status != CL_INVALID_ARG_SIZE,
+            "{}: parameter {} does not have the {} bytes of its argument", kernel_->name, index,
+            sizes_[index]);
     if (status != CL_SUCCESS) {
       ThrowStatus(status, fmt::format("Setting argument {} of \"{}\"", index, kernel_->name));
     }
@@ -62,8 +73,9 @@ void KernelCall::Bind(cl_kernel kernel) const {
 }
 
 void KernelCall::Launch(cl_command_queue queue, cl_kernel kernel) const {
-  const cl_int status = clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &global_size_,
-                                               &local_size_, 0, nullptr, nullptr);
+  const cl_int status = clEnqueueNDRangeKernel(
+      queue, kernel, dimensions_, nullptr, global_size_.data(),
+      local_size_[0] == 0 ? nullptr : local_size_.data(), 0, nullptr, nullptr);
   if (status != CL_SUCCESS) ThrowStatus(status, fmt::format("Launching \"{}\"", kernel_->name));
 }
 
@@ -79,7 +91,9 @@ void KernelCall::Enqueue(cl_command_queue queue) {
     cl_int status = CL_SUCCESS;
     cl_kernel created = clCreateKernel(kernel_->program(), kernel_->name.c_str(), &status);
     Check(status, "clCreateKernel");
-    std::shared_ptr<_cl_kernel> kernel(created, clReleaseKernel);
+    std::shared_ptr<_cl_kernel> kernel(created, [](cl_kernel gone) {
+      if (!IsExiting()) clReleaseKernel(gone);
+    });
     Bind(created);
     own_kernel_ = std::move(kernel);
   }

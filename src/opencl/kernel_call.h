@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -36,6 +37,7 @@ class KernelCall {
   KernelCall& WithFaultBuffer(const Backend& backend);
 
   KernelCall& Over(int64_t groups, int64_t items_per_group);
+  KernelCall& Over(const Shape& global, const Shape& local);  // An empty `local` is the driver's.
 
   // Not for two threads at once: launches of one call are ordered by the blocks that it writes.
   void Enqueue(_cl_command_queue* queue);
@@ -57,8 +59,9 @@ class KernelCall {
   CompiledKernel* kernel_;
   std::vector<std::byte> bytes_;
   std::vector<size_t> sizes_;
-  size_t global_size_ = 1;
-  size_t local_size_ = 1;
+  unsigned dimensions_ = 1;
+  std::array<size_t, 3> global_size_ = {1};
+  std::array<size_t, 3> local_size_ = {1};
   bool may_fault_ = false;
   bool was_launched_ = false;
   std::shared_ptr<_cl_kernel> own_kernel_;

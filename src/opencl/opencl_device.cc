@@ -19,6 +19,13 @@ DeviceSpec DefaultSpec() {
   return spec;
 }
 
+std::unique_ptr<Backend> Adopt(cl_context context, cl_command_queue queue, const DeviceSpec& spec) {
+  internal::Require(
+      queue != nullptr && cl::CommandQueue(queue, true).getInfo<CL_QUEUE_CONTEXT>()() == context,
+      "OpenclDevice: the queue must belong to the context");
+  return std::make_unique<Backend>(spec, queue);
+}
+
 // Kernels take device memory of the types that the device has. Copies take anything.
 void RequireComputable(const internal::Op& op, const internal::opencl::PhysicalDevice& device) {
   if (std::holds_alternative<internal::Copy>(op.value)) return;
@@ -26,8 +33,7 @@ void RequireComputable(const internal::Op& op, const internal::opencl::PhysicalD
     internal::Require(view.block->place() == Place::kDevice,
                       "{}: {} is in {} memory, and an OpenCL device computes in its own; copy it",
                       NameOf(op), view, view.block->place());
-    internal::Require<Unsupported>(view.dtype != DType::kF64 || device.has_f64,
-                                   "{}: {} has no f64 arithmetic", NameOf(op), device.name);
+    RequireTypeSupported(NameOf(op), view.dtype, device);
   });
 }
 
@@ -40,7 +46,22 @@ OpenclDevice::OpenclDevice(const DeviceSpec& spec)
 OpenclDevice::OpenclDevice(std::unique_ptr<Backend> backend)
     : Device(*backend->setup), backend_(std::move(backend)) {}
 
+OpenclDevice::OpenclDevice(cl_context context, cl_command_queue queue)
+    : OpenclDevice(context, queue, DefaultSpec()) {}
+
+OpenclDevice::OpenclDevice(cl_context context, cl_command_queue queue, const DeviceSpec& spec)
+    : OpenclDevice(Adopt(context, queue, spec)) {}
+
 OpenclDevice::~OpenclDevice() = default;
+
+cl_context OpenclDevice::context() const { return backend_->runtime->context()(); }
+
+Block* OpenclDevice::WrapBuffer(cl_mem buffer) {
+  std::unique_ptr<internal::Memory> memory = WrapMemory(backend_->runtime, buffer);
+  const size_t size = memory->capacity;
+  return internal::Engine::Of(*this).Keep(std::make_shared<internal::BlockImpl>(
+      size, Place::kDevice, std::move(memory), nullptr, backend_->runtime.get()));
+}
 
 DeviceInfo OpenclDevice::info() const {
   const internal::opencl::PhysicalDevice& device = backend_->device;
@@ -63,9 +84,14 @@ std::unique_ptr<internal::Memory> OpenclDevice::Allocate(Place place, size_t siz
   return AllocateMemory(backend_->runtime, place, size);
 }
 
-std::shared_ptr<internal::Lane> OpenclDevice::MakeLane(bool /*is_default*/) {
-  return std::make_shared<internal::opencl::QueueLane>(
-      internal::Engine::Of(*this).pending_failure(), backend_->runtime, backend_->faults);
+std::shared_ptr<internal::Lane> OpenclDevice::MakeLane(bool is_default) {
+  const bool adopts = is_default && backend_->adopted_queue;
+  auto lane = std::make_shared<internal::opencl::QueueLane>(
+      internal::Engine::Of(*this).pending_failure(), backend_->runtime, backend_->faults,
+      adopts ? cl::CommandQueue(backend_->adopted_queue.get(), /*retainObject=*/true)
+             : backend_->runtime->NewQueue(spec().profiling()));
+  FinishAtExit(lane);
+  return lane;
 }
 
 void OpenclDevice::Prepare(const internal::Op& op, internal::Plan& plan) {

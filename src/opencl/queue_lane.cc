@@ -17,20 +17,6 @@ constexpr size_t kMaxRememberedLanes = 64;
 
 std::atomic<uint64_t> next_lane_id = 0;
 
-cl_int StatusOf(const cl::Event& event) {
-  cl_int state = CL_COMPLETE;
-  const cl_int status = event.getInfo(CL_EVENT_COMMAND_EXECUTION_STATUS, &state);
-  return status != CL_SUCCESS ? status : state;
-}
-
-// clFinish reports success after a failed command, and drivers differ in whether the wait or the
-// event tells, so both are asked.
-cl_int WaitForOutcome(const cl::Event& event) {
-  const cl_int waited = event.wait();
-  const cl_int state = StatusOf(event);
-  return state < 0 ? state : waited;
-}
-
 }  // namespace
 
 FaultBuffer::FaultBuffer(std::shared_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {
@@ -53,12 +39,30 @@ Fault FaultBuffer::Take() {
 }
 
 QueueLane::QueueLane(std::shared_ptr<PendingFailure> failure, std::shared_ptr<Runtime> runtime,
-                     std::shared_ptr<FaultBuffer> faults)
+                     std::shared_ptr<FaultBuffer> faults, cl::CommandQueue queue)
     : Lane(std::move(failure)),
       id_(next_lane_id++),
       runtime_(std::move(runtime)),
       faults_(std::move(faults)),
-      queue_(runtime_->NewQueue()) {}
+      queue_(std::move(queue)),
+      staging_(std::make_unique<Staging>(runtime_, queue_())) {}
+
+// Blocks remember a lane long after its stream has gone, so its pinned memory goes now.
+void QueueLane::Close() noexcept {
+  Lane::Close();
+  if (IsExiting() || runtime_->was_forked()) static_cast<void>(staging_.release());
+  staging_.reset();
+}
+
+Lane::Timestamp QueueLane::Now() {
+  return [event = EnqueueMarker()]() -> std::optional<int64_t> {
+    if (StatusOf(event) > CL_COMPLETE) return std::nullopt;
+    cl_ulong time = 0;
+    return event.getProfilingInfo(CL_PROFILING_COMMAND_END, &time) == CL_SUCCESS
+               ? static_cast<int64_t>(time)
+               : -1;
+  };
+}
 
 void QueueLane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
                       std::vector<Moment> after) {

@@ -9,7 +9,9 @@
 #include <unordered_map>
 
 #include "device/lane.h"
+#include "opencl/exit.h"
 #include "opencl/runtime.h"
+#include "opencl/staging.h"
 
 namespace cleat::internal::opencl {
 
@@ -17,6 +19,8 @@ namespace cleat::internal::opencl {
 class FaultBuffer {
  public:
   explicit FaultBuffer(std::shared_ptr<Runtime> runtime);
+
+  ~FaultBuffer() { AbandonIfExiting(buffer_); }
 
   cl_mem buffer() const { return buffer_(); }
 
@@ -32,11 +36,17 @@ class FaultBuffer {
 class QueueLane final : public Lane {
  public:
   QueueLane(std::shared_ptr<PendingFailure> failure, std::shared_ptr<Runtime> runtime,
-            std::shared_ptr<FaultBuffer> faults);
+            std::shared_ptr<FaultBuffer> faults, cl::CommandQueue queue);
+  ~QueueLane() override { AbandonIfExiting(queue_); }
 
   cl_command_queue queue() const override { return queue_(); }
   uint64_t Mark() override;
   void Drain() override;
+  void Close() noexcept override;
+  Timestamp Now() override;
+
+  // For launches only.
+  Staging& staging() { return *staging_; }
 
   // Says that the work in hand may report a fault, so that a wait on it looks for one.
   void ExpectFaults() { may_fault_until_ = submitted(); }
@@ -62,7 +72,8 @@ class QueueLane final : public Lane {
   const uint64_t id_;
   const std::shared_ptr<Runtime> runtime_;
   const std::shared_ptr<FaultBuffer> faults_;
-  const cl::CommandQueue queue_;
+  cl::CommandQueue queue_;
+  std::unique_ptr<Staging> staging_;
 
   // For each other lane, the serial that this queue already follows. Only the submitter uses it.
   std::unordered_map<uint64_t, uint64_t> followed_;

@@ -16,18 +16,21 @@ std::shared_ptr<Runtime> Runtime::For(const PhysicalDevice& device) {
   return runtime;
 }
 
-Runtime::Runtime(const PhysicalDevice& device) : device_(device) {
+Runtime::Runtime(const PhysicalDevice& device, cl_context adopted) : device_(device) {
   RequireNotForked();
   cl_int status = CL_SUCCESS;
-  context_ = cl::Context(cl::Device(device.id, true), nullptr, nullptr, nullptr, &status);
+  context_ = adopted != nullptr
+                 ? cl::Context(adopted, /*retainObject=*/true)
+                 : cl::Context(cl::Device(device.id, true), nullptr, nullptr, nullptr, &status);
   Check(status, "clCreateContext for " + device.name);
   service_queue_ = NewQueue();
 }
 
-cl::CommandQueue Runtime::NewQueue() const {
+cl::CommandQueue Runtime::NewQueue(bool profiling) const {
   RequireNotForked();
   cl_int status = CL_SUCCESS;
-  cl::CommandQueue queue(context_, cl::Device(device_.id, true), 0, &status);
+  cl::CommandQueue queue(context_, cl::Device(device_.id, true),
+                         profiling ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
   Check(status, "clCreateCommandQueue");
   return queue;
 }
@@ -68,7 +71,16 @@ CompiledKernel& Runtime::Kernel(const std::string& key, const char* name,
   kernel->name = name;
   cl_int status = CL_SUCCESS;
   kernel->shared = cl::Kernel(entry.program, name, &status);
+  if (status == CL_INVALID_KERNEL_NAME) {
+    Fail("Kernel: the source has no kernel \"{}\"; it has: {}", name,
+         entry.program.getInfo<CL_PROGRAM_KERNEL_NAMES>());
+  }
   Check(status, fmt::format("clCreateKernel for \"{}\"", name));
+  for (cl_uint i = 0; i < kernel->shared.getInfo<CL_KERNEL_NUM_ARGS>(); ++i) {
+    const auto space = kernel->shared.getArgInfo<CL_KERNEL_ARG_ADDRESS_QUALIFIER>(i, &status);
+    kernel->takes_pointer.emplace_back();
+    if (status == CL_SUCCESS) kernel->takes_pointer.back() = space != CL_KERNEL_ARG_ADDRESS_PRIVATE;
+  }
   // Each kernel has its own limit, which can be far below the device's.
   Check(kernel->shared.getWorkGroupInfo(cl::Device(device_.id, true), CL_KERNEL_WORK_GROUP_SIZE,
                                         &kernel->max_group_size),

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "opencl/api.h"
@@ -17,17 +18,20 @@ struct CompiledKernel {
   cl::Program program;
   std::string name;
   size_t max_group_size = 0;
+  std::vector<std::optional<bool>> takes_pointer;  // For each parameter, if the driver tells.
   std::mutex mutex;
   cl::Kernel shared;
 };
 
 // A context and the programs built in it. There is one for each physical device, and it lasts as
-// long as the process, because CLBlast holds on to every context that it has seen.
+// long as the process, because CLBlast holds on to every context that it has seen. An adopted
+// context gets its own.
 class Runtime {
  public:
   static std::shared_ptr<Runtime> For(const PhysicalDevice& device);
 
-  explicit Runtime(const PhysicalDevice& device);
+  // Makes a context, unless it is given one.
+  explicit Runtime(const PhysicalDevice& device, cl_context adopted = nullptr);
 
   const PhysicalDevice& device() const { return device_; }
   const cl::Context& context() const { return context_; }
@@ -35,7 +39,7 @@ class Runtime {
   // For short blocking calls that must not wait behind a stream's work.
   const cl::CommandQueue& service_queue() const { return service_queue_; }
 
-  cl::CommandQueue NewQueue() const;
+  cl::CommandQueue NewQueue(bool profiling = false) const;
   cl::Buffer NewBuffer(size_t size, const void* contents) const;
 
   // A driver's threads do not survive a fork, so the child's first command would hang.

@@ -1,4 +1,7 @@
 // Making tensors, and moving them between types and devices.
+#include "tensor/copies.h"
+
+#include <algorithm>
 #include <utility>
 
 #include "device/thread_state.h"
@@ -10,39 +13,48 @@ namespace cleat {
 using internal::Differentiable;
 using internal::EngineOf;
 using internal::Gradients;
+using internal::RunCopy;
 using internal::ViewOf;
 
 namespace {
 
-// The device that must run a copy: the one whose own memory takes part. Between host blocks any
-// can, so it is the one that is recording, or failing that a CppCPU.
-internal::Engine& CopyingEngine(const Tensor& destination, const Tensor& source) {
-  const internal::Recording* recording = internal::Recording::Current();
-  const auto claim = [&](const Tensor& tensor) {
-    if (tensor.block()->place() == Place::kDevice) return 3;
-    if (recording != nullptr && &recording->engine == &EngineOf(tensor)) return 2;
-    return EngineOf(tensor).is_host() ? 1 : 0;
+// The device that runs a copy. It has to be OpenCL's if such memory takes part. Among those that
+// can, one that is recording comes first; between host blocks, CppCPU has the least to wait for.
+internal::Engine& CopyingEngine(const std::array<const Tensor*, 4>& tensors) {
+  const auto is_on_device = [](const Tensor* tensor) {
+    return tensor->defined() && tensor->block()->place() == Place::kDevice;
   };
-  return EngineOf(claim(source) > claim(destination) ? source : destination);
-}
-
-void RunCopy(std::string_view op, const Tensor& destination, const Tensor& source) {
-  internal::Engine& engine = CopyingEngine(destination, source);
-  const internal::Op copy{internal::Copy{op, ViewOf(destination), ViewOf(source)}};
-  if (source.block()->place() != Place::kDevice || engine.ComputesOn(*ViewOf(source).block)) {
-    engine.Run(copy);
-    return;
-  }
-  // Neither OpenCL device can reach the other's memory.
-  Validate(copy);
-  engine.RequireNotRecording("A copy between two OpenCL devices");
-  EngineOf(source).RequireNotRecording("A copy between two OpenCL devices");
-  const Tensor between(source.device(), source.shape(), source.dtype(), Place::kPinned);
-  RunCopy(op, between, source);
-  RunCopy(op, destination, between);
+  const bool needs_opencl = std::any_of(tensors.begin(), tensors.end(), is_on_device);
+  const internal::Recording* recording = internal::Recording::Current();
+  const auto claim = [&](const Tensor* tensor) {
+    if (!tensor->defined() || (needs_opencl && EngineOf(*tensor).is_host())) return 0;
+    if (recording != nullptr && &recording->engine == &EngineOf(*tensor)) return 3;
+    return is_on_device(tensor) || EngineOf(*tensor).is_host() ? 2 : 1;
+  };
+  return EngineOf(
+      **std::max_element(tensors.begin(), tensors.end(),
+                         [&](const Tensor* a, const Tensor* b) { return claim(a) < claim(b); }));
 }
 
 }  // namespace
+
+void internal::RequireCopyable(std::string_view op, const Tensor& destination,
+                               const Tensor& source) {
+  RequireDefined(op, destination);
+  RequireDefined(op, source);
+  Require(!NeedsGrad(destination) && !NeedsGrad(source),
+          "{}: writing into a given tensor has no gradient; use a NoGradScope or Detach", op);
+}
+
+void internal::RunCopy(std::string_view op, const Tensor& destination, const Tensor& source,
+                       const RowIndices& rows) {
+  const auto view_of = [](const Tensor& list) {
+    return list.defined() ? std::optional(ViewOf(list)) : std::nullopt;
+  };
+  CopyingEngine({&destination, &source, &rows.gather, &rows.scatter})
+      .Run({Copy{op, ViewOf(destination), ViewOf(source), view_of(rows.gather),
+                 view_of(rows.scatter)}});
+}
 
 Tensor Zeros(std::shared_ptr<Device> device, const Shape& shape, DType dtype) {
   return Fill(Tensor(std::move(device), shape, dtype), 0);
@@ -70,12 +82,14 @@ Tensor Fill(const Tensor& out, const Operand& value) {
 }
 
 Tensor Copy(const Tensor& destination, const Tensor& source) {
-  internal::RequireDefined("Copy", destination);
-  internal::RequireDefined("Copy", source);
-  internal::Require(
-      !internal::NeedsGrad(destination) && !internal::NeedsGrad(source),
-      "Copy: writing into a given tensor has no gradient; use a NoGradScope or Detach");
+  internal::RequireCopyable("Copy", destination, source);
   RunCopy("Copy", destination, source);
+  return destination;
+}
+
+Tensor CopyRows(const Tensor& destination, const Tensor& source, const RowIndices& rows) {
+  internal::RequireCopyable("CopyRows", destination, source);
+  RunCopy("CopyRows", destination, source, rows);
   return destination;
 }
 

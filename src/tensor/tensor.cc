@@ -25,6 +25,8 @@ Tensor Tensor::OverBlock(std::shared_ptr<Device> device, Block* block, const Sha
                   strides.rank() == 0 ? internal::PackedStrides(shape) : strides};
   Engine::Of(*device).RequireReachable(kName, *view.block);
   RequireInBounds(kName, view);
+  Require(reinterpret_cast<uintptr_t>(view.block->host()) % SizeOf(dtype) == 0,
+          "{}: the borrowed memory is not aligned for {}", kName, dtype);
   return TensorImpl::Wrap(std::move(device), view);
 }
 
@@ -36,16 +38,35 @@ const Shape& Tensor::shape() const { return internal::ViewOf(*this).shape; }
 const Strides& Tensor::strides() const { return internal::ViewOf(*this).strides; }
 Tensor Tensor::Detach() const { return internal::Aliasing(*this, internal::ViewOf(*this)); }
 
-void Tensor::Write(const void* values, size_t size, DType dtype) const {
+void Tensor::CopyIn(const void* values, size_t size, DType dtype) const {
   Require(std::cmp_equal(size, count()), "Tensor::FromVector: shape {} needs {} values, got {}",
           shape(), count(), size);
   Engine::Of(*device()).Upload("Tensor::FromVector", impl_->view, values, dtype);
 }
 
-void Tensor::Read(void* values, size_t size, DType dtype) const {
+void Tensor::CopyOut(void* values, size_t size, DType dtype) const {
   Require(std::cmp_equal(size, count()), "Tensor::Item: needs one element, got shape {}", shape());
   Engine::Of(*device()).Download("Reading a tensor", values, dtype, impl_->view);
 }
+
+namespace {
+
+Block* BlockForKernel(const Tensor& tensor) {
+  const View& view = internal::ViewOf(tensor);
+  Require(view.IsPacked(),
+          "Kernel: a tensor must be row-major, got {} with strides {}; copy it, or pass its block "
+          "and strides",
+          view, view.strides);
+  return view.block;
+}
+
+}  // namespace
+
+KernelArgument Read(const Tensor& tensor) { return Read(BlockForKernel(tensor), tensor.offset()); }
+KernelArgument Write(const Tensor& tensor) {
+  return Write(BlockForKernel(tensor), tensor.offset());
+}
+Tensor::operator KernelArgument() const { return Write(*this); }
 
 namespace internal {
 

@@ -115,6 +115,12 @@ int64_t BroadcastIndex(int64_t index, const Shape& shape, const Shape& source) {
   return result;
 }
 
+Block* BlockIn(Device& device, Place place, size_t size) {
+  if (place != Place::kBorrowed) return device.NewBlock(size, place);
+  auto* memory = new uint8_t[size];
+  return device.BorrowBlock(memory, size, [memory] { delete[] memory; });
+}
+
 Guarded::Guarded(const std::shared_ptr<Device>& device, const Shape& shape, DType dtype,
                  Layout layout, const Values& values, Place place) {
   const bool transposed = layout == Layout::kTransposed || layout == Layout::kPitchedTransposed;
@@ -132,7 +138,7 @@ Guarded::Guarded(const std::shared_ptr<Device>& device, const Shape& shape, DTyp
   const size_t element = SizeOf(dtype);
   std::vector<uint8_t> bytes((offset + extent + kGuardElements) * element, kPoison);
 
-  Block* block = device->NewBlock(bytes.size(), place);
+  Block* block = BlockIn(*device, place, bytes.size());
   tensor = Tensor::OverBlock(device, block, shape, dtype, offset, strides);
   device->FreeBlock(block);  // The tensor holds it.
   for (int64_t i = 0; i < std::ssize(values); ++i) {

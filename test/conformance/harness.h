@@ -35,6 +35,9 @@ Values RandomValues(int64_t count, DType dtype, double low, double high, uint64_
 // The row-major index, in `source`, that broadcasts to element `index` of `shape`.
 int64_t BroadcastIndex(int64_t index, const Shape& shape, const Shape& source);
 
+// As Device::NewBlock, with kBorrowed too.
+Block* BlockIn(Device& device, Place place, size_t size);
+
 class Guarded {
  public:
   // With no `values` the elements hold the poison too, which is a NaN in every float type.

@@ -81,6 +81,51 @@ TEST_P(OrderingTest, FreeingABlockInUseIsSafeAndDoesNotWait) {
   EXPECT_EQ(BytesOf(*device, heir), "hhhh");
 }
 
+TEST_P(OrderingTest, ABorrowedBlockIsReleasedAfterItsWorkWithoutTheCallerWaiting) {
+  std::string bytes = "ab";
+  std::promise<void> released;
+  Block* block = device->BorrowBlock(bytes.data(), 2, [&] { released.set_value(); });
+  EXPECT_EQ(block->data(), bytes.data());
+  Stream stream(device);
+  const StreamScope scope(stream);
+  Gate gate(*device, block);
+  device->FreeBlock(block);
+  const std::future<void> release = released.get_future();
+  EXPECT_EQ(release.wait_for(20ms), std::future_status::timeout);
+  gate.Open();
+  EXPECT_EQ(release.wait_for(60s), std::future_status::ready);
+}
+
+TEST_P(OrderingTest, FreeingABorrowedBlockWithoutAReleaseWaits) {
+  std::string bytes = "ab";
+  Block* block = device->BorrowBlock(bytes.data(), 2);
+  Stream stream(device);
+  const StreamScope scope(stream);
+  Gate gate(*device, block);
+  const std::future<void> freed = std::async(std::launch::async, [&] { device->FreeBlock(block); });
+  EXPECT_EQ(freed.wait_for(20ms), std::future_status::timeout);
+  gate.Open();
+  EXPECT_EQ(freed.wait_for(60s), std::future_status::ready);
+}
+
+TEST_P(OrderingTest, AWaitOnAnAsynchronousRunCanTimeOut) {
+  const Tensor x = Zeros(device, {});
+  Sequence sequence(device);
+  sequence.Record([&] { Add(x, 1, x); }).Run();
+  Stream stream(device);
+  std::optional<Gate> gate;
+  {
+    const StreamScope scope(stream);
+    gate.emplace(*device, x.block());
+  }
+  const Event done = sequence.RunAsync();
+  EXPECT_FALSE(done.WaitFor(0s));
+  EXPECT_FALSE(done.WaitFor(10ms));
+  gate->Open();
+  EXPECT_TRUE(done.WaitFor(std::chrono::nanoseconds::max()));
+  EXPECT_EQ(x.Item<float>(), 2);
+}
+
 // Steps on a few tensors of two devices, whose results depend on their exact order.
 class RandomProgram {
  public:
@@ -95,7 +140,18 @@ class RandomProgram {
   void Step() {
     const size_t to = random_() % tensors_.size();
     const size_t from = random_() % tensors_.size();
-    if (random_() % 4 == 0) {
+    const uint64_t kind = random_() % 6;
+    if (kind == 0) {
+      const Tensor between(tensors_[0].device(), {kLength}, DType::kI32,
+                           random_() % 2 == 0 ? Place::kPinned : Place::kHost);
+      Copy(tensors_[to], Copy(between, tensors_[from]));
+      expected_[to] = expected_[from];
+    } else if (kind == 1) {
+      Sequence(tensors_[to].device())
+          .Record([&] { Add(tensors_[to] * 5, 2, tensors_[to]); })
+          .RunAsync();
+      expected_[to] = expected_[to] * 5 + 2;
+    } else if (kind == 2) {
       Copy(tensors_[to], tensors_[from]);
       expected_[to] = expected_[from];
     } else {
@@ -120,8 +176,7 @@ class RandomProgram {
   std::vector<uint32_t> expected_;
 };
 
-TEST_P(OrderingTest, RandomProgramsOnStreamsAndThreadsEqualTheirSerialRun) {
-  const std::vector devices = {device, OpenDevice("cpu")};
+void CheckRandomPrograms(const std::vector<std::shared_ptr<Device>>& devices) {
   std::vector<std::unique_ptr<Stream>> streams(6);
   for (size_t i = 0; i < streams.size(); ++i) streams[i] = std::make_unique<Stream>(devices[i % 2]);
   // Threads take turns at a shared program, and run their own meanwhile, all on the same streams.
@@ -146,6 +201,12 @@ TEST_P(OrderingTest, RandomProgramsOnStreamsAndThreadsEqualTheirSerialRun) {
                                 std::jthread(work, 3)};
   }
   shared.Check();
+}
+
+TEST_P(OrderingTest, RandomProgramsOnStreamsAndThreadsEqualTheirSerialRun) {
+  for (const std::string& other : DeviceSpecs()) CheckRandomPrograms({device, OpenDevice(other)});
+  CheckRandomPrograms(
+      {IsCpu() ? device : Reopen("opencl { map_transfers: false }"), OpenDevice("cpu")});
 }
 
 TEST_P(OrderingTest, UpdatesFromManyThreadsAreAtomic) {

@@ -155,6 +155,23 @@ class CommandTest(FolderTest):
     def test_a_loss_that_diverges_is_a_failure(self):
         self.fail_with(1, ["the loss became"], "train", self.job(JOB.replace("0.05", "1e30")))
 
+    def test_a_profile_has_a_track_for_each_stream_and_a_table(self):
+        trace = self.folder / "trace.json"
+        for device in "cpu", "opencl":
+            table = self.succeed(CLEAT, "train", self.job(), "--device", device, "--profile", trace)
+            self.assertRegex(table, r"GB/s +TFLOP/s(.|\n)*Linear \(gemm\) +80 ")
+            events = json.loads(trace.read_text())["traceEvents"]
+            tracks = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+            places = {(e["name"], tracks[e["tid"]]) for e in events if e["ph"] == "X"}
+            self.assertLessEqual({("Linear", "stream 0"), ("CopyRows", "stream 1")}, places)
+        self.fail_with(2, ["cannot write"], "train", self.job(), "--profile", trace / "below")
+
+    def test_overhead_benchmarks_carry_their_baselines(self):
+        output = self.succeed(CLEAT, "bench", "launch", "alloc", "--device", "opencl", "--json")
+        names = [row["name"] for row in rows(output) if row["baseline_us"] > 0]
+        self.assertEqual(names, ["launch/sequence", "launch/eager", "alloc/warm"])
+        self.fail_with(2, ["OpenCL device"], "bench", "launch", "--device", "cpu")
+
     def test_bad_usage_exits_with_2(self):
         self.fail_with(2, ["devices", "train", "bench"])
         self.fail_with(2, ["JOB"], "train")

@@ -19,11 +19,11 @@ USES = {
 PUBLIC_HEADERS = {
     "base": "error log dtype shape device_spec.pb",
     "memory": "block",
-    "device": "device context stream sequence",
+    "device": "device context kernel_argument stream sequence",
     "cpu": "cpp_cpu",
-    "opencl": "opencl_device",
+    "opencl": "opencl_device kernel",
     "platform": "platform",
-    "tensor": "tensor functions",
+    "tensor": "tensor functions mirror",
 }
 LAYER_OF = {
     f"cleat/{name}.h": layer for layer, names in PUBLIC_HEADERS.items() for name in names.split()

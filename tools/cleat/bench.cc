@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "commands.h"
 #include "output.h"
+#include "profile.h"
 #include "progress.h"
 
 namespace cleat::command {
@@ -18,38 +19,52 @@ struct Benchmark {
 };
 
 constexpr std::array kBenchmarks = {
-    Benchmark{"gemm", BenchGemm},
-    Benchmark{"mlp", BenchMlp},
-    Benchmark{"wide", BenchWide},
+    Benchmark{"gemm", BenchGemm},     Benchmark{"mlp", BenchMlp},
+    Benchmark{"wide", BenchWide},     Benchmark{"transfer", BenchTransfer},
+    Benchmark{"pipe", BenchPipe},     Benchmark{"overlap", BenchOverlap},
+    Benchmark{"launch", BenchLaunch}, Benchmark{"alloc", BenchAlloc},
 };
 
 }  // namespace
 
-double BenchRun::MedianMicroseconds(const std::function<void()>& step) const {
+double Median(std::span<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
+double MedianMicroseconds(const std::function<void()>& step, const std::function<void()>& wait) {
   const auto round_of = [&](int64_t count) {
     const Clock::time_point start = Clock::now();
     for (int64_t i = 0; i < count; ++i) step();
-    device->Sync();
+    wait();
     return SecondsSince(start) / static_cast<double>(count);
   };
   round_of(3);
   const auto count = std::max<int64_t>(1, static_cast<int64_t>(0.1 / round_of(2)));
   std::array<double, 7> seconds{};
   for (double& round : seconds) round = round_of(count);
-  std::sort(seconds.begin(), seconds.end());
-  return seconds[seconds.size() / 2] * 1e6;
+  return Median(seconds) * 1e6;
+}
+
+double BenchRun::MedianMicroseconds(const std::function<void()>& step) const {
+  return command::MedianMicroseconds(step, [&] { device->Sync(); });
 }
 
 void BenchRun::Report(const Timing& timing) const {
   JsonObject row = {{"name", timing.name},
                     {"precision", precision.name},
-                    {"median_us", std::round(timing.median_us * 100) / 100}};
+                    {"median_us", std::round(timing.median_us * 1000) / 1000}};
   std::string line =
-      fmt::format("{:<24} {:<5}{:>12.1f} us", timing.name, precision.name, timing.median_us);
+      fmt::format("{:<44} {:<5}{:>12.2f} us", timing.name, precision.name, timing.median_us);
   if (timing.operations) {
     const double giga = *timing.operations / timing.median_us / 1e3;
     line += giga < 1000 ? fmt::format("{:>9.1f} GFLOP/s", giga)
                         : fmt::format("{:>9.1f} TFLOP/s", giga / 1e3);
+  }
+  if (timing.bytes) line += fmt::format("{:>9.1f} GB/s", *timing.bytes / timing.median_us / 1e3);
+  if (timing.baseline_us) {
+    row.emplace_back("baseline_us", std::round(*timing.baseline_us * 1000) / 1000);
+    line += fmt::format("  baseline {:.2f} us", *timing.baseline_us);
   }
   if (timing.peak_bytes) {
     row.emplace_back("peak_bytes", *timing.peak_bytes);
@@ -67,7 +82,9 @@ std::vector<std::string> BenchmarkNames() {
 }
 
 void Bench(const CommonOptions& common, const BenchOptions& options) {
-  const internal::LocatedSpec spec = internal::ReadSpec(common.device);
+  Profile profile(common.profile);
+  internal::LocatedSpec spec = internal::ReadSpec(common.device);
+  if (profile.is_on()) spec.spec.set_profiling(true);
   const DeviceInfo info = Precision("f32").Open(spec)->info();
   if (!common.json) PrintLine(fmt::format("{} ({})", info.name, info.spec));
   for (const std::string& name : options.names) {
@@ -76,9 +93,12 @@ void Bench(const CommonOptions& common, const BenchOptions& options) {
                      [&](const Benchmark& known) { return known.name == name; });
     for (const std::string& precision_name : options.precisions) {
       const Precision precision(precision_name);
-      benchmark->run({precision.Open(spec), precision, info.type == "GPU", common.json});
+      const BenchRun run{precision.Open(spec), precision, info.type == "GPU", common.json};
+      benchmark->run(run);
+      profile.Collect(*run.device, name + " in " + precision.name);
     }
   }
+  profile.Finish(common.json);
 }
 
 }  // namespace cleat::command

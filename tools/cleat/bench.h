@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 
 #include "precision.h"
 
@@ -11,13 +12,20 @@ namespace cleat::command {
 struct Timing {
   std::string name;
   double median_us = 0;
+  std::optional<double> baseline_us = std::nullopt;
   std::optional<double> operations = std::nullopt;  // Floating-point, in one run.
+  std::optional<double> bytes = std::nullopt;
   std::optional<int64_t> peak_bytes = std::nullopt;
 };
 
+double Median(std::span<double> values);
+
+// The median over 7 rounds of about 0.1 s, each of which ends with `wait`.
+double MedianMicroseconds(const std::function<void()>& step, const std::function<void()>& wait);
+
 // One benchmark in one precision, on a device that was opened for it alone.
 struct BenchRun {
-  // The median over 7 rounds of about 0.1 s, each timed from an idle device to an idle device.
+  // Each round is timed from an idle device to an idle device.
   double MedianMicroseconds(const std::function<void()>& step) const;
 
   void Report(const Timing& timing) const;
@@ -31,5 +39,10 @@ struct BenchRun {
 void BenchGemm(const BenchRun& run);
 void BenchMlp(const BenchRun& run);
 void BenchWide(const BenchRun& run);
+void BenchTransfer(const BenchRun& run);
+void BenchPipe(const BenchRun& run);
+void BenchOverlap(const BenchRun& run);
+void BenchLaunch(const BenchRun& run);
+void BenchAlloc(const BenchRun& run);
 
 }  // namespace cleat::command

@@ -10,6 +10,7 @@ namespace cleat::command {
 struct CommonOptions {
   std::string device;  // Empty if not given.
   bool json = false;
+  std::string profile;  // The trace's path, if one is wanted.
 };
 
 struct TrainOptions {

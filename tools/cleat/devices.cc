@@ -12,7 +12,7 @@ namespace {
 
 using internal::Join;
 
-JsonObject ToJson(const DeviceInfo& info) {
+JsonObject FieldsOf(const DeviceInfo& info) {
   return {{"spec", info.spec},
           {"name", info.name},
           {"type", info.type},
@@ -46,7 +46,7 @@ void PrintOpened(const Device& device, bool json) {
   printer.PrintToString(device.spec(), &spec);
   spec = std::string(internal::Trim(spec));
   if (json) {
-    JsonObject object = ToJson(device.info());
+    JsonObject object = FieldsOf(device.info());
     object.emplace_back("full_spec", spec);
     PrintJson(object);
   } else {
@@ -60,7 +60,7 @@ void PrintOpened(const Device& device, bool json) {
 void Devices(const CommonOptions& common) {
   if (!common.device.empty()) return PrintOpened(*OpenDevice(common.device), common.json);
   for (const DeviceInfo& info : ListDevices())
-    common.json ? PrintJson(ToJson(info)) : Print(info, "");
+    common.json ? PrintJson(FieldsOf(info)) : Print(info, "");
   if (internal::opencl::PhysicalDevices().empty()) PrintMessage(internal::opencl::WhyNoDevices());
 }
 

@@ -105,17 +105,19 @@ JobFile::JobFile(const TrainOptions& options) : job_(Defaults()) {
                      : fs::path(options.data);
 }
 
-std::shared_ptr<Device> JobFile::OpenDevice(const std::string& override_spec) const {
+std::shared_ptr<Device> JobFile::OpenDevice(const CommonOptions& common) const {
   // The job's own spec may leave the choice of device open, and give only settings such as the
   // seed.
   internal::LocatedSpec own{job_.device(), origin_};
   const bool names_device = own.spec.backend_case() != DeviceSpec::BACKEND_NOT_SET;
   if (!names_device) own.spec.mutable_cpu();
   origin_.Locate([&] { internal::ValidateSpec(own.spec); }, "device.");
-  if (override_spec.empty() && names_device) return precision().Open(own, "device.");
+  if (!common.profile.empty()) own.spec.set_profiling(true);
+  if (common.device.empty() && names_device) return precision().Open(own, "device.");
 
-  internal::LocatedSpec chosen = internal::ReadSpec(override_spec);
+  internal::LocatedSpec chosen = internal::ReadSpec(common.device);
   own.spec.clear_backend();
+  if (!common.profile.empty()) chosen.spec.clear_profiling();
   own.spec.MergeFrom(chosen.spec);
   chosen.spec = own.spec;
   return precision().Open(chosen);

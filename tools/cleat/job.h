@@ -24,9 +24,9 @@ class JobFile {
   const Job& job() const { return job_; }
   Precision precision() const { return Precision(Job::Precision_Name(job_.precision())); }
 
-  // `override_spec`, if not empty, chooses the device. The job's seed and other settings that are
+  // --device, if given, chooses the device. The job's seed and other settings that are
   // not a backend's still hold, unless it gives its own.
-  std::shared_ptr<Device> OpenDevice(const std::string& override_spec) const;
+  std::shared_ptr<Device> OpenDevice(const CommonOptions& common) const;
 
   // Also checks that the layers take these samples and give a logit for every label.
   DataSet LoadData(const std::shared_ptr<Device>& device) const;

@@ -48,6 +48,12 @@ int Run(int argc, char** argv) {
   bench->add_option("--precision", bench_options.precisions, "One or more; the default is f32")
       ->transform(precisions);
 
+  for (CLI::App* sub : {train, bench}) {
+    sub->add_option("--profile", common.profile,
+                    "Write a trace for Perfetto, and print a table by op")
+        ->type_name("FILE");
+  }
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

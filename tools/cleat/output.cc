@@ -22,14 +22,16 @@ void PrintLine(std::string_view text) {
   internal::Require<Error>(written, "cannot write to standard output");
 }
 
-void PrintJson(const JsonObject& object) {
+std::string ToJson(const JsonObject& object) {
   nlohmann::ordered_json json;
   for (const auto& [key, value] : object) {
     std::visit([&json, &name = key](const auto& held) { json[name] = held; }, value);
   }
   // Names come from drivers and paths from users, and need not be valid UTF-8.
-  PrintLine(json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
+  return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
 }
+
+void PrintJson(const JsonObject& object) { PrintLine(ToJson(object)); }
 
 void PrintMessage(std::string_view text) {
   ClearStatus();

@@ -13,6 +13,8 @@ namespace cleat::command {
 using JsonValue = std::variant<std::string, double, int64_t, std::vector<std::string>>;
 using JsonObject = std::vector<std::pair<std::string, JsonValue>>;
 
+std::string ToJson(const JsonObject& object);
+
 // Both throw if standard output cannot be written.
 void PrintLine(std::string_view text);
 void PrintJson(const JsonObject& object);

@@ -1,10 +1,12 @@
 #include <cmath>
+#include <utility>
 
 #include "cleat/functions.h"
 #include "cleat/nn/trainer.h"
 #include "commands.h"
 #include "job.h"
 #include "output.h"
+#include "profile.h"
 #include "progress.h"
 
 namespace cleat::command {
@@ -25,7 +27,8 @@ class TrainingRun {
       : job_(file.job()),
         precision_(file.precision()),
         json_(common.json),
-        device_(file.OpenDevice(common.device)),
+        profile_(common.profile),
+        device_(file.OpenDevice(common)),
         data_(file.LoadData(device_)),
         model_(file.BuildModel(device_, data_)),
         optimizer_(model_->Parameters(), AdamOptionsFor(file)),
@@ -43,7 +46,9 @@ class TrainingRun {
     double loss = 0;
     for (int64_t epoch = 0; epoch < job_.epochs(); ++epoch) loss = TrainEpoch(epoch);
     const double seconds = SecondsSince(start);
+    profile_.Collect(*device_, "train on " + info.name);
     const double accuracy = TestAccuracy();
+    profile_.Finish(json_);
     if (json_) {
       PrintJson({{"device", info.name},
                  {"precision", precision_.name},
@@ -117,8 +122,8 @@ class TrainingRun {
     const Tensor correct = Zeros(device_, {}, DType::kI64);
     nn::Loader loader(data_.test, job_.batch_size());
     while (const std::optional<nn::Batch> batch = loader.Next()) {
-      const Tensor guesses = ArgMax(Logits(To(batch->inputs, device_)), 1);
-      Add(correct, Sum(Equal(guesses, To(batch->labels, device_))), correct);
+      const Tensor guesses = ArgMax(Logits(batch->inputs), 1);
+      Add(correct, Sum(Equal(guesses, batch->labels)), correct);
     }
     return static_cast<double>(correct.Item<int64_t>()) / static_cast<double>(loader.samples());
   }
@@ -126,6 +131,7 @@ class TrainingRun {
   const Job& job_;
   const Precision precision_;
   const bool json_;
+  Profile profile_;
   const std::shared_ptr<Device> device_;
   const DataSet data_;
   const std::unique_ptr<nn::Layer> model_;

@@ -20,7 +20,7 @@ class Trainer {
   // `optimizer` must outlive the trainer.
   Trainer(std::shared_ptr<Device> device, Optimizer& optimizer, Gradient gradient);
 
-  // Submits one step, without waiting. The batch may be anywhere; it is copied to the device.
+  // Submits one step; on OpenCL, without waiting. The batch may be anywhere, since it is copied.
   void Step(const Batch& batch);
 
   // Copies the batch into the tensors that steps of its shape read, and returns those. Step copies

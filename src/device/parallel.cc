@@ -1,4 +1,4 @@
-#include "cpu/parallel.h"
+#include "device/parallel.h"
 
 #include <omp.h>
 
@@ -6,7 +6,7 @@
 #include <exception>
 #include <vector>
 
-namespace cleat::internal::cpu {
+namespace cleat::internal {
 
 void ParallelFor(int threads, int64_t count, int64_t grain,
                  const std::function<void(int64_t, int64_t)>& body) {
@@ -36,4 +36,4 @@ ThreadCountScope::ThreadCountScope(int threads) : previous_(omp_get_max_threads(
 
 ThreadCountScope::~ThreadCountScope() { omp_set_num_threads(previous_); }
 
-}  // namespace cleat::internal::cpu
+}  // namespace cleat::internal

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 
-namespace cleat::internal::cpu {
+namespace cleat::internal {
 
 // Below this many elements, waking another thread costs more than it saves.
 inline constexpr int64_t kElementsPerThread = 16384;
@@ -27,4 +27,4 @@ class ThreadCountScope {
   int previous_;
 };
 
-}  // namespace cleat::internal::cpu
+}  // namespace cleat::internal

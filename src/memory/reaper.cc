@@ -1,0 +1,40 @@
+#include "memory/reaper.h"
+
+#include "memory/access.h"
+
+namespace cleat::internal {
+
+void Reaper::Recycle(std::unique_ptr<Memory> memory) noexcept {
+  if (IsIdle(*memory)) return;
+  std::unique_lock lock(mutex_);
+  if (closed_) {
+    lock.unlock();
+    return AwaitIdle(*memory);
+  }
+  waiting_.push_back(std::move(memory));
+  if (!thread_.joinable()) thread_ = std::thread([this] { Serve(); });
+  changed_.notify_one();
+}
+
+void Reaper::Serve() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return closed_ || !waiting_.empty(); });
+    if (waiting_.empty()) return;
+    const std::unique_ptr<Memory> memory = std::move(waiting_.front());
+    waiting_.pop_front();
+    lock.unlock();
+    AwaitIdle(*memory);
+  }
+}
+
+void Reaper::Close() noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+  }
+  changed_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+}  // namespace cleat::internal

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "memory/memory.h"
+
+namespace cleat::internal {
+
+// Destroys memory once the work on it has ended, on a thread of its own if that has yet to happen.
+class Reaper final : public Recycler {
+ public:
+  void Recycle(std::unique_ptr<Memory> memory) noexcept override;
+
+  // Finishes what it holds. After this, Recycle waits.
+  void Close() noexcept;
+
+ private:
+  void Serve();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::unique_ptr<Memory>> waiting_;
+  bool closed_ = false;
+  std::thread thread_;
+};
+
+}  // namespace cleat::internal

@@ -1,0 +1,45 @@
+#include <unistd.h>
+
+#include <fstream>
+
+#include "support/devices.h"
+
+namespace cleat::test {
+namespace {
+
+int64_t ResidentBytes() {
+  int64_t size = 0;
+  int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> size >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+// Nothing waits between the steps. A leak of 32 bytes for each of a million would break the bound.
+void ExpectFlatMemory(int steps, const std::function<void()>& step) {
+  for (int i = 0; i < 10'000; ++i) step();
+  const int64_t before = ResidentBytes();
+  for (int i = 0; i < steps; ++i) step();
+  EXPECT_LT(ResidentBytes() - before, 30 << 20);
+}
+
+using LeakTest = DeviceTest;
+
+TEST_P(LeakTest, HostMemoryStaysFlatOverAMillionOps) {
+  Tensor x = Zeros(device, {4});
+  ExpectFlatMemory(1'000'000, [&] { x = x + 1; });
+  EXPECT_EQ(Max(x).Item<int>(), 1'010'000);
+}
+
+TEST_P(LeakTest, HostMemoryStaysFlatOverUploadsWithNoDownload) {
+  const auto chunked = IsCpu() ? device : Reopen("opencl { map_transfers: false }");
+  const Tensor x(chunked, {16384});
+  for (const Place place : {Place::kHost, Place::kPinned}) {
+    const Tensor host = Copy(Tensor(chunked, {16384}, DType::kF32, place), Fill(x, 1));
+    ExpectFlatMemory(10'000, [&] { Copy(x, host); });
+  }
+}
+
+CLEAT_ON_EVERY_DEVICE(LeakTest);
+
+}  // namespace
+}  // namespace cleat::test
