@@ -30,7 +30,8 @@ add_test(NAME unit COMMAND cleat-unit-tests --gtest_brief=1)
 # PoCL can offer two devices, and a small limit on work-groups. Other drivers ignore the variables.
 add_test(NAME two_devices
          COMMAND cleat-conformance --gtest_brief=1 --gtest_filter=*GoesBetweenDevices*)
-add_test(NAME two_devices_ordering COMMAND cleat-unit-tests --gtest_brief=1 --gtest_filter=*RandomPrograms*)
+# From one thread, because PoCL 3.1's basic driver deadlocks on itself when several enqueue.
+add_test(NAME two_devices_ordering COMMAND cleat-unit-tests --gtest_brief=1 --gtest_filter=*FromOneThread*)
 set_tests_properties(two_devices two_devices_ordering PROPERTIES ENVIRONMENT "POCL_DEVICES=basic pthread")
 add_test(NAME small_work_groups COMMAND cleat-conformance --gtest_brief=1
          --gtest_filter=*EveryLength*:*NanWins*:*LossAndGradient*)

@@ -18,7 +18,7 @@ class CppCPU final : public Device {
  private:
   std::unique_ptr<internal::Memory> Allocate(Place place, size_t size) override;
   std::shared_ptr<internal::Lane> MakeLane(bool is_default) override;
-  void Prepare(const internal::Op& op, internal::Plan& plan) override;
+  void Prepare(internal::Op&& op, internal::Plan& plan) override;
 };
 
 }  // namespace cleat

@@ -96,7 +96,8 @@ class Device {
   // Calls `fn` before returning. On CppCPU, conflicting work has ended by then and `fn` computes.
   // On OpenclDevice, `fn` enqueues on the context's queue, which is already ordered behind
   // conflicting work. A block in both lists is written. `fn` may call this device again, for listed
-  // blocks. `use_rand` orders the call with other users of Context::random_generator.
+  // blocks, and no other device. Only its own thread may do that or ask a block for data(), so take
+  // pointers before a parallel loop. Pass `use_rand` if it draws random numbers in any way.
   //
   // On a Stream of CppCPU, and under Sequence::Record, `fn` is called later: capture by value.
   // Throws InvalidArgument, without calling `fn`, if a block is null or another device's memory.
@@ -142,7 +143,7 @@ class Device {
   virtual std::unique_ptr<internal::Memory> Allocate(Place place, size_t size) = 0;
   virtual std::shared_ptr<internal::Lane> MakeLane(bool is_default) = 0;
   // Adds the launches that carry out a valid op to `plan`.
-  virtual void Prepare(const internal::Op& op, internal::Plan& plan) = 0;
+  virtual void Prepare(internal::Op&& op, internal::Plan& plan) = 0;
 
   std::unique_ptr<internal::Engine> engine_;
 };

@@ -41,7 +41,7 @@ class OpenclDevice final : public Device {
 
   std::unique_ptr<internal::Memory> Allocate(Place place, size_t size) override;
   std::shared_ptr<internal::Lane> MakeLane(bool is_default) override;
-  void Prepare(const internal::Op& op, internal::Plan& plan) override;
+  void Prepare(internal::Op&& op, internal::Plan& plan) override;
 
   std::unique_ptr<internal::opencl::Backend> backend_;
 };

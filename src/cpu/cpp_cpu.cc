@@ -52,9 +52,10 @@ std::shared_ptr<internal::Lane> CppCPU::MakeLane(bool is_default) {
   return std::make_shared<internal::cpu::WorkerLane>(failure);
 }
 
-void CppCPU::Prepare(const internal::Op& op, internal::Plan& plan) {
+void CppCPU::Prepare(internal::Op&& op, internal::Plan& plan) {
   const auto threads = static_cast<int>(spec().cpu().threads());
-  std::visit([&](const auto& value) { internal::cpu::Prepare(value, threads, plan); }, op.value);
+  std::visit([&](auto& value) { internal::cpu::Prepare(std::move(value), threads, plan); },
+             op.value);
 }
 
 }  // namespace cleat

@@ -25,7 +25,7 @@ std::exception_ptr NameFailure(std::string_view work) {
 }  // namespace
 
 WorkerLane::WorkerLane(std::shared_ptr<PendingFailure> failure)
-    : Lane(std::move(failure)), worker_([this] { Serve(); }) {}
+    : Lane(std::move(failure)), worker_([this] { Serve(); }), worker_id_(worker_.get_id()) {}
 
 void WorkerLane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
                        std::vector<Moment> after) {
@@ -38,10 +38,13 @@ void WorkerLane::Start(const std::shared_ptr<const Work>& work, const Moment& mo
 void WorkerLane::Serve() {
   while (true) {
     std::unique_lock lock(mutex_);
+    busy_ = false;
+    changed_.notify_all();
     changed_.wait(lock, [&] { return closing_ || !tasks_.empty(); });
     if (tasks_.empty()) return;
     const Task task = std::move(tasks_.front());
     tasks_.pop_front();
+    busy_ = true;
     changed_.notify_all();
     lock.unlock();
 
@@ -53,6 +56,12 @@ void WorkerLane::Serve() {
     }
     MarkIssued(*task.work, task.moment.serial);
   }
+}
+
+void WorkerLane::AwaitRelease() {
+  if (std::this_thread::get_id() == worker_id_) return;  // In a block's release callback.
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return tasks_.empty() && !busy_; });
 }
 
 void WorkerLane::Close() noexcept {

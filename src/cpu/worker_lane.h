@@ -12,6 +12,7 @@ class WorkerLane final : public Lane {
  public:
   explicit WorkerLane(std::shared_ptr<PendingFailure> failure);
 
+  void AwaitRelease() override;
   void Close() noexcept override;
 
  private:
@@ -28,8 +29,10 @@ class WorkerLane final : public Lane {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Task> tasks_;
+  bool busy_ = false;
   bool closing_ = false;
   std::thread worker_;
+  const std::thread::id worker_id_;
 };
 
 }  // namespace cleat::internal::cpu

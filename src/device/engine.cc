@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <utility>
 
 #include "base/os.h"
@@ -15,7 +16,7 @@
 namespace cleat::internal {
 namespace {
 
-Step StepOf(Op op) {
+Step StepOf(Op&& op) {
   Validate(op);
   Work work{std::string(NameOf(op)), FootprintOf(op)};
   return {std::move(work), std::move(op)};
@@ -30,8 +31,7 @@ Engine::Engine(Device& device, const DeviceSetup& setup)
       address_space_(setup.address_space),
       reaper_(std::make_shared<Reaper>()),
       profiler_(setup.spec.profiling() ? std::make_unique<Profiler>() : nullptr),
-      host_generator_(setup.spec.seed()),
-      host_generator_token_(BorrowBlock(nullptr, 0)) {
+      host_generator_(setup.spec.seed()) {
   spec_->set_version(kSpecVersion);
   spec_->set_seed(spec_->seed());
   spec_->set_check_access(spec_->check_access());
@@ -58,6 +58,7 @@ Engine::Engine(Device& device, const DeviceSetup& setup)
 // The backend is gone by now; lanes and memory need nothing of it.
 Engine::~Engine() {
   if (default_lane_) default_lane_->Close();
+  for (const auto& [pointer, block] : kept_blocks_) block->AwaitIfBorrowed();
   kept_blocks_.clear();
   reaper_->Close();
   for (const std::shared_ptr<Pool>& pool : pools_) pool->Close();
@@ -69,7 +70,17 @@ Pool& Engine::PoolFor(Place place) const {
   return *pools_[static_cast<size_t>(place) - static_cast<size_t>(Place::kHost)];
 }
 
-BlockHandle Engine::NewBlock(size_t size, Place place) { return PoolFor(place).NewBlock(size); }
+BlockHandle Engine::NewBlock(size_t size, Place place) {
+  Pool& pool = PoolFor(place);
+  try {
+    return pool.NewBlock(size);
+  } catch (const OutOfMemory&) {
+    if (!is_host() || WorkScope::Innermost() != nullptr) throw;
+  }
+  // Work that is queued on the CPU holds its blocks, even those that are otherwise dead.
+  for (const std::shared_ptr<Lane>& lane : Lanes()) lane->AwaitRelease();
+  return pool.NewBlock(size);
+}
 
 BlockHandle Engine::Borrow(void* data, size_t size, std::function<void()> release) {
   Require(data != nullptr || size == 0, "BorrowBlock: the pointer is null");
@@ -94,7 +105,7 @@ void Engine::Drop(Block* block) {
   lock.unlock();
   Require(!entry.empty(), "FreeBlock: the block is not this device's, or was already freed");
   // A CPU stream's work holds a handle, so this need not be the last.
-  if (block->size() > 0 && !entry.mapped()->has_recycler()) AwaitIdle(entry.mapped()->memory());
+  entry.mapped()->AwaitIfBorrowed();
 }
 
 void Engine::RequireReachable(std::string_view op, const BlockImpl& block) const {
@@ -106,7 +117,7 @@ Moment Engine::Run(Op op) { return Submit(StepOf(std::move(op))); }
 
 void Engine::Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint,
                   bool use_rand) {
-  if (use_rand) footprint.Add(*host_generator_token_, Access::kWrite);
+  if (use_rand) footprint.Add(*RandomState().block, Access::kWrite);
   if (!is_host()) {
     for (const BlockHandle& block : footprint.reads) block->memory().known_to_queues = true;
     for (const BlockHandle& block : footprint.writes) block->memory().known_to_queues = true;
@@ -152,7 +163,7 @@ void Engine::CheckSubmission(const Footprint& footprint) const {
   }
 }
 
-Moment Engine::Submit(Step step) {
+Moment Engine::Submit(Step&& step) {
   const Footprint& footprint = step.work.footprint;
   // An OpenCL device copies to and from any other.
   if (is_host() || !step.op || !std::holds_alternative<Copy>(step.op->value)) {
@@ -167,23 +178,26 @@ Moment Engine::Submit(Step step) {
   return SubmitNow(std::move(step));
 }
 
-Moment Engine::SubmitNow(Step step) {
-  const auto work = std::make_shared<Work>(std::move(step.work));
-  if (step.op) {
-    Plan plan(*this, *work);
-    Prepare(*step.op, plan);
-  }
-  if (profiler_) Instrument({{work->name, {}}, std::move(step.op)}, *work, 0);
+Moment Engine::SubmitNow(Step&& step) {
+  const auto work = std::make_shared<Work>(Work{step.work.name, std::move(step.work.footprint)});
+  Compile(std::move(step), *work);
   Lane& lane = CurrentLane();
   return {lane.shared_from_this(), lane.Submit(work)};
 }
 
-void Engine::Instrument(const Step& step, Work& work, size_t first) {
-  if (!profiler_) return;
-  profiler_->Instrument(work, first,
-                        step.op
-                            ? DescribeCost(*step.op)
-                            : ProfileRecord{step.work.name, std::string(work.launches[first].how)});
+void Engine::Compile(Step&& step, Work& work) {
+  std::optional<ProfileRecord> record;
+  if (profiler_) {
+    record = step.op ? DescribeCost(*step.op)
+                     : ProfileRecord{step.work.name, std::string(step.work.launches[0].how)};
+  }
+  const size_t first = work.launches.size();
+  work.footprint.Add(step.work.footprint);
+  std::move(step.work.launches.begin(), step.work.launches.end(),
+            std::back_inserter(work.launches));
+  Plan plan(*this, work);
+  if (step.op) Prepare(*std::move(step.op), plan);
+  if (record) profiler_->Instrument(work, first, *std::move(record));
 }
 
 std::vector<ProfileRecord> Engine::TakeProfile() {
@@ -243,6 +257,10 @@ View Engine::RandomState() {
   const auto state_view = [](const BlockHandle& block) {
     return View::Packed(block.get(), DType::kI64, {2});
   };
+  if (WorkScope::Innermost() != nullptr) {
+    Require(has_random_state_ && WorkScope::Listing(*random_state_, Access::kWrite) != nullptr,
+            "An Exec that draws random numbers must be given `use_rand`");
+  }
   std::call_once(random_state_made_, [&] {
     const std::array<uint64_t, 2> state = {spec_->seed(), 0};
     const BlockHandle initial = NewBlock(sizeof state, Place::kHost);
@@ -250,8 +268,8 @@ View Engine::RandomState() {
     random_state_ = NewBlock(sizeof state, Place::kDevice);
     // Never recorded, or each run of a sequence would draw the same numbers.
     SubmitNow(StepOf({Copy{"SetRandSeed", state_view(random_state_), state_view(initial)}}));
+    has_random_state_ = true;
   });
-  WorkScope::AdoptNewBlock(*random_state_);  // No user could list it.
   return state_view(random_state_);
 }
 

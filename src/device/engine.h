@@ -61,16 +61,17 @@ class Engine {
   Moment Run(Op op);
 
   // The same for work that needs no validating.
-  Moment Submit(Step step);
+  Moment Submit(Step&& step);
 
   // Copies between a view and packed elements of `dtype`, which are the caller's again on return.
   void Upload(std::string_view name, const View& destination, const void* source, DType dtype);
   void Download(std::string_view name, void* destination, DType dtype, const View& source);
 
-  void Prepare(const Op& op, Plan& plan) { device_.Prepare(op, plan); }
+  void Prepare(Op&& op, Plan& plan) { device_.Prepare(std::move(op), plan); }
 
-  // Makes the launches of `work` from `first` on, which carry out `step`, appear in the profile.
-  void Instrument(const Step& step, Work& work, size_t first);
+  // Appends the launches of a step to `work`, with its blocks and scratch.
+  void Compile(Step&& step, Work& work);
+
   std::vector<ProfileRecord> TakeProfile();
 
   // Where the calling thread's work goes.
@@ -92,7 +93,7 @@ class Engine {
   void SetRandSeed(uint64_t seed);
 
  private:
-  Moment SubmitNow(Step step);
+  Moment SubmitNow(Step&& step);
   std::vector<std::shared_ptr<Lane>> Lanes();
 
   Device& device_;
@@ -104,15 +105,14 @@ class Engine {
   const std::unique_ptr<Profiler> profiler_;  // Null unless the spec asks for it.
   const std::shared_ptr<PendingFailure> failure_ = std::make_shared<PendingFailure>();
 
+  std::mt19937 host_generator_;  // In write lists, random_state_ stands for it too.
+
   // Made at first use: while the Engine is constructed, the backend does not exist yet.
   std::once_flag default_lane_made_;
   std::shared_ptr<Lane> default_lane_;
   std::once_flag random_state_made_;
   BlockHandle random_state_;
-
-  // An empty block stands for the generator in write lists.
-  std::mt19937 host_generator_;
-  BlockHandle host_generator_token_;
+  std::atomic<bool> has_random_state_ = false;
 
   std::mutex mutex_;
   std::vector<std::weak_ptr<Lane>> lanes_;

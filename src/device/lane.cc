@@ -17,6 +17,14 @@ void PendingFailure::ThrowIfSet() {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
+void PendingFailure::Inherit(PendingFailure& other) {
+  if (&other == this || !other.is_set_) return;
+  const std::scoped_lock lock(mutex_, other.mutex_);
+  if (!other.failure_ || failure_ || other.failure_ == last_inherited_) return;
+  failure_ = last_inherited_ = other.failure_;
+  is_set_ = true;
+}
+
 uint64_t Lane::Submit(const std::shared_ptr<const Work>& work) {
   // Work submitted from inside this lane's work becomes part of it.
   if (const WorkScope* scope = WorkScope::On(*this)) {
@@ -24,19 +32,15 @@ uint64_t Lane::Submit(const std::shared_ptr<const Work>& work) {
     return scope->moment().serial;
   }
 
-  // From inside another lane's work, the blocks that it lists are not tracked, so the two lanes
-  // are ordered by waiting on both sides.
-  const WorkScope* outer = WorkScope::Innermost();
-  if (outer != nullptr) outer->moment().timeline->Drain();
+  // The other device's lane could be waiting for the work in hand, with its lock held.
+  Require(WorkScope::Innermost() == nullptr,
+          "{}: inside an Exec, only the same device can be given work", work->name);
 
-  std::unique_lock lock(submit_mutex_);
+  const std::lock_guard lock(submit_mutex_);
   const Moment moment{shared_from_this(), submitted_ + 1};
   std::vector<Moment> after = Track(work->footprint, moment);
   submitted_ = moment.serial;
   Start(work, moment, std::move(after));
-  lock.unlock();
-
-  if (outer != nullptr) Wait(moment.serial);
   return moment.serial;
 }
 
@@ -52,20 +56,15 @@ void Lane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
 }
 
 void Lane::RunLaunches(const Work& work, const Moment& moment, const std::vector<Moment>& after) {
-  // This work has replaced those moments in its blocks' history, so it follows them all even if one
-  // reports a failure.
-  std::exception_ptr error;
-  for (const Moment& earlier : after) {
-    try {
-      Follow(earlier);
-    } catch (...) {
-      if (!error) error = std::current_exception();
-    }
-  }
-  if (error) std::rethrow_exception(error);
-
+  for (const Moment& earlier : after) Follow(earlier);
   const WorkScope scope(work.name, work.footprint, moment, /*checked=*/false);
   for (const Launch& launch : work.launches) launch.run(*this);
+}
+
+// A failure waits for somebody to read a result; meanwhile work goes on, as it does in a queue.
+void Lane::Follow(const Moment& moment) {
+  moment.timeline->WaitQuietly(moment.serial);
+  failure_->Inherit(*static_cast<Lane&>(*moment.timeline).failure_);
 }
 
 void Lane::MarkIssued(const Work& work, uint64_t serial) {
@@ -77,9 +76,14 @@ void Lane::MarkIssued(const Work& work, uint64_t serial) {
   issued_changed_.notify_all();
 }
 
-Lane::Timestamp Lane::Now() {
-  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
-  return [now] { return now.count(); };
+Lane::Span Lane::RunTimed(const std::function<void(Lane&)>& launch) {
+  const auto now = [] {
+    const std::chrono::nanoseconds time = std::chrono::steady_clock::now().time_since_epoch();
+    return [time] { return time.count(); };
+  };
+  const auto start = now();
+  launch(*this);
+  return {start, now()};
 }
 
 bool Lane::AwaitIssue(uint64_t serial, Deadline deadline) {

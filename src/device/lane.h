@@ -28,10 +28,14 @@ class PendingFailure {
   void Set(std::exception_ptr failure);
   void ThrowIfSet();
 
+  // Takes on the failure of a device whose work this one rests on, once. That device keeps it too.
+  void Inherit(PendingFailure& other);
+
  private:
   std::atomic<bool> is_set_ = false;
   std::mutex mutex_;
   std::exception_ptr failure_;
+  std::exception_ptr last_inherited_;
 };
 
 // By itself, a lane that computes on the submitting thread.
@@ -60,13 +64,20 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   // Leaves the fault for the next wait or read, on every backend alike. Safe from any thread.
   void Report(const Fault& fault) { failure_->Set(std::make_exception_ptr(ToError(fault))); }
 
+  // Waits until the lane holds no work, and so none of its blocks.
+  virtual void AwaitRelease() {}
+
   // Called once by the owner, after its last submission.
   virtual void Close() noexcept { WaitQuietly(submitted_); }
 
-  // When the processor passes the present point, in nanoseconds on its clock. Gives nothing until
-  // it has, and a negative number if the work failed.
+  // Nanoseconds on the processor's clock. Gives nothing until the time has come, and a negative
+  // number if the work failed.
   using Timestamp = std::function<std::optional<int64_t>()>;
-  virtual Timestamp Now();
+  struct Span {
+    Timestamp start;
+    Timestamp end;
+  };
+  virtual Span RunTimed(const std::function<void(Lane&)>& launch);
 
   virtual _cl_command_queue* queue() const { return nullptr; }
 
@@ -83,7 +94,7 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   void MarkIssued(const Work& work, uint64_t serial);
 
   // Makes what is launched next follow `moment`, which is on another timeline.
-  virtual void Follow(const Moment& moment) { moment.timeline->Wait(moment.serial); }
+  virtual void Follow(const Moment& moment);
 
   // Called when the launches of `work` have been made, even if one threw.
   virtual void OnIssued(const Work& /*work*/, uint64_t serial) noexcept { MarkReached(serial); }

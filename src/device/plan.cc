@@ -4,7 +4,7 @@
 
 namespace cleat::internal {
 
-void Plan::Add(const Op& op) { engine_.Prepare(op, *this); }
+void Plan::Add(Op op) { engine_.Prepare(std::move(op), *this); }
 
 bool Plan::Attempt(const std::function<bool()>& add) {
   const size_t launches = work_.launches.size();

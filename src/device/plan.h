@@ -20,7 +20,7 @@ class Plan {
   }
 
   // Prepares a helper op on the same device.
-  void Add(const Op& op);
+  void Add(Op op);
 
   // Keeps what `add` adds only if it returns true.
   bool Attempt(const std::function<bool()>& add);

@@ -42,9 +42,12 @@ void Profiler::Instrument(Work& work, size_t first, ProfileRecord description) {
   }
   work.launches[first].run = [this, runs = std::move(runs),
                               description = std::move(description)](Lane& lane) {
-    Pending pending{description, lane.Now(), nullptr};
-    for (const auto& run : runs) run(lane);
-    pending.end = lane.Now();
+    Pending pending{description, nullptr, nullptr};
+    for (const auto& run : runs) {
+      Lane::Span span = lane.RunTimed(run);
+      if (!pending.start) pending.start = std::move(span.start);
+      pending.end = std::move(span.end);
+    }
     pending.record.stream = lane.number;
     Add(std::move(pending));
   };

@@ -37,15 +37,9 @@ struct Sequence::State {
     auto work = std::make_shared<Work>();
     work->name = NameOf(steps);
     work->likely_awaited = true;
-    internal::Plan plan(Engine::Of(*device), *work);
     launches_until.clear();
     for (const Step& step : steps) {
-      const size_t first = work->launches.size();
-      work->footprint.Add(step.work.footprint);
-      work->launches.insert(work->launches.end(), step.work.launches.begin(),
-                            step.work.launches.end());
-      if (step.op) plan.Add(*step.op);
-      plan.engine().Instrument(step, *work, first);
+      Engine::Of(*device).Compile(Step(step), *work);
       launches_until.push_back(work->launches.size());
     }
     work->footprint.RemoveDuplicates();

@@ -39,11 +39,12 @@ BlockImpl::BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory,
 }
 
 BlockImpl::~BlockImpl() {
-  if (recycler_) {
-    recycler_->Recycle(std::move(memory_));
-  } else {
-    AwaitIdle(*memory_);
-  }
+  AwaitIfBorrowed();
+  if (recycler_) recycler_->Recycle(std::move(memory_));
+}
+
+void BlockImpl::AwaitIfBorrowed() const noexcept {
+  if (!recycler_ && size() > 0) AwaitIdle(*memory_);
 }
 
 BlockHandle BorrowBlock(const void* data, size_t size, std::function<void()> release,

@@ -31,8 +31,9 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   // The host address, with no wait: for code that is already ordered.
   std::byte* host() const { return memory_->host; }
 
-  // Whether the last handle can go without waiting.
-  bool has_recycler() const { return recycler_ != nullptr; }
+  // Waits for the work on it if the memory is the caller's, who has no other way to learn of the
+  // end.
+  void AwaitIfBorrowed() const noexcept;
 
   // Identifies the devices that can reach a kDevice block. Null for the other places.
   const void* address_space() const { return address_space_; }

@@ -57,7 +57,7 @@ std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t largest) {
 }
 
 std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t capacity) {
-  do {
+  for (;; ReleaseLargestCached()) {
     const std::lock_guard lock(mutex_);
     if (counters_.in_use + capacity > settings_.limit) return nullptr;
     if (counters_.in_use + counters_.cached + capacity > settings_.limit) continue;
@@ -68,8 +68,8 @@ std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t capacity) {
       counters_.peak = std::max(counters_.peak, counters_.in_use);
       return memory;
     }
-  } while (ReleaseLargestCached());
-  return nullptr;
+    if (cache_.empty()) return nullptr;
+  }
 }
 
 bool Pool::ReleaseLargestCached() noexcept {

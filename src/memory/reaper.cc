@@ -12,7 +12,7 @@ void Reaper::Recycle(std::unique_ptr<Memory> memory) noexcept {
     return AwaitIdle(*memory);
   }
   waiting_.push_back(std::move(memory));
-  if (!thread_.joinable()) thread_ = std::thread([this] { Serve(); });
+  if (!thread_.joinable()) thread_ = std::thread([self = shared_from_this()] { self->Serve(); });
   changed_.notify_one();
 }
 
@@ -34,6 +34,8 @@ void Reaper::Close() noexcept {
     closed_ = true;
   }
   changed_.notify_one();
+  // A release callback may have held the last reference to the device.
+  if (thread_.get_id() == std::this_thread::get_id()) thread_.detach();
   if (thread_.joinable()) thread_.join();
 }
 

@@ -10,7 +10,7 @@
 namespace cleat::internal {
 
 // Destroys memory once the work on it has ended, on a thread of its own if that has yet to happen.
-class Reaper final : public Recycler {
+class Reaper final : public Recycler, public std::enable_shared_from_this<Reaper> {
  public:
   void Recycle(std::unique_ptr<Memory> memory) noexcept override;
 

@@ -56,9 +56,13 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
 void Optimizer::Step() {
   for (const Slot& slot : slots_) {
     if (!slot.leaf.grad().defined()) Fill(slot.gradient, 0);
-    slot.leaf.ClearGrad();
   }
+  ClearGradients();
   Update();
+}
+
+void Optimizer::ClearGradients() {
+  for (const Slot& slot : slots_) slot.leaf.ClearGrad();
 }
 
 void Optimizer::SetLearningRate(double rate) {

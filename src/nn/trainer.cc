@@ -36,6 +36,7 @@ Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
     return Tensor(device_, tensor.shape(), tensor.dtype());
   };
   RecordedStep step{{like(batch.inputs), like(batch.labels)}, Sequence(device_), {}};
+  optimizer_.ClearGradients();  // Or every run would add to the gradients of the one before.
   step.sequence.Record([&] {
     const Tensor loss = Reshape(gradient_(step.batch).Detach(), {});
     optimizer_.Step();

@@ -45,6 +45,7 @@ std::unique_ptr<Memory> AllocateMemory(const std::shared_ptr<Runtime>& runtime, 
   }
   if (IsOutOfMemory(status)) return nullptr;
   Check(status, "Allocating a buffer");
+  ++buffers_made;
   if (!pinned) memory->buffer = memory->handle();
   return memory;
 }
@@ -56,6 +57,7 @@ std::unique_ptr<Memory> WrapMemory(const std::shared_ptr<Runtime>& runtime, cl_m
   memory->handle = cl::Buffer(buffer, /*retainObject=*/true);
   Require(memory->handle.getInfo<CL_MEM_CONTEXT>()() == runtime->context()(),
           "WrapBuffer: the buffer belongs to another context than the device's");
+  ++buffers_made;
   memory->buffer = buffer;
   memory->capacity = memory->handle.getInfo<CL_MEM_SIZE>();
   return memory;

@@ -12,6 +12,8 @@ bool IsOnDevice(const View& view) { return view.block->place() == Place::kDevice
 size_t ByteOffset(const View& view) { return view.offset * SizeOf(view.dtype); }
 size_t ByteSize(const View& view) { return view.count() * SizeOf(view.dtype); }
 
+cl_event* EventFor(Lane& lane) { return static_cast<QueueLane&>(lane).profiling_event(); }
+
 // A queue is ordered behind conflicting work, but the host is not. It has to wait only for memory
 // that some queue may be using.
 std::function<void(Lane&)> AfterQueuedAccess(const Copy& op, std::function<void(Lane&)> run) {
@@ -42,7 +44,7 @@ void PrepareOnDevice(Copy op, const Backend& backend, Plan& plan) {
   if (op.IsPlain()) {
     return plan.Add("on the device", [to = op.destination, from = op.source](Lane& lane) {
       Check(clEnqueueCopyBuffer(lane.queue(), BufferOf(from), BufferOf(to), ByteOffset(from),
-                                ByteOffset(to), ByteSize(from), 0, nullptr, nullptr),
+                                ByteOffset(to), ByteSize(from), 0, nullptr, EventFor(lane)),
             "clEnqueueCopyBuffer");
     });
   }
@@ -61,9 +63,9 @@ void PrepareDirectTransfer(const View& host, const View& device, bool is_upload,
   plan.Add(is_upload ? "upload" : "download", [=](Lane& lane) {
     Check(is_upload
               ? clEnqueueWriteBuffer(lane.queue(), BufferOf(device), CL_FALSE, ByteOffset(device),
-                                     ByteSize(host), host.host(), 0, nullptr, nullptr)
+                                     ByteSize(host), host.host(), 0, nullptr, EventFor(lane))
               : clEnqueueReadBuffer(lane.queue(), BufferOf(device), CL_FALSE, ByteOffset(device),
-                                    ByteSize(host), host.host(), 0, nullptr, nullptr),
+                                    ByteSize(host), host.host(), 0, nullptr, EventFor(lane)),
           is_upload ? "clEnqueueWriteBuffer" : "clEnqueueReadBuffer");
   });
 }

@@ -48,10 +48,10 @@ bool FormulaKernel::IsVector(const View& operand) const {
 }
 
 std::string FormulaKernel::Key(char kind) const {
-  std::string key;
-  key.reserve(128);
+  std::string key(16 + 2 * operands_.size() + sizeof(Node) * formula_.nodes.size(), '\0');
+  char* end = key.data();
   const auto add = [&](auto value) {
-    key.append(reinterpret_cast<const char*>(&value), sizeof value);
+    end = std::copy_n(reinterpret_cast<const char*>(&value), sizeof value, end);
   };
   add(kind);
   add(formula_.arithmetic);
@@ -68,6 +68,7 @@ std::string FormulaKernel::Key(char kind) const {
     add(node.primitive);
     add(node.operands);
   }
+  key.resize(end - key.data());
   return key;
 }
 

@@ -100,7 +100,7 @@ void TensorCores::AddLaunch(const Gemm& staged, const WgmmaVariant& variant, Pla
            [maps, calls = BindWgmma(backend_, variant, problem, buffer)](Lane& lane) mutable {
              if (!maps->is_encoded) calls.encode_maps.Enqueue(lane.queue());
              maps->is_encoded = true;
-             calls.multiply.Enqueue(lane.queue());
+             calls.multiply.Enqueue(lane);
            });
 }
 

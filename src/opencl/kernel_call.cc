@@ -1,6 +1,7 @@
 #include "opencl/kernel_call.h"
 
 #include <bit>
+#include <utility>
 
 #include "opencl/queue_lane.h"
 #include "opencl/runtime.h"
@@ -54,9 +55,12 @@ KernelCall& KernelCall::Over(const Shape& global, const Shape& local) {
   return *this;
 }
 
-void KernelCall::Bind(cl_kernel kernel) const {
+void KernelCall::Bind(cl_kernel kernel, const std::byte* bound) const {
   const std::byte* value = bytes_.data();
   for (cl_uint index = 0; index < sizes_.size(); value += sizes_[index++]) {
+    if (bound != nullptr &&
+        std::equal(value, value + sizes_[index], bound + (value - bytes_.data())))
+      continue;
     // Drivers read a cl_mem through this pointer, so it has to be aligned.
     alignas(8) std::array<std::byte, 8> small{};
     const bool is_small = sizes_[index] <= small.size();
@@ -72,19 +76,25 @@ void KernelCall::Bind(cl_kernel kernel) const {
   }
 }
 
-void KernelCall::Launch(cl_command_queue queue, cl_kernel kernel) const {
-  const cl_int status = clEnqueueNDRangeKernel(
-      queue, kernel, dimensions_, nullptr, global_size_.data(),
-      local_size_[0] == 0 ? nullptr : local_size_.data(), 0, nullptr, nullptr);
+void KernelCall::Launch(cl_command_queue queue, cl_kernel kernel, cl_event* event) const {
+  const cl_int status =
+      clEnqueueNDRangeKernel(queue, kernel, dimensions_, nullptr, global_size_.data(),
+                             local_size_[0] == 0 ? nullptr : local_size_.data(), 0, nullptr, event);
   if (status != CL_SUCCESS) ThrowStatus(status, fmt::format("Launching \"{}\"", kernel_->name));
 }
 
-void KernelCall::Enqueue(cl_command_queue queue) {
+void KernelCall::Enqueue(cl_command_queue queue, cl_event* event) {
   if (!was_launched_) {
     was_launched_ = true;
     const std::lock_guard lock(kernel_->mutex);
-    Bind(kernel_->shared());
-    Launch(queue, kernel_->shared());
+    const uint64_t now = buffers_made;
+    const bool is_known =
+        std::exchange(kernel_->bound_at, 0) == now && kernel_->bound_sizes == sizes_;
+    Bind(kernel_->shared(), is_known ? kernel_->bound_bytes.data() : nullptr);
+    kernel_->bound_bytes = bytes_;
+    kernel_->bound_sizes = sizes_;
+    kernel_->bound_at = now;
+    Launch(queue, kernel_->shared(), event);
     return;
   }
   if (!own_kernel_) {
@@ -94,17 +104,20 @@ void KernelCall::Enqueue(cl_command_queue queue) {
     std::shared_ptr<_cl_kernel> kernel(created, [](cl_kernel gone) {
       if (!IsExiting()) clReleaseKernel(gone);
     });
-    Bind(created);
+    Bind(created, nullptr);
     own_kernel_ = std::move(kernel);
   }
-  Launch(queue, own_kernel_.get());
+  Launch(queue, own_kernel_.get(), event);
+}
+
+void KernelCall::Enqueue(Lane& lane) {
+  auto& queue_lane = static_cast<QueueLane&>(lane);
+  if (may_fault_) queue_lane.ExpectFaults();
+  Enqueue(queue_lane.queue(), queue_lane.profiling_event());
 }
 
 void KernelCall::AddTo(Plan& plan, std::string_view how) {
-  plan.Add(how, [call = std::move(*this)](Lane& lane) mutable {
-    if (call.may_fault_) static_cast<QueueLane&>(lane).ExpectFaults();
-    call.Enqueue(lane.queue());
-  });
+  plan.Add(how, [call = std::move(*this)](Lane& lane) mutable { call.Enqueue(lane); });
 }
 
 }  // namespace cleat::internal::opencl

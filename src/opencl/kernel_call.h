@@ -10,6 +10,7 @@
 #include "device/lane.h"
 #include "opencl/backend.h"
 
+struct _cl_event;   // NOLINT(bugprone-reserved-identifier): OpenCL's name
 struct _cl_kernel;  // NOLINT(bugprone-reserved-identifier): OpenCL's name
 
 namespace cleat::internal::opencl {
@@ -40,7 +41,8 @@ class KernelCall {
   KernelCall& Over(const Shape& global, const Shape& local);  // An empty `local` is the driver's.
 
   // Not for two threads at once: launches of one call are ordered by the blocks that it writes.
-  void Enqueue(_cl_command_queue* queue);
+  void Enqueue(_cl_command_queue* queue, _cl_event** event = nullptr);
+  void Enqueue(Lane& lane);
 
   // Moves the call into `plan`.
   void AddTo(Plan& plan, std::string_view how);
@@ -53,8 +55,9 @@ class KernelCall {
     WithBytes(std::as_bytes(std::span(&value, 1)));
   }
 
-  void Bind(_cl_kernel* kernel) const;
-  void Launch(_cl_command_queue* queue, _cl_kernel* kernel) const;
+  // `bound`, if not null, holds the arguments that the kernel has now, laid out as ours.
+  void Bind(_cl_kernel* kernel, const std::byte* bound) const;
+  void Launch(_cl_command_queue* queue, _cl_kernel* kernel, _cl_event** event) const;
 
   CompiledKernel* kernel_;
   std::vector<std::byte> bytes_;

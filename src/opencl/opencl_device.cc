@@ -94,9 +94,9 @@ std::shared_ptr<internal::Lane> OpenclDevice::MakeLane(bool is_default) {
   return lane;
 }
 
-void OpenclDevice::Prepare(const internal::Op& op, internal::Plan& plan) {
+void OpenclDevice::Prepare(internal::Op&& op, internal::Plan& plan) {
   RequireComputable(op, backend_->device);
-  std::visit([&](const auto& value) { internal::opencl::Prepare(value, *backend_, plan); },
+  std::visit([&](auto& value) { internal::opencl::Prepare(std::move(value), *backend_, plan); },
              op.value);
 }
 

@@ -28,7 +28,7 @@ struct ProgramSource {
 
   std::string name;  // For messages.
   std::string text = {};
-  std::string options = "-cl-std=CL1.2";
+  std::string options = "-cl-std=CL1.2 -w";  // Some drivers print a count of warnings.
   // Edits the driver's binary, which is then built again: for what OpenCL C cannot say.
   std::string (*rewrite_binary)(std::string) = nullptr;
 };

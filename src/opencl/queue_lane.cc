@@ -17,6 +17,14 @@ constexpr size_t kMaxRememberedLanes = 64;
 
 std::atomic<uint64_t> next_lane_id = 0;
 
+Lane::Timestamp TimeOf(const cl::Event& event, cl_profiling_info which) {
+  return [=]() -> std::optional<int64_t> {
+    if (StatusOf(event) > CL_COMPLETE) return std::nullopt;
+    cl_ulong time = 0;
+    return event.getProfilingInfo(which, &time) == CL_SUCCESS ? static_cast<int64_t>(time) : -1;
+  };
+}
+
 }  // namespace
 
 FaultBuffer::FaultBuffer(std::shared_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {
@@ -54,14 +62,22 @@ void QueueLane::Close() noexcept {
   staging_.reset();
 }
 
-Lane::Timestamp QueueLane::Now() {
-  return [event = EnqueueMarker()]() -> std::optional<int64_t> {
-    if (StatusOf(event) > CL_COMPLETE) return std::nullopt;
-    cl_ulong time = 0;
-    return event.getProfilingInfo(CL_PROFILING_COMMAND_END, &time) == CL_SUCCESS
-               ? static_cast<int64_t>(time)
-               : -1;
-  };
+// Markers time any launch, but they include the gaps around it.
+Lane::Span QueueLane::RunTimed(const std::function<void(Lane&)>& launch) {
+  const cl::Event before = EnqueueMarker();
+  cl::Event own;
+  profiling_event_ = &own();
+  try {
+    launch(*this);
+  } catch (...) {
+    profiling_event_ = nullptr;
+    throw;
+  }
+  profiling_event_ = nullptr;
+  if (own() != nullptr)
+    return {TimeOf(own, CL_PROFILING_COMMAND_START), TimeOf(own, CL_PROFILING_COMMAND_END)};
+  return {TimeOf(before, CL_PROFILING_COMMAND_END),
+          TimeOf(EnqueueMarker(), CL_PROFILING_COMMAND_END)};
 }
 
 void QueueLane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
@@ -73,7 +89,7 @@ void QueueLane::Start(const std::shared_ptr<const Work>& work, const Moment& mom
   Lane::Start(work, moment, std::move(after));
 }
 
-void QueueLane::Follow(const Moment& moment) {
+void QueueLane::Follow(const Moment& moment) try {
   auto* other = dynamic_cast<QueueLane*>(moment.timeline.get());
   if (other == nullptr || other->faults_ != faults_) return Lane::Follow(moment);
 
@@ -88,6 +104,8 @@ void QueueLane::Follow(const Moment& moment) {
           "clEnqueueBarrierWithWaitList");
   }
   followed = marker.serial;
+} catch (const Error&) {
+  Lane::Follow(moment);  // The order must hold even if the driver cannot make the event.
 }
 
 void QueueLane::OnIssued(const Work& work, uint64_t serial) noexcept try {

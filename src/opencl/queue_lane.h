@@ -7,6 +7,7 @@
 #include <array>
 #include <deque>
 #include <unordered_map>
+#include <utility>
 
 #include "device/lane.h"
 #include "opencl/exit.h"
@@ -43,7 +44,10 @@ class QueueLane final : public Lane {
   uint64_t Mark() override;
   void Drain() override;
   void Close() noexcept override;
-  Timestamp Now() override;
+  Span RunTimed(const std::function<void(Lane&)>& launch) override;
+
+  // Where a launch that is one command puts its event; null unless it is being timed.
+  cl_event* profiling_event() { return std::exchange(profiling_event_, nullptr); }
 
   // For launches only.
   Staging& staging() { return *staging_; }
@@ -74,6 +78,7 @@ class QueueLane final : public Lane {
   const std::shared_ptr<FaultBuffer> faults_;
   cl::CommandQueue queue_;
   std::unique_ptr<Staging> staging_;
+  cl_event* profiling_event_ = nullptr;
 
   // For each other lane, the serial that this queue already follows. Only the submitter uses it.
   std::unordered_map<uint64_t, uint64_t> followed_;

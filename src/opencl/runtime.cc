@@ -40,6 +40,7 @@ cl::Buffer Runtime::NewBuffer(size_t size, const void* contents) const {
   cl::Buffer buffer(context_, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, size,
                     const_cast<void*>(contents), &status);
   Check(status, "clCreateBuffer");
+  ++buffers_made;
   return buffer;
 }
 

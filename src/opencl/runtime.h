@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -13,6 +14,9 @@
 
 namespace cleat::internal::opencl {
 
+// Counts the buffers that this process has made or wrapped.
+inline std::atomic<uint64_t> buffers_made = 0;
+
 // A built kernel. Arguments live in the kernel object, so whoever sets them holds the mutex.
 struct CompiledKernel {
   cl::Program program;
@@ -21,6 +25,12 @@ struct CompiledKernel {
   std::vector<std::optional<bool>> takes_pointer;  // For each parameter, if the driver tells.
   std::mutex mutex;
   cl::Kernel shared;
+
+  // What `shared` holds, so that an argument that has not changed is not set again. That is known
+  // only until a buffer is made, since it may get the handle of one that has gone.
+  std::vector<std::byte> bound_bytes;
+  std::vector<size_t> bound_sizes;
+  uint64_t bound_at = 0;
 };
 
 // A context and the programs built in it. There is one for each physical device, and it lasts as

@@ -62,7 +62,7 @@ std::string RetargetToSm90a(std::string ptx) {
   const size_t target = ptx.find(kTarget);
   Require<DeviceFailure>(target != std::string::npos && ptx.find(kPrefix) != std::string::npos,
                          "this driver's program binary is not the sm_90 PTX that we can edit");
-  if (ptx[target + kTarget.size()] != 'a') ptx.insert(target + kTarget.size(), "a");
+  if (ptx[target + kTarget.size()] != 'a') ptx.insert(target + kTarget.size(), 1, 'a');
   for (size_t at = 0; (at = ptx.find(kPrefix, at)) != std::string::npos;) {
     ptx.erase(at, kPrefix.size());
   }

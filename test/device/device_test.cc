@@ -143,7 +143,8 @@ TEST_P(BlockTest, CheckAccessRefusesUnlistedBlocks) {
 
   // Blocks that the function makes itself need no listing.
   const Tensor x = Tensor::OverBlock(checked, listed, {}, DType::kF32);
-  checked->Exec([&](Context*) { Add(FillUniform(Tensor(checked, {}), 1, 1), 2, x); }, {}, {listed});
+  checked->Exec([&](Context*) { Add(FillUniform(Tensor(checked, {}), 1, 1), 2, x); }, {}, {listed},
+                true);
   EXPECT_EQ(x.Item<float>(), 3);
 }
 

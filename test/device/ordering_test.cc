@@ -2,6 +2,7 @@
 #include <optional>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "support/work.h"
 
@@ -66,14 +67,16 @@ TEST_P(OrderingTest, AStreamFollowsWhatConflictsAndNothingElse) {
 
 TEST_P(OrderingTest, FreeingABlockInUseIsSafeAndDoesNotWait) {
   Block* doomed = device->NewBlock(4);
+  Block* empty = device->NewBlock(0);
   Stream stream(device);
   std::optional<Gate> gate;
   {
     const StreamScope scope(stream);
     gate.emplace(*device, doomed);
-    device->Exec(FillWith(doomed, 'd'), {}, {doomed});
+    device->Exec(FillWith(doomed, 'd'), {empty}, {doomed});
   }
   device->FreeBlock(doomed);
+  device->FreeBlock(empty);
   Block* heir = device->NewBlock(4);
   device->Exec(FillWith(heir, 'h'), {}, {heir});
   gate->Open();
@@ -176,7 +179,7 @@ class RandomProgram {
   std::vector<uint32_t> expected_;
 };
 
-void CheckRandomPrograms(const std::vector<std::shared_ptr<Device>>& devices) {
+void CheckRandomPrograms(const std::vector<std::shared_ptr<Device>>& devices, int threads) {
   std::vector<std::unique_ptr<Stream>> streams(6);
   for (size_t i = 0; i < streams.size(); ++i) streams[i] = std::make_unique<Stream>(devices[i % 2]);
   // Threads take turns at a shared program, and run their own meanwhile, all on the same streams.
@@ -196,17 +199,22 @@ void CheckRandomPrograms(const std::vector<std::shared_ptr<Device>>& devices) {
     }
     own.Check();
   };
-  {
-    const std::array threads = {std::jthread(work, 1), std::jthread(work, 2),
-                                std::jthread(work, 3)};
-  }
+  std::vector<std::jthread> running(threads);
+  for (int i = 0; i < threads; ++i) running[i] = std::jthread(work, i);
+  running.clear();
   shared.Check();
 }
 
 TEST_P(OrderingTest, RandomProgramsOnStreamsAndThreadsEqualTheirSerialRun) {
-  for (const std::string& other : DeviceSpecs()) CheckRandomPrograms({device, OpenDevice(other)});
+  for (const std::string& other : DeviceSpecs())
+    CheckRandomPrograms({device, OpenDevice(other)}, 3);
   CheckRandomPrograms(
-      {IsCpu() ? device : Reopen("opencl { map_transfers: false }"), OpenDevice("cpu")});
+      {IsCpu() ? device : Reopen("opencl { map_transfers: false }"), OpenDevice("cpu")}, 3);
+}
+
+TEST_P(OrderingTest, RandomProgramsFromOneThreadEqualTheirSerialRun) {
+  for (const std::string& other : DeviceSpecs())
+    CheckRandomPrograms({device, OpenDevice(other)}, 1);
 }
 
 TEST_P(OrderingTest, UpdatesFromManyThreadsAreAtomic) {
@@ -233,6 +241,82 @@ TEST_P(OrderingTest, AFaultOnOneStreamIsThrownByAReadOnAnother) {
     loss = CrossEntropy(Zeros(device, {1, 2}), label);
   }
   EXPECT_ERROR(InvalidArgument, (loss + 1).Item<float>(), "labels must be in [0, 2), got 5");
+}
+
+TEST_P(OrderingTest, APendingFaultStopsNoWorkAndReachesEveryDeviceThatRestsOnIt) {
+  const auto other = OpenDevice("cpu");
+  const Tensor unrelated = Zeros(device, {});
+  const Tensor loss =
+      CrossEntropy(Zeros(device, {1, 2}), Fill(Tensor(device, {1}, DType::kI64), 5));
+  const Tensor pinned = Copy(Tensor(device, {}, DType::kF32, Place::kPinned), loss);
+  const Tensor there = Copy(Tensor(other, {}), pinned);
+  {
+    Stream stream(device);
+    const StreamScope scope(stream);
+    Fill(unrelated, 7);
+  }
+  EXPECT_ERROR(InvalidArgument, there.Item<float>(), "got 5");
+  EXPECT_ERROR(InvalidArgument, loss.Item<float>(), "got 5");
+  EXPECT_EQ(unrelated.Item<float>(), 7);
+}
+
+TEST_P(OrderingTest, RandomNumbersDrawnInsideAnExecKeepTheirOrder) {
+  const Tensor first(device, {});
+  const auto draw = [=](Context*) { FillUniform(first); };
+  EXPECT_ERROR(InvalidArgument, device->Exec(draw, {}, {first.block()}), "use_rand");
+  Stream stream(device);
+  {
+    const StreamScope scope(stream);
+    device->Exec([](Context*) { std::this_thread::sleep_for(20ms); }, {}, {});
+    device->Exec(draw, {}, {first.block()}, /*use_rand=*/true);
+  }
+  const auto second = FillUniform(Tensor(device, {})).Item<float>();
+  const auto serial = Reopen("");
+  EXPECT_EQ(first.Item<float>(), FillUniform(Tensor(serial, {})).Item<float>());
+  EXPECT_EQ(second, FillUniform(Tensor(serial, {})).Item<float>());
+}
+
+TEST_P(OrderingTest, AnExecCannotGiveAnotherDeviceWork) {
+  const Tensor x(OpenDevice("cpu"), {});
+  EXPECT_ERROR(InvalidArgument, device->Exec([&](Context*) { Fill(x, 1); }, {}, {}),
+               "only the same device");
+}
+
+TEST_P(OrderingTest, AStreamFitsInTheMemoryThatTheSerialRunNeeds) {
+  const auto limited = Reopen("memory_limit: '1 MiB'");
+  Stream stream(limited);
+  const StreamScope scope(stream);
+  Tensor y = Zeros(limited, {100'000});
+  for (int i = 0; i < 100; ++i) y = y + 1;
+  EXPECT_EQ(Slice(y, 0, 0, 1).Item<int>(), 100);
+}
+
+TEST_P(OrderingTest, ADeviceWaitsForAnothersWorkOnMemoryThatItBorrowed) {
+  char byte = 0;
+  auto owner = std::make_unique<CppCPU>();
+  Stream stream(device);
+  const StreamScope scope(stream);
+  Gate gate(*device, owner->BorrowBlock(&byte, 1));
+  const std::future<void> gone = std::async(std::launch::async, [&] { owner.reset(); });
+  EXPECT_EQ(gone.wait_for(20ms), std::future_status::timeout);
+  gate.Open();
+  EXPECT_EQ(gone.wait_for(60s), std::future_status::ready);
+}
+
+TEST_P(OrderingTest, AReleaseCallbackMayHoldTheLastReferenceToItsDevice) {
+  char byte = 0;
+  std::promise<void> gone;
+  std::shared_ptr<Device> owner(new CppCPU, [&](const Device* last) {
+    delete last;
+    gone.set_value();
+  });
+  Block* block = owner->BorrowBlock(&byte, 1, [owner] {});
+  Stream stream(device);
+  const StreamScope scope(stream);
+  Gate gate(*device, block);
+  std::exchange(owner, nullptr)->FreeBlock(block);
+  gate.Open();
+  EXPECT_EQ(gone.get_future().wait_for(60s), std::future_status::ready);
 }
 
 CLEAT_ON_EVERY_DEVICE(OrderingTest);

@@ -24,6 +24,9 @@ std::vector<double> Losses(const std::shared_ptr<Device>& device, DType working,
   };
   nn::Trainer trainer(device, adam, gradient);
 
+  // A gradient from before the recording must not leave its mark on every step.
+  if (recorded) gradient({Zeros(device, {1, 4, 3}), Zeros(device, {1}, DType::kI64)});
+
   std::vector<double> losses;
   for (int step = 0; step < 60; ++step) {
     const Tensor inputs = FillUniform(Tensor(device, {step % 3 == 2 ? 20 : 64, 4, 3}), -1, 1);

@@ -19,6 +19,9 @@ class Optimizer {
   // Updates the parameters, and clears their gradients. One that has none counts as zeros.
   void Step();
 
+  // Forgets the gradients that Backward has given since the last step.
+  void ClearGradients();
+
   // Also holds for steps that were recorded earlier, so call it outside Sequence::Record.
   void SetLearningRate(double rate);
 
