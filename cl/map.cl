@@ -1,9 +1,14 @@
-// Map and Random. Launched by src/opencl/map.cc; follows formula.cl, and random.cl for a Random.
+// Map and Random. Launched by src/opencl/map.cc; follows formula.cl, and random.cl if IS_RANDOM.
 // Work split: one work-item for each `vec` of elements, in row-major order.
 // Parameters: STORE writes the outputs, after COMPUTE has read every input.
 
-__kernel void map(BUFFERS const Arguments arguments, long count,
-                  const __global ulong* random_state) {
+#if IS_RANDOM
+#define RANDOM_STATE , const __global ulong* random_state
+#else
+#define RANDOM_STATE
+#endif
+
+__kernel void map(BUFFERS const Arguments arguments, long count RANDOM_STATE) {
   if (get_global_id(0) * WIDTH >= count) return;
   const index_t element = get_global_id(0) * WIDTH;
   index_t at[OPERANDS];

@@ -192,7 +192,6 @@ void Engine::Compile(Step&& step, Work& work) {
                      : ProfileRecord{step.work.name, std::string(step.work.launches[0].how)};
   }
   const size_t first = work.launches.size();
-  work.footprint.Add(step.work.footprint);
   std::move(step.work.launches.begin(), step.work.launches.end(),
             std::back_inserter(work.launches));
   Plan plan(*this, work);

@@ -69,7 +69,7 @@ class Engine {
 
   void Prepare(Op&& op, Plan& plan) { device_.Prepare(std::move(op), plan); }
 
-  // Appends the launches of a step to `work`, with its blocks and scratch.
+  // Appends the launches of a step to `work`, and their scratch to its footprint.
   void Compile(Step&& step, Work& work);
 
   std::vector<ProfileRecord> TakeProfile();

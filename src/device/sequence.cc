@@ -39,6 +39,7 @@ struct Sequence::State {
     work->likely_awaited = true;
     launches_until.clear();
     for (const Step& step : steps) {
+      work->footprint.Add(step.work.footprint);
       Engine::Of(*device).Compile(Step(step), *work);
       launches_until.push_back(work->launches.size());
     }

@@ -2,6 +2,7 @@
 #include <array>
 #include <numeric>
 
+#include "base/inline_vector.h"
 #include "op/op.h"
 
 namespace cleat::internal {
@@ -37,8 +38,7 @@ Map ConversionMap(std::string_view name, const View& destination, const View& so
 }
 
 void SimplifyAxes(Map& map) {
-  std::vector<View*> views;
-  views.reserve(map.outputs.size() + map.formula.inputs.size());
+  InlineVector<View*, 8> views;
   for (Map::Output& output : map.outputs) views.push_back(&output.view);
   for (View& input : map.formula.inputs) views.push_back(&input);
 

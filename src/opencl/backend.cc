@@ -94,8 +94,8 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
 
 Backend::~Backend() = default;
 
-CompiledKernel& Backend::Kernel(const std::string& key, const char* name,
-                                const std::function<ProgramSource()>& source) const {
+CompiledKernel& Backend::FindKernel(const std::string& key, const char* name,
+                                    const std::function<ProgramSource()>& source) const {
   return runtime->Kernel(key, name, source, program_cache);
 }
 

@@ -36,9 +36,13 @@ struct Backend {
   explicit Backend(const DeviceSpec& spec, _cl_command_queue* queue = nullptr);
   ~Backend();
 
-  // As Runtime::Kernel.
-  CompiledKernel& Kernel(const std::string& key, const char* name,
-                         const std::function<ProgramSource()>& source) const;
+  // As Runtime::Kernel. By reference, since a std::function would copy `source` to the heap.
+  template <typename Source>
+  CompiledKernel& Kernel(const std::string& key, const char* name, const Source& source) const {
+    return FindKernel(key, name, std::cref(source));
+  }
+  CompiledKernel& FindKernel(const std::string& key, const char* name,
+                             const std::function<ProgramSource()>& source) const;
 
   // The start of a program that computes in `arithmetic`, up to and including storage.cl.
   ProgramSource NewProgram(std::string_view name, DType arithmetic) const;

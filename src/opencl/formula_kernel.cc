@@ -29,9 +29,8 @@ size_t ScalarSlots(const Formula& formula) { return RoundUp(formula.scalars.size
 FormulaKernel::FormulaKernel(const Formula& formula, std::span<const View* const> outputs,
                              bool allow_vectors)
     : formula_(formula) {
-  operands_.reserve(formula.inputs.size() + outputs.size());
   for (const View& input : formula.inputs) operands_.push_back(&input);
-  operands_.insert(operands_.end(), outputs.begin(), outputs.end());
+  operands_.append(outputs);
 
   // Half of uint's range, which leaves room for the work-items past the end.
   constexpr int64_t kMaxShortIndex = std::numeric_limits<int32_t>::max();
@@ -48,7 +47,7 @@ bool FormulaKernel::IsVector(const View& operand) const {
 }
 
 std::string FormulaKernel::Key(char kind) const {
-  std::string key(16 + 2 * operands_.size() + sizeof(Node) * formula_.nodes.size(), '\0');
+  std::string key(24 + 2 * operands_.size() + sizeof(Node) * formula_.nodes.size(), '\0');
   char* end = key.data();
   const auto add = [&](auto value) {
     end = std::copy_n(reinterpret_cast<const char*>(&value), sizeof value, end);
@@ -120,11 +119,9 @@ KernelCall FormulaKernel::Call(CompiledKernel& kernel) const {
   KernelCall call(kernel);
   for (const View* operand : operands_) call.With(*operand);
 
-  std::vector<std::byte> arguments;
-  arguments.reserve(256);
+  ArgumentBytes arguments;
   const auto append = [&](const int64_t* begin, const int64_t* end) {
-    const auto bytes = std::as_bytes(std::span(begin, end));
-    arguments.insert(arguments.end(), bytes.begin(), bytes.end());
+    arguments.append(std::as_bytes(std::span(begin, end)));
   };
   append(formula_.domain.begin(), formula_.domain.end());
   for (const View* operand : operands_) append(&operand->offset, &operand->offset + 1);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "opencl/kernel_call.h"
 
@@ -33,7 +32,7 @@ class FormulaKernel {
   std::string Value(const Node& node) const;
 
   const Formula& formula_;
-  std::vector<const View*> operands_;
+  InlineVector<const View*, 8> operands_;
   int64_t width_ = 1;
   bool needs_long_index_ = false;
 };

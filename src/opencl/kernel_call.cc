@@ -1,6 +1,8 @@
 #include "opencl/kernel_call.h"
 
+#include <algorithm>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "opencl/queue_lane.h"
@@ -8,26 +10,15 @@
 
 namespace cleat::internal::opencl {
 
-void AppendScalar(std::vector<std::byte>& bytes, DType arithmetic, Scalar value) {
+void AppendScalar(ArgumentBytes& bytes, DType arithmetic, Scalar value) {
   WithArithmeticType(arithmetic, [&]<typename T>(T) {
     const auto raw = std::bit_cast<std::array<std::byte, sizeof(T)>>(value.As<T>());
-    bytes.insert(bytes.end(), raw.begin(), raw.end());
+    bytes.append(raw);
   });
-}
-
-KernelCall::KernelCall(CompiledKernel& kernel) : kernel_(&kernel) {
-  bytes_.reserve(256);
-  sizes_.reserve(16);
 }
 
 int64_t KernelCall::group_size() const {
   return std::min(static_cast<int64_t>(std::bit_floor(kernel_->max_group_size)), kMaxGroupSize);
-}
-
-KernelCall& KernelCall::WithBytes(std::span<const std::byte> bytes) {
-  bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
-  sizes_.push_back(bytes.size());
-  return *this;
 }
 
 KernelCall& KernelCall::WithScalar(DType arithmetic, Scalar value) {
@@ -56,11 +47,12 @@ KernelCall& KernelCall::Over(const Shape& global, const Shape& local) {
 }
 
 void KernelCall::Bind(cl_kernel kernel, const std::byte* bound) const {
-  const std::byte* value = bytes_.data();
+  const std::byte* value = bytes_.begin();
   for (cl_uint index = 0; index < sizes_.size(); value += sizes_[index++]) {
     if (bound != nullptr &&
-        std::equal(value, value + sizes_[index], bound + (value - bytes_.data())))
+        std::memcmp(value, bound + (value - bytes_.begin()), sizes_[index]) == 0) {
       continue;
+    }
     // Drivers read a cl_mem through this pointer, so it has to be aligned.
     alignas(8) std::array<std::byte, 8> small{};
     const bool is_small = sizes_[index] <= small.size();
@@ -88,11 +80,12 @@ void KernelCall::Enqueue(cl_command_queue queue, cl_event* event) {
     was_launched_ = true;
     const std::lock_guard lock(kernel_->mutex);
     const uint64_t now = buffers_made;
-    const bool is_known =
-        std::exchange(kernel_->bound_at, 0) == now && kernel_->bound_sizes == sizes_;
+    const bool is_known = std::exchange(kernel_->bound_at, 0) == now &&
+                          std::equal(sizes_.begin(), sizes_.end(), kernel_->bound_sizes.begin(),
+                                     kernel_->bound_sizes.end());
     Bind(kernel_->shared(), is_known ? kernel_->bound_bytes.data() : nullptr);
-    kernel_->bound_bytes = bytes_;
-    kernel_->bound_sizes = sizes_;
+    kernel_->bound_bytes.assign(bytes_.begin(), bytes_.end());
+    if (!is_known) kernel_->bound_sizes.assign(sizes_.begin(), sizes_.end());
     kernel_->bound_at = now;
     Launch(queue, kernel_->shared(), event);
     return;

@@ -5,8 +5,8 @@
 #include <memory>
 #include <span>
 #include <type_traits>
-#include <vector>
 
+#include "base/inline_vector.h"
 #include "device/lane.h"
 #include "opencl/backend.h"
 
@@ -18,11 +18,13 @@ namespace cleat::internal::opencl {
 // Our kernels size their local arrays for this many work-items.
 inline constexpr int64_t kMaxGroupSize = 256;
 
+using ArgumentBytes = InlineVector<std::byte, 192>;
+
 // A kernel with its arguments and range. The first launch borrows the shared kernel object; a call
 // that is launched again gets one of its own, and from then on a launch sets no argument.
 class KernelCall {
  public:
-  explicit KernelCall(CompiledKernel& kernel);
+  explicit KernelCall(CompiledKernel& kernel) : kernel_(&kernel) {}
 
   // The largest power of two that the kernel and kMaxGroupSize allow.
   int64_t group_size() const;
@@ -33,7 +35,11 @@ class KernelCall {
     (Append(values), ...);
     return *this;
   }
-  KernelCall& WithBytes(std::span<const std::byte> bytes);
+  KernelCall& WithBytes(std::span<const std::byte> bytes) {
+    bytes_.append(bytes);
+    sizes_.push_back(bytes.size());
+    return *this;
+  }
   KernelCall& WithScalar(DType arithmetic, Scalar value);
   KernelCall& WithFaultBuffer(const Backend& backend);
 
@@ -60,8 +66,8 @@ class KernelCall {
   void Launch(_cl_command_queue* queue, _cl_kernel* kernel, _cl_event** event) const;
 
   CompiledKernel* kernel_;
-  std::vector<std::byte> bytes_;
-  std::vector<size_t> sizes_;
+  ArgumentBytes bytes_;
+  InlineVector<uint32_t, 16> sizes_;
   unsigned dimensions_ = 1;
   std::array<size_t, 3> global_size_ = {1};
   std::array<size_t, 3> local_size_ = {1};
@@ -71,6 +77,6 @@ class KernelCall {
 };
 
 // Appends `value` as the C type of `arithmetic`.
-void AppendScalar(std::vector<std::byte>& bytes, DType arithmetic, Scalar value);
+void AppendScalar(ArgumentBytes& bytes, DType arithmetic, Scalar value);
 
 }  // namespace cleat::internal::opencl

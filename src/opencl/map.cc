@@ -7,13 +7,14 @@ namespace {
 
 void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& plan) {
   SimplifyAxes(map);
-  std::vector<const View*> outputs;
-  outputs.reserve(map.outputs.size());
+  InlineVector<const View*, 4> outputs;
   for (const Map::Output& output : map.outputs) outputs.push_back(&output.view);
   const FormulaKernel formula(map.formula, outputs, /*allow_vectors=*/true);
 
   std::string key = formula.Key('m');
-  for (const Map::Output& output : map.outputs) key += std::to_string(output.node) + ",";
+  for (const Map::Output& output : map.outputs) {
+    key.append(reinterpret_cast<const char*>(&output.node), sizeof output.node);
+  }
   CompiledKernel& kernel = backend.Kernel(key, "map", [&] {
     ProgramSource source = formula.Source(backend, "map");
     std::string stores;
@@ -21,6 +22,7 @@ void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& p
       stores += formula.StoreStatement(i, map.outputs[i].node);
     }
     source.Define("STORE", stores);
+    source.Define("IS_RANDOM", map.formula.uniforms > 0);
     if (map.formula.uniforms > 0) source.Include({"random.cl"});
     source.Include({"map.cl"});
     return source;
@@ -29,7 +31,9 @@ void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& p
   const int64_t count = map.formula.domain.count();
   KernelCall call = formula.Call(kernel);
   const int64_t group = call.group_size();
-  call.With(count, random_state).Over(CeilDiv(count / formula.width(), group), group);
+  call.With(count);
+  if (map.formula.uniforms > 0) call.With(random_state);
+  call.Over(CeilDiv(count / formula.width(), group), group);
   call.AddTo(plan, "map.cl");
 }
 

@@ -10,8 +10,8 @@ namespace cleat::internal::opencl {
 namespace {
 
 // Together these bound the work in a queue, and with it the driver's memory.
-constexpr uint64_t kMaxUnmarkedWork = 128;
-constexpr size_t kMaxMarkers = 32;
+constexpr uint64_t kMaxUnmarkedWork = 512;
+constexpr size_t kMaxMarkers = 16;
 
 constexpr size_t kMaxRememberedLanes = 64;
 

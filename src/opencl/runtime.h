@@ -29,7 +29,7 @@ struct CompiledKernel {
   // What `shared` holds, so that an argument that has not changed is not set again. That is known
   // only until a buffer is made, since it may get the handle of one that has gone.
   std::vector<std::byte> bound_bytes;
-  std::vector<size_t> bound_sizes;
+  std::vector<uint32_t> bound_sizes;
   uint64_t bound_at = 0;
 };
 

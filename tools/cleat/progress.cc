@@ -30,15 +30,17 @@ Progress::Progress(int64_t epochs, int64_t samples_per_epoch)
 
 bool Progress::Advance(int64_t samples) {
   done_ += samples;
-  if (done_at_start_ == 0) {
-    done_at_start_ = done_;
-    start_ = last_shown_ = Clock::now();
-  }
+  if (done_at_start_ == 0) return true;
   return SecondsSince(last_shown_) >= (columns_ > 0 ? kSecondsBetweenBars : kSecondsBetweenLines);
 }
 
 void Progress::Show(double loss) {
   last_shown_ = Clock::now();
+  if (done_at_start_ == 0) {
+    done_at_start_ = done_;
+    start_ = last_shown_;
+    return;
+  }
   const double total = static_cast<double>(epochs_) * static_cast<double>(samples_per_epoch_);
   const double fraction = static_cast<double>(done_) / total;
   const double rate = static_cast<double>(done_ - done_at_start_) / SecondsSince(start_);
