@@ -11,8 +11,14 @@ namespace cleat {
 // How elements are stored. kBool takes one byte, which holds 0 or 1.
 enum class DType : uint8_t { kF64, kF32, kF16, kBF16, kI64, kI32, kU8, kBool };
 
-size_t SizeOf(DType dtype);
-bool IsFloating(DType dtype);
+constexpr size_t SizeOf(DType dtype) {
+  if (dtype == DType::kF64 || dtype == DType::kI64) return 8;
+  if (dtype == DType::kF32 || dtype == DType::kI32) return 4;
+  return dtype == DType::kF16 || dtype == DType::kBF16 ? 2 : 1;
+}
+
+constexpr bool IsFloating(DType dtype) { return dtype <= DType::kBF16; }
+
 std::string_view ToString(DType dtype);  // "f32", "bf16", "bool", ...
 
 // The 16-bit floats, for storage only. Conversion from float rounds to nearest, ties to even.

@@ -39,9 +39,9 @@ Tensor Zeros(std::shared_ptr<Device> device, const Shape& shape, DType dtype = D
 Tensor Fill(const Tensor& out, const Operand& value);
 
 // Copies between tensors of one shape on any devices and in any places, converting the type as Cast
-// does. They may overlap. Only plain copies within a device, or between it and its pinned memory,
-// run wholly behind the caller's back: on OpenCL, the host's part of any other is done during the
-// call. Returns `destination`.
+// does. They may overlap. On OpenCL, whatever the host has to pack or unpack is done during the
+// call; packed copies of one type between pinned and device memory never wait. Returns
+// `destination`.
 Tensor Copy(const Tensor& destination, const Tensor& source);
 
 // Vectors of integers that choose along the first axis, on any device and in any place. Where one

@@ -8,26 +8,6 @@
 namespace cleat {
 namespace {
 
-struct Traits {
-  std::string_view name;
-  size_t size;
-  bool floating;
-};
-
-const Traits& TraitsOf(DType dtype) {
-  static constexpr std::array<Traits, 8> kTraits = {{{"f64", 8, true},
-                                                     {"f32", 4, true},
-                                                     {"f16", 2, true},
-                                                     {"bf16", 2, true},
-                                                     {"i64", 8, false},
-                                                     {"i32", 4, false},
-                                                     {"u8", 1, false},
-                                                     {"bool", 1, false}}};
-  const auto index = static_cast<size_t>(dtype);
-  internal::Require(index < kTraits.size(), "{} is not a DType", index);
-  return kTraits[index];
-}
-
 constexpr uint32_t kHalfInfinity = 0x7c00;
 constexpr uint32_t kHalfNan = 0x7e00;
 constexpr uint32_t kExponentShift = uint32_t{127 - 15} << 23;  // From float's bias to half's.
@@ -35,9 +15,12 @@ constexpr int kDroppedBits = 23 - 10;
 
 }  // namespace
 
-size_t SizeOf(DType dtype) { return TraitsOf(dtype).size; }
-bool IsFloating(DType dtype) { return TraitsOf(dtype).floating; }
-std::string_view ToString(DType dtype) { return TraitsOf(dtype).name; }
+std::string_view ToString(DType dtype) {
+  constexpr std::array kNames = {"f64", "f32", "f16", "bf16", "i64", "i32", "u8", "bool"};
+  const auto index = static_cast<size_t>(dtype);
+  internal::Require(index < kNames.size(), "{} is not a DType", index);
+  return kNames[index];
+}
 
 Float16::Float16(float value) {
   const float magnitude = std::fabs(value);

@@ -15,15 +15,14 @@ class InlineVector {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
-  void push_back(const T& value) { append({&value, 1}); }
+  void push_back(const T& value) {
+    if (size_ >= kCapacity) return Spill({&value, 1});
+    inline_[size_++] = value;
+  }
 
   void append(std::span<const T> values) {
-    if (size_ + values.size() <= kCapacity) {
-      std::memcpy(inline_.data() + size_, values.data(), values.size_bytes());
-    } else {
-      if (spilled_.empty()) spilled_.assign(inline_.begin(), inline_.begin() + size_);
-      spilled_.insert(spilled_.end(), values.begin(), values.end());
-    }
+    if (size_ + values.size() > kCapacity) return Spill(values);
+    std::memcpy(inline_.data() + size_, values.data(), values.size_bytes());
     size_ += values.size();
   }
 
@@ -33,6 +32,12 @@ class InlineVector {
   const T& operator[](size_t index) const { return begin()[index]; }
 
  private:
+  void Spill(std::span<const T> values) {
+    if (spilled_.empty()) spilled_.assign(inline_.begin(), inline_.begin() + size_);
+    spilled_.insert(spilled_.end(), values.begin(), values.end());
+    size_ = spilled_.size();
+  }
+
   std::array<T, kCapacity> inline_{};
   std::vector<T> spilled_;
   size_t size_ = 0;

@@ -28,10 +28,10 @@ WorkerLane::WorkerLane(std::shared_ptr<PendingFailure> failure)
     : Lane(std::move(failure)), worker_([this] { Serve(); }), worker_id_(worker_.get_id()) {}
 
 void WorkerLane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-                       std::vector<Moment> after) {
+                       const std::vector<Moment>& after) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return tasks_.size() < kMaxQueuedTasks; });
-  tasks_.push_back({work, moment, std::move(after)});
+  tasks_.push_back({work, moment, after});
   changed_.notify_all();
 }
 

@@ -23,7 +23,7 @@ class WorkerLane final : public Lane {
   };
 
   void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-             std::vector<Moment> after) override;
+             const std::vector<Moment>& after) override;
   void Serve();
 
   std::mutex mutex_;

@@ -155,6 +155,7 @@ void Engine::Download(std::string_view name, void* destination, DType dtype, con
 }
 
 void Engine::CheckSubmission(const Footprint& footprint) const {
+  if (WorkScope::Innermost() == nullptr && Recording::Current() == nullptr) return;
   for (const Access access : {Access::kRead, Access::kWrite}) {
     for (const BlockHandle& block : access == Access::kRead ? footprint.reads : footprint.writes) {
       WorkScope::CheckAccess(*block, access);
@@ -180,7 +181,11 @@ Moment Engine::Submit(Step&& step) {
 
 Moment Engine::SubmitNow(Step&& step) {
   const auto work = std::make_shared<Work>(Work{step.work.name, std::move(step.work.footprint)});
-  Compile(std::move(step), *work);
+  if (step.op && std::holds_alternative<Map>(step.op->value) && !profiler_) {
+    map_cache_.Prepare(*std::move(step.op), *this, *work);
+  } else {
+    Compile(std::move(step), *work);
+  }
   Lane& lane = CurrentLane();
   return {lane.shared_from_this(), lane.Submit(work)};
 }

@@ -9,6 +9,7 @@
 
 #include "cleat/device.h"
 #include "device/lane.h"
+#include "device/map_cache.h"
 #include "device/plan.h"
 #include "op/op.h"
 
@@ -105,6 +106,7 @@ class Engine {
   const std::unique_ptr<Profiler> profiler_;  // Null unless the spec asks for it.
   const std::shared_ptr<PendingFailure> failure_ = std::make_shared<PendingFailure>();
 
+  MapCache map_cache_;
   std::mt19937 host_generator_;  // In write lists, random_state_ stands for it too.
 
   // Made at first use: while the Engine is constructed, the backend does not exist yet.

@@ -38,14 +38,14 @@ uint64_t Lane::Submit(const std::shared_ptr<const Work>& work) {
 
   const std::lock_guard lock(submit_mutex_);
   const Moment moment{shared_from_this(), submitted_ + 1};
-  std::vector<Moment> after = Track(work->footprint, moment);
+  const std::vector<Moment> after = Track(work->footprint, moment);
   submitted_ = moment.serial;
-  Start(work, moment, std::move(after));
+  Start(work, moment, after);
   return moment.serial;
 }
 
 void Lane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-                 std::vector<Moment> after) {
+                 const std::vector<Moment>& after) {
   try {
     RunLaunches(*work, moment, after);
   } catch (...) {

@@ -89,7 +89,7 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
  protected:
   // Arranges for RunLaunches and then MarkIssued to be called. Called in serial order.
   virtual void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-                     std::vector<Moment> after);
+                     const std::vector<Moment>& after);
   void RunLaunches(const Work& work, const Moment& moment, const std::vector<Moment>& after);
   void MarkIssued(const Work& work, uint64_t serial);
 

@@ -70,10 +70,11 @@ bool Footprint::Allows(const BlockImpl& block, Access access) const {
 }
 
 std::vector<Moment> Track(const Footprint& footprint, const Moment& moment) {
+  const bool is_nested = innermost_scope != nullptr;
   std::vector<Moment> conflicts;
   const std::lock_guard lock(tracking_mutex);
   for (const BlockHandle& block : footprint.reads) {
-    if (WorkScope::Listing(*block, Access::kRead) != nullptr) continue;
+    if (is_nested && WorkScope::Listing(*block, Access::kRead) != nullptr) continue;
     Memory& memory = block->memory();
     AddConflicts(memory, Access::kRead, moment.timeline.get(), conflicts);
     // Or a block that is never written would keep every stream that ever read it alive.
@@ -83,7 +84,7 @@ std::vector<Moment> Track(const Footprint& footprint, const Moment& moment) {
     Merge(memory.reads_since, moment);
   }
   for (const BlockHandle& block : footprint.writes) {
-    if (WorkScope::Listing(*block, Access::kWrite) != nullptr) continue;
+    if (is_nested && WorkScope::Listing(*block, Access::kWrite) != nullptr) continue;
     Memory& memory = block->memory();
     AddConflicts(memory, Access::kWrite, moment.timeline.get(), conflicts);
     memory.reads_since.clear();

@@ -144,6 +144,7 @@ void RequireWritable(std::string_view op, const View& view) {
 }
 
 int MergeAxes(std::span<View* const> views, int first, int last) {
+  if (last - first == 1 && views[0]->shape[first] != 1) return 1;
   const Shape shape = views[0]->shape;
   Shape sizes;
   Shape sources;  // For each axis of the result, the axis whose stride it takes, or -1 for none.

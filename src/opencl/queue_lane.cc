@@ -81,12 +81,12 @@ Lane::Span QueueLane::RunTimed(const std::function<void(Lane&)>& launch) {
 }
 
 void QueueLane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-                      std::vector<Moment> after) {
+                      const std::vector<Moment>& after) {
   if (runtime_->was_forked()) {
     MarkIssued(*work, moment.serial);
     runtime_->RequireNotForked();
   }
-  Lane::Start(work, moment, std::move(after));
+  Lane::Start(work, moment, after);
 }
 
 void QueueLane::Follow(const Moment& moment) try {

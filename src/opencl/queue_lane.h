@@ -62,7 +62,7 @@ class QueueLane final : public Lane {
   };
 
   void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-             std::vector<Moment> after) override;
+             const std::vector<Moment>& after) override;
   void Follow(const Moment& moment) override;
   void OnIssued(const Work& work, uint64_t serial) noexcept override;
   bool AwaitEnd(uint64_t serial, Deadline deadline) override;

@@ -19,6 +19,7 @@ struct WgmmaVariant {
   int tile_m = 64;
   int tile_n = 128;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparison with 0
   auto operator<=>(const WgmmaVariant&) const = default;
 };
 

@@ -6,6 +6,7 @@
 #include <google/protobuf/message.h>
 #include <google/protobuf/text_format.h>
 
+#include <charconv>
 #include <cmath>
 #include <optional>
 #include <utility>
@@ -65,6 +66,16 @@ std::string Expectation(const FieldDescriptor& field) {
     default:
       return "a whole number, not negative";
   }
+}
+
+// Programs that write JSON often give 128.0 or 4e9 for a whole number.
+std::string WithoutNeedlessFraction(const std::string& text) {
+  double number = 0;
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  const bool is_whole = error == std::errc() && rest == end && std::fabs(number) < 0x1p53 &&
+                        number == std::trunc(number);
+  return is_whole ? std::to_string(static_cast<int64_t>(number)) : text;
 }
 
 class Reader {
@@ -197,6 +208,8 @@ class Reader {
     } else if (!is_text && value.size() > 1 && value[0] == '0' && std::isdigit(value[1]) != 0) {
       Refuse(fmt::format("{} must not start with 0, got {}", path, value));
     }
+
+    if (!is_text) value = WithoutNeedlessFraction(value);
 
     FirstError silence;
     pb::TextFormat::Parser parser;

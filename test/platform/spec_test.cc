@@ -51,7 +51,7 @@ TEST(SpecFile, ReadsTheSameHoweverItWasSaved) {
       "# c\ropencl { gemm: clblast }\rseed: 10\rmemory_limit: '4mb'\r",
       "# c\r\nopencl: < gemm: 1; >,\r\nseed: 10, memory_limit: '4000000'\r\n",
       R"({"opencl": {"gemm": "CLBLAST", "name": null}, "seed": "10", "memoryLimit": "4 MB"})",
-      R"({"opencl": {"gemm": "ClBlast", "program_cache": "\/"}, "seed": 10, "memory_limit": "4 MB"})"};
+      R"({"opencl": {"gemm": "ClBlast", "program_cache": "\/"}, "seed": 1.0e1, "memory_limit": "4 MB"})"};
   for (const std::string& form : forms) {
     const auto device = OpenDevice(folder.Write("spec.txtpb", form));
     EXPECT_EQ(device->spec().opencl().gemm(), DeviceSpec::Opencl::CLBLAST) << form;
@@ -70,6 +70,7 @@ TEST(SpecFile, AMistakeGivesFileLineAndCause) {
       {"cpu {}\nopencl {}", ":2:", "cpu and opencl exclude each other"},
       {"cpu {\n threads: 0 }", ":2:", "cpu.threads", "from 1 to 1024"},
       {"cpu { threads: -1 }", ":1:", "whole number", "got -1"},
+      {"cpu {}\nseed: 1.5", ":2:", "whole number", "got 1.5"},
       {"cpu {}\nseed: 010", ":2:", "must not start with 0"},
       {"cpu {}\nseed: 08", ":2:", "must not start with 0"},
       {"cpu {}\nseed: 1,000", ":2:", "comma"},

@@ -169,7 +169,9 @@ class CommandTest(FolderTest):
     def test_overhead_benchmarks_carry_their_baselines(self):
         output = self.succeed(CLEAT, "bench", "launch", "alloc", "--device", "opencl", "--json")
         names = [row["name"] for row in rows(output) if row["baseline_us"] > 0]
-        self.assertEqual(names, ["launch/sequence", "launch/eager", "alloc/warm"])
+        self.assertEqual(
+            names, ["launch/sequence", "launch/eager", "launch/eager_new", "alloc/warm"]
+        )
         self.fail_with(2, ["OpenCL device"], "bench", "launch", "--device", "cpu")
 
     def test_bad_usage_exits_with_2(self):

@@ -17,6 +17,25 @@ TEST_P(TensorTest, ViewsShareStorage) {
   EXPECT_EQ(x.ToVector<float>(), (Floats{0, 9, 9, 3, 9, 9}));
 }
 
+// Prepared ops are cached, and each of these differs from one before it in a single respect.
+TEST_P(TensorTest, RepeatedOpsOnTheSameMemoryAreToldApart) {
+  const Tensor x = Tensor::FromVector<float>(device, {1, 2, 3, 4}, {2, 2});
+  const Tensor y(device, {2, 2});
+  const Tensor top = Slice(y, 0, 0, 1);
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_EQ(Add(x, 1, y).ToVector<float>(), (Floats{2, 3, 4, 5}));
+    EXPECT_EQ(Add(x, 2, y).ToVector<float>(), (Floats{3, 4, 5, 6}));
+    EXPECT_EQ(Multiply(x, 2, y).ToVector<float>(), (Floats{2, 4, 6, 8}));
+    EXPECT_EQ(Multiply(Transpose(x), 2, y).ToVector<float>(), (Floats{2, 6, 4, 8}));
+    EXPECT_EQ(Multiply(y, 2, y).ToVector<float>(), (Floats{4, 12, 8, 16}));
+    EXPECT_EQ(Multiply(Slice(x, 0, 0, 1), 2, top).ToVector<float>(), (Floats{2, 4}));
+    EXPECT_EQ(Multiply(Slice(x, 0, 1, 2), 2, top).ToVector<float>(), (Floats{6, 8}));
+    // The driver may give new memory the handle or address of this.
+    EXPECT_EQ((Fill(Tensor(device, {2}), round) + 1).ToVector<int>(), std::vector(2, round + 1));
+    device->TrimMemory();
+  }
+}
+
 TEST_P(TensorTest, TypesPromote) {
   const auto of = [&](DType dtype) { return Tensor(device, {0}, dtype); };
   EXPECT_EQ((of(kU8) + of(kI32)).dtype(), kI32);

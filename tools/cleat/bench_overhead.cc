@@ -72,6 +72,9 @@ void BenchLaunch(const BenchRun& run) {
                            "the sequence is not {} launches:\n{}", kLaunches, launches);
   report("launch/sequence", [&] { sequence.RunAsync(); });
   report("launch/eager", repeated([&] { Add(x, 1, x); }));
+  // With a number that it has not seen, so that the op has to be prepared.
+  int64_t number = 0;
+  report("launch/eager_new", repeated([&] { Add(x, ++number, x); }));
 }
 
 void BenchAlloc(const BenchRun& run) {

@@ -1,0 +1,65 @@
+#include "device/map_cache.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "base/inline_vector.h"
+#include "device/plan.h"
+
+namespace cleat::internal {
+namespace {
+
+using Key = InlineVector<int64_t, 48>;
+
+// Everything that a backend reads from the op, but for its name.
+Key KeyOf(const Map& map) {
+  const Formula& formula = map.formula;
+  Key key;
+  const auto add = [&](auto... values) { (key.push_back(static_cast<int64_t>(values)), ...); };
+  const auto add_view = [&](const View& view) {
+    add(view.block->memory().id, view.dtype, view.offset);
+    for (const int64_t stride : view.strides) add(stride);
+  };
+  add(formula.arithmetic, formula.domain.rank(), formula.nodes.size());
+  for (const int64_t size : formula.domain) add(size);
+  for (const auto& [primitive, operands] : formula.nodes) {
+    add(static_cast<uint64_t>(primitive) << 48 | uint64_t{operands[0]} << 32 |
+        uint64_t{operands[1]} << 16 | operands[2]);
+  }
+  for (const Scalar& scalar : formula.scalars)
+    add(std::bit_cast<int64_t>(scalar.real), scalar.integer);
+  for (const View& input : formula.inputs) add_view(input);
+  for (const Map::Output& output : map.outputs) {
+    add_view(output.view);
+    add(output.node);
+  }
+  return key;
+}
+
+}  // namespace
+
+void MapCache::Prepare(Op&& op, Engine& engine, Work& work) {
+  const Key key = KeyOf(std::get<Map>(op.value));
+  const size_t slot = XXH3_64bits(key.begin(), key.size() * sizeof(int64_t)) % entries_.size();
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<const Entry> entry = entries_[slot];
+  lock.unlock();
+
+  if (!entry || !std::equal(key.begin(), key.end(), entry->key.begin(), entry->key.end())) {
+    const size_t blocks = work.footprint.writes.size();
+    Plan(engine, work).Add(std::move(op));
+    if (work.footprint.writes.size() > blocks) return;  // Scratch belongs to this run alone.
+    entry =
+        std::make_shared<Entry>(Entry{{key.begin(), key.end()}, std::exchange(work.launches, {})});
+    lock.lock();
+    entries_[slot] = entry;
+  }
+  work.launches.push_back({"cached", [entry = std::move(entry)](Lane& lane) {
+                             for (const Launch& launch : entry->launches) launch.run(lane);
+                           }});
+}
+
+}  // namespace cleat::internal

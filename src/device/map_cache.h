@@ -1,0 +1,34 @@
+// Eager loops repeat their elementwise ops on the same memory, since the pool hands it out in the
+// same order each time. Preparing one costs about a quarter of a launch, so the latest are kept.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "device/work.h"
+#include "op/op.h"
+
+namespace cleat::internal {
+
+class Engine;
+
+class MapCache {
+ public:
+  // Adds what a valid Map comes to. Two users of one entry write the same memory, so their launches
+  // never run at once.
+  void Prepare(Op&& op, Engine& engine, Work& work);
+
+ private:
+  // It holds no block. Its key has the ids of the memory, which never repeat.
+  struct Entry {
+    std::vector<int64_t> key;
+    std::vector<Launch> launches;
+  };
+
+  std::mutex mutex_;
+  std::array<std::shared_ptr<const Entry>, 1024> entries_;  // By the key's hash.
+};
+
+}  // namespace cleat::internal
