@@ -1,9 +1,13 @@
 // A Copy with row indices, within the device. Launched by src/opencl/copy_rows.cc; follows
-// formula.cl and fault.cl. Layout:     operand 0 is the source and 1 the destination; axis 0 is the
-// rows. Index i of a list is
-//             at offset + i * stride.
-// Work split: one work-item for each `vec` of the elements that move, in row-major order.
-// Parameters: GATHER and SCATTER, the types of the indices; COMPUTE and STORE, as in map.cl.
+// formula.cl and fault.cl.
+//
+// Layout: operand 0 is the source and 1 the destination; axis 0 is the rows. Index i of a list is
+// at offset + i * stride.
+//
+// Work split: one work-item for each WIDTH elements that move, in row-major order.
+//
+// Parameters: GATHER and SCATTER, the types of the indices; COMPUTE and STORE_OUTPUTS, as in
+// map.cl.
 
 typedef struct {
   long offset;
@@ -36,5 +40,5 @@ __kernel void copy_rows(BUFFERS const Arguments arguments, long count, long row_
   at[1] += (index_t)to * (index_t)arguments.stride[1][0];
   locate(&arguments, 1, RANK, element - i * (index_t)row_length, at);
   COMPUTE
-  STORE
+  STORE_OUTPUTS
 }

@@ -2,6 +2,7 @@
 
 #define FAULT_LABEL 1
 #define FAULT_ROW_INDEX 2
+#define FAULT_INDEX 3
 
 typedef struct {
   int kind;

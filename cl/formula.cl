@@ -1,22 +1,20 @@
 // What the code generated from a formula (src/opencl/formula_kernel.cc) builds on. Follows
-// storage.cl. Layout:     operand j's element at (c0, c1, ...) is offset[j] + c0 * stride[j][0] +
-// ... Parameters: RANK, OPERANDS and SCALARS size the arguments. INDEX is uint where every index
-// fits,
-//             since 64-bit division is slow. WIDTH, 1 or 4, is the elements in a `vec`.
-//             BUFFERS declares buffer0, buffer1, ...; COMPUTE defines a `vec` for each node.
+// storage.cl.
+//
+// Layout: operand j's element at (c0, c1, ...) is offset[j] + c0 * stride[j][0] + ...
+//
+// Parameters: RANK, OPERANDS and SCALARS size the arguments. INDEX is uint where every index fits,
+// since 64-bit division is slow. WIDTH is the elements that are computed together, and VEC is the
+// same as storage.cl's N. BUFFERS declares buffer0, buffer1, ...; COMPUTE defines v0, v1, ..., one
+// for each node, from the positions `at` and the number `element`.
 
 typedef INDEX index_t;
-#if WIDTH == 1
-typedef real vec;
-#else
-typedef JOIN(REAL, WIDTH) vec;
-#endif
 
 typedef struct {
   long size[RANK];
   long offset[OPERANDS];
   long stride[OPERANDS][RANK];
-  real scalar[SCALARS];
+  ulong scalar[SCALARS];
 } Arguments;
 
 INLINE void locate_origin(const Arguments* arguments, index_t at[OPERANDS]) {
@@ -39,19 +37,50 @@ INLINE void locate(const Arguments* arguments, int first, int last, index_t elem
   }
 }
 
-// The primitives of src/op/formula.h.
-#define op_negate(a) (-(a))
-#define op_sqrt(a) sqrt(a)
-#define op_exp(a) exp(a)
-#define op_log(a) log(a)
-#define op_cos(a) cos(a)
-#define op_add(a, b) ((a) + (b))
-#define op_subtract(a, b) ((a) - (b))
-#define op_multiply(a, b) ((a) * (b))
-#define op_divide(a, b) ((a) / (b))
+#define scalar_float(bits) as_float((uint)(bits))
+#define scalar_double(bits) as_double(bits)
+#define scalar_long(bits) as_long(bits)
+
+#if WIDTH == 1
+#define POSITION ((long)element)
+#else
+#define POSITION ((long)element + (long4)(0, 1, 2, 3))
+#endif
+
+typedef JOIN(long, VEC) integers;
+typedef JOIN(ulong, VEC) naturals;
+
+INLINE integers integer_power(integers base, integers exponent) {
+  naturals result = 1, square = CONVERT(ulong, VEC)(base);
+  for (int bit = 0; bit < 64; ++bit, square *= square) {
+    result = (exponent >> bit & 1) != 0 ? result * square : result;
+  }
+  return (exponent < 0) & (base != 1) & (base != -1) ? (integers)0 : CONVERT(long, VEC)(result);
+}
+
+// The primitives of src/op/formula.h. V is the type of the operands and the result.
+#define op_negate(V, a) (-(a))
+#define op_abs(V, a) fabs(a)
+#define op_integer_abs(V, a) CONVERT(long, VEC)(abs(a))
+#define op_floor(V, a) floor(a)
+#define op_sqrt(V, a) sqrt(a)
+#define op_exp(V, a) exp(a)
+#define op_expm1(V, a) expm1(a)
+#define op_log(V, a) log(a)
+#define op_log1p(V, a) log1p(a)
+#define op_sin(V, a) sin(a)
+#define op_cos(V, a) cos(a)
+#define op_tanh(V, a) tanh(a)
+#define op_erf(V, a) erf(a)
+#define op_add(V, a, b) ((a) + (b))
+#define op_subtract(V, a, b) ((a) - (b))
+#define op_multiply(V, a, b) ((a) * (b))
+#define op_divide(V, a, b) ((a) / (b))
+#define op_power(V, a, b) pow(a, b)
+#define op_integer_power(V, a, b) integer_power(a, b)
 // fmax and fmin would drop a NaN.
-#define op_maximum(a, b) (((a) < (b)) | ((b) != (b)) ? (b) : (a))
-#define op_minimum(a, b) (((b) < (a)) | ((b) != (b)) ? (b) : (a))
-#define op_less(a, b) ((a) < (b) ? (vec)1 : (vec)0)
-#define op_equal(a, b) ((a) == (b) ? (vec)1 : (vec)0)
-#define op_select(a, b, c) ((a) != 0 ? (b) : (c))
+#define op_maximum(V, a, b) (((a) < (b)) | ((b) != (b)) ? (b) : (a))
+#define op_minimum(V, a, b) (((b) < (a)) | ((b) != (b)) ? (b) : (a))
+#define op_less(V, a, b) ((a) < (b) ? (V)1 : (V)0)
+#define op_equal(V, a, b) ((a) == (b) ? (V)1 : (V)0)
+#define op_select(V, a, b, c) ((a) != 0 ? (b) : (c))

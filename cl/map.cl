@@ -1,6 +1,6 @@
 // Map and Random. Launched by src/opencl/map.cc; follows formula.cl, and random.cl if IS_RANDOM.
-// Work split: one work-item for each `vec` of elements, in row-major order.
-// Parameters: STORE writes the outputs, after COMPUTE has read every input.
+// Work split: one work-item for each WIDTH elements, in row-major order.
+// Parameters: STORE_OUTPUTS writes the outputs, after COMPUTE has read every input.
 
 #if IS_RANDOM
 #define RANDOM_STATE , const __global ulong* random_state
@@ -15,5 +15,5 @@ __kernel void map(BUFFERS const Arguments arguments, long count RANDOM_STATE) {
   locate_origin(&arguments, at);
   locate(&arguments, 0, RANK, element, at);
   COMPUTE
-  STORE
+  STORE_OUTPUTS
 }

@@ -14,19 +14,20 @@ INLINE uint4 philox(const __global ulong* state, ulong counter) {
   return x;
 }
 
-// The top `bits` bits of each element's word in `stream`, as whole numbers.
-INLINE vec random_bits(const __global ulong* state, ulong stream, ulong element, uint bits) {
+// The top `bits` bits of each element's word in `stream`.
+INLINE JOIN(uint, VEC)
+    random_bits(const __global ulong* state, ulong stream, ulong element, uint bits) {
   const uint4 words = philox(state, element / 4 + (stream << 56)) >> (32 - bits);
 #if WIDTH == 4
-  return TO_REAL(4)(words);
+  return words;
 #else
   const uint2 pair = element & 2 ? words.hi : words.lo;
-  return TO_REAL()(element & 1 ? pair.hi : pair.lo);
+  return element & 1 ? pair.hi : pair.lo;
 #endif
 }
 
-INLINE vec uniform(const __global ulong* state, uint which, ulong element) {
-  if (sizeof(real) == sizeof(float)) return random_bits(state, 2 * which, element, 24) * 0x1p-24f;
-  return random_bits(state, 2 * which, element, 32) * (real)0x1p-32f +
-         random_bits(state, 2 * which + 1, element, 21) * (real)0x1p-53f;
-}
+#define RANDOM_BITS(T, stream, bits) \
+  CONVERT(T, VEC)(random_bits(random_state, stream, element, bits))
+#define uniform_float(which) (RANDOM_BITS(float, 2 * which, 24) * 0x1p-24f)
+#define uniform_double(which) \
+  (RANDOM_BITS(double, 2 * which, 32) * 0x1p-32 + RANDOM_BITS(double, 2 * which + 1, 21) * 0x1p-53)

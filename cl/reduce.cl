@@ -1,14 +1,16 @@
 // Reduce. Launched by src/opencl/reduce.cc; follows formula.cl, with WIDTH 1.
-// Layout:     the first KEPT axes number the outputs, and the rest are folded. The output is the
-//             last operand. Partial result s of output o is at o * segments + s.
+//
+// Layout: the first KEPT axes number the outputs, and the rest are folded. The output is the last
+// operand. Partial result s of output o is at o * segments + s.
+//
 // Work split: a work-group folds one segment for a band of outputs, with `lanes` work-items on
-// each.
-//             Neighbouring work-items take neighbouring outputs if `across`, else neighbouring
-//             elements. With several segments, a second launch folds their partial results. The
-//             order of additions depends on the sizes alone, so results repeat exactly.
-// Parameters: SUM, LARGEST and GIVES_INDEX choose the fold. RESULT is the node to fold, and
-//             STORE_RESULT the store_TYPE for OUTPUT_BUFFER.
-//             The work-group's size and `lanes` are powers of two, at most MAX_GROUP_SIZE.
+// each. Neighbouring work-items take neighbouring outputs if `across`, else neighbouring elements.
+// With several segments, a second launch folds their partial results. The order of additions
+// depends on the sizes alone, so results repeat exactly.
+//
+// Parameters: SUM, LARGEST and GIVES_INDEX choose the fold. RESULT is the node to fold, and OUTPUT
+// the storage type of OUTPUT_BUFFER. The work-group's size and `lanes` are powers of two, at most
+// MAX_GROUP_SIZE.
 
 // Folds (value, index) into (*total, *best). An index of -1 means that there is no value.
 INLINE void fold(real* total, long* best, real value, long index) {
@@ -82,7 +84,7 @@ __kernel void reduce(BUFFERS const Arguments arguments, long outputs, long lengt
     ((__global long*)OUTPUT_BUFFER)[origin[OPERANDS - 1]] = best;
 #else
     const real result = total / divisor;
-    STORE_RESULT(, OUTPUT_BUFFER, origin[OPERANDS - 1], result);
+    STORE(OUTPUT, REAL, , OUTPUT_BUFFER, origin[OPERANDS - 1], result);
 #endif
   }
 }

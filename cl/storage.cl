@@ -1,9 +1,8 @@
-// Loads and stores of every storage type, converting to and from the arithmetic type.
-// Parameters: REAL, the arithmetic type: float, double or long. INTEGER_ARITHMETIC is 1 for long.
+// Loads and stores of every storage type, converting to and from an arithmetic type.
+// Parameters: REAL, the arithmetic type of a kernel that has only one.
 //
-// In load_TYPE(N, buffer, i) and store_TYPE(N, buffer, i, value), N is empty for one element or 4
-// for a vector, and `i` counts elements. A vector must be aligned to its size. Halves go through
-// vload_half and vstore_half, which need no extension.
+// S is a storage type, such as bf16. T is float, double or long. N is empty for one element, or 2
+// or 4 for a vector, which must be aligned to its size. `i` counts elements.
 
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -15,49 +14,68 @@
 #define INLINE static inline __attribute__((always_inline))
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
+#define CONVERT(T, N) JOIN(convert_, JOIN(T, N))
 
 typedef REAL real;
 
-#define ELEMENT(type, N, buffer, i) (*(__global type##N*)((__global type*)(buffer) + (i)))
-#define TO_REAL(N) JOIN(JOIN(convert_, REAL), N)
+#define ELEMENT(S, N, buffer, i) \
+  (*(__global JOIN(JOIN(bits_, S), N)*)((__global JOIN(bits_, S)*)(buffer) + (i)))
+#define UNPACK(S, T, N, bits) CONVERT(T, N)(JOIN(unpack_, S)(N, bits))
+#define PACK(S, T, N, value) JOIN(pack_, S)(T, N, value)
 
-#define load_f64(N, buffer, i) TO_REAL(N)(ELEMENT(double, N, buffer, i))
-#define load_f32(N, buffer, i) TO_REAL(N)(ELEMENT(float, N, buffer, i))
-#define load_f16(N, buffer, i) TO_REAL(N)(vload_half##N(0, (const __global half*)(buffer) + (i)))
-#define load_bf16(N, buffer, i) \
-  TO_REAL(N)(as_float##N(convert_uint##N(ELEMENT(ushort, N, buffer, i)) << 16))
-#define load_i64(N, buffer, i) TO_REAL(N)(ELEMENT(long, N, buffer, i))
-#define load_i32(N, buffer, i) TO_REAL(N)(ELEMENT(int, N, buffer, i))
-#define load_u8(N, buffer, i) TO_REAL(N)(ELEMENT(uchar, N, buffer, i))
-#define load_bool(N, buffer, i) TO_REAL(N)(min(ELEMENT(uchar, N, buffer, i), (uchar##N)1))
+#define LOAD(S, T, N, buffer, i) UNPACK(S, T, N, ELEMENT(S, N, buffer, i))
+#define STORE(S, T, N, buffer, i, value) ELEMENT(S, N, buffer, i) = PACK(S, T, N, value)
 
-// Integers wrap. Floats saturate, and NaN becomes 0, which not every driver's _sat gets right.
-#if INTEGER_ARITHMETIC
-#define TO_INTEGER(type, N, value) convert_##type##N(value)
-#else
-#define TO_INTEGER(type, N, value) \
-  convert_##type##N##_sat((value) == (value) ? (value) : (JOIN(REAL, N))0)
-#endif
+#define bits_f64 double
+#define bits_f32 float
+#define bits_f16 ushort
+#define bits_bf16 ushort
+#define bits_i64 long
+#define bits_i32 int
+#define bits_u8 uchar
+#define bits_bool uchar
 
-// Rounds to nearest, ties to even.
-#define DEFINE_BF16_BITS(N)                                             \
-  INLINE ushort##N bf16_bits##N(float##N value) {                       \
+// vload_half and vstore_half need no extension. Both kinds of half round to nearest, ties to even.
+#define DEFINE_HALVES(N)                                                \
+  INLINE float##N from_f16##N(ushort##N bits) {                         \
+    return vload_half##N(0, (const __private half*)&bits);              \
+  }                                                                     \
+  INLINE ushort##N to_f16##N(float##N value) {                          \
+    ushort##N bits;                                                     \
+    vstore_half##N##_rte(value, 0, (__private half*)&bits);             \
+    return bits;                                                        \
+  }                                                                     \
+  INLINE ushort##N to_bf16##N(float##N value) {                         \
     const uint##N word = as_uint##N(value);                             \
     const uint##N rounded = (word + 0x7fff + (word >> 16 & 1)) >> 16;   \
     return convert_ushort##N(isnan(value) ? (uint##N)0x7fc0 : rounded); \
   }
-DEFINE_BF16_BITS()
-DEFINE_BF16_BITS(4)
+DEFINE_HALVES()
+DEFINE_HALVES(2)
+DEFINE_HALVES(4)
 
-#define store_f64(N, buffer, i, value) ELEMENT(double, N, buffer, i) = convert_double##N(value)
-#define store_f32(N, buffer, i, value) ELEMENT(float, N, buffer, i) = convert_float##N(value)
-#define store_f16(N, buffer, i, value) \
-  vstore_half##N##_rte(convert_float##N(value), 0, (__global half*)(buffer) + (i))
-#define store_bf16(N, buffer, i, value) \
-  ELEMENT(ushort, N, buffer, i) = bf16_bits##N(convert_float##N(value))
-#define store_i64(N, buffer, i, value) ELEMENT(long, N, buffer, i) = TO_INTEGER(long, N, value)
-#define store_i32(N, buffer, i, value) ELEMENT(int, N, buffer, i) = TO_INTEGER(int, N, value)
-#define store_u8(N, buffer, i, value) ELEMENT(uchar, N, buffer, i) = TO_INTEGER(uchar, N, value)
+#define unpack_f64(N, bits) (bits)
+#define unpack_f32(N, bits) (bits)
+#define unpack_f16(N, bits) from_f16##N(bits)
+#define unpack_bf16(N, bits) as_float##N(convert_uint##N(bits) << 16)
+#define unpack_i64(N, bits) (bits)
+#define unpack_i32(N, bits) (bits)
+#define unpack_u8(N, bits) (bits)
+#define unpack_bool(N, bits) min(bits, (uchar##N)1)
+
+// Integers wrap. Floats saturate, and NaN becomes 0, which not every driver's _sat gets right.
+#define integer_from_long(type, N, value) convert_##type##N(value)
+#define integer_from_float(type, N, value) \
+  convert_##type##N##_sat((value) == (value) ? (value) : (float##N)0)
+#define integer_from_double(type, N, value) \
+  convert_##type##N##_sat((value) == (value) ? (value) : (double##N)0)
+
+#define pack_f64(T, N, value) convert_double##N(value)
+#define pack_f32(T, N, value) convert_float##N(value)
+#define pack_f16(T, N, value) to_f16##N(convert_float##N(value))
+#define pack_bf16(T, N, value) to_bf16##N(convert_float##N(value))
+#define pack_i64(T, N, value) integer_from_##T(long, N, value)
+#define pack_i32(T, N, value) integer_from_##T(int, N, value)
+#define pack_u8(T, N, value) integer_from_##T(uchar, N, value)
 // A true comparison is 1 for scalars and -1 for vectors.
-#define store_bool(N, buffer, i, value) \
-  ELEMENT(uchar, N, buffer, i) = convert_uchar##N((value) != 0) & (uchar##N)1
+#define pack_bool(T, N, value) (uchar##N)(convert_uchar##N((value) != 0) & (uchar##N)1)

@@ -2,7 +2,8 @@
 //
 // Operands share a device and broadcast as in NumPy. Mixed types give the wider one, a float beats
 // an integer, and a plain number takes the tensor's type (f32, if it is a float beside integers).
-// 16-bit floats are computed in f32. NaN propagates. A negative axis counts from the end.
+// 16-bit floats are computed in f32, and see ArithmeticScope. NaN propagates. A negative axis
+// counts from the end. A function means what NumPy's of that name does, or else PyTorch's.
 //
 // Where there is an `out`, a defined one receives the result, converted to its type, and is
 // returned. It has the result's shape, and overlaps an operand only by being the same view. It
@@ -14,6 +15,7 @@
 #include <functional>
 #include <optional>
 #include <type_traits>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -31,9 +33,28 @@ struct Operand {
   std::variant<Tensor, double, int64_t> value;
 };
 
+// While it lives, math on floating-point tensors that this thread submits is computed in `type`,
+// kF32 or kF64, however they are stored. So are its gradients, whenever Backward is called. Results
+// keep their types. Copies and random numbers are unaffected.
+class ArithmeticScope {
+ public:
+  explicit ArithmeticScope(DType type);
+  ArithmeticScope(const ArithmeticScope&) = delete;
+  ArithmeticScope& operator=(const ArithmeticScope&) = delete;
+  ~ArithmeticScope();
+
+ private:
+  std::optional<DType> outer_;
+};
+
 // ---- Making and moving ----
 
 Tensor Zeros(std::shared_ptr<Device> device, const Shape& shape, DType dtype = DType::kF32);
+Tensor Identity(std::shared_ptr<Device> device, int64_t size, DType dtype = DType::kF32);
+
+// start, start + step, ..., up to but not including stop. An integer type takes whole numbers.
+Tensor Arange(std::shared_ptr<Device> device, double start, double stop, double step = 1,
+              DType dtype = DType::kF32);
 
 // Sets every element of `out` to `value`, broadcast.
 Tensor Fill(const Tensor& out, const Operand& value);
@@ -61,28 +82,84 @@ Tensor CopyRows(const Tensor& destination, const Tensor& source, const RowIndice
 Tensor Cast(const Tensor& x, DType dtype);
 Tensor To(const Tensor& x, std::shared_ptr<Device> device);
 
+// Joins tensors that differ only along `axis`. `out` overlaps none of them.
+Tensor Concatenate(const std::vector<Tensor>& parts, int axis = 0, const Tensor& out = {});
+
+// `widths` has, for each axis, how many positions of `value` go before and after it.
+Tensor Pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& widths,
+           double value = 0, const Tensor& out = {});
+
+// ---- Indexing ----
+// Indices are integers, and negative ones count from the end. One out of range reads 0 and writes
+// nothing, and the next wait or read throws InvalidArgument. Sums repeat bit for bit.
+
+// For axis 0, result[i][j] = x[indices[i][j]][j]. `indices` has x's rank, and is no larger than x
+// on the other axes. The result has its shape.
+Tensor Gather(const Tensor& x, int axis, const Tensor& indices, const Tensor& out = {});
+
+// Whole slices of `x`, as for an embedding. The axes of `indices` take the place of `axis`.
+Tensor Take(const Tensor& x, int axis, const Tensor& indices, const Tensor& out = {});
+
+// The reverse of Gather: `x`, with result[indices[i][j]][j] += source[i][j] for axis 0. `source`
+// has x's type and is no smaller than `indices`. `out` may be `x`.
+Tensor ScatterAdd(const Tensor& x, int axis, const Tensor& indices, const Tensor& source,
+                  const Tensor& out = {});
+
 // ---- Views, which share storage with `x` ----
 
-// One size may be -1, to be worked out. Copies if `x` is not row-major.
+// One size may be -1, to be worked out. Copies if x's strides cannot express the new shape.
 Tensor Reshape(const Tensor& x, const Shape& shape);
 Tensor Transpose(const Tensor& x, int axis_a = -2, int axis_b = -1);
+Tensor Permute(const Tensor& x, const Shape& axes);  // Axis i of the result is axes[i] of `x`.
+
+// Repeats `x` to fill `shape`, as broadcasting does. A size of -1 keeps x's own.
+Tensor Expand(const Tensor& x, const Shape& shape);
 
 // Positions [begin, end) of an axis. As in Python, negative ones count from the end, and ones out
 // of range are clipped.
 Tensor Slice(const Tensor& x, int axis, int64_t begin, int64_t end);
 
-// ---- Elementwise. Those from Divide on give f32 for integers. ----
+// ---- Elementwise ----
+// Multiply is also the Hadamard product. Add(matrix, vector) adds to every row, and
+// Add(matrix, Reshape(vector, {-1, 1})) to every column.
 
 Tensor Add(const Operand& a, const Operand& b, const Tensor& out = {});
 Tensor Subtract(const Operand& a, const Operand& b, const Tensor& out = {});
 Tensor Multiply(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor Equal(const Operand& a, const Operand& b, const Tensor& out = {});  // Gives bool.
+Tensor Maximum(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor Minimum(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor Clip(const Tensor& x, const Operand& low, const Operand& high, const Tensor& out = {});
+Tensor Where(const Tensor& condition, const Operand& a, const Operand& b, const Tensor& out = {});
 Tensor Negative(const Tensor& x, const Tensor& out = {});
-Tensor Relu(const Tensor& x, const Tensor& out = {});
+Tensor Abs(const Tensor& x, const Tensor& out = {});
+Tensor Sign(const Tensor& x, const Tensor& out = {});
+Tensor Floor(const Tensor& x, const Tensor& out = {});
+
+// Integers wrap, and for them a negative exponent gives the truncated reciprocal, or 0 for 0.
+Tensor Power(const Operand& base, const Operand& exponent, const Tensor& out = {});
+
+// These give f32 for integers.
 Tensor Divide(const Operand& a, const Operand& b, const Tensor& out = {});
 Tensor Sqrt(const Tensor& x, const Tensor& out = {});
 Tensor Exp(const Tensor& x, const Tensor& out = {});
 Tensor Log(const Tensor& x, const Tensor& out = {});
+Tensor Log1p(const Tensor& x, const Tensor& out = {});
+Tensor Sin(const Tensor& x, const Tensor& out = {});
+Tensor Cos(const Tensor& x, const Tensor& out = {});
+Tensor Tanh(const Tensor& x, const Tensor& out = {});
+Tensor Erf(const Tensor& x, const Tensor& out = {});
+
+// These give bool. To logic, everything but 0 is true.
+Tensor Equal(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor NotEqual(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor Less(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor LessEqual(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor Greater(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor GreaterEqual(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor LogicalAnd(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor LogicalOr(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor LogicalXor(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor LogicalNot(const Tensor& x, const Tensor& out = {});
 
 inline Tensor operator+(const Operand& a, const Operand& b) { return Add(a, b); }
 inline Tensor operator-(const Operand& a, const Operand& b) { return Subtract(a, b); }
@@ -90,7 +167,25 @@ inline Tensor operator*(const Operand& a, const Operand& b) { return Multiply(a,
 inline Tensor operator/(const Operand& a, const Operand& b) { return Divide(a, b); }
 inline Tensor operator-(const Tensor& x) { return Negative(x); }
 
-// ---- Reductions, which drop the axes that they fold ----
+// ---- Activations. All but Relu give f32 for integers. ----
+
+Tensor Relu(const Tensor& x, const Tensor& out = {});
+Tensor LeakyRelu(const Tensor& x, double slope = 0.01, const Tensor& out = {});
+Tensor Elu(const Tensor& x, double alpha = 1, const Tensor& out = {});
+Tensor Sigmoid(const Tensor& x, const Tensor& out = {});
+Tensor Softsign(const Tensor& x, const Tensor& out = {});
+Tensor Softplus(const Tensor& x, const Tensor& out = {});
+Tensor Gaussian(const Tensor& x, const Tensor& out = {});  // exp(-x * x)
+Tensor Silu(const Tensor& x, const Tensor& out = {});
+Tensor Gelu(const Tensor& x, const Tensor& out = {});      // Exact, through erf.
+Tensor GeluTanh(const Tensor& x, const Tensor& out = {});  // The approximation that GPT-2 uses.
+Tensor Softmax(const Tensor& x, int axis = -1, const Tensor& out = {});
+Tensor LogSoftmax(const Tensor& x, int axis = -1, const Tensor& out = {});
+
+// Multiplies each element by 0 with this probability, and otherwise by 1 / (1 - probability).
+Tensor Dropout(const Tensor& x, double probability, const Tensor& out = {});
+
+// ---- Reductions, which drop the axes that they fold unless those are Kept ----
 
 // One axis, a list of them, or by default all.
 struct Axes {
@@ -100,10 +195,23 @@ struct Axes {
   explicit Axes(const Shape& axes) : list(axes) {}
 
   std::optional<Shape> list;
+  bool kept = false;
 };
 
-Tensor Sum(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});   // i64 for integers.
-Tensor Mean(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});  // f32 for integers.
+// The folded axes stay, with a size of 1, so that the result broadcasts: x - Mean(x, Kept(1)).
+inline Axes Kept(Axes axes) {
+  axes.kept = true;
+  return axes;
+}
+
+Tensor Sum(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});  // i64 for integers.
+
+// These give f32 for integers. Variance divides by the count less `correction`. Norm's `order` is 1
+// or 2, and it takes the folded elements as one vector.
+Tensor Mean(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
+Tensor Variance(const Tensor& x, const Axes& axes = {}, int64_t correction = 0,
+                const Tensor& out = {});
+Tensor Norm(const Tensor& x, int order = 2, const Axes& axes = {}, const Tensor& out = {});
 
 // Equal winners share the gradient.
 Tensor Max(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
@@ -113,23 +221,56 @@ Tensor Min(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor ArgMax(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor ArgMin(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 
-// ---- Products, of matrices with one floating-point type and any strides ----
+// ---- Products, of operands with one type and any strides ----
+// Transpose copies nothing, so MatMul(a, Transpose(b)) is as fast as MatMul(a, b).
 
-// [m, k] by [k, n]. `out` has the operands' type, or f32 for 16-bit ones, and overlaps neither.
+// [..., m, k] by [..., k, n], with the leading axes broadcast. A vector counts as one row on the
+// left and one column on the right, and that axis is dropped. `out` overlaps neither operand.
 Tensor MatMul(const Tensor& a, const Tensor& b, const Tensor& out = {});
 
-// c = alpha * a * b + beta * c. A factor of 0 means that its operands are not read. Returns `c`,
-// which is an `out`.
-Tensor Gemm(double alpha, const Tensor& a, const Tensor& b, double beta, const Tensor& c);
+Tensor Dot(const Tensor& a, const Tensor& b, const Tensor& out = {});    // Of two vectors.
+Tensor Outer(const Tensor& a, const Tensor& b, const Tensor& out = {});  // Of two vectors.
 
-// x * Transpose(weight) + bias, for x[batch, in], weight[out, in] and, if defined, bias[out].
-Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+// x * Transpose(weight) + bias, for x[..., in], weight[out, in] and, if defined, bias[out].
+Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+              const Tensor& out = {});
 
-// ---- Losses ----
+// As in BLAS, these update and return their last argument, which is a floating-point `out`. A
+// factor of 0 means that what it multiplies is not read, so a NaN there is not passed on.
+Tensor Gemm(double alpha, const Tensor& a, const Tensor& b, double beta,
+            const Tensor& c);                                 // c = alpha * MatMul(a, b) + beta * c
+Tensor Axpy(double alpha, const Tensor& x, const Tensor& y);  // y += alpha * x, broadcast
+Tensor Scale(double alpha, const Tensor& x);                  // x *= alpha
 
-// The mean over rows of -log softmax(logits[row])[labels[row]], in f32 (f64 for f64 logits). A
-// label outside [0, classes) gives NaN, and the next wait or read throws InvalidArgument.
-Tensor CrossEntropy(const Tensor& logits, const Tensor& labels);
+// ---- Losses, in f32 (f64 for f64 inputs) ----
+
+enum class Reduction { kMean, kSum, kNone };
+
+struct LossOptions {
+  // Multiply the losses. Their axes line up with the first ones, so a vector has one for each
+  // sample. They get no gradient.
+  Tensor weights = {};
+  Reduction reduction = Reduction::kMean;
+};
+
+// (prediction - target)^2, for one shape. A mean divides by the sum of the weights.
+Tensor SquaredError(const Tensor& prediction, const Tensor& target,
+                    const LossOptions& options = {});
+
+// The binary cross-entropy of Sigmoid(logits) against targets in [0, 1] of the same shape. As in
+// PyTorch, this mean divides by the count, whatever the weights.
+Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& targets,
+                           const LossOptions& options = {});
+
+// -log softmax(logits[row])[labels[row]], for logits[rows, classes]. A row with `ignored_label`
+// counts for nothing, and a mean divides by the sum of the other rows' weights. Any other label
+// outside [0, classes) gives NaN, and the next wait or read throws InvalidArgument.
+Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOptions& options = {},
+                    std::optional<int64_t> ignored_label = std::nullopt);
+
+// The sum of |x|, and of x^2. `weights` are as in LossOptions.
+Tensor L1Penalty(const Tensor& x, const Tensor& weights = {});
+Tensor L2Penalty(const Tensor& x, const Tensor& weights = {});
 
 // ---- Random numbers, which fill and return `out` ----
 // One seed gives the same uniforms and masks on every device, and normals within rounding. Each
@@ -139,21 +280,12 @@ Tensor FillUniform(const Tensor& out, double low = 0, double high = 1);
 Tensor FillNormal(const Tensor& out, double mean = 0, double deviation = 1);
 Tensor FillBernoulli(const Tensor& out, double probability);  // Of 1. `out` may have any type.
 
-// ---- Optimizers ----
-
-// What Adam keeps. The first four have one shape and type; all but the gradients are updated.
-struct AdamState {
-  Tensor weights;
-  Tensor gradients;
-  Tensor mean;           // Starts at 0.
-  Tensor variance;       // Starts at 0.
-  Tensor corrections;    // Two elements, 1 - beta1^t and 1 - beta2^t. Starts at 0.
-  Tensor learning_rate;  // Of shape []: a tensor, so that it can change between a Sequence's runs.
-  Tensor rounded_weights;  // If defined, receives the new weights in its own type.
-};
-
-// One step of Adam (Kingma and Ba, 2015), in one pass over the weights.
-void AdamUpdate(const AdamState& state, double beta1, double beta2, double epsilon);
+// For weights of shape [outputs, inputs, ...]. Glorot's variance is gain^2 * 2 / (fan in + fan
+// out), and He's is gain^2 * 2 / fan in.
+Tensor FillGlorotUniform(const Tensor& out, double gain = 1);
+Tensor FillGlorotNormal(const Tensor& out, double gain = 1);
+Tensor FillHeUniform(const Tensor& out, double gain = 1);
+Tensor FillHeNormal(const Tensor& out, double gain = 1);
 
 // ---- Your own functions ----
 

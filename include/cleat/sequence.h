@@ -9,8 +9,12 @@
 
 namespace cleat {
 
-// Work that is recorded once and run many times. Before the first run its kernels are chosen and
-// their arguments bound; after that a run only enqueues. It keeps the blocks that it uses alive.
+// Work that is recorded once and run many times. Before the first run it is fused, given memory and
+// bound; after that a run only enqueues. The results have the very bits of running its ops one by
+// one. It keeps the blocks that it uses alive.
+//
+// A tensor that is made under Record, and that nobody holds when Record returns, is a temporary:
+// it may share memory with others, or never be stored. So keep the tensors that you want to read.
 //
 // Host values are frozen when recorded, so keep what changes between runs in blocks or tensors.
 // Use a Sequence from one thread at a time.
@@ -34,8 +38,12 @@ class Sequence {
   // sequence runs on a stream of its own.
   Event RunAsync();
 
-  // The launches that a run makes, one a line.
+  // The launches that a run makes, one a line. Fused functions are joined by "+", and a temporary
+  // has "@" and its place in the shared memory.
   std::string Describe();
+
+  // Whether the calling thread is inside Record.
+  static bool IsRecording();
 
  private:
   struct State;

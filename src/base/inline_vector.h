@@ -30,6 +30,7 @@ class InlineVector {
   const T* begin() const { return size_ <= kCapacity ? inline_.data() : spilled_.data(); }
   const T* end() const { return begin() + size_; }
   const T& operator[](size_t index) const { return begin()[index]; }
+  T& operator[](size_t index) { return size_ <= kCapacity ? inline_[index] : spilled_[index]; }
 
  private:
   void Spill(std::span<const T> values) {

@@ -11,6 +11,10 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 
+// An output this large will have left the cache before anything reads it, so fetching the lines
+// that it overwrites would only waste a trip to memory.
+constexpr int64_t kBypassCacheBytes = 32 << 20;
+
 // As op/random.h defines them.
 template <typename T>
 void DrawUniforms(PhiloxKey key, uint64_t uniform, int64_t first, int64_t count, T* values) {
@@ -31,129 +35,169 @@ void DrawUniforms(PhiloxKey key, uint64_t uniform, int64_t first, int64_t count,
 
 }  // namespace
 
-template <typename T>
-Program<T>::Program(const Formula& formula, const std::vector<Map::Output>& outputs)
-    : tile_size_(std::min(kTileSize, formula.domain.count())) {
+Program::Program(const Formula& formula, const std::vector<Map::Output>& outputs)
+    : scalars_(formula.scalars), tile_size_(std::min(kTileSize, formula.domain.count())) {
+  std::vector<DType> input_types(formula.inputs.size());
+  size_t widest = 0;
+  for (const Node& node : formula.nodes) {
+    if (node.primitive == Primitive::kInput) input_types[node.operands[0]] = node.type;
+    widest = std::max({widest, SizeOf(node.type), SizeOf(node.via)});
+  }
+  tile_bytes_ = RoundUp(tile_size_ * static_cast<int64_t>(widest), kCacheLine);
   inputs_.reserve(formula.inputs.size());
-  for (const View& input : formula.inputs) inputs_.emplace_back(input);
-  for (const Scalar& scalar : formula.scalars) scalars_.push_back(scalar.As<T>());
+  for (size_t i = 0; i < input_types.size(); ++i) {
+    inputs_.emplace_back(formula.inputs[i], input_types[i]);
+  }
 
   instructions_.reserve(formula.nodes.size());
-  for (const Node& node : formula.nodes) {
-    Instruction instruction{node};
-    if (node.primitive == Primitive::kInput) {
-      const View& input = formula.inputs[node.operands[0]];
-      instruction.is_constant = inputs_[node.operands[0]].is_constant();
-      // A single output is written last, and each element after it has been read.
-      instruction.must_copy = outputs.size() > 1 &&
-                              std::any_of(outputs.begin(), outputs.end(), [&](const auto& output) {
-                                return MayOverlap(output.view, input);
-                              });
-    } else if (node.primitive != Primitive::kUniform) {
-      instruction.is_constant =
-          std::all_of(node.operands.begin(), node.operands.begin() + InfoOf(node.primitive).arity,
-                      [&](NodeId operand) { return instructions_[operand].is_constant; });
-    }
-    instructions_.push_back(instruction);
+  for (const Node& node : formula.nodes) AddInstruction(node);
+  for (size_t id = 0; id < instructions_.size(); ++id) {
+    (instructions_[id].is_constant ? constants_ : order_).push_back(id);
   }
-  for (const Map::Output& output : outputs) {
-    instructions_[output.node].output = static_cast<int>(outputs_.size());
-    outputs_.emplace_back(Elements<T>(output.view), output.node);
-  }
-
-  order_.reserve(instructions_.size());
-  for (const bool inputs : {true, false}) {
-    for (size_t id = 0; id < instructions_.size(); ++id) {
-      if ((formula.nodes[id].primitive == Primitive::kInput) == inputs) order_.push_back(id);
-    }
-  }
+  ChooseOutputsInPlace(formula, outputs);
   AssignTiles();
 }
 
+void Program::AddInstruction(const Node& node) {
+  Instruction instruction{node, SimdKernelFor(node.primitive, node.type)};
+  const std::span<const NodeId> sources = node.sources();
+  if (node.primitive == Primitive::kInput) {
+    instruction.is_constant = inputs_[node.operands[0]].is_constant();
+  } else if (node.primitive == Primitive::kScalar || !sources.empty()) {
+    instruction.is_constant = std::all_of(sources.begin(), sources.end(), [&](NodeId source) {
+      return instructions_[source].is_constant;
+    });
+  }
+  if (node.primitive == Primitive::kConvert) {
+    instruction.narrow = StorerFor(node.via, instructions_[sources[0]].node.type);
+    instruction.widen = LoaderFor(node.via, node.type);
+  }
+  instructions_.push_back(instruction);
+}
+
+// A value can go straight to its output once all who read the input there have run.
+void Program::ChooseOutputsInPlace(const Formula& formula,
+                                   const std::vector<Map::Output>& outputs) {
+  std::vector<size_t> last_reader(instructions_.size());
+  for (size_t id = 0; id < instructions_.size(); ++id) {
+    last_reader[id] = id;
+    for (const NodeId source : formula.nodes[id].sources()) last_reader[source] = id;
+  }
+  for (const auto& [view, node] : outputs) {
+    bool is_read = false;
+    bool is_read_later = false;
+    for (size_t id = 0; id < instructions_.size(); ++id) {
+      const Node& input = formula.nodes[id];
+      if (input.primitive != Primitive::kInput ||
+          !MayOverlap(formula.inputs[input.operands[0]], view)) {
+        continue;
+      }
+      is_read = true;
+      is_read_later |= last_reader[id] > node;
+      instructions_[id].must_copy = std::any_of(
+          outputs.begin(), outputs.end(), [&](const auto& output) { return output.node == id; });
+    }
+    const Elements elements(view, formula.nodes[node].type);
+    const bool bypasses_cache = !is_read && view.dtype == formula.nodes[node].type &&
+                                view.count() * elements.stored_size() >= kBypassCacheBytes;
+    if (!is_read_later && !bypasses_cache && !instructions_[node].is_constant) {
+      instructions_[node].output = static_cast<int>(outputs_.size());
+    }
+    outputs_.push_back({elements, node, bypasses_cache});
+  }
+}
+
 // A tile is reused once its last reader has run, which keeps long formulas in the cache.
-template <typename T>
-void Program<T>::AssignTiles() {
-  const auto operands_of = [](const Instruction& instruction) {
-    return std::span(instruction.node.operands.data(), InfoOf(instruction.node.primitive).arity);
-  };
+void Program::AssignTiles() {
   std::vector<int> readers(instructions_.size());
   for (const Instruction& instruction : instructions_) {
-    for (const NodeId operand : operands_of(instruction)) ++readers[operand];
+    for (const NodeId source : instruction.node.sources()) ++readers[source];
   }
-  for (const auto& [elements, node] : outputs_) ++readers[node];
+  for (const Output& output : outputs_) ++readers[output.node];
 
+  tiles_ = 1;  // The first holds what a kConvert has narrowed.
+  for (const NodeId id : constants_) instructions_[id].tile = tiles_++;
   std::vector<int> free_tiles;
   for (const NodeId id : order_) {
     Instruction& instruction = instructions_[id];
-    for (const NodeId operand : operands_of(instruction)) {
-      const Instruction& source = instructions_[operand];
-      if (--readers[operand] == 0 && !source.is_constant) free_tiles.push_back(source.tile);
+    for (const NodeId source : instruction.node.sources()) {
+      const Instruction& read = instructions_[source];
+      if (--readers[source] == 0 && !read.is_constant) free_tiles.push_back(read.tile);
     }
-    if (instruction.is_constant || free_tiles.empty()) {
-      instruction.tile = tiles_++;
-    } else {
-      instruction.tile = free_tiles.back();
-      free_tiles.pop_back();
-    }
+    if (free_tiles.empty()) free_tiles.push_back(tiles_++);
+    instruction.tile = free_tiles.back();
+    free_tiles.pop_back();
   }
 }
 
-template <typename T>
-Evaluator<T>::Evaluator(const Program<T>& program, PhiloxKey key)
+Evaluator::Evaluator(const Program& program, PhiloxKey key)
     : program_(program),
       key_(key),
-      storage_(new T[program.tiles_ * program.tile_size_ + kCacheLine / sizeof(T)]),
-      tiles_(storage_.get() +
-             -reinterpret_cast<uintptr_t>(storage_.get()) % kCacheLine / sizeof(T)),
+      storage_(new std::byte[program.tiles_ * program.tile_bytes_ + kCacheLine]),
+      tiles_(storage_.get() + -reinterpret_cast<uintptr_t>(storage_.get()) % kCacheLine),
       values_(program.instructions_.size()) {
-  for (const NodeId id : program.order_) {
-    if (program.instructions_[id].is_constant) Execute(id, 0, program.tile_size_);
+  for (const NodeId id : program.constants_) {
+    values_[id] = Execute(program.instructions_[id], 0, program.tile_size_);
   }
 }
 
-template <typename T>
-void Evaluator<T>::Execute(NodeId id, int64_t first, int64_t count) {
-  const auto& instruction = program_.instructions_[id];
-  const auto& [primitive, operands] = instruction.node;
-  T* result = tiles_ + instruction.tile * program_.tile_size_;
-  if (primitive == Primitive::kInput) {
-    const Elements<T>& input = program_.inputs_[operands[0]];
-    if (T* direct = instruction.must_copy ? nullptr : input.Direct(first, count)) {
-      result = direct;
-    } else {
-      input.Load(first, count, result);
-    }
-  } else if (primitive == Primitive::kScalar) {
-    std::fill_n(result, count, program_.scalars_[operands[0]]);
-  } else if (primitive == Primitive::kUniform) {
-    DrawUniforms(key_, operands[0], first, count, result);
-  } else {
-    if (instruction.output >= 0 && !instruction.is_constant) {
-      T* direct = program_.outputs_[instruction.output].first.Direct(first, count);
+Evaluator::~Evaluator() {
+  if (has_bypassed_cache_) AwaitStreamedStores();
+}
+
+const void* Evaluator::Execute(const Program::Instruction& instruction, int64_t first,
+                               int64_t count) {
+  const Node& node = instruction.node;
+  const auto& [a, b, c] = node.operands;
+  std::byte* result = Tile(instruction.tile);
+  if (instruction.kernel != nullptr) {
+    if (instruction.output >= 0) {
+      std::byte* direct = program_.outputs_[instruction.output].elements.Direct(first, count);
       if (direct != nullptr) result = direct;
     }
-    simd_.primitives[static_cast<size_t>(primitive)](values_[operands[0]], values_[operands[1]],
-                                                     values_[operands[2]], result, count);
+    instruction.kernel(values_[a], values_[b], values_[c], result, count);
+  } else if (node.primitive == Primitive::kInput) {
+    const Elements& input = program_.inputs_[a];
+    const std::byte* direct = instruction.must_copy ? nullptr : input.Direct(first, count);
+    if (direct != nullptr) return direct;
+    input.Load(first, count, result);
+  } else if (node.primitive == Primitive::kProduct) {
+    return product_;
+  } else if (node.primitive == Primitive::kConvert) {
+    instruction.narrow(Tile(0), 1, values_[a], 1, count);
+    instruction.widen(result, 1, Tile(0), 1, count);
+  } else {
+    WithArithmeticType(node.type, [&]<typename T>(T) {
+      const std::span values(reinterpret_cast<T*>(result), count);
+      const NodeId leaf = node.operands[0];
+      if (node.primitive == Primitive::kScalar) {
+        std::fill(values.begin(), values.end(), program_.scalars_[leaf].As<T>());
+      } else if (node.primitive == Primitive::kPosition) {
+        std::iota(values.begin(), values.end(), first);
+      } else {
+        DrawUniforms(key_, leaf, first, count, values.data());
+      }
+    });
   }
-  values_[id] = result;
+  return result;
 }
 
-template <typename T>
-const T* Evaluator<T>::Evaluate(int64_t first, int64_t count) {
+const void* Evaluator::Evaluate(int64_t first, int64_t count, const void* product) {
+  product_ = product;
   for (const NodeId id : program_.order_) {
-    if (!program_.instructions_[id].is_constant) Execute(id, first, count);
+    values_[id] = Execute(program_.instructions_[id], first, count);
   }
-  for (const auto& [elements, node] : program_.outputs_) {
-    if (elements.Direct(first, count) != values_[node]) elements.Store(first, count, values_[node]);
+  for (const auto& [elements, node, bypasses_cache] : program_.outputs_) {
+    std::byte* direct = elements.Direct(first, count);
+    if (direct == values_[node]) continue;
+    if (bypasses_cache && direct != nullptr) {
+      StreamBytes(direct, values_[node], count * elements.stored_size());
+      has_bypassed_cache_ = true;
+    } else {
+      elements.Store(first, count, values_[node]);
+    }
   }
   return values_.back();
 }
-
-template class Program<float>;
-template class Program<double>;
-template class Program<int64_t>;
-template class Evaluator<float>;
-template class Evaluator<double>;
-template class Evaluator<int64_t>;
 
 }  // namespace cleat::internal::cpu

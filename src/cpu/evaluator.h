@@ -14,54 +14,71 @@ namespace cleat::internal::cpu {
 inline constexpr int64_t kTileSize = 512;
 
 // A formula with its tiles assigned. Shared by the threads that run it.
-template <typename T>
 class Program {
  public:
   // Without outputs, the last node is the result.
   Program(const Formula& formula, const std::vector<Map::Output>& outputs);
 
  private:
-  template <typename>
   friend class Evaluator;
 
   struct Instruction {
     Node node;
+    SimdKernel kernel = nullptr;
+    Converter narrow = nullptr;  // The two halves of a kConvert.
+    Converter widen = nullptr;
     int tile = 0;
     bool is_constant = false;  // The same for every element, so computed once.
-    bool must_copy = false;    // An input whose memory an output overwrites while it is needed.
+    bool must_copy = false;    // An input that is stored after an output may have overwritten it.
     int output = -1;           // An output that may be computed in place.
   };
 
+  struct Output {
+    Elements elements;
+    NodeId node;
+    bool bypasses_cache;
+  };
+
+  void AddInstruction(const Node& node);
+  void ChooseOutputsInPlace(const Formula& formula, const std::vector<Map::Output>& outputs);
   void AssignTiles();
 
   std::vector<Instruction> instructions_;
-  std::vector<NodeId> order_;  // Inputs first, so that all are read before any output is written.
-  std::vector<Elements<T>> inputs_;
-  std::vector<T> scalars_;
-  std::vector<std::pair<Elements<T>, NodeId>> outputs_;
+  std::vector<NodeId> constants_;
+  std::vector<NodeId> order_;  // Of the others.
+  std::vector<Elements> inputs_;
+  std::vector<Scalar> scalars_;
+  std::vector<Output> outputs_;
   int tiles_ = 0;
   int64_t tile_size_ = 0;
+  int64_t tile_bytes_ = 0;
 };
 
 // One thread's tiles.
-template <typename T>
 class Evaluator {
  public:
-  explicit Evaluator(const Program<T>& program, PhiloxKey key = {});
+  explicit Evaluator(const Program& program, PhiloxKey key = {});
+  Evaluator(const Evaluator&) = delete;
+  Evaluator& operator=(const Evaluator&) = delete;
+  ~Evaluator();
 
   // Computes elements [first, first + count) of the domain, at most kTileSize, and stores the
-  // outputs. Returns the last node's values, which are valid until the next call.
-  const T* Evaluate(int64_t first, int64_t count);
+  // outputs. Returns the last node's values, which are valid until the next call. `product` has the
+  // values of a kProduct node.
+  const void* Evaluate(int64_t first, int64_t count, const void* product = nullptr);
 
  private:
-  void Execute(NodeId id, int64_t first, int64_t count);
+  std::byte* Tile(int index) const { return tiles_ + index * program_.tile_bytes_; }
+  const void* Execute(const Program::Instruction& instruction, int64_t first, int64_t count);
 
-  const Program<T>& program_;
-  const SimdKernels<T>& simd_ = Simd<T>();
+  const Program& program_;
   const PhiloxKey key_;
-  std::unique_ptr<T[]> storage_;  // NOLINT(modernize-avoid-c-arrays): a vector would zero it
-  T* tiles_;
-  std::vector<const T*> values_;
+  std::unique_ptr<std::byte[]>
+      storage_;  // NOLINT(modernize-avoid-c-arrays): a vector would zero it
+  std::byte* tiles_;
+  const void* product_ = nullptr;
+  std::vector<const void*> values_;
+  bool has_bypassed_cache_ = false;
 };
 
 }  // namespace cleat::internal::cpu

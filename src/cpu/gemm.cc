@@ -1,9 +1,12 @@
-#include <cblas.h>
-#include <dnnl.h>
+// Shares a product out between threads, as blocks of C. A thread runs the epilogue on its block
+// while that is in its cache. No sum depends on how C is cut, so neither on the number of threads.
+#include "cpu/gemm.h"
 
 #include <algorithm>
-#include <mutex>
+#include <vector>
 
+#include "cpu/evaluator.h"
+#include "cpu/gemm_kernel.h"
 #include "cpu/ops.h"
 #include "device/gemm_staging.h"
 #include "device/parallel.h"
@@ -11,67 +14,130 @@
 namespace cleat::internal::cpu {
 namespace {
 
-// Fewer multiplications than this are over before another thread has woken.
-constexpr int64_t kProductsPerThread = 1 << 17;
+constexpr int64_t kMostBlockColumns = 1024;
+constexpr int64_t kFewestBlockRows = 24;
 
-// dnnl_sgemm is the same in oneDNN 2 and 3.
-void MultiplyF32(const Gemm& op, int threads) {
-  const MatrixLayout a = LayoutOf(op.a);
-  const MatrixLayout b = LayoutOf(op.b);
-  const ThreadCountScope scope(op.c.count() * op.k() < 2 * kProductsPerThread ? 1 : threads);
-  const dnnl_status_t status =
-      dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', op.m(), op.n(), op.k(),
-                 static_cast<float>(op.alpha), reinterpret_cast<const float*>(op.a.host()), a.pitch,
-                 reinterpret_cast<const float*>(op.b.host()), b.pitch, static_cast<float>(op.beta),
-                 reinterpret_cast<float*>(op.c.host()), LayoutOf(op.c).pitch);
-  Require<OutOfMemory>(status != dnnl_out_of_memory, "{}: oneDNN is out of memory", op.name);
-  Require<DeviceFailure>(status == dnnl_success, "{}: oneDNN failed with status {}", op.name,
-                         static_cast<int>(status));
+template <typename T>
+Matrix<T> MatrixOf(const View& view, int64_t batch) {
+  const MatrixLayout layout = LayoutOf(view);
+  T* data = reinterpret_cast<T*>(view.host()) + batch * view.strides[0];
+  return layout.transposed ? Matrix<T>{data, 1, layout.pitch} : Matrix<T>{data, layout.pitch, 1};
 }
 
-// OpenBLAS's own threads would fight OpenMP's for the cores, so it gets one and we split the work.
-void MultiplyF64(const Gemm& op, int threads) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
-  });
-  const MatrixLayout a = LayoutOf(op.a);
-  const MatrixLayout b = LayoutOf(op.b);
-  const auto flag = [](MatrixLayout layout) {
-    return layout.transposed ? CblasTrans : CblasNoTrans;
-  };
-  const auto size = [](int64_t value) { return static_cast<int>(value); };
-  const int axis = op.m() >= op.n() ? 0 : 1;
-  const int64_t products_per_line = op.c.shape[1 - axis] * op.k();
-  const ThreadCountScope scope(1);  // For an OpenBLAS that is built on OpenMP.
-  ParallelFor(
-      threads, op.c.shape[axis], std::max<int64_t>(kProductsPerThread / products_per_line, 8),
-      [&](int64_t begin, int64_t end) {
-        const View left = axis == 0 ? op.a.Sliced(0, begin, end) : op.a;
-        const View right = axis == 1 ? op.b.Sliced(1, begin, end) : op.b;
-        const View c = op.c.Sliced(axis, begin, end);
-        cblas_dgemm(CblasRowMajor, flag(a), flag(b), size(c.shape[0]), size(c.shape[1]),
-                    size(op.k()), op.alpha, reinterpret_cast<const double*>(left.host()),
-                    size(a.pitch), reinterpret_cast<const double*>(right.host()), size(b.pitch),
-                    op.beta, reinterpret_cast<double*>(c.host()), size(LayoutOf(op.c).pitch));
-      });
-}
+template <typename T>
+class Product {
+ public:
+  Product(const Gemm& op, int threads, Plan& plan)
+      : op_(op),
+        threads_(threads),
+        workers_(std::clamp<int64_t>(op.c.count() * op.k() / kProductsPerThread, 1, threads)),
+        down_(CeilDiv(op.m(), kMostBlockRows)),
+        across_(CeilDiv(op.n(), kMostBlockColumns)) {
+    // More blocks, each as square as may be, until the workers' shares are nearly equal.
+    while (blocks() % workers_ != 0 && blocks() < 8 * workers_) {
+      const bool is_tall = op.m() / down_ > op.n() / across_;
+      if (is_tall ? op.m() / down_ < kFewestBlockRows : op.n() / across_ <= kBlockColumnMultiple) {
+        break;
+      }
+      ++(is_tall ? down_ : across_);
+    }
+    rows_ = CeilDiv(op.m(), down_);
+    columns_ = RoundUp(CeilDiv(op.n(), across_), kBlockColumnMultiple / 2);
+    down_ = CeilDiv(op.m(), rows_);
+    across_ = CeilDiv(op.n(), columns_);
+
+    kernel_scratch_ = BlockScratchBytes(rows_, op.k(), sizeof(T)) / sizeof(T);
+    if (op.epilogue) epilogue_.emplace(op.epilogue->formula, op.epilogue->outputs);
+    scratch_ =
+        plan.Scratch(op.sums, {workers_, kernel_scratch_ + (epilogue_ ? rows_ * pitch() : 0)});
+  }
+
+  void Run() const {
+    ParallelFor(threads_, workers_, 1, [&](int64_t worker, int64_t /*end*/) {
+      T* scratch = reinterpret_cast<T*>(scratch_.host()) + worker * scratch_.strides[0];
+      std::optional<Evaluator> evaluator;
+      if (epilogue_) evaluator.emplace(*epilogue_);
+      for (int64_t i = blocks() * worker / workers_; i < blocks() * (worker + 1) / workers_; ++i) {
+        MultiplyOne(i, scratch, evaluator);
+      }
+      if (op_.row_sums) SumRows(op_.m() * worker / workers_, op_.m() * (worker + 1) / workers_);
+    });
+  }
+
+ private:
+  int64_t blocks() const { return op_.batches() * down_ * across_; }
+
+  // Of a block that waits for the epilogue. The padding keeps its rows in different cache sets.
+  int64_t pitch() const { return columns_ + kLineBytes / sizeof(T); }
+
+  void MultiplyOne(int64_t block, T* scratch, std::optional<Evaluator>& evaluator) const {
+    const int64_t batch = block / (down_ * across_);
+    const int64_t top = block / across_ % down_ * rows_;
+    const int64_t left = block % across_ * columns_;
+    const int64_t rows = std::min(rows_, op_.m() - top);
+    const int64_t columns = std::min(columns_, op_.n() - left);
+    const Matrix<T> c = evaluator ? Matrix<T>{scratch + kernel_scratch_, pitch(), 1}
+                                  : MatrixOf<T>(op_.c, batch).At(top, left);
+    MultiplyBlock({MatrixOf<const T>(op_.a, batch).At(top, 0),
+                   MatrixOf<const T>(op_.b, batch).At(0, left), c, rows, columns, op_.k(),
+                   static_cast<T>(op_.alpha), static_cast<T>(op_.beta), scratch});
+    for (int64_t i = 0; evaluator && i < rows; ++i) {
+      for (int64_t j = 0; j < columns; j += kTileSize) {
+        evaluator->Evaluate((batch * op_.m() + top + i) * op_.n() + left + j,
+                            std::min(kTileSize, columns - j), c.At(i, j).data);
+      }
+    }
+  }
+
+  // In short runs, whose sums are added in double.
+  void SumRows(int64_t begin, int64_t end) const {
+    constexpr int64_t kRun = 64;
+    const SimdKernels<T>& simd = Simd<T>();
+    const Matrix<const T> a = MatrixOf<const T>(op_.a, 0).At(begin, 0);
+    const int64_t rows = end - begin;
+    std::vector<double> totals(rows);
+    std::vector<T> run(rows);
+    for (int64_t p = 0; p < op_.k(); p += kRun) {
+      const int64_t length = std::min(kRun, op_.k() - p);
+      if (a.column == 1) {
+        for (int64_t i = 0; i < rows; ++i) run[i] = simd.sum(a.At(i, p).data, length);
+      } else {
+        std::fill(run.begin(), run.end(), 0);
+        for (int64_t q = p; q < p + length; ++q) {
+          simd.Apply(Primitive::kAdd, run.data(), a.At(0, q).data, run.data(), rows);
+        }
+      }
+      for (int64_t i = 0; i < rows; ++i) totals[i] += run[i];
+    }
+    std::copy(totals.begin(), totals.end(), run.begin());
+    Elements(*op_.row_sums, op_.sums).Store(begin, rows, run.data());
+  }
+
+  Gemm op_;
+  int threads_;
+  int64_t workers_;
+  int64_t down_;  // Blocks in each direction, and their size.
+  int64_t across_;
+  int64_t rows_ = 0;
+  int64_t columns_ = 0;
+  int64_t kernel_scratch_ = 0;
+  std::optional<Program> epilogue_;
+  View scratch_;  // A row for each worker.
+};
 
 }  // namespace
 
 void Prepare(const Gemm& op, int threads, Plan& plan) {
-  StageGemm(op, {.operands = ArithmeticFor(op.a.dtype)}, plan, [&](const Gemm& staged) {
-    if (staged.a.dtype == DType::kF32) {
-      plan.Add("oneDNN", [=](Lane&) { MultiplyF32(staged, threads); });
-    } else {
-      plan.Add("CBLAS", [=](Lane&) { MultiplyF64(staged, threads); });
-    }
+  if (!HasGemmKernel()) return PrepareWithLibrary(op, threads, plan);
+  const GemmRequirements requirements{
+      .operands = op.sums, .takes_batches = true, .takes_epilogue = true, .takes_row_sums = true};
+  StageGemm(op, requirements, plan, [&](const Gemm& staged) {
+    const auto add = [&](auto product) {
+      plan.Add("highway", [product = std::move(product)](Lane&) { product.Run(); });
+    };
+    op.sums == DType::kF64 ? add(Product<double>(staged, threads, plan))
+                           : add(Product<float>(staged, threads, plan));
   });
-}
-
-std::string OneDnnVersion() {
-  const dnnl_version_t& version = *dnnl_version();
-  return fmt::format("oneDNN {}.{}.{}", version.major, version.minor, version.patch);
 }
 
 }  // namespace cleat::internal::cpu

@@ -19,17 +19,15 @@ void PrepareMap(Map& map, const std::optional<View>& random_state, int threads, 
   const int64_t count = map.formula.domain.count();
   if (count == 0) return;
   SimplifyAxes(map);
-  WithArithmeticType(map.formula.arithmetic, [&]<typename T>(T) {
-    plan.Add("highway", [=, program = Program<T>(map.formula, map.outputs)](Lane&) {
-      const PhiloxKey key = random_state ? NextDraw(*random_state) : PhiloxKey{};
-      ParallelFor(threads, CeilDiv(count, kTileSize), kElementsPerThread / kTileSize,
-                  [&](int64_t begin, int64_t end) {
-                    Evaluator<T> evaluator(program, key);
-                    for (int64_t i = begin * kTileSize; i < end * kTileSize; i += kTileSize) {
-                      evaluator.Evaluate(i, std::min(kTileSize, count - i));
-                    }
-                  });
-    });
+  plan.Add("highway", [=, program = Program(map.formula, map.outputs)](Lane&) {
+    const PhiloxKey key = random_state ? NextDraw(*random_state) : PhiloxKey{};
+    ParallelFor(threads, CeilDiv(count, kTileSize), kElementsPerThread / kTileSize,
+                [&](int64_t begin, int64_t end) {
+                  Evaluator evaluator(program, key);
+                  for (int64_t i = begin * kTileSize; i < end * kTileSize; i += kTileSize) {
+                    evaluator.Evaluate(i, std::min(kTileSize, count - i));
+                  }
+                });
   });
 }
 

@@ -10,6 +10,8 @@ void Prepare(Map op, int threads, Plan& plan);
 void Prepare(Random op, int threads, Plan& plan);
 void Prepare(Reduce op, int threads, Plan& plan);
 void Prepare(const Gemm& op, int threads, Plan& plan);
+void Prepare(Index op, int threads, Plan& plan);
+void Prepare(Softmax op, int threads, Plan& plan);
 void Prepare(const CrossEntropy& op, int threads, Plan& plan);
 
 std::string OneDnnVersion();

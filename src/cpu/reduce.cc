@@ -37,7 +37,7 @@ class Reduction {
   void Run(int threads) const {
     std::vector<Partial> partials(segments_ > 1 ? segments_ * outputs_ : 0);
     ParallelFor(threads, bands_ * segments_, 1, [&](int64_t begin, int64_t end) {
-      Evaluator<T> evaluator(program_);
+      Evaluator evaluator(program_);
       std::vector<Partial> band;
       for (int64_t cell = begin; cell < end; ++cell) {
         const int64_t first = cell % bands_ * band_;
@@ -91,8 +91,7 @@ class Reduction {
   }
 
   // The domain is [outputs, folded].
-  void FoldAlong(Evaluator<T>& evaluator, int64_t first, Range folded,
-                 std::span<Partial> band) const {
+  void FoldAlong(Evaluator& evaluator, int64_t first, Range folded, std::span<Partial> band) const {
     const SimdKernels<T>& simd = Simd<T>();
     const auto fold = op_.fold == Reduce::Fold::kSum ? simd.sum
                       : op_.wants_largest()          ? simd.max
@@ -100,7 +99,7 @@ class Reduction {
     for (Partial& partial : band) {
       for (int64_t i = folded.begin; i < folded.end; i += kTileSize) {
         const int64_t count = std::min(kTileSize, folded.end - i);
-        const T* values = evaluator.Evaluate(first * length_ + i, count);
+        const auto* values = static_cast<const T*>(evaluator.Evaluate(first * length_ + i, count));
         const T result = fold(values, count);
         Absorb(partial, result, i);
         if (op_.gives_index() && partial.index == i) {
@@ -113,7 +112,7 @@ class Reduction {
   }
 
   // The domain is [folded, outputs].
-  void FoldAcross(Evaluator<T>& evaluator, int64_t first, Range folded,
+  void FoldAcross(Evaluator& evaluator, int64_t first, Range folded,
                   std::span<Partial> band) const {
     const Primitive step = op_.fold == Reduce::Fold::kSum ? Primitive::kAdd
                            : op_.wants_largest()          ? Primitive::kMaximum
@@ -126,7 +125,8 @@ class Reduction {
       for (int64_t row = top; row < std::min(top + rows_per_run, folded.end); ++row) {
         for (int64_t i = 0; i < width; i += kTileSize) {
           const int64_t count = std::min(kTileSize, width - i);
-          const T* values = evaluator.Evaluate(row * outputs_ + first + i, count);
+          const auto* values =
+              static_cast<const T*>(evaluator.Evaluate(row * outputs_ + first + i, count));
           if (row == top) {
             std::copy_n(values, count, &run[i]);
           } else {
@@ -142,18 +142,18 @@ class Reduction {
     const auto store = [&]<typename Value>(Value, const auto& value_of) {
       std::vector<Value> values(partials.size());
       std::transform(partials.begin(), partials.end(), values.begin(), value_of);
-      Elements<Value>(op_.output).Store(first, std::ssize(values), values.data());
+      Elements(op_.output, DTypeOf<Value>()).Store(first, std::ssize(values), values.data());
     };
     if (op_.gives_index()) {
       store(int64_t{}, [](const Partial& partial) { return partial.index; });
     } else {
-      const auto divisor = static_cast<Total>(op_.average ? length_ : 1);
+      const auto divisor = static_cast<Total>(op_.divisor);
       store(T{}, [&](const Partial& partial) { return static_cast<T>(partial.value / divisor); });
     }
   }
 
   Reduce op_;
-  Program<T> program_;
+  Program program_;
   bool across_;
   int64_t outputs_;
   int64_t length_;
@@ -169,7 +169,7 @@ Formula WithFoldedAxesFirst(const Reduce& op) {
   Shape order;
   for (int axis = 0; axis < rank; ++axis) order.push_back((axis + op.output.rank()) % rank);
   for (View& input : formula.inputs) input = input.Permuted(order);
-  formula.domain = formula.inputs[0].shape;
+  formula.domain = op.OutputOverDomain().Permuted(order).shape;
   return formula;
 }
 
@@ -179,7 +179,7 @@ void Prepare(Reduce op, int threads, Plan& plan) {
   if (op.formula.domain.count() == 0) return plan.Add({EmptyReduction(op)});
   SimplifyAxes(op);
   const bool across = ReadsAcrossOutputs(op);
-  WithArithmeticType(op.formula.arithmetic, [&]<typename T>(T) {
+  WithArithmeticType(op.type(), [&]<typename T>(T) {
     const Reduction<T> reduction(op, across ? WithFoldedAxesFirst(op) : op.formula, across);
     plan.Add("highway", [=](Lane&) { reduction.Run(threads); });
   });

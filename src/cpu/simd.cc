@@ -3,13 +3,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <numeric>
+#include <cstring>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd.cc"
 #include <hwy/foreach_target.h>
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 #include <hwy/contrib/math/math-inl.h>
 // clang-format on
@@ -54,13 +54,72 @@ hn::Vec<D> FullRangeLog(D d, hn::Vec<D> x) {
 }
 
 template <class D>
-hn::Vec<D> FullRangeCos(D d, hn::Vec<D> x) {
-  const auto in_range = hn::Le(hn::Abs(x), Splat(d, 39000));
-  if (hn::AllTrue(d, in_range)) return hn::Cos(d, x);
+hn::Vec<D> FullRangeExpm1(D d, hn::Vec<D> x) {
+  const auto far = Splat(d, 40);  // From there on, the 1 or the exponential is lost in rounding.
+  const auto y = NanWhereNan(d, x, hn::Expm1(d, hn::Min(hn::Max(x, hn::Neg(far)), far)));
+  const auto is_large = hn::Gt(x, far);
+  return hn::AllFalse(d, is_large) ? y : hn::IfThenElse(is_large, FullRangeExp(d, x), y);
+}
+
+// The quotient makes up for what rounding 1 + x lost (Goldberg, 1991).
+template <class D>
+hn::Vec<D> FullRangeLog1p(D d, hn::Vec<D> x) {
+  const auto one = Splat(d, 1);
+  const auto sum = hn::Add(x, one);
+  const auto y = hn::Mul(FullRangeLog(d, sum), hn::Div(x, hn::Sub(sum, one)));
+  return hn::IfThenElse(hn::Or(hn::Eq(sum, one), hn::Eq(x, Splat(d, INFINITY))), x, y);
+}
+
+// The C library's function, a lane at a time.
+template <class D, typename Fn>
+hn::Vec<D> ByLanes(D d, hn::Vec<D> x, const Fn& fn) {
   hn::TFromD<D> lanes[hn::MaxLanes(D())];  // NOLINT(modernize-avoid-c-arrays): Highway's idiom
   hn::StoreU(x, d, lanes);
-  for (size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = std::cos(lanes[i]);
-  return hn::IfThenElse(in_range, hn::Cos(d, x), hn::LoadU(d, lanes));
+  for (size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = fn(lanes[i]);
+  return hn::LoadU(d, lanes);
+}
+
+template <bool kIsSine, class D>
+hn::Vec<D> FullRangeWave(D d, hn::Vec<D> x) {
+  const auto in_range = hn::Le(hn::Abs(x), Splat(d, 39000));
+  const auto y = kIsSine ? hn::Sin(d, x) : hn::Cos(d, x);
+  if (hn::AllTrue(d, in_range)) return y;
+  return hn::IfThenElse(in_range, y, ByLanes(d, x, [](auto lane) {
+                          return kIsSine ? std::sin(lane) : std::cos(lane);
+                        }));
+}
+
+template <class D, typename... Lower>
+hn::Vec<D> Polynomial(D d, hn::Vec<D> x, double highest, Lower... lower) {
+  auto y = Splat(d, highest);
+  ((y = hn::MulAdd(y, x, Splat(d, lower))), ...);
+  return y;
+}
+
+// Highway has none. For floats, both polynomials are minimax fits that are good to 2e-9: one of
+// erf(x) / x in x^2 up to 1, and one of log(1 - erf(x)) in x - 1 up to 4, where erf rounds to 1.
+template <class D>
+hn::Vec<D> FullRangeErf(D d, hn::Vec<D> x) {
+  if constexpr (sizeof(hn::TFromD<D>) == 8)
+    return ByLanes(d, x, [](auto v) { return std::erf(v); });
+  const auto one = Splat(d, 1);
+  const auto near =
+      hn::Mul(x, Polynomial(d, hn::Mul(x, x), 7.88912294e-05, -0.000802084222, 0.00518953567,
+                            -0.0268544443, 0.112836003, -0.37612626, 1.12837911));
+  const auto beyond = hn::Sub(hn::Min(hn::Abs(x), Splat(d, 4)), one);
+  const auto tail = hn::Exp(d, Polynomial(d, beyond, 0.00018557407, -0.0018261635, 0.00989089254,
+                                          -0.0415006876, -0.84311831, -2.6389668, -1.84960556));
+  return hn::IfThenElse(hn::Ge(hn::Abs(x), one), hn::CopySign(hn::Sub(one, tail), x), near);
+}
+
+// Unsigned, so that overflow wraps.
+int64_t IntegerPower(int64_t base, int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  uint64_t result = 1;
+  for (uint64_t square = base, bits = exponent; bits != 0; bits >>= 1, square *= square) {
+    if ((bits & 1) != 0) result *= square;
+  }
+  return static_cast<int64_t>(result);
 }
 
 template <Primitive kPrimitive, class D, class V = hn::Vec<D>>
@@ -68,10 +127,17 @@ V Compute(D d, V a, V b, V c) {
   using enum Primitive;
   const auto truth = [&](auto mask) { return hn::IfThenElseZero(mask, Splat(d, 1)); };
   if constexpr (kPrimitive == kNegate) return hn::Neg(a);
+  if constexpr (kPrimitive == kAbs) return hn::Abs(a);
+  if constexpr (kPrimitive == kFloor) return hn::Floor(a);
   if constexpr (kPrimitive == kSqrt) return hn::Sqrt(a);
   if constexpr (kPrimitive == kExp) return FullRangeExp(d, a);
+  if constexpr (kPrimitive == kExpm1) return FullRangeExpm1(d, a);
   if constexpr (kPrimitive == kLog) return FullRangeLog(d, a);
-  if constexpr (kPrimitive == kCos) return FullRangeCos(d, a);
+  if constexpr (kPrimitive == kLog1p) return FullRangeLog1p(d, a);
+  if constexpr (kPrimitive == kSin) return FullRangeWave<true>(d, a);
+  if constexpr (kPrimitive == kCos) return FullRangeWave<false>(d, a);
+  if constexpr (kPrimitive == kTanh) return NanWhereNan(d, a, hn::Tanh(d, a));
+  if constexpr (kPrimitive == kErf) return FullRangeErf(d, a);
   if constexpr (kPrimitive == kAdd) return hn::Add(a, b);
   if constexpr (kPrimitive == kSubtract) return hn::Sub(a, b);
   if constexpr (kPrimitive == kMultiply) return hn::Mul(a, b);
@@ -86,22 +152,36 @@ V Compute(D d, V a, V b, V c) {
 }
 
 // Calls step(d, i) for each whole vector, then for each element left, as a vector of one lane.
-template <typename T, class Step>
+template <typename T, bool kIsShort = false, class Step>
 HWY_INLINE void ForEachVector(size_t count, const Step& step) {
   const hn::ScalableTag<T> whole;
   size_t i = 0;
+  // A short step costs less than the loop around it.
+  for (; kIsShort && i + 4 * hn::Lanes(whole) <= count;) {
+    HWY_UNROLL(4)
+    for (int repeat = 0; repeat < 4; ++repeat, i += hn::Lanes(whole)) step(whole, i);
+  }
   for (; i + hn::Lanes(whole) <= count; i += hn::Lanes(whole)) step(whole, i);
   for (; i < count; ++i) step(hn::CappedTag<T, 1>(), i);
 }
 
 template <typename T, Primitive kPrimitive>
-void Elementwise(const T* a, const T* b, const T* c, T* out, size_t count) {
+void Elementwise(const void* first, const void* second, const void* third, void* result,
+                 size_t count) {
   constexpr int kArity = InfoOf(kPrimitive).arity;
-  if constexpr (std::is_integral_v<T> && kPrimitive == Primitive::kMultiply) {
+  const auto* a = static_cast<const T*>(first);
+  const auto* b = static_cast<const T*>(second);
+  const auto* c = static_cast<const T*>(third);
+  auto* out = static_cast<T*>(result);
+  if constexpr (kPrimitive == Primitive::kPower && std::is_integral_v<T>) {
+    std::transform(a, a + count, b, out, IntegerPower);
+  } else if constexpr (kPrimitive == Primitive::kPower) {
+    for (size_t i = 0; i < count; ++i) out[i] = std::pow(a[i], b[i]);
+  } else if constexpr (kPrimitive == Primitive::kMultiply && std::is_integral_v<T>) {
     // Highway 1.0 has no 64-bit product on most targets. Unsigned, so that overflow wraps.
     for (size_t i = 0; i < count; ++i) out[i] = static_cast<T>(uint64_t{1} * a[i] * b[i]);
   } else {
-    ForEachVector<T>(count, [&](auto d, size_t i) HWY_ATTR {
+    ForEachVector<T, InfoOf(kPrimitive).takes_integers>(count, [&](auto d, size_t i) HWY_ATTR {
       const auto x = hn::LoadU(d, a + i);
       const auto y = kArity > 1 ? hn::LoadU(d, b + i) : x;
       const auto z = kArity > 2 ? hn::LoadU(d, c + i) : x;
@@ -144,7 +224,8 @@ template <typename T, size_t kIndex = 0>
 void AddPrimitives(SimdKernels<T>& kernels) {
   constexpr auto kPrimitive = static_cast<Primitive>(kIndex);
   constexpr PrimitiveInfo kInfo = InfoOf(kPrimitive);
-  if constexpr (kInfo.arity > 0 && (kInfo.takes_integers || !std::is_integral_v<T>)) {
+  if constexpr (kInfo.arity > 0 && kPrimitive != Primitive::kConvert &&
+                (kInfo.takes_integers || !std::is_integral_v<T>)) {
     kernels.primitives[kIndex] = &Elementwise<T, kPrimitive>;
   }
   if constexpr (kIndex + 1 < kPrimitiveCount) AddPrimitives<T, kIndex + 1>(kernels);
@@ -162,6 +243,19 @@ void FillKernels(SimdKernels<T>& kernels) {
 
 void FillAllKernels(AllSimdKernels& all) {
   std::apply([](auto&... kernels) { (FillKernels(kernels), ...); }, all);
+}
+
+void StreamVectors(std::byte* to, const void* from, size_t size) {
+  const hn::ScalableTag<uint32_t> d;
+  const size_t step = hn::Lanes(d) * sizeof(uint32_t);
+  const auto* bytes = static_cast<const std::byte*>(from);
+  size_t i = std::min(size, -reinterpret_cast<uintptr_t>(to) % step);
+  std::memcpy(to, from, i);
+  for (; i + step <= size; i += step) {
+    hn::Stream(hn::LoadU(d, reinterpret_cast<const uint32_t*>(bytes + i)), d,
+               reinterpret_cast<uint32_t*>(to + i));
+  }
+  std::memcpy(to + i, bytes + i, size - i);
 }
 
 // Each 64-bit lane carries one 32-bit word of one counter, which leaves room for its product.
@@ -208,6 +302,7 @@ namespace cleat::internal::cpu {
 
 HWY_EXPORT(FillAllKernels);
 HWY_EXPORT(PhiloxWords);
+HWY_EXPORT(StreamVectors);
 
 const AllSimdKernels& ChosenSimdKernels() {
   static const AllSimdKernels kKernels = [] {
@@ -217,6 +312,12 @@ const AllSimdKernels& ChosenSimdKernels() {
   }();
   return kKernels;
 }
+
+void StreamBytes(std::byte* to, const void* from, size_t size) {
+  HWY_DYNAMIC_DISPATCH(StreamVectors)(to, from, size);
+}
+
+void AwaitStreamedStores() { hwy::FlushStream(); }
 
 void Philox(PhiloxKey key, uint64_t first, size_t count, uint32_t* words) {
   HWY_DYNAMIC_DISPATCH(PhiloxWords)(key, first, count, words);

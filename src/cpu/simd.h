@@ -10,17 +10,19 @@
 
 namespace cleat::internal::cpu {
 
-// T is float, double or int64_t. Arrays need no alignment or padding, and `out` may be an operand.
+// Arrays need no alignment or padding, and `out` may be an operand.
+using SimdKernel = void (*)(const void* a, const void* b, const void* c, void* out, size_t count);
+
+// T is float, double or int64_t.
 template <typename T>
 struct SimdKernels {
-  using Elementwise = void (*)(const T* a, const T* b, const T* c, T* out, size_t count);
   using Fold = T (*)(const T* values, size_t count);  // `count` is at least 1.
 
   void Apply(Primitive primitive, const T* a, const T* b, T* out, size_t count) const {
     primitives[static_cast<size_t>(primitive)](a, b, nullptr, out, count);
   }
 
-  std::array<Elementwise, kPrimitiveCount> primitives{};  // Null for leaves.
+  std::array<SimdKernel, kPrimitiveCount> primitives{};  // Null for leaves and kConvert.
   Fold sum = nullptr;
   Fold max = nullptr;
   Fold min = nullptr;
@@ -33,6 +35,16 @@ template <typename T>
 const SimdKernels<T>& Simd() {
   return std::get<SimdKernels<T>>(ChosenSimdKernels());
 }
+
+inline SimdKernel SimdKernelFor(Primitive primitive, DType type) {
+  return WithArithmeticType(
+      type, [&]<typename T>(T) { return Simd<T>().primitives[static_cast<size_t>(primitive)]; });
+}
+
+// Copies without bringing `to` into the cache. Other threads see the bytes only after the writer
+// has called AwaitStreamedStores.
+void StreamBytes(std::byte* to, const void* from, size_t size);
+void AwaitStreamedStores();
 
 struct PhiloxKey {
   uint64_t seed = 0;

@@ -72,14 +72,22 @@ Pool& Engine::PoolFor(Place place) const {
 
 BlockHandle Engine::NewBlock(size_t size, Place place) {
   Pool& pool = PoolFor(place);
+  if (size == 0) return pool.NewBlock(size);
+  auto block = std::make_shared<BlockImpl>(size, pool.shared_from_this());
+  if (place != Place::kDevice || !IsRecording()) GiveMemory(*block);
+  return block;
+}
+
+void Engine::GiveMemory(const BlockImpl& block) {
   try {
-    return pool.NewBlock(size);
+    block.memory();
+    return;
   } catch (const OutOfMemory&) {
     if (!is_host() || WorkScope::Innermost() != nullptr) throw;
   }
   // Work that is queued on the CPU holds its blocks, even those that are otherwise dead.
   for (const std::shared_ptr<Lane>& lane : Lanes()) lane->AwaitRelease();
-  return pool.NewBlock(size);
+  block.memory();
 }
 
 BlockHandle Engine::Borrow(void* data, size_t size, std::function<void()> release) {
@@ -119,8 +127,7 @@ void Engine::Exec(std::string name, std::function<void(Context*)> fn, Footprint 
                   bool use_rand) {
   if (use_rand) footprint.Add(*RandomState().block, Access::kWrite);
   if (!is_host()) {
-    for (const BlockHandle& block : footprint.reads) block->memory().known_to_queues = true;
-    for (const BlockHandle& block : footprint.writes) block->memory().known_to_queues = true;
+    footprint.ForEach([](BlockImpl& block, Access) { block.memory().known_to_queues = true; });
   }
   // A scope of its own, because in a sequence the enclosing one lists the blocks of every step.
   auto run = [this, name, fn = std::move(fn), footprint,
@@ -136,8 +143,7 @@ void Engine::Upload(std::string_view name, const View& destination, const void* 
                     DType dtype) {
   const size_t size = destination.count() * SizeOf(dtype);
   Require(source != nullptr || size == 0, "{}: the host pointer is null", name);
-  const Recording* recording = Recording::Current();
-  const bool frozen = recording != nullptr && &recording->engine == this;
+  const bool frozen = IsRecording();
   const BlockHandle block = frozen ? NewBlock(size, Place::kHost) : BorrowBlock(source, size);
   if (frozen && size > 0) std::memcpy(block->mutable_data(), source, size);
   const Moment end =
@@ -156,23 +162,20 @@ void Engine::Download(std::string_view name, void* destination, DType dtype, con
 
 void Engine::CheckSubmission(const Footprint& footprint) const {
   if (WorkScope::Innermost() == nullptr && Recording::Current() == nullptr) return;
-  for (const Access access : {Access::kRead, Access::kWrite}) {
-    for (const BlockHandle& block : access == Access::kRead ? footprint.reads : footprint.writes) {
-      WorkScope::CheckAccess(*block, access);
-      RequireNotRecorded(*block, access);
-    }
-  }
+  footprint.ForEach([](BlockImpl& block, Access access) {
+    WorkScope::CheckAccess(block, access);
+    RequireNotRecorded(block, access);
+  });
 }
 
 Moment Engine::Submit(Step&& step) {
   const Footprint& footprint = step.work.footprint;
   // An OpenCL device copies to and from any other.
   if (is_host() || !step.op || !std::holds_alternative<Copy>(step.op->value)) {
-    for (const BlockHandle& block : footprint.reads) RequireReachable(step.work.name, *block);
-    for (const BlockHandle& block : footprint.writes) RequireReachable(step.work.name, *block);
+    footprint.ForEach([&](BlockImpl& block, Access) { RequireReachable(step.work.name, block); });
   }
-  if (Recording* recording = Recording::Current(); recording && &recording->engine == this) {
-    recording->Add(std::move(step));
+  if (IsRecording()) {
+    Recording::Current()->Add(std::move(step));
     return {};
   }
   CheckSubmission(footprint);
@@ -180,6 +183,7 @@ Moment Engine::Submit(Step&& step) {
 }
 
 Moment Engine::SubmitNow(Step&& step) {
+  step.work.footprint.ForEach([&](BlockImpl& block, Access) { GiveMemory(block); });
   const auto work = std::make_shared<Work>(Work{step.work.name, std::move(step.work.footprint)});
   if (step.op && std::holds_alternative<Map>(step.op->value) && !profiler_) {
     map_cache_.Prepare(*std::move(step.op), *this, *work);
@@ -190,16 +194,17 @@ Moment Engine::SubmitNow(Step&& step) {
   return {lane.shared_from_this(), lane.Submit(work)};
 }
 
-void Engine::Compile(Step&& step, Work& work) {
+void Engine::Compile(Step&& step, Work& work, ScratchShelf* shelf) {
   std::optional<ProfileRecord> record;
   if (profiler_) {
     record = step.op ? DescribeCost(*step.op)
-                     : ProfileRecord{step.work.name, std::string(step.work.launches[0].how)};
+                     : ProfileRecord{{}, std::string(step.work.launches[0].how)};
+    record->name = step.work.name;
   }
   const size_t first = work.launches.size();
   std::move(step.work.launches.begin(), step.work.launches.end(),
             std::back_inserter(work.launches));
-  Plan plan(*this, work);
+  Plan plan(*this, work, shelf);
   if (step.op) Prepare(*std::move(step.op), plan);
   if (record) profiler_->Instrument(work, first, *std::move(record));
 }
@@ -251,10 +256,14 @@ void Engine::Sync() {
   failure_->ThrowIfSet();
 }
 
-void Engine::RequireNotRecording(std::string_view action) const {
+bool Engine::IsRecording() const {
   const Recording* recording = Recording::Current();
-  Require(recording == nullptr || &recording->engine != this,
-          "{}: not possible under Sequence::Record, where nothing runs yet", action);
+  return recording != nullptr && &recording->engine == this;
+}
+
+void Engine::RequireNotRecording(std::string_view action) const {
+  Require(!IsRecording(), "{}: not possible under Sequence::Record, where nothing runs yet",
+          action);
 }
 
 View Engine::RandomState() {

@@ -38,7 +38,9 @@ class Engine {
 
   // ---- Memory ----
 
+  // Under Sequence::Record a block of the device's own is deferred, since it may be a temporary.
   BlockHandle NewBlock(size_t size, Place place);
+  void GiveMemory(const BlockImpl& block);
   BlockHandle Borrow(void* data, size_t size, std::function<void()> release);
   Pool& PoolFor(Place place) const;
   void TrimMemory();
@@ -71,7 +73,7 @@ class Engine {
   void Prepare(Op&& op, Plan& plan) { device_.Prepare(std::move(op), plan); }
 
   // Appends the launches of a step to `work`, and their scratch to its footprint.
-  void Compile(Step&& step, Work& work);
+  void Compile(Step&& step, Work& work, ScratchShelf* shelf = nullptr);
 
   std::vector<ProfileRecord> TakeProfile();
 
@@ -79,6 +81,8 @@ class Engine {
   Lane& CurrentLane();
   std::shared_ptr<Lane> NewLane(bool is_default);
   void Sync();
+
+  bool IsRecording() const;  // On the calling thread.
 
   // Throws if the calling thread is recording for this device.
   void RequireNotRecording(std::string_view action) const;

@@ -1,6 +1,7 @@
 #include "device/gemm_staging.h"
 
 #include <limits>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "device/engine.h"
@@ -11,72 +12,133 @@ namespace {
 // Every provider counts in 32-bit integers.
 constexpr int64_t kMaxElements = std::numeric_limits<int32_t>::max();
 
-// `operand` is [m or n, k].
-View StageOperand(std::string_view name, const View& operand, const GemmRequirements& requirements,
-                  Plan& plan) {
-  const MatrixLayout layout = LayoutOf(operand);
-  const int64_t granule =
-      CeilDiv(requirements.alignment, static_cast<int64_t>(SizeOf(requirements.operands)));
-  const bool transposed = layout.transposed && !requirements.needs_k_adjacent;
-  if (operand.dtype == requirements.operands && layout.pitch > 0 &&
-      layout.transposed == transposed && layout.pitch % granule == 0 &&
-      operand.offset % granule == 0) {
-    return operand;
-  }
-  // Keeping the direction of the rows keeps the copy sequential.
-  const Shape stored = transposed ? operand.Transposed().shape : operand.shape;
-  View copy = plan.Scratch(requirements.operands, {stored[0], RoundUp(stored[1], granule)})
-                  .Sliced(1, 0, stored[1]);
-  if (transposed) copy = copy.Transposed();
-  plan.Add({ConversionMap(name, copy, operand)});
-  return copy;
+Shape AsBatch(const View& view) {
+  const int64_t rows = view.shape[view.rank() - 2];
+  const int64_t columns = view.shape[view.rank() - 1];
+  return {view.count() / rows / columns, rows, columns};
 }
 
-// c = alpha * product + beta * c
-Map Combination(const Gemm& op, const View* product) {
-  Map map{Formula(op.name, ArithmeticFor(op.c.dtype), op.c.shape)};
-  Formula& formula = map.formula;
-  Expr sum = product != nullptr ? op.alpha * formula.Input(*product) : formula.Constant(0);
-  if (op.beta != 0) sum = sum + op.beta * formula.Input(op.c);
-  map.Store(op.c, sum);
+// `operand` is [..., m or n, k].
+View StageOperand(std::string_view name, const View& operand, const GemmRequirements& requirements,
+                  Plan& plan) {
+  const int64_t granule =
+      CeilDiv(requirements.alignment, static_cast<int64_t>(SizeOf(requirements.operands)));
+  const bool transposed = LayoutOf(operand).transposed && !requirements.needs_k_adjacent;
+  const Shape shape = AsBatch(operand);
+  const std::optional<View> batch = operand.Reshaped(shape);
+  if (batch && operand.dtype == requirements.operands) {
+    const MatrixLayout layout = LayoutOf(*batch);
+    if (layout.pitch > 0 && layout.transposed == transposed && layout.pitch % granule == 0 &&
+        batch->offset % granule == 0 && (shape[0] == 1 || batch->strides[0] % granule == 0)) {
+      return *batch;
+    }
+  }
+  const View source = batch && batch->strides[0] == 0 ? batch->Sliced(0, 0, 1) : operand;
+  // Keeping the direction of the rows keeps the copy sequential.
+  Shape padded = transposed ? source.Transposed().shape : source.shape;
+  const int last = padded.rank() - 1;
+  const int64_t width = std::exchange(padded[last], RoundUp(padded[last], granule));
+  View copy = plan.Scratch(requirements.operands, padded).Sliced(last, 0, width);
+  if (transposed) copy = copy.Transposed();
+  plan.Add({ConversionMap(name, copy, source)});
+  return copy.Reshaped(AsBatch(copy))->BroadcastTo(name, shape);
+}
+
+// Gives every view of `map` the three axes of the staged product, if their strides allow that.
+std::optional<Map> StageEnding(Map map, bool swapped, const Shape& shape) {
+  bool fits = true;
+  Visit(map, [&](View& view, Access) {
+    const std::optional<View> staged = (swapped ? view.Transposed() : view).Reshaped(shape);
+    fits = fits && staged;
+    view = staged.value_or(view);
+  });
+  map.formula.domain = shape;
+  return fits ? std::optional(std::move(map)) : std::nullopt;
+}
+
+// What is left of the op if the product is all zeros.
+Map WithoutProduct(const Gemm& op) {
+  Map map = op.Ending();
+  for (Node& node : map.formula.nodes) {
+    if (node.primitive != Primitive::kProduct) continue;
+    node = {Primitive::kScalar, node.type, {static_cast<NodeId>(map.formula.scalars.size())}};
+    map.formula.scalars.emplace_back(0);
+  }
   return map;
+}
+
+Reduce RowSums(const Gemm& op) {
+  Reduce reduce{Reduce::Fold::kSum, Formula(op.name, op.sums, op.a.shape), *op.row_sums};
+  reduce.formula.Input(op.a);
+  return reduce;
+}
+
+void MultiplyEach(const Gemm& op, const GemmRequirements& requirements,
+                  const std::function<void(const Gemm&)>& multiply) {
+  if (requirements.takes_batches) return multiply(op);
+  for (int64_t i = 0; i < op.batches(); ++i) {
+    Gemm one = op;
+    for (View* view : {&one.a, &one.b, &one.c}) *view = view->Sliced(0, i, i + 1);
+    multiply(one);
+  }
 }
 
 }  // namespace
 
 void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
                const std::function<void(const Gemm&)>& multiply) {
-  if (op.c.count() == 0) return;
-  if (op.k() == 0 || op.alpha == 0) {
-    plan.Add({Combination(op, nullptr)});
-    return;
-  }
-  for (const View* matrix : {&op.a, &op.b, &op.c}) {
-    Require<Unsupported>(matrix->count() <= kMaxElements && matrix->Extent() <= kMaxElements,
-                         "{}: a matrix may span at most 2^31 - 1 elements, got {} with strides {}",
-                         op.name, *matrix, matrix->strides);
-  }
-
+  const bool is_trivial = op.c.count() == 0 || op.k() == 0 || op.alpha == 0;
+  const bool swapped = LayoutOf(op.c).transposed;
   Gemm staged = op;
-  if (LayoutOf(op.c).transposed) {
-    staged.a = op.b.Transposed();
-    staged.b = op.a.Transposed();
-    staged.c = op.c.Transposed();
+  if (op.row_sums && (is_trivial || swapped || !requirements.takes_row_sums)) {
+    plan.Add({RowSums(op)});
+    staged.row_sums.reset();
   }
-  staged.a = StageOperand(op.name, staged.a, requirements, plan);
-  staged.b = StageOperand(op.name, staged.b.Transposed(), requirements, plan).Transposed();
+  if (is_trivial) return plan.Add({WithoutProduct(op)});
+  for (const View* matrix : {&op.a, &op.b, &op.c}) {
+    View one = *matrix;
+    while (one.rank() > 2) one = one.WithoutAxis(0);
+    Require<Unsupported>(one.count() <= kMaxElements && one.Extent() <= kMaxElements,
+                         "{}: a matrix may span at most 2^31 - 1 elements, got {} with strides {}",
+                         op.name, one, one.strides);
+  }
 
-  const DType sums = ArithmeticFor(requirements.operands);
-  const bool stores_c = op.c.dtype == sums ||
-                        (requirements.stores_operand_type && op.c.dtype == requirements.operands);
-  const bool scales = requirements.scales || (op.alpha == 1 && op.beta == 0);
-  if (stores_c && scales && LayoutOf(staged.c).pitch > 0) {
-    multiply(staged);
-    return;
+  const auto oriented = [&](const View& view) { return swapped ? view.Transposed() : view; };
+  staged.a = StageOperand(op.name, oriented(swapped ? op.b : op.a), requirements, plan);
+  staged.b = StageOperand(op.name, oriented(swapped ? op.a : op.b).Transposed(), requirements, plan)
+                 .Transposed();
+  const Shape shape = AsBatch(oriented(op.c));
+  const auto can_store = [&](DType dtype) {
+    return dtype == op.sums || dtype == requirements.operands;
+  };
+  const std::optional<View> c = oriented(op.c).Reshaped(shape);
+  if (!op.epilogue && c && LayoutOf(*c).pitch > 0 && !LayoutOf(*c).transposed &&
+      can_store(c->dtype) && (requirements.scales || (op.alpha == 1 && op.beta == 0))) {
+    staged.c = *c;
+    return MultiplyEach(staged, requirements, multiply);
   }
-  const Gemm product{op.name, staged.a, staged.b, plan.Scratch(sums, staged.c.shape)};
-  multiply(product);
-  plan.Add({Combination(staged, &product.c)});
+
+  staged.beta = 0;
+  if (requirements.takes_epilogue) {
+    staged.c = View::Packed(nullptr, op.c.dtype, shape);
+    staged.epilogue = StageEnding(op.Ending(), swapped, shape);
+    if (staged.epilogue) return multiply(staged);
+  }
+
+  // The product goes to scratch, in c's own type if it would be rounded to that first anyway.
+  const bool defers_alpha = !requirements.scales && op.alpha != 1;
+  const bool is_narrow = op.beta == 0 && !defers_alpha && can_store(op.c.dtype);
+  const View product = plan.Scratch(is_narrow ? op.c.dtype : op.sums, oriented(op.c).shape);
+  staged.c = *product.Reshaped(shape);
+  staged.epilogue.reset();
+  if (defers_alpha) staged.alpha = 1;
+  MultiplyEach(staged, requirements, multiply);
+  if (defers_alpha) {
+    Map scale{Formula(op.name, op.sums, product.shape)};
+    scale.Store(product, op.alpha * scale.formula.Input(product));
+    plan.Add({std::move(scale)});
+  }
+  plan.Add({ReadingProduct(op.Ending(), oriented(product))});
 }
 
 }  // namespace cleat::internal

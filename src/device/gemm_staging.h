@@ -1,4 +1,5 @@
-// Gives a Gemm provider the one form that it takes, whatever form the op has.
+// Gives a Gemm provider the one form that it takes, whatever form the op has. This is also how a
+// provider declines a fusion: what it cannot do in its own launch is done in others.
 #pragma once
 
 #include <functional>
@@ -8,15 +9,19 @@
 namespace cleat::internal {
 
 struct GemmRequirements {
-  DType operands;
-  bool stores_operand_type = true;  // As well as the type of the sums.
-  bool scales = true;               // Applies alpha and beta itself.
-  bool needs_k_adjacent = false;    // Takes only A * transpose(B).
-  int64_t alignment = 1;            // Of the rows of a and b, in bytes.
+  DType operands;                 // The sums are kept in ArithmeticFor this.
+  bool needs_k_adjacent = false;  // Takes only A * transpose(B).
+  int64_t alignment = 1;          // Of the rows of a and b, in bytes.
+  bool scales = true;             // Applies alpha and beta itself.
+  bool takes_batches = false;
+  // Can run any Gemm::Ending. If not, it stores only the operands' type or that of the sums.
+  bool takes_epilogue = false;
+  bool takes_row_sums = false;
 };
 
-// Calls `multiply` with an op that meets `requirements`, where no size is 0 and c is not
-// transposed. Adds the copies and conversions that this needs to `plan`, before and after.
+// Calls `multiply` with ops that meet `requirements`. Their views have three axes, no size is 0,
+// and c is not transposed; without an epilogue, LayoutOf(c) has a pitch. Adds the copies and
+// conversions that this needs to `plan`, before and after.
 void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
                const std::function<void(const Gemm&)>& multiply);
 

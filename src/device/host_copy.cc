@@ -39,7 +39,7 @@ HostSide::HostSide(std::byte* bytes, DType dtype, int64_t first, int64_t count)
 
 void HostSide::LoadIndices(Lane& lane) {
   if (!indices_) return;
-  Elements<int64_t>(*indices_).Load(0, std::ssize(rows_), rows_.data());
+  Elements(*indices_, DType::kI64).Load(0, std::ssize(rows_), rows_.data());
   Fault fault;
   for (int64_t i = 0; i < std::ssize(rows_); ++i) {
     if (rows_[i] >= 0 && rows_[i] < view_.shape[0]) continue;
@@ -76,17 +76,17 @@ void CopyElements(const HostSide& to, const HostSide& from, int64_t first, int64
                   from.base_ + (from.view_.offset + source) * element, length * element);
     });
   }
-  WithArithmeticType(ConversionArithmetic(to.view_.dtype, from.view_.dtype), [&]<typename T>(T) {
-    const Elements<T> reader(from.view_, from.base_);
-    const Elements<T> writer(to.view_, to.base_);
-    std::array<T, 512> tile;
-    ForEachRun(to, from, first, count, [&](int64_t target, int64_t source, int64_t length) {
-      for (int64_t done = 0; done < length; done += std::ssize(tile)) {
-        const int64_t part = std::min<int64_t>(std::ssize(tile), length - done);
-        reader.Load(source + done, part, tile.data());
-        writer.Store(target + done, part, tile.data());
-      }
-    });
+  const DType arithmetic = ConversionArithmetic(to.view_.dtype, from.view_.dtype);
+  const Elements reader(from.view_, arithmetic, from.base_);
+  const Elements writer(to.view_, arithmetic, to.base_);
+  constexpr int64_t kTile = 512;
+  alignas(double) std::array<std::byte, kTile * sizeof(double)> tile;
+  ForEachRun(to, from, first, count, [&](int64_t target, int64_t source, int64_t length) {
+    for (int64_t done = 0; done < length; done += kTile) {
+      const int64_t part = std::min(kTile, length - done);
+      reader.Load(source + done, part, tile.data());
+      writer.Store(target + done, part, tile.data());
+    }
   });
 }
 

@@ -23,12 +23,9 @@ Key KeyOf(const Map& map) {
     add(view.block->memory().id, view.dtype, view.offset);
     for (const int64_t stride : view.strides) add(stride);
   };
-  add(formula.arithmetic, formula.domain.rank(), formula.nodes.size());
+  add(formula.domain.rank(), formula.nodes.size());
   for (const int64_t size : formula.domain) add(size);
-  for (const auto& [primitive, operands] : formula.nodes) {
-    add(static_cast<uint64_t>(primitive) << 48 | uint64_t{operands[0]} << 32 |
-        uint64_t{operands[1]} << 16 | operands[2]);
-  }
+  for (const Node& node : formula.nodes) add(node.Code());
   for (const Scalar& scalar : formula.scalars)
     add(std::bit_cast<int64_t>(scalar.real), scalar.integer);
   for (const View& input : formula.inputs) add_view(input);

@@ -4,6 +4,10 @@
 
 namespace cleat::internal {
 
+Plan::~Plan() {
+  if (shelf_ != nullptr) shelf_->merge(borrowed_);
+}
+
 void Plan::Add(Op op) { engine_.Prepare(std::move(op), *this); }
 
 bool Plan::Attempt(const std::function<bool()>& add) {
@@ -16,7 +20,16 @@ bool Plan::Attempt(const std::function<bool()>& add) {
 }
 
 View Plan::Scratch(DType dtype, const Shape& shape, Place place) {
-  const BlockHandle block = engine_.NewBlock(shape.count() * SizeOf(dtype), place);
+  const size_t size = shape.count() * SizeOf(dtype);
+  const bool is_shared = shelf_ != nullptr && place == Place::kDevice && size > 0;
+  BlockHandle block;
+  if (is_shared && shelf_->lower_bound(size) != shelf_->end()) {
+    block = std::move(shelf_->extract(shelf_->lower_bound(size)).mapped());
+  } else {
+    block = engine_.NewBlock(size, place);
+    engine_.GiveMemory(*block);
+  }
+  if (is_shared) borrowed_.emplace(block->size(), block);
   Writes(*block);
   return View::Packed(block.get(), dtype, shape);
 }
@@ -25,6 +38,15 @@ void Plan::AddCopyVia(const Copy& op, DType dtype, Place place) {
   const View between = Scratch(dtype, op.domain(), place);
   Add({Copy{op.name, between, op.source, op.gather}});
   Add({Copy{op.name, op.destination, between, std::nullopt, op.scatter}});
+}
+
+void Plan::AddInPasses(const Softmax& op) {
+  const Shape rows = op.x.WithoutAxis(op.x.rank() - 1).shape;
+  const View largest = Scratch(op.arithmetic, rows);
+  SoftmaxPasses passes(op, largest, Scratch(op.arithmetic, rows));
+  Add({std::move(passes.find_largest)});
+  Add({std::move(passes.add_up)});
+  Add({std::move(passes.normalise)});
 }
 
 }  // namespace cleat::internal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <utility>
 
 #include "device/work.h"
@@ -9,11 +10,19 @@ namespace cleat::internal {
 
 class Engine;
 
+// Scratch in the device's memory, by size. The ops of a sequence run one after another, so each may
+// use what those before it had.
+using ScratchShelf = std::multimap<size_t, BlockHandle>;
+
 // Collects what a backend turns an op into. An op that a backend cannot do as it stands is usually
 // a few others around one that it can.
 class Plan {
  public:
-  Plan(Engine& engine, Work& work) : engine_(engine), work_(work) {}
+  Plan(Engine& engine, Work& work, ScratchShelf* shelf = nullptr)
+      : engine_(engine), work_(work), shelf_(shelf) {}
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+  ~Plan();
 
   void Add(std::string_view how, std::function<void(Lane&)> run) {
     work_.launches.push_back({how, std::move(run)});
@@ -34,6 +43,9 @@ class Plan {
   // Declares a block of the backend's own that the launches write.
   void Writes(BlockImpl& block) { work_.footprint.Add(block, Access::kWrite); }
 
+  // Adds the passes that a Softmax comes to where a backend has no better way.
+  void AddInPasses(const Softmax& op);
+
   void EndInEvent() { work_.likely_awaited = true; }
 
   Engine& engine() const { return engine_; }
@@ -41,6 +53,8 @@ class Plan {
  private:
   Engine& engine_;
   Work& work_;
+  ScratchShelf* shelf_;
+  ScratchShelf borrowed_;  // Goes to the shelf afterwards.
 };
 
 }  // namespace cleat::internal

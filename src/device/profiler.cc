@@ -19,7 +19,7 @@ uint64_t BytesOf(const View& view) {
 }  // namespace
 
 ProfileRecord DescribeCost(const Op& op) {
-  ProfileRecord record{.name = std::string(NameOf(op)), .kind = std::string(KindOf(op))};
+  ProfileRecord record{.name = {}, .kind = std::string(KindOf(op))};
   if (const auto* copy = std::get_if<Copy>(&op.value)) {
     // Once, as transfer rates are quoted.
     record.bytes = copy->domain().count() *
@@ -28,7 +28,7 @@ ProfileRecord DescribeCost(const Op& op) {
   }
   VisitViews(op, [&](const View& view, Access) { record.bytes += BytesOf(view); });
   if (const auto* gemm = std::get_if<Gemm>(&op.value)) {
-    record.operations = 2 * gemm->m() * gemm->n() * gemm->k();
+    record.operations = 2 * gemm->c.count() * gemm->k();
   }
   return record;
 }

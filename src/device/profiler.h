@@ -35,7 +35,7 @@ class Profiler {
   bool overflowed_ = false;
 };
 
-// The name, kind, bytes and operations of an op.
+// The kind, bytes and operations of an op.
 ProfileRecord DescribeCost(const Op& op);
 
 }  // namespace cleat::internal

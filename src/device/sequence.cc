@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/text.h"
+#include "device/fusion.h"
+#include "device/temporaries.h"
 #include "device/thread_state.h"
 
 namespace cleat {
@@ -28,29 +30,53 @@ std::string NameOf(const std::vector<Step>& steps) {
   return fmt::format("Sequence ({})", internal::Join(names, ", "));
 }
 
+// "Linear+Relu: gemm f32[2, 3], f32[3, 4] -> f32[2, 4]@0"
+std::string Summary(const Step& step, const internal::SharedMemory& shared) {
+  if (!step.op) return step.work.name;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  VisitViews(*step.op, [&](const internal::View& view, internal::Access access) {
+    const std::optional<size_t> address = shared.AddressOf(view);
+    (access == internal::Access::kRead ? inputs : outputs)
+        .push_back(address ? fmt::format("{}@{}", view, *address) : ToString(view));
+  });
+  return fmt::format("{}: {} {}{}-> {}", step.work.name, KindOf(*step.op),
+                     internal::Join(inputs, ", "), inputs.empty() ? "" : " ",
+                     internal::Join(outputs, ", "));
+}
+
 }  // namespace
 
 struct Sequence::State {
   // Turns the steps into one piece of work, if that has not been done since the last recording.
   const std::shared_ptr<const Work>& Compiled() {
     if (compiled) return compiled;
+    Engine& engine = Engine::Of(*device);
+    std::vector<Step> fused = FuseSteps(steps, engine);
+    const internal::SharedMemory shared(fused, engine);
     auto work = std::make_shared<Work>();
     work->name = NameOf(steps);
     work->likely_awaited = true;
-    launches_until.clear();
-    for (const Step& step : steps) {
-      work->footprint.Add(step.work.footprint);
-      Engine::Of(*device).Compile(Step(step), *work);
-      launches_until.push_back(work->launches.size());
+    internal::ScratchShelf shelf;
+    description.clear();
+    for (Step& step : fused) {
+      const std::string summary = Summary(step, shared);
+      size_t launch = work->launches.size();
+      work->footprint.Add(step.op ? FootprintOf(*step.op) : step.work.footprint);
+      engine.Compile(std::move(step), *work, &shelf);
+      for (; launch < work->launches.size(); ++launch) {
+        description +=
+            fmt::format("{:3}  {}  ({})\n", launch + 1, summary, work->launches[launch].how);
+      }
     }
     work->footprint.RemoveDuplicates();
     return compiled = std::move(work);
   }
 
   std::shared_ptr<Device> device;
-  std::vector<Step> steps = {};
+  std::vector<Step> steps = {};  // As recorded. Their blocks that have no memory are temporaries.
   std::shared_ptr<const Work> compiled = nullptr;
-  std::vector<size_t> launches_until = {};       // For each step, where its launches end.
+  std::string description = {};
   std::unique_ptr<Stream> background = nullptr;  // For RunAsync on the CPU's default stream.
 };
 
@@ -64,9 +90,15 @@ Sequence& Sequence::operator=(Sequence&&) noexcept = default;
 Sequence::~Sequence() = default;
 
 Sequence& Sequence::Record(const std::function<void()>& callback) {
-  internal::Recording recording(Engine::Of(*state_->device));
-  callback();
-  std::move(recording.steps.begin(), recording.steps.end(), std::back_inserter(state_->steps));
+  Engine& engine = Engine::Of(*state_->device);
+  std::vector<Step> steps;
+  {
+    internal::Recording recording(engine);
+    callback();
+    steps = std::move(recording.steps);
+  }
+  GiveMemoryUnlessTemporary(steps, engine);
+  std::move(steps.begin(), steps.end(), std::back_inserter(state_->steps));
   state_->compiled = nullptr;
   return *this;
 }
@@ -98,17 +130,10 @@ Event Sequence::RunAsync() {
 }
 
 std::string Sequence::Describe() {
-  const Work& work = *state_->Compiled();
-  std::string text;
-  size_t launch = 0;
-  for (size_t i = 0; i < state_->steps.size(); ++i) {
-    const Step& step = state_->steps[i];
-    for (; launch < state_->launches_until[i]; ++launch) {
-      text += fmt::format("{:3}  {}  ({})\n", launch + 1,
-                          step.op ? ToString(*step.op) : step.work.name, work.launches[launch].how);
-    }
-  }
-  return text;
+  state_->Compiled();
+  return state_->description;
 }
+
+bool Sequence::IsRecording() { return internal::Recording::Current() != nullptr; }
 
 }  // namespace cleat

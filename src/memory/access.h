@@ -24,6 +24,12 @@ struct Footprint {
   void Add(const Footprint& other);
   void RemoveDuplicates();
   bool Allows(const BlockImpl& block, Access access) const;
+
+  template <typename Fn>
+  void ForEach(const Fn& fn) const {
+    for (const BlockHandle& block : reads) fn(*block, Access::kRead);
+    for (const BlockHandle& block : writes) fn(*block, Access::kWrite);
+  }
 };
 
 // Enters the work that ends at `moment` in the history of its blocks. Returns what it must follow

@@ -3,6 +3,7 @@
 
 #include "memory/access.h"
 #include "memory/block_impl.h"
+#include "memory/pool.h"
 
 namespace cleat {
 namespace {
@@ -32,19 +33,31 @@ namespace internal {
 BlockImpl::BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory,
                      std::shared_ptr<Recycler> recycler, const void* address_space)
     : Block(size, place),
-      memory_(std::move(memory)),
+      memory_(memory.release()),
       recycler_(std::move(recycler)),
       address_space_(address_space) {
   WorkScope::AdoptNewBlock(*this);
 }
 
+BlockImpl::BlockImpl(size_t size, const std::shared_ptr<Pool>& pool)
+    : BlockImpl(size, pool->settings().place, nullptr, pool, pool->settings().address_space) {}
+
 BlockImpl::~BlockImpl() {
   AwaitIfBorrowed();
-  if (recycler_) recycler_->Recycle(std::move(memory_));
+  std::unique_ptr<Memory> memory(memory_.load());
+  if (recycler_ && memory) recycler_->Recycle(std::move(memory));
+}
+
+Memory& BlockImpl::TakeMemory() const {
+  std::unique_ptr<Memory> taken = static_cast<Pool&>(*recycler_).Acquire(size());
+  Memory* other = nullptr;
+  if (memory_.compare_exchange_strong(other, taken.get())) return *taken.release();
+  recycler_->Recycle(std::move(taken));  // Another thread came first.
+  return *other;
 }
 
 void BlockImpl::AwaitIfBorrowed() const noexcept {
-  if (!recycler_ && size() > 0) AwaitIdle(*memory_);
+  if (!recycler_ && size() > 0) AwaitIdle(memory());
 }
 
 BlockHandle BorrowBlock(const void* data, size_t size, std::function<void()> release,

@@ -17,6 +17,8 @@ CLEAT_FORMAT_WITH_TO_STRING(cleat::Place);
 
 namespace cleat::internal {
 
+class Pool;
+
 // What every Block really is. Whatever may touch one later holds a BlockHandle, and the memory goes
 // back to its pool with the last handle.
 class BlockImpl final : public Block, public std::enable_shared_from_this<BlockImpl> {
@@ -24,12 +26,21 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   // Without a recycler, the memory is destroyed with the block, once the work on it has ended.
   BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory,
             std::shared_ptr<Recycler> recycler, const void* address_space);
+
+  // A deferred block, which takes its memory from `pool` only when it is asked for it.
+  BlockImpl(size_t size, const std::shared_ptr<Pool>& pool);
   ~BlockImpl();
 
-  Memory& memory() const { return *memory_; }
+  bool has_memory() const { return memory_.load(std::memory_order_acquire) != nullptr; }
+
+  // Throws OutOfMemory for a deferred block, and may wait for work: hold no lock.
+  Memory& memory() const {
+    Memory* memory = memory_.load(std::memory_order_acquire);
+    return memory != nullptr ? *memory : TakeMemory();
+  }
 
   // The host address, with no wait: for code that is already ordered.
-  std::byte* host() const { return memory_->host; }
+  std::byte* host() const { return memory().host; }
 
   // Waits for the work on it if the memory is the caller's, who has no other way to learn of the
   // end.
@@ -43,7 +54,9 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   void NoteWrite() { version_.fetch_add(1, std::memory_order_relaxed); }
 
  private:
-  std::unique_ptr<Memory> memory_;
+  Memory& TakeMemory() const;
+
+  mutable std::atomic<Memory*> memory_;  // Owned.
   std::shared_ptr<Recycler> recycler_;
   const void* address_space_;
   std::atomic<uint64_t> version_ = 0;

@@ -38,8 +38,9 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
 
   Pool(const Settings& settings, Allocator allocate);
 
-  // Throws OutOfMemory.
+  // Both throw OutOfMemory.
   BlockHandle NewBlock(size_t size);
+  std::unique_ptr<Memory> Acquire(size_t size);
 
   void Recycle(std::unique_ptr<Memory> memory) noexcept override;
 
@@ -53,7 +54,6 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   Counters counters() const;
 
  private:
-  std::unique_ptr<Memory> Acquire(size_t size);
   std::unique_ptr<Memory> TakeCached(size_t size, size_t largest);
   std::unique_ptr<Memory> AllocateWithinLimit(size_t capacity);
   bool ReleaseLargestCached() noexcept;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "require.h"
+#include "submit.h"
 
 namespace cleat::nn {
 namespace {
@@ -73,19 +74,39 @@ void Optimizer::SetLearningRate(double rate) {
 
 Adam::Adam(const std::vector<Parameter*>& parameters, const AdamOptions& options)
     : Optimizer(parameters, options.learning_rate, options.working_type), options_(options) {
+  const auto is_fraction = [](double beta) { return beta >= 0 && beta < 1; };
+  Require(is_fraction(options.beta1) && is_fraction(options.beta2) && options.epsilon >= 0,
+          "Adam: betas must be in [0, 1) and epsilon at least 0, got {}, {} and {}", options.beta1,
+          options.beta2, options.epsilon);
   const auto zeros = [&](const Shape& shape) {
     return Zeros(values().device(), shape, learning_rate().dtype());
   };
-  state_ = {.weights = values(),
-            .gradients = gradients(),
-            .mean = zeros(values().shape()),
-            .variance = zeros(values().shape()),
-            .corrections = zeros({2}),
-            .learning_rate = learning_rate(),
-            .rounded_weights = working_copies()};
+  mean_ = zeros(values().shape());
+  variance_ = zeros(values().shape());
+  mean_correction_ = zeros({});
+  variance_correction_ = zeros({});
 }
 
-void Adam::Update() { AdamUpdate(state_, options_.beta1, options_.beta2, options_.epsilon); }
+void Adam::Update() {
+  if (Sequence::IsRecording()) return Apply();
+  if (!recorded_) recorded_ = std::move(Sequence(values().device()).Record([&] { Apply(); }));
+  Submit(*recorded_, *values().device());
+}
+
+// In a Sequence this is two launches: one for the scalars, and one pass over the weights.
+void Adam::Apply() const {
+  // As an average of ones, a correction comes to 1 - beta^t with no cancellation.
+  const auto decay = [](const Tensor& average, const Operand& sample, double beta) {
+    return Add(average, (sample - average) * (1 - beta), average);
+  };
+  const Tensor step = learning_rate() / decay(mean_correction_, 1, options_.beta1);
+  const Tensor unbias = 1 / Sqrt(decay(variance_correction_, 1, options_.beta2));
+  const Tensor gradient = Cast(gradients(), mean_.dtype());
+  decay(mean_, gradient, options_.beta1);
+  decay(variance_, gradient * gradient, options_.beta2);
+  Subtract(values(), step * (mean_ / (Sqrt(variance_) * unbias + options_.epsilon)), values());
+  if (working_copies().defined()) Copy(working_copies(), values());
+}
 
 double CosineDecay(double peak, int64_t step, int64_t steps) {
   if (step >= steps) return 0;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "require.h"
+#include "submit.h"
 
 namespace cleat::nn {
 namespace {
@@ -57,12 +58,7 @@ const Batch& Trainer::Stage(const Batch& batch) {
 void Trainer::Step(const Batch& batch) {
   RecordedStep& step = StepFor(Stage(batch));
   ++step.runs;
-  // On the CPU, another thread would only take a core from the step.
-  if (device_->id() < 0) {
-    step.sequence.Run();
-  } else {
-    step.sequence.RunAsync();
-  }
+  Submit(step.sequence, *device_);
 }
 
 double Trainer::TakeMeanLoss() {

@@ -2,7 +2,7 @@
 
 namespace cleat::internal {
 
-void Visit(const Copy& op, const ViewVisitor& visit) {
+void Visit(Copy& op, const ViewVisitor& visit) {
   visit(op.source, Access::kRead);
   if (op.gather) visit(*op.gather, Access::kRead);
   if (op.scatter) visit(*op.scatter, Access::kRead);

@@ -2,9 +2,10 @@
 
 namespace cleat::internal {
 
-void Visit(const CrossEntropy& op, const ViewVisitor& visit) {
+void Visit(CrossEntropy& op, const ViewVisitor& visit) {
   visit(op.logits, Access::kRead);
   visit(op.labels, Access::kRead);
+  if (op.weights) visit(*op.weights, Access::kRead);
   visit(op.losses, Access::kWrite);
   if (op.gradient) visit(*op.gradient, Access::kWrite);
 }

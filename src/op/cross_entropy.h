@@ -6,9 +6,10 @@
 
 namespace cleat::internal {
 
-// losses[r] = -log softmax(logits[r])[labels[r]], and in the same pass
-// gradient[r][c] = scale * (softmax(logits[r])[c] - (c == labels[r])).
-// A label outside [0, classes) makes its row NaN and is reported as a fault.
+// losses[r] = -weights[r] * log softmax(logits[r])[labels[r]], and in the same pass
+// gradient[r][c] = scale * weights[r] * (softmax(logits[r])[c] - (c == labels[r])).
+// A row with the ignored label has a loss of weights[r] * 0 and a gradient of 0. Any other label
+// outside [0, classes) makes its row NaN and is reported as a fault.
 struct CrossEntropy {
   static constexpr std::string_view kKind = "cross_entropy";
 
@@ -16,10 +17,12 @@ struct CrossEntropy {
   int64_t classes() const { return logits.shape[1]; }
 
   std::string_view name;
-  View logits;                   // [rows, classes], floating-point
-  View labels;                   // [rows], integers
-  View losses;                   // [rows], of the logits' arithmetic type
-  std::optional<View> gradient;  // Of the logits' shape and type.
+  View logits;                                  // [rows, classes], floating-point
+  View labels;                                  // [rows], integers
+  View losses;                                  // [rows], of the arithmetic type
+  std::optional<View> gradient = std::nullopt;  // Of the logits' shape and type.
+  std::optional<View> weights = std::nullopt;   // As the losses. Ones if there are none.
+  std::optional<int64_t> ignored_label = std::nullopt;
   double scale = 1;
 };
 

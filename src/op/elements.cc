@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "op/formula.h"
+
 namespace cleat::internal {
 namespace {
 
@@ -17,13 +19,13 @@ template <typename T>
 constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
 template <typename To, typename From>
-To Convert(From value) {
+To ConvertOne(From value) {
   if constexpr (std::is_same_v<From, StoredBool>) {
     return value.byte != 0;
   } else if constexpr (std::is_same_v<To, StoredBool>) {
     return {value != 0};
   } else if constexpr (kIsHalf<From>) {
-    return Convert<To>(static_cast<float>(value));
+    return ConvertOne<To>(static_cast<float>(value));
   } else if constexpr (kIsHalf<To>) {
     return To(static_cast<float>(value));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
@@ -37,49 +39,55 @@ To Convert(From value) {
 }
 
 template <typename To, typename From>
-void ConvertRun(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
+void ConvertRun(void* to_bytes, int64_t to_stride, const void* from_bytes, int64_t from_stride,
+                int64_t count) {
+  auto* to = static_cast<To*>(to_bytes);
+  const auto* from = static_cast<const From*>(from_bytes);
   if (to_stride == 1 && from_stride == 1) {  // Apart, so that the compiler vectorises it.
-    for (int64_t i = 0; i < count; ++i) to[i] = Convert<To>(from[i]);
+    for (int64_t i = 0; i < count; ++i) to[i] = ConvertOne<To>(from[i]);
   } else if (to_stride == 1 && from_stride == 0) {
-    std::fill_n(to, count, Convert<To>(*from));
+    std::fill_n(to, count, ConvertOne<To>(*from));
   } else {
-    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = Convert<To>(from[i * from_stride]);
+    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = ConvertOne<To>(from[i * from_stride]);
   }
 }
 
-template <typename Fn>
-void WithStoredPointer(DType dtype, void* data, const Fn& fn) {
-  switch (dtype) {
-    case DType::kF64:
-      return fn(static_cast<double*>(data));
-    case DType::kF32:
-      return fn(static_cast<float*>(data));
-    case DType::kF16:
-      return fn(static_cast<Float16*>(data));
-    case DType::kBF16:
-      return fn(static_cast<BFloat16*>(data));
-    case DType::kI64:
-      return fn(static_cast<int64_t*>(data));
-    case DType::kI32:
-      return fn(static_cast<int32_t*>(data));
-    case DType::kU8:
-      return fn(static_cast<uint8_t*>(data));
-    case DType::kBool:
-      return fn(static_cast<StoredBool*>(data));
-  }
+// Both directions for a pair of types: the loader, then the storer.
+std::array<Converter, 2> ConvertersFor(DType storage, DType arithmetic) {
+  return WithArithmeticType(arithmetic, [&]<typename T>(T) {
+    const auto with = []<typename Stored>(Stored) {
+      return std::array<Converter, 2>{&ConvertRun<T, Stored>, &ConvertRun<Stored, T>};
+    };
+    // In the order of DType.
+    return std::array{with(double{}),  with(float{}),   with(Float16{}), with(BFloat16{}),
+                      with(int64_t{}), with(int32_t{}), with(uint8_t{}), with(StoredBool{})}
+        .at(static_cast<size_t>(storage));
+  });
 }
 
 }  // namespace
 
-// Each view merges its own axes, so a packed one stays one run beside a broadcast one.
-template <typename T>
-Elements<T>::Elements(const View& view, std::byte* base)
-    : view_(view), data_(base + view.offset * SizeOf(view.dtype)) {
-  MergeAxes(std::array{&view_}, 0, view_.rank());
+Converter LoaderFor(DType storage, DType arithmetic) {
+  return ConvertersFor(storage, arithmetic)[0];
 }
 
-template <typename T>
-int64_t Elements<T>::OffsetOf(int64_t element) const {
+Converter StorerFor(DType storage, DType arithmetic) {
+  return ConvertersFor(storage, arithmetic)[1];
+}
+
+// Each view merges its own axes, so a packed one stays one run beside a broadcast one.
+Elements::Elements(const View& view, DType arithmetic, std::byte* base)
+    : view_(view),
+      size_(static_cast<int64_t>(SizeOf(view.dtype))),
+      value_size_(static_cast<int64_t>(SizeOf(arithmetic))),
+      data_(base + view.offset * size_),
+      load_(LoaderFor(view.dtype, arithmetic)),
+      store_(StorerFor(view.dtype, arithmetic)) {
+  MergeAxes(std::array{&view_}, 0, view_.rank());
+  may_be_direct_ = view.dtype == arithmetic && view_.strides[view_.rank() - 1] == 1;
+}
+
+int64_t Elements::OffsetOf(int64_t element) const {
   int64_t offset = 0;
   for (int axis = view_.rank() - 1; axis > 0; --axis) {
     offset += element % view_.shape[axis] * view_.strides[axis];
@@ -88,53 +96,39 @@ int64_t Elements<T>::OffsetOf(int64_t element) const {
   return offset + element * view_.strides[0];
 }
 
-// Calls run(offset, stride, done, length) for each stretch along the last axis.
-template <typename T>
+// Calls run(address, stride, bytes of values done, length) for each stretch along the last axis.
 template <typename Run>
-void Elements<T>::ForEachRun(int64_t first, int64_t count, const Run& run) const {
+void Elements::ForEachRun(int64_t first, int64_t count, const Run& run) const {
   const int last = view_.rank() - 1;
   const int64_t width = view_.shape[last];
   for (int64_t done = 0, column = first % width; done < count; column = 0) {
     const int64_t length = std::min(width - column, count - done);
-    run(OffsetOf(first + done), view_.strides[last], done, length);
+    run(data_ + OffsetOf(first + done) * size_, view_.strides[last], done * value_size_, length);
     done += length;
   }
 }
 
-template <typename T>
-T* Elements<T>::Direct(int64_t first, int64_t count) const {
-  const int last = view_.rank() - 1;
-  if (view_.dtype != DTypeOf<T>() || view_.strides[last] != 1) return nullptr;
-  if (last > 0 && first % view_.shape[last] + count > view_.shape[last]) return nullptr;
-  return reinterpret_cast<T*>(data_) + OffsetOf(first);
+std::byte* Elements::DirectInRow(int64_t first, int64_t count) const {
+  const int64_t width = view_.shape[view_.rank() - 1];
+  return first % width + count > width ? nullptr : data_ + OffsetOf(first) * size_;
 }
 
-template <typename T>
-void Elements<T>::Load(int64_t first, int64_t count, T* values) const {
-  WithStoredPointer(view_.dtype, data_, [&](const auto* data) {
-    ForEachRun(first, count, [&](int64_t offset, int64_t stride, int64_t done, int64_t length) {
-      ConvertRun(values + done, 1, data + offset, stride, length);
-    });
+void Elements::Load(int64_t first, int64_t count, void* values) const {
+  ForEachRun(first, count, [&](const std::byte* at, int64_t stride, int64_t done, int64_t length) {
+    load_(static_cast<std::byte*>(values) + done, 1, at, stride, length);
   });
 }
 
-template <typename T>
-void Elements<T>::Store(int64_t first, int64_t count, const T* values) const {
-  WithStoredPointer(view_.dtype, data_, [&](auto* data) {
-    ForEachRun(first, count, [&](int64_t offset, int64_t stride, int64_t done, int64_t length) {
-      ConvertRun(data + offset, stride, values + done, 1, length);
-    });
+void Elements::Store(int64_t first, int64_t count, const void* values) const {
+  ForEachRun(first, count, [&](std::byte* at, int64_t stride, int64_t done, int64_t length) {
+    store_(at, stride, static_cast<const std::byte*>(values) + done, 1, length);
   });
 }
-
-template class Elements<float>;
-template class Elements<double>;
-template class Elements<int64_t>;
 
 int64_t ToInteger(double value, DType dtype) {
-  if (dtype == DType::kI32) return Convert<int32_t>(value);
-  if (dtype == DType::kU8) return Convert<uint8_t>(value);
-  return dtype == DType::kBool ? Convert<StoredBool>(value).byte : Convert<int64_t>(value);
+  if (dtype == DType::kI32) return ConvertOne<int32_t>(value);
+  if (dtype == DType::kU8) return ConvertOne<uint8_t>(value);
+  return dtype == DType::kBool ? ConvertOne<StoredBool>(value).byte : ConvertOne<int64_t>(value);
 }
 
 }  // namespace cleat::internal

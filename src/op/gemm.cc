@@ -4,40 +4,56 @@
 
 namespace cleat::internal {
 
-void Visit(const Gemm& op, const ViewVisitor& visit) {
+void Visit(Gemm& op, const ViewVisitor& visit) {
   visit(op.a, Access::kRead);
   visit(op.b, Access::kRead);
   if (op.beta != 0) visit(op.c, Access::kRead);
-  visit(op.c, Access::kWrite);
-}
-
-Shape ProductShape(std::string_view op, const View& a, const View& b) {
-  Require(a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0],
-          "{}: operands must be [m, k] and [k, n], got {} and {}", op, a.shape, b.shape);
-  return {a.shape[0], b.shape[1]};
+  op.epilogue ? Visit(*op.epilogue, visit) : visit(op.c, Access::kWrite);
+  if (op.row_sums) visit(*op.row_sums, Access::kWrite);
 }
 
 void ValidateRules(const Gemm& op) {
   Require(op.a.dtype == op.b.dtype && IsFloating(op.a.dtype),
           "{}: operands must have one floating-point type, got {} and {}", op.name, op.a, op.b);
-  const Shape expected = ProductShape(op.name, op.a, op.b);
-  Require(op.c.shape == expected, "{}: the output must have shape {}, got {}", op.name, expected,
-          op.c.shape);
-  Require(op.c.dtype == op.a.dtype || op.c.dtype == ArithmeticFor(op.a.dtype),
-          "{}: a product of {} operands cannot be stored as {}", op.name, op.a.dtype, op.c.dtype);
-  RequireApart(op.name, op.c, op.a);
-  RequireApart(op.name, op.c, op.b);
+  Require(IsFloating(op.c.dtype), "{}: a product of {} operands cannot be stored as {}", op.name,
+          op.a.dtype, op.c.dtype);
+  for (const View* operand : {&op.a, &op.b}) {
+    RequireApart(op.name, op.c, *operand);
+    if (op.row_sums) RequireApart(op.name, *op.row_sums, *operand);
+  }
+  if (op.row_sums) RequireApart(op.name, *op.row_sums, op.c);
+}
+
+Map Gemm::Ending() const {
+  if (epilogue) return *epilogue;
+  Map map{Formula(name, sums, c.shape)};
+  Expr value = map.formula.Append({Primitive::kProduct, sums});
+  if (beta != 0) value = value + beta * map.formula.Input(c);
+  map.Store(c, value);
+  return map;
 }
 
 MatrixLayout LayoutOf(const View& matrix) {
-  for (const int along : {1, 0}) {
-    const int across = 1 - along;
+  const int last = matrix.rank() - 1;
+  for (const bool transposed : {false, true}) {
+    const int along = transposed ? last - 1 : last;
+    const int across = transposed ? last : last - 1;
     const int64_t width = std::max<int64_t>(matrix.shape[along], 1);
     // The stride of an axis with one element means nothing.
     const int64_t pitch = matrix.shape[across] == 1 ? width : matrix.strides[across];
-    if ((width == 1 || matrix.strides[along] == 1) && pitch >= width) return {along == 0, pitch};
+    if ((width == 1 || matrix.strides[along] == 1) && pitch >= width) return {transposed, pitch};
   }
   return {};
+}
+
+Map ReadingProduct(Map map, const View& product) {
+  Formula& formula = map.formula;
+  for (Node& node : formula.nodes) {
+    if (node.primitive != Primitive::kProduct) continue;
+    node = {Primitive::kInput, node.type, {static_cast<NodeId>(formula.inputs.size())}};
+    formula.inputs.push_back(product);
+  }
+  return map;
 }
 
 }  // namespace cleat::internal

@@ -1,18 +1,24 @@
 #pragma once
 
-#include "op/view.h"
+#include <optional>
+
+#include "op/map.h"
 
 namespace cleat::internal {
 
-// c = alpha * a * b + beta * c, for a[m, k], b[k, n] and c[m, n] with any strides. A factor of 0
-// means that its operands are not read. a and b have one floating-point type. Sums are kept in f64
-// for f64 and in f32 for the rest, and c has the operands' type or that of the sums.
+// c = alpha * a * b + beta * c, for a[..., m, k], b[..., k, n] and c[..., m, n] with the same
+// leading axes and any strides. A factor of 0 means that its operands are not read. a and b have
+// one floating-point type, and c has any.
 struct Gemm {
   static constexpr std::string_view kKind = "gemm";
 
-  int64_t m() const { return c.shape[0]; }
-  int64_t n() const { return c.shape[1]; }
-  int64_t k() const { return a.shape[1]; }
+  int64_t m() const { return c.shape[c.rank() - 2]; }
+  int64_t n() const { return c.shape[c.rank() - 1]; }
+  int64_t k() const { return a.shape[a.rank() - 1]; }
+  int64_t batches() const { return Shape(std::span(c.shape.begin(), c.rank() - 2)).count(); }
+
+  // What becomes of the product: the epilogue, or else a Map that adds beta * c and stores c.
+  Map Ending() const;
 
   std::string_view name;
   View a;
@@ -20,16 +26,24 @@ struct Gemm {
   View c;
   double alpha = 1;
   double beta = 0;
-};
+  DType sums = ArithmeticFor(a.dtype);  // kF32 or kF64. Wider operands are rounded to it.
 
-// [m, n]. Throws unless the operands are [m, k] and [k, n].
-Shape ProductShape(std::string_view op, const View& a, const View& b);
+  // Takes the place of storing c, whose memory is then neither read nor written. Its domain is c's
+  // shape, and it has one kProduct node. beta is 0.
+  std::optional<Map> epilogue = std::nullopt;
+
+  // Receives the sums of a's rows: a bias's gradient, when c is a weight's. Only for two axes.
+  std::optional<View> row_sums = std::nullopt;
+};
 
 // A matrix as BLAS takes it: rows `pitch` elements apart, or columns if it is transposed.
 struct MatrixLayout {
   bool transposed = false;
   int64_t pitch = 0;  // 0 if the strides fit neither way.
 };
-MatrixLayout LayoutOf(const View& matrix);
+MatrixLayout LayoutOf(const View& matrix);  // Of its last two axes.
+
+// `map` with its kProduct node replaced by a load from `product`.
+Map ReadingProduct(Map map, const View& product);
 
 }  // namespace cleat::internal

@@ -1,15 +1,11 @@
-#include <algorithm>
-#include <array>
-#include <numeric>
-
 #include "base/inline_vector.h"
 #include "op/op.h"
 
 namespace cleat::internal {
 
-void Visit(const Map& op, const ViewVisitor& visit) {
-  for (const View& input : op.formula.inputs) visit(input, Access::kRead);
-  for (const Map::Output& output : op.outputs) visit(output.view, Access::kWrite);
+void Visit(Map& op, const ViewVisitor& visit) {
+  for (View& input : op.formula.inputs) visit(input, Access::kRead);
+  for (Map::Output& output : op.outputs) visit(output.view, Access::kWrite);
 }
 
 void ValidateRules(const Map& op) {
@@ -42,20 +38,15 @@ void SimplifyAxes(Map& map) {
   for (Map::Output& output : map.outputs) views.push_back(&output.view);
   for (View& input : map.formula.inputs) views.push_back(&input);
 
-  const View& lead = *views[0];
-  const int rank = lead.rank();
-  // Random numbers belong to positions, so those keep their order.
-  if (map.formula.uniforms == 0 && !lead.IsPacked()) {
-    std::array<int64_t, Shape::kMaxRank> axes{};
-    std::iota(axes.begin(), axes.end(), 0);
-    std::stable_sort(axes.begin(), axes.begin() + rank, [&](int64_t a, int64_t b) {
-      return lead.strides[static_cast<int>(a)] > lead.strides[static_cast<int>(b)];
-    });
-    const Shape order(std::span(axes.data(), rank));
-    for (View* view : views) *view = view->Permuted(order);
-  }
-  MergeAxes(views, 0, rank);
-  map.formula.domain = lead.shape;
+  if (!map.formula.IsPositional()) SortAxes(views);
+  MergeAxes(views, 0, map.formula.domain.rank());
+  map.formula.domain = views[0]->shape;
+}
+
+void Map::Prune() {
+  InlineVector<NodeId*, 8> roots;
+  for (Output& output : outputs) roots.push_back(&output.node);
+  formula.Prune(roots);
 }
 
 }  // namespace cleat::internal

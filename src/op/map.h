@@ -18,6 +18,9 @@ struct Map {
 
   void Store(const View& view, Expr value) { outputs.push_back({view, value.node}); }
 
+  // Drops what no output rests on.
+  void Prune();
+
   Formula formula;
   std::vector<Output> outputs = {};
 };

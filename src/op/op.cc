@@ -1,11 +1,13 @@
 #include "op/op.h"
 
-#include "base/text.h"
-
 namespace cleat::internal {
 
-void VisitViews(const Op& op, const ViewVisitor& visit) {
-  std::visit([&](const auto& value) { Visit(value, visit); }, op.value);
+void VisitViews(Op& op, const ViewVisitor& visit) {
+  std::visit([&](auto& value) { Visit(value, visit); }, op.value);
+}
+
+void VisitViews(const Op& op, const std::function<void(const View&, Access)>& visit) {
+  VisitViews(const_cast<Op&>(op), ViewVisitor(std::cref(visit)));
 }
 
 std::string_view NameOf(const Op& op) {
@@ -29,7 +31,9 @@ std::string_view KindOf(const Op& op) {
 void Validate(const Op& op) {
   VisitViews(op, [name = NameOf(op)](const View& view, Access access) {
     RequireInBounds(name, view);
-    if (access == Access::kWrite) RequireWritable(name, view);
+    Require(access == Access::kRead || IsWritable(view),
+            "{}: elements of an output must not overlap, got {} with strides {}", name, view,
+            view.strides);
   });
   std::visit([](const auto& value) { ValidateRules(value); }, op.value);
 }
@@ -38,16 +42,6 @@ Footprint FootprintOf(const Op& op) {
   Footprint footprint;
   VisitViews(op, [&](const View& view, Access access) { footprint.Add(*view.block, access); });
   return footprint;
-}
-
-std::string ToString(const Op& op) {
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
-  VisitViews(op, [&](const View& view, Access access) {
-    (access == Access::kRead ? inputs : outputs).push_back(ToString(view));
-  });
-  return fmt::format("{}: {} {}{}-> {}", NameOf(op), KindOf(op), Join(inputs, ", "),
-                     inputs.empty() ? "" : " ", Join(outputs, ", "));
 }
 
 void RequireApart(std::string_view op, const View& output, const View& other) {

@@ -2,7 +2,7 @@
 
 namespace cleat::internal {
 
-void Visit(const Random& op, const ViewVisitor& visit) {
+void Visit(Random& op, const ViewVisitor& visit) {
   Visit(op.map, visit);
   visit(op.state, Access::kRead);
   visit(op.state, Access::kWrite);

@@ -20,8 +20,8 @@ View Reduce::OutputOverDomain() const {
   return view;
 }
 
-void Visit(const Reduce& op, const ViewVisitor& visit) {
-  for (const View& input : op.formula.inputs) visit(input, Access::kRead);
+void Visit(Reduce& op, const ViewVisitor& visit) {
+  for (View& input : op.formula.inputs) visit(input, Access::kRead);
   visit(op.output, Access::kWrite);
 }
 
@@ -39,7 +39,7 @@ void ValidateRules(const Reduce& op) {
 
 Map EmptyReduction(const Reduce& reduce) {
   Map map{Formula(reduce.formula.name, DType::kF32, reduce.output.shape)};
-  map.Store(reduce.output, map.formula.Constant(reduce.average ? NAN : 0));
+  map.Store(reduce.output, map.formula.Constant(reduce.divisor == 0 ? NAN : 0));
   return map;
 }
 
@@ -56,7 +56,9 @@ void SimplifyAxes(Reduce& reduce) {
   reduce.output.strides = Strides(std::span(output.strides.begin(), merged));
 }
 
-bool ReadsAcrossOutputs(const Reduce& reduce) {
+bool ReadsAcrossOutputs(Reduce reduce) {
+  if (reduce.across) return *reduce.across;
+  SimplifyAxes(reduce);
   const int last_kept = reduce.output.rank() - 1;
   int votes = 0;
   for (const View& input : reduce.formula.inputs) {

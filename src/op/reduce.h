@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "op/map.h"
 
 namespace cleat::internal {
@@ -16,6 +18,8 @@ struct Reduce {
   bool gives_index() const { return fold == Fold::kArgMax || fold == Fold::kArgMin; }
   bool wants_largest() const { return fold == Fold::kMax || fold == Fold::kArgMax; }
 
+  DType type() const { return formula.nodes.back().type; }
+
   // How many elements go into each output.
   int64_t length() const;
 
@@ -25,17 +29,19 @@ struct Reduce {
   Fold fold;
   Formula formula;
   View output;
-  bool average = false;  // Divides a floating-point sum by length().
+  int64_t divisor = 1;  // Of a floating-point sum.
+  // Fixes ReadsAcrossOutputs. With the sizes, that is all that the order of additions depends on.
+  std::optional<bool> across = std::nullopt;
 };
 
-// What an op with an empty domain comes to: sums of 0 and averages of NaN.
+// What an op with an empty domain comes to: 0, or NaN if that is divided by 0.
 Map EmptyReduction(const Reduce& reduce);
 
 // Merges axes, leaving at least one kept and one folded.
 void SimplifyAxes(Reduce& reduce);
 
-// For a simplified op: whether neighbouring outputs read neighbouring elements, as column sums do.
+// Whether neighbouring outputs read neighbouring elements, as column sums do.
 // If not, it is the elements of one output that are neighbours.
-bool ReadsAcrossOutputs(const Reduce& reduce);
+bool ReadsAcrossOutputs(Reduce reduce);
 
 }  // namespace cleat::internal

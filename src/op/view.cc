@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 
 namespace cleat::internal {
@@ -58,6 +59,36 @@ View View::Sliced(int axis, int64_t begin, int64_t end) const {
   View result = *this;
   result.shape[axis] = end - begin;
   if (result.Extent() > 0) result.offset += begin * strides[axis];
+  return result;
+}
+
+View View::WithoutAxis(int axis) const {
+  View result{block, dtype, offset, {}, {}};
+  for (int other = 0; other < rank(); ++other) {
+    if (other == axis) continue;
+    result.shape.push_back(shape[other]);
+    result.strides.push_back(strides[other]);
+  }
+  return result;
+}
+
+std::optional<View> View::Reshaped(const Shape& target) const {
+  View result = Packed(block, dtype, target, offset);
+  if (IsPacked()) return result;
+  View merged = *this;
+  MergeAxes(std::array{&merged}, 0, rank());
+  // From the last axis, each of the target's has to fit within one merged axis.
+  int source = merged.rank() - 1;
+  int64_t taken = 1;
+  for (int axis = target.rank() - 1; axis >= 0; --axis) {
+    if (taken == merged.shape[source] && source > 0) {
+      --source;
+      taken = 1;
+    }
+    result.strides[axis] = merged.strides[source] * taken;
+    taken *= target[axis];
+    if (merged.shape[source] % taken != 0) return std::nullopt;
+  }
   return result;
 }
 
@@ -127,8 +158,8 @@ void RequireInBounds(std::string_view op, const View& view) {
           view.offset, *view.block);
 }
 
-void RequireWritable(std::string_view op, const View& view) {
-  if (view.IsPacked()) return;
+bool IsWritable(const View& view) {
+  if (view.IsPacked()) return true;
   // Each axis must step over everything that the finer axes reach.
   std::array<std::pair<int64_t, int64_t>, Shape::kMaxRank> axes{};
   for (int axis = 0; axis < view.rank(); ++axis)
@@ -137,10 +168,62 @@ void RequireWritable(std::string_view op, const View& view) {
   int64_t reach = 0;
   for (const auto& [stride, size] : axes) {
     if (size <= 1) continue;
-    Require(stride > reach, "{}: elements of an output must not overlap, got {} with strides {}",
-            op, view, view.strides);
+    if (stride <= reach) return false;
     reach += (size - 1) * stride;
   }
+  return true;
+}
+
+void SortAxes(std::span<View* const> views) {
+  const View& lead = *views[0];
+  if (lead.IsPacked()) return;
+  std::array<int64_t, Shape::kMaxRank> axes{};
+  std::iota(axes.begin(), axes.end(), 0);
+  std::stable_sort(axes.begin(), axes.begin() + lead.rank(), [&](int64_t a, int64_t b) {
+    return lead.strides[static_cast<int>(a)] > lead.strides[static_cast<int>(b)];
+  });
+  const Shape order(std::span(axes.data(), lead.rank()));
+  for (View* view : views) *view = view->Permuted(order);
+}
+
+bool FollowView(std::span<View* const> views, const View& seen) {
+  if (views[0]->block != seen.block || views[0]->dtype != seen.dtype) return false;
+  SortAxes(views);
+  MergeAxes(views, 0, views[0]->rank());
+  const View lead = *views[0];
+
+  // A distance in memory, as steps along each of the lead's axes. Together, the steps to seen's
+  // first element and along its axes must stay within the lead's shape.
+  Shape room = lead.shape;
+  const auto steps_for = [&](int64_t distance, int64_t times) -> std::optional<Shape> {
+    Shape steps = lead.shape;
+    for (int axis = 0; axis < lead.rank(); ++axis) {
+      steps[axis] = lead.strides[axis] > 0 ? distance / lead.strides[axis] : 0;
+      distance -= steps[axis] * lead.strides[axis];
+      room[axis] -= steps[axis] * times;
+      if (steps[axis] < 0 || room[axis] < 1) return std::nullopt;
+    }
+    return distance == 0 ? std::optional(steps) : std::nullopt;
+  };
+  const std::optional<Shape> start = steps_for(seen.offset - lead.offset, 1);
+  if (!start) return false;
+  std::array<Shape, Shape::kMaxRank> steps;
+  for (int axis = 0; axis < seen.rank(); ++axis) {
+    const int64_t size = seen.shape[axis];
+    const std::optional<Shape> along = steps_for(size > 1 ? seen.strides[axis] : 0, size - 1);
+    if (!along) return false;
+    steps[axis] = *along;
+  }
+
+  for (View* view : views) {
+    const auto distance = [strides = view->strides](const Shape& taken) {
+      return std::inner_product(taken.begin(), taken.end(), strides.begin(), int64_t{0});
+    };
+    view->offset += distance(*start);
+    view->shape = view->strides = seen.shape;
+    for (int axis = 0; axis < seen.rank(); ++axis) view->strides[axis] = distance(steps[axis]);
+  }
+  return true;
 }
 
 int MergeAxes(std::span<View* const> views, int first, int last) {

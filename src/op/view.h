@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,6 +39,11 @@ struct View {
   View Transposed() const;  // Swaps the last two axes.
   View Sliced(int axis, int64_t begin, int64_t end) const;
 
+  View WithoutAxis(int axis) const;  // Keeps position 0 of it.
+
+  // The same elements in the same order, if strides can express that.
+  std::optional<View> Reshaped(const Shape& target) const;
+
   // Repeats the elements to fill `target`, by NumPy's rules.
   View BroadcastTo(std::string_view op, const Shape& target) const;
 
@@ -60,8 +66,17 @@ bool MayOverlap(const View& a, const View& b);
 // Throws unless every element lies in the block.
 void RequireInBounds(std::string_view op, const View& view);
 
-// Throws if two elements of an output share an address.
-void RequireWritable(std::string_view op, const View& view);
+// Whether no two elements can share an address.
+bool IsWritable(const View& view);
+
+// Moves the views, which have one shape, to the domain of `seen`, another view of elements that
+// views[0] reaches: afterwards views[0] is `seen`, and the others still go with it element by
+// element. This undoes any mix of transposing, slicing, broadcasting and reshaping that their
+// strides allow. If it returns false, the views are spoiled.
+bool FollowView(std::span<View* const> views, const View& seen);
+
+// Orders the axes of views of one shape so that the first is walked in memory order.
+void SortAxes(std::span<View* const> views);
 
 // Gives views of one shape as few axes as possible, and at least one, without changing the order of
 // their elements. Only axes in [first, last) are touched. Returns how many of those are left.

@@ -100,10 +100,10 @@ CompiledKernel& Backend::FindKernel(const std::string& key, const char* name,
 }
 
 ProgramSource Backend::NewProgram(std::string_view name, DType arithmetic) const {
+  RequireTypeSupported(name, arithmetic, device);
   ProgramSource source{std::string(name)};
   if (device.divides_exactly) source.options += " -cl-fp32-correctly-rounded-divide-sqrt";
   source.Define("REAL", ClTypeName(arithmetic));
-  source.Define("INTEGER_ARITHMETIC", !IsFloating(arithmetic));
   source.Define("MAX_GROUP_SIZE", kMaxGroupSize);
   source.Include({"storage.cl"});
   return source;

@@ -74,6 +74,8 @@ void Prepare(Map op, const Backend& backend, Plan& plan);
 void Prepare(Random op, const Backend& backend, Plan& plan);
 void Prepare(Reduce op, const Backend& backend, Plan& plan);
 void Prepare(const Gemm& op, const Backend& backend, Plan& plan);
+void Prepare(Index op, const Backend& backend, Plan& plan);
+void Prepare(Softmax op, const Backend& backend, Plan& plan);
 void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan);
 
 // A Copy with indices, all in the device's memory, whose views do not overlap.

@@ -16,7 +16,7 @@ cl_event* EventFor(Lane& lane) { return static_cast<QueueLane&>(lane).profiling_
 
 // A queue is ordered behind conflicting work, but the host is not. It has to wait only for memory
 // that some queue may be using.
-std::function<void(Lane&)> AfterQueuedAccess(const Copy& op, std::function<void(Lane&)> run) {
+std::function<void(Lane&)> AfterQueuedAccess(Copy op, std::function<void(Lane&)> run) {
   std::vector<const BlockImpl*> blocks;
   Visit(op, [&](const View& view, Access) {
     if (!IsOnDevice(view)) blocks.push_back(view.block);

@@ -39,7 +39,7 @@ void PrepareCopyRows(const Copy& op, const Backend& backend, Plan& plan) {
       fmt::format("{}{} {}", formula.Key('c'), type_of(op.gather), type_of(op.scatter));
   KernelCall call = formula.Call(backend.Kernel(key, "copy_rows", [&] {
     ProgramSource source = formula.Source(backend, "rows");
-    source.Define("STORE", formula.StoreStatement(0, value));
+    source.Define("STORE_OUTPUTS", formula.StoreStatement(0, value));
     source.Define("GATHER", type_of(op.gather));
     source.Define("SCATTER", type_of(op.scatter));
     source.Include({"fault.cl", "copy.cl"});

@@ -14,8 +14,13 @@ struct Steps {
   int64_t column;
 };
 
-Steps StepsOf(const View& view) {
-  return {view.offset, view.strides[0], view.rank() > 1 ? view.strides[1] : 0};
+void AddOperand(KernelCall& call, const std::optional<View>& view) {
+  if (!view) {
+    call.With(static_cast<_cl_mem*>(nullptr), Steps{-1, 0, 0});
+  } else {
+    call.With(*view,
+              Steps{view->offset, view->strides[0], view->rank() > 1 ? view->strides[1] : 0});
+  }
 }
 
 }  // namespace
@@ -23,23 +28,23 @@ Steps StepsOf(const View& view) {
 void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan) {
   if (op.rows() == 0) return;
   const DType arithmetic = op.losses.dtype;
-  const std::string name = fmt::format("cross_entropy {} {}", op.logits.dtype, op.labels.dtype);
+  const std::string name =
+      fmt::format("cross_entropy {} {} in {}", op.logits.dtype, op.labels.dtype, arithmetic);
   KernelCall call(backend.Kernel(name, "cross_entropy", [&] {
     ProgramSource source = backend.NewProgram(name, arithmetic);
-    source.Define("LOAD", fmt::format("load_{}", op.logits.dtype));
-    source.Define("STORE", fmt::format("store_{}", op.logits.dtype));
-    source.Define("LABEL", ClTypeName(op.labels.dtype));
-    source.Include({"fault.cl", "cross_entropy.cl"});
+    source.Define("LOGIT", op.logits.dtype);
+    source.Define("LABEL", op.labels.dtype);
+    source.Include({"fault.cl", "lanes.cl", "cross_entropy.cl"});
     return source;
   }));
 
   const int64_t group = call.group_size();
   const auto lanes = std::bit_ceil(static_cast<uint32_t>(std::min(op.classes(), group)));
-  const View gradient = op.gradient.value_or(op.logits);
-  for (const View* view : {&op.logits, &op.labels, &op.losses, &gradient}) {
-    call.With(*view, StepsOf(*view));
-  }
-  call.With(static_cast<int>(op.gradient.has_value()), op.rows(), op.classes())
+  for (const View& view : {op.logits, op.labels, op.losses}) AddOperand(call, view);
+  AddOperand(call, op.gradient);
+  AddOperand(call, op.weights);
+  call.With(static_cast<int>(op.ignored_label.has_value()), op.ignored_label.value_or(0))
+      .With(op.rows(), op.classes())
       .WithScalar(arithmetic, op.scale)
       .With(lanes)
       .WithFaultBuffer(backend)

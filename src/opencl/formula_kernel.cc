@@ -1,17 +1,27 @@
 #include "opencl/formula_kernel.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
-
-#include "base/arithmetic.h"
-#include "base/text.h"
 
 namespace cleat::internal::opencl {
 namespace {
 
-constexpr int64_t kVectorWidth = 4;
+// Half of uint's range, which leaves room for the work-items past the end.
+constexpr int64_t kMaxShortIndex = std::numeric_limits<int32_t>::max();
 
-// Whether each group of four elements is either one repeated element or an aligned vector.
+std::string Suffix(int64_t width) { return width > 1 ? std::to_string(width) : ""; }
+
+int64_t BitsOf(Scalar value, DType type) {
+  if (type == DType::kF32) return std::bit_cast<uint32_t>(value.As<float>());
+  return type == DType::kF64 ? std::bit_cast<int64_t>(value.real) : value.integer;
+}
+
+// Never zero, which C forbids.
+size_t ScalarSlots(const Formula& formula) { return std::max<size_t>(formula.scalars.size(), 1); }
+
+}  // namespace
+
 bool SuitsVectors(const View& view) {
   const int last = view.rank() - 1;
   if (view.shape[last] % kVectorWidth != 0 || view.strides[last] > 1) return false;
@@ -21,10 +31,10 @@ bool SuitsVectors(const View& view) {
           std::all_of(view.strides.begin(), view.strides.end() - 1, is_aligned));
 }
 
-// Even, so that the struct has no padding, and never zero, which C forbids.
-size_t ScalarSlots(const Formula& formula) { return RoundUp(formula.scalars.size() + 1, 2); }
-
-}  // namespace
+void DefineWidth(ProgramSource& source, int64_t width) {
+  source.Define("WIDTH", width);
+  source.Define("VEC", Suffix(width));
+}
 
 FormulaKernel::FormulaKernel(const Formula& formula, std::span<const View* const> outputs,
                              bool allow_vectors)
@@ -32,14 +42,16 @@ FormulaKernel::FormulaKernel(const Formula& formula, std::span<const View* const
   for (const View& input : formula.inputs) operands_.push_back(&input);
   operands_.append(outputs);
 
-  // Half of uint's range, which leaves room for the work-items past the end.
-  constexpr int64_t kMaxShortIndex = std::numeric_limits<int32_t>::max();
   needs_long_index_ = formula.domain.count() > kMaxShortIndex;
   for (const View* operand : operands_) {
     allow_vectors = allow_vectors && SuitsVectors(*operand);
-    needs_long_index_ |= operand->offset + operand->Extent() > kMaxShortIndex;
+    Reach(*operand);
   }
   if (allow_vectors) width_ = kVectorWidth;
+}
+
+void FormulaKernel::Reach(const View& view) {
+  needs_long_index_ |= view.offset + view.Extent() > kMaxShortIndex;
 }
 
 bool FormulaKernel::IsVector(const View& operand) const {
@@ -47,13 +59,12 @@ bool FormulaKernel::IsVector(const View& operand) const {
 }
 
 std::string FormulaKernel::Key(char kind) const {
-  std::string key(24 + 2 * operands_.size() + sizeof(Node) * formula_.nodes.size(), '\0');
+  std::string key(24 + 2 * operands_.size() + sizeof(uint64_t) * formula_.nodes.size(), '\0');
   char* end = key.data();
   const auto add = [&](auto value) {
     end = std::copy_n(reinterpret_cast<const char*>(&value), sizeof value, end);
   };
   add(kind);
-  add(formula_.arithmetic);
   add(static_cast<uint8_t>(formula_.domain.rank()));
   add(static_cast<uint8_t>(width_));
   add(needs_long_index_);
@@ -63,29 +74,34 @@ std::string FormulaKernel::Key(char kind) const {
     add(IsVector(*operand));
   }
   add(static_cast<uint16_t>(formula_.nodes.size()));
-  for (const Node& node : formula_.nodes) {
-    add(node.primitive);
-    add(node.operands);
-  }
+  for (const Node& node : formula_.nodes) add(node.Code());
   key.resize(end - key.data());
   return key;
 }
 
 std::string FormulaKernel::Value(const Node& node) const {
-  const NodeId leaf = node.operands[0];
-  if (node.primitive == Primitive::kInput) {
-    const View& input = *operands_[leaf];
-    return fmt::format("(vec)(load_{}({}, buffer{}, at[{}]))", input.dtype,
-                       IsVector(input) ? "4" : "", leaf, leaf);
+  using enum Primitive;
+  const NodeId first = node.operands[0];
+  const std::string_view type = ClTypeName(node.type);
+  if (node.primitive == kInput) {
+    const View& input = *operands_[first];
+    return fmt::format("LOAD({}, {}, {}, buffer{}, at[{}])", input.dtype, type,
+                       IsVector(input) ? "VEC" : "", first, first);
   }
-  if (node.primitive == Primitive::kScalar) return fmt::format("(vec)(arguments.scalar[{}])", leaf);
-  if (node.primitive == Primitive::kUniform) {
-    return fmt::format("uniform(random_state, {}, element)", leaf);
+  if (node.primitive == kScalar) return fmt::format("scalar_{}(arguments.scalar[{}])", type, first);
+  if (node.primitive == kPosition) return "POSITION";
+  if (node.primitive == kUniform) return fmt::format("uniform_{}({})", type, first);
+  if (node.primitive == kProduct) return "product";
+  if (node.primitive == kConvert) {
+    return fmt::format("UNPACK({}, {}, VEC, PACK({}, {}, VEC, v{}))", node.via, type, node.via,
+                       ClTypeName(formula_.nodes[first].type), first);
   }
-  const PrimitiveInfo info = InfoOf(node.primitive);
-  std::vector<std::string> operands(info.arity);
-  for (int i = 0; i < info.arity; ++i) operands[i] = fmt::format("v{}", node.operands[i]);
-  return fmt::format("op_{}({})", info.name, Join(operands, ", "));
+  const bool differs =
+      !IsFloating(node.type) && (node.primitive == kAbs || node.primitive == kPower);
+  std::string call = fmt::format("op_{}{}({}{}", differs ? "integer_" : "",
+                                 InfoOf(node.primitive).name, type, Suffix(width_));
+  for (const NodeId source : node.sources()) call += fmt::format(", v{}", source);
+  return call + ")";
 }
 
 ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view name) const {
@@ -94,15 +110,20 @@ ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view nam
     buffers += fmt::format("__global void* buffer{}, ", j);
   std::string compute;
   for (size_t id = 0; id < formula_.nodes.size(); ++id) {
-    compute += fmt::format(" \\\n  const vec v{} = {};", id, Value(formula_.nodes[id]));
+    const Node& node = formula_.nodes[id];
+    for (const DType type : {node.type, node.via}) {
+      RequireTypeSupported(formula_.name, type, backend.device);
+    }
+    compute += fmt::format(" \\\n  const {}{} v{} = {};", ClTypeName(node.type), Suffix(width_), id,
+                           Value(node));
   }
   ProgramSource source =
-      backend.NewProgram(fmt::format("{} ({})", formula_.name, name), formula_.arithmetic);
+      backend.NewProgram(fmt::format("{} ({})", formula_.name, name), formula_.nodes.back().type);
   source.Define("RANK", formula_.domain.rank());
   source.Define("OPERANDS", operands_.size());
   source.Define("SCALARS", ScalarSlots(formula_));
   source.Define("INDEX", needs_long_index_ ? "ulong" : "uint");
-  source.Define("WIDTH", width_);
+  DefineWidth(source, width_);
   source.Define("BUFFERS", buffers);
   source.Define("COMPUTE", compute);
   source.Include({"formula.cl"});
@@ -111,8 +132,8 @@ ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view nam
 
 std::string FormulaKernel::StoreStatement(size_t index, NodeId node) const {
   const size_t j = formula_.inputs.size() + index;
-  return fmt::format(" \\\n  store_{}({}, buffer{}, at[{}], v{});", operands_[j]->dtype,
-                     width_ > 1 ? "4" : "", j, j, node);
+  return fmt::format(" \\\n  STORE({}, {}, VEC, buffer{}, at[{}], v{});", operands_[j]->dtype,
+                     ClTypeName(formula_.nodes[node].type), j, j, node);
 }
 
 KernelCall FormulaKernel::Call(CompiledKernel& kernel) const {
@@ -126,10 +147,13 @@ KernelCall FormulaKernel::Call(CompiledKernel& kernel) const {
   append(formula_.domain.begin(), formula_.domain.end());
   for (const View* operand : operands_) append(&operand->offset, &operand->offset + 1);
   for (const View* operand : operands_) append(operand->strides.begin(), operand->strides.end());
-  for (size_t i = 0; i < ScalarSlots(formula_); ++i) {
-    AppendScalar(arguments, formula_.arithmetic,
-                 i < formula_.scalars.size() ? formula_.scalars[i] : 0);
+  InlineVector<int64_t, 16> scalars;
+  for (size_t i = 0; i < ScalarSlots(formula_); ++i) scalars.push_back(0);
+  for (const Node& node : formula_.nodes) {
+    if (node.primitive != Primitive::kScalar) continue;
+    scalars[node.operands[0]] = BitsOf(formula_.scalars[node.operands[0]], node.type);
   }
+  append(scalars.begin(), scalars.end());
   call.WithBytes(arguments);
   return call;
 }

@@ -8,6 +8,14 @@
 
 namespace cleat::internal::opencl {
 
+inline constexpr int64_t kVectorWidth = 4;
+
+// Whether each group of four elements is either one repeated element or an aligned vector.
+bool SuitsVectors(const View& view);
+
+// Defines WIDTH and VEC.
+void DefineWidth(ProgramSource& source, int64_t width);
+
 class FormulaKernel {
  public:
   // The operands are the formula's inputs and then `outputs`, all of the domain's shape.
@@ -15,10 +23,13 @@ class FormulaKernel {
 
   int64_t width() const { return width_; }
 
+  // Makes the kernel's indices wide enough for a view that is not an operand.
+  void Reach(const View& view);
+
   // Equal for formulas that generate the same source.
   std::string Key(char kind) const;
 
-  // The program up to and including formula.cl.
+  // The program up to and including formula.cl. REAL is the type of the last node.
   ProgramSource Source(const Backend& backend, std::string_view name) const;
 
   // A statement that stores `node` in the index-th output.

@@ -6,7 +6,8 @@ namespace cleat::internal::opencl {
 
 void Prepare(const Gemm& op, const Backend& backend, Plan& plan) {
   const bool suits_tensor_cores =
-      op.a.dtype == DType::kBF16 || (op.a.dtype == DType::kF32 && backend.allow_tf32);
+      op.sums == DType::kF32 &&
+      (op.a.dtype == DType::kBF16 || (op.a.dtype == DType::kF32 && backend.allow_tf32));
   if (backend.gemm != Backend::GemmChoice::kClblast && suits_tensor_cores &&
       backend.tensor_cores->TryPrepare(op, plan)) {
     return;

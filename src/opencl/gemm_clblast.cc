@@ -54,13 +54,27 @@ void PrepareTyped(const Gemm& op, const Backend& backend, Plan& plan) {
         op.name);
   }
   // CLBlast casts sizes and offsets to int.
-  int64_t farthest = static_cast<int64_t>(scratch_bytes / sizeof(T));
+  int64_t farthest = op.batches() * static_cast<int64_t>(scratch_bytes / sizeof(T));
   for (const View* matrix : {&op.a, &op.b, &op.c}) {
     farthest = std::max(farthest, matrix->offset + matrix->Extent());
   }
   Require<Unsupported>(farthest <= std::numeric_limits<int32_t>::max(),
                        "{}: CLBlast reaches 2^31 - 1 elements into a block, and {} by {} needs {}",
                        op.name, op.a, op.b, farthest);
+
+  if (op.batches() > 1) {
+    return plan.Add("CLBlast", [=](Lane& lane) {
+      const std::lock_guard lock(clblast_mutex);
+      cl_command_queue queue = lane.queue();
+      CheckClblast(
+          clblast::GemmStridedBatched<T>(
+              clblast::Layout::kRowMajor, TransposeOf(a), TransposeOf(b), op.m(), op.n(), op.k(),
+              static_cast<T>(op.alpha), BufferOf(op.a), op.a.offset, a.pitch, op.a.strides[0],
+              BufferOf(op.b), op.b.offset, b.pitch, op.b.strides[0], static_cast<T>(op.beta),
+              BufferOf(op.c), op.c.offset, c.pitch, op.c.strides[0], op.batches(), &queue),
+          op.name);
+    });
+  }
   cl_mem scratch = BufferOf(plan.Scratch(DType::kU8, {static_cast<int64_t>(scratch_bytes)}));
 
   plan.Add("CLBlast", [=](Lane& lane) {
@@ -94,7 +108,7 @@ void RepairClblastTuning(const PhysicalDevice& device, DType dtype) {
 }
 
 void PrepareWithClblast(const Gemm& op, const Backend& backend, Plan& plan) {
-  StageGemm(op, {.operands = ArithmeticFor(op.a.dtype)}, plan, [&](const Gemm& staged) {
+  StageGemm(op, {.operands = op.sums, .takes_batches = true}, plan, [&](const Gemm& staged) {
     BeforeFirstUse(backend.device, staged.a.dtype);
     if (staged.a.dtype == DType::kF64) {
       PrepareTyped<double>(staged, backend, plan);

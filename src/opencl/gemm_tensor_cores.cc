@@ -58,9 +58,9 @@ WgmmaVariant TensorCores::VariantFor(const Gemm& staged) const {
 bool TensorCores::TryPrepare(const Gemm& op, Plan& plan) {
   if (const std::lock_guard lock(mutex_); !obstacle_.empty()) return false;
   const GemmRequirements requirements{.operands = op.a.dtype,
-                                      .scales = false,
                                       .needs_k_adjacent = op.a.dtype == DType::kF32,
-                                      .alignment = kWgmmaAlignment};
+                                      .alignment = kWgmmaAlignment,
+                                      .scales = false};
   return plan.Attempt([&] {
     bool passed = true;
     StageGemm(op, requirements, plan, [&](const Gemm& staged) {

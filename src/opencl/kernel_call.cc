@@ -10,20 +10,12 @@
 
 namespace cleat::internal::opencl {
 
-void AppendScalar(ArgumentBytes& bytes, DType arithmetic, Scalar value) {
-  WithArithmeticType(arithmetic, [&]<typename T>(T) {
-    const auto raw = std::bit_cast<std::array<std::byte, sizeof(T)>>(value.As<T>());
-    bytes.append(raw);
-  });
-}
-
 int64_t KernelCall::group_size() const {
   return std::min(static_cast<int64_t>(std::bit_floor(kernel_->max_group_size)), kMaxGroupSize);
 }
 
 KernelCall& KernelCall::WithScalar(DType arithmetic, Scalar value) {
-  AppendScalar(bytes_, arithmetic, value);
-  sizes_.push_back(SizeOf(arithmetic));
+  WithArithmeticType(arithmetic, [&]<typename T>(T) { With(value.As<T>()); });
   return *this;
 }
 

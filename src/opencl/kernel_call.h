@@ -76,7 +76,4 @@ class KernelCall {
   std::shared_ptr<_cl_kernel> own_kernel_;
 };
 
-// Appends `value` as the C type of `arithmetic`.
-void AppendScalar(ArgumentBytes& bytes, DType arithmetic, Scalar value);
-
 }  // namespace cleat::internal::opencl

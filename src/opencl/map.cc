@@ -21,7 +21,7 @@ void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& p
     for (size_t i = 0; i < outputs.size(); ++i) {
       stores += formula.StoreStatement(i, map.outputs[i].node);
     }
-    source.Define("STORE", stores);
+    source.Define("STORE_OUTPUTS", stores);
     source.Define("IS_RANDOM", map.formula.uniforms > 0);
     if (map.formula.uniforms > 0) source.Include({"random.cl"});
     source.Include({"map.cl"});

@@ -55,7 +55,7 @@ CompiledKernel& KernelFor(const Reduce& op, const FormulaKernel& formula, const 
     source.Define("GIVES_INDEX", op.gives_index());
     source.Define("RESULT", fmt::format("v{}", op.formula.nodes.size() - 1));
     source.Define("OUTPUT_BUFFER", fmt::format("buffer{}", op.formula.inputs.size()));
-    source.Define("STORE_RESULT", fmt::format("store_{}", op.output.dtype));
+    source.Define("OUTPUT", op.output.dtype);
     source.Include({"reduce.cl"});
     return source;
   });
@@ -77,7 +77,7 @@ void Prepare(Reduce op, const Backend& backend, Plan& plan) {
   _cl_mem* bests = nullptr;
   if (first.segments() > 1) {
     const Shape partials{first.outputs, first.segments()};
-    totals = BufferOf(plan.Scratch(op.formula.arithmetic, partials));
+    totals = BufferOf(plan.Scratch(op.type(), partials));
     if (op.fold != Reduce::Fold::kSum) bests = BufferOf(plan.Scratch(DType::kI64, partials));
   }
 
@@ -85,7 +85,7 @@ void Prepare(Reduce op, const Backend& backend, Plan& plan) {
     formula.Call(kernel)
         .With(pass.outputs, pass.length, pass.segment, static_cast<int>(pass.lanes),
               static_cast<int>(pass.across), reads_partials)
-        .WithScalar(op.formula.arithmetic, op.average ? op.length() : 1)
+        .WithScalar(op.type(), op.divisor)
         .With(totals, bests)
         .Over(pass.bands * pass.segments(), group)
         .AddTo(plan, "reduce.cl");

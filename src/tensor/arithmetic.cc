@@ -1,36 +1,29 @@
 // Elementwise functions, each with its derivative.
+#include <numbers>
+
 #include "tensor/elementwise.h"
 
 namespace cleat {
 
+using internal::Binary;
 using internal::Compute;
 using internal::Differentiable;
 using internal::Expr;
 using internal::From;
 using internal::Gradients;
+using internal::SavedOperand;
 using internal::TensorIn;
 using internal::Unary;
 using enum internal::ResultType;
 
 namespace {
 
-// An operand kept for a backward closure.
-class SavedOperand {
- public:
-  SavedOperand(std::string_view op, const Operand& operand) {
-    if (const Tensor* tensor = TensorIn(operand)) {
-      saved_.emplace(op, *tensor);
-    } else {
-      number_ = operand;
-    }
-  }
+// The share of the gradient that `own` gets as the larger of two. Equals get half each.
+Expr ShareOfLarger(Expr own, Expr other, Expr dy) {
+  return Select(IsLess(own, other), 0, Select(IsEqual(own, other), dy * 0.5, dy));
+}
 
-  Operand get() const { return saved_ ? saved_->get() : number_; }
-
- private:
-  std::optional<internal::Saved> saved_;
-  Operand number_ = 0;
-};
+Expr NoSlope(Expr x, Expr /*dy*/) { return x.formula->Constant(0); }
 
 }  // namespace
 
@@ -84,9 +77,55 @@ Tensor Divide(const Operand& a, const Operand& b, const Tensor& out) {
   });
 }
 
-Tensor Equal(const Operand& a, const Operand& b, const Tensor& out) {
-  return Compute(
-      "Equal", kBool, out, [](Expr p, Expr q) { return IsEqual(p, q); }, a, b);
+Tensor Power(const Operand& base, const Operand& exponent, const Tensor& out) {
+  // A product is many times quicker than pow, and as exact.
+  const auto* real = std::get_if<double>(&exponent.value);
+  const auto* integer = std::get_if<int64_t>(&exponent.value);
+  const bool squares = (real != nullptr && *real == 2) || (integer != nullptr && *integer == 2);
+  return Binary(
+      "Power", kCommon, base, exponent, out,
+      [=](Expr p, Expr q) { return squares ? p * p : Power(p, q); },
+      [=](Expr p, Expr q, Expr dy) {
+        return squares ? dy * (p + p) : Select(q, dy * (q * Power(p, q - 1)), 0);
+      },
+      [](Expr p, Expr q, Expr dy) {
+        return Select(IsEqual(p, 0) * IsAtMost(0, q), 0, dy * (Power(p, q) * Log(p)));
+      });
+}
+
+Tensor Maximum(const Operand& a, const Operand& b, const Tensor& out) {
+  return Binary(
+      "Maximum", kCommon, a, b, out, [](Expr p, Expr q) { return Maximum(p, q); }, ShareOfLarger,
+      [](Expr p, Expr q, Expr dy) { return ShareOfLarger(q, p, dy); });
+}
+
+Tensor Minimum(const Operand& a, const Operand& b, const Tensor& out) {
+  return Binary(
+      "Minimum", kCommon, a, b, out, [](Expr p, Expr q) { return Minimum(p, q); },
+      [](Expr p, Expr q, Expr dy) { return ShareOfLarger(q, p, dy); }, ShareOfLarger);
+}
+
+Tensor Clip(const Tensor& x, const Operand& low, const Operand& high, const Tensor& out) {
+  constexpr std::string_view kName = "Clip";
+  const auto clip = [](Expr p, Expr least, Expr most) { return Minimum(Maximum(p, least), most); };
+  const Tensor y = Compute(kName, kCommon, out, clip, x, low, high);
+  return Differentiable(kName, y, {&x, TensorIn(low), TensorIn(high)}, [&] {
+    return
+        [=, saved = std::array{SavedOperand(kName, x), SavedOperand(kName, low),
+                               SavedOperand(kName, high)}](const Tensor& dy, Gradients& gradients) {
+          for (size_t input = 0; input < saved.size(); ++input) {
+            const auto slope = [&](Expr p, Expr least, Expr most, Expr g) {
+              const Expr is_chosen = input == 0   ? IsAtMost(least, p) * IsAtMost(p, most)
+                                     : input == 1 ? IsLess(p, least) * IsAtMost(least, most)
+                                                  : IsLess(most, Maximum(p, least));
+              return Select(is_chosen, g, 0);
+            };
+            if (!gradients.needed(input)) continue;
+            gradients.Add(input, Compute(kName, kCommon, {}, slope, saved[0].get(), saved[1].get(),
+                                         saved[2].get(), dy));
+          }
+        };
+  });
 }
 
 Tensor Negative(const Tensor& x, const Tensor& out) {
@@ -97,10 +136,21 @@ Tensor Negative(const Tensor& x, const Tensor& out) {
   });
 }
 
-Tensor Relu(const Tensor& x, const Tensor& out) {
+Tensor Abs(const Tensor& x, const Tensor& out) {
   return Unary(
-      "Relu", kCommon, x, out, [](Expr p) { return Maximum(p, 0); }, From::kResult,
-      [](Expr y, Expr dy) { return Select(y, dy, 0); });
+      "Abs", kCommon, x, out, [](Expr p) { return Abs(p); }, From::kInput,
+      [](Expr p, Expr dy) { return dy * Sign(p); });
+}
+
+Tensor Sign(const Tensor& x, const Tensor& out) {
+  return Unary(
+      "Sign", kCommon, x, out, [](Expr p) { return Sign(p); }, From::kResult, NoSlope);
+}
+
+Tensor Floor(const Tensor& x, const Tensor& out) {
+  return Unary(
+      "Floor", kCommon, x, out, [](Expr p) { return IsFloating(p.type()) ? Floor(p) : p; },
+      From::kResult, NoSlope);
 }
 
 Tensor Sqrt(const Tensor& x, const Tensor& out) {
@@ -119,6 +169,36 @@ Tensor Log(const Tensor& x, const Tensor& out) {
   return Unary(
       "Log", kFloating, x, out, [](Expr p) { return Log(p); }, From::kInput,
       [](Expr p, Expr dy) { return dy / p; });
+}
+
+Tensor Log1p(const Tensor& x, const Tensor& out) {
+  return Unary(
+      "Log1p", kFloating, x, out, [](Expr p) { return Log1p(p); }, From::kInput,
+      [](Expr p, Expr dy) { return dy / (1 + p); });
+}
+
+Tensor Sin(const Tensor& x, const Tensor& out) {
+  return Unary(
+      "Sin", kFloating, x, out, [](Expr p) { return Sin(p); }, From::kInput,
+      [](Expr p, Expr dy) { return dy * Cos(p); });
+}
+
+Tensor Cos(const Tensor& x, const Tensor& out) {
+  return Unary(
+      "Cos", kFloating, x, out, [](Expr p) { return Cos(p); }, From::kInput,
+      [](Expr p, Expr dy) { return dy * -Sin(p); });
+}
+
+Tensor Tanh(const Tensor& x, const Tensor& out) {
+  return Unary(
+      "Tanh", kFloating, x, out, [](Expr p) { return Tanh(p); }, From::kResult,
+      [](Expr y, Expr dy) { return dy * (1 - y * y); });
+}
+
+Tensor Erf(const Tensor& x, const Tensor& out) {
+  return Unary(
+      "Erf", kFloating, x, out, [](Expr p) { return Erf(p); }, From::kInput,
+      [](Expr p, Expr dy) { return dy * (2 * std::numbers::inv_sqrtpi * Exp(-(p * p))); });
 }
 
 }  // namespace cleat

@@ -40,6 +40,7 @@ struct GradNode {
   std::string_view op;
   std::vector<std::shared_ptr<GradNode>> inputs;  // Null where no gradient is needed.
   BackwardFunction backward;
+  const std::optional<DType> arithmetic = ChosenArithmetic();
 
   // Of a leaf.
   Tensor buffer;
@@ -63,19 +64,29 @@ Tensor SumToShape(const Tensor& gradient, const GradNode& node, const Tensor& ou
 
 class BackwardPass final : public Gradients {
  public:
-  void Run(const std::shared_ptr<GradNode>& root, const Tensor& seed) {
+  explicit BackwardPass(Tensor seed) : seed_(std::move(seed)) {}
+  BackwardPass(const BackwardPass&) = delete;
+  BackwardPass& operator=(const BackwardPass&) = delete;
+  ~BackwardPass() { ExchangeArithmetic(callers_arithmetic_); }
+
+  void Run(const std::shared_ptr<GradNode>& root) {
     const NoGradScope no_grad;
-    Accumulate(root, seed);
+    Accumulate(root, seed_);
     while (!pending_.empty()) {
       auto [node, gradient] = std::move(pending_.extract(pending_.begin()).mapped());
       Require(static_cast<bool>(node->backward),
               "Backward: an earlier Backward has already freed the graph at {}", node->op);
       inputs_ = std::exchange(node->inputs, {});
+      ExchangeArithmetic(node->arithmetic);
       std::exchange(node->backward, nullptr)(gradient, *this);
     }
   }
 
   bool needed(size_t input) const override { return inputs_[input] != nullptr; }
+
+  bool IsSeed(const Tensor& dy) const override {
+    return dy.block() == seed_.block() && ViewOf(dy).block->version() == seed_version_;
+  }
 
   Tensor Destination(size_t input) override { return DestinationFor(*inputs_[input]); }
 
@@ -109,6 +120,9 @@ class BackwardPass final : public Gradients {
     }
   }
 
+  const Tensor seed_;
+  const uint64_t seed_version_ = ViewOf(seed_).block->version();
+  const std::optional<DType> callers_arithmetic_ = ChosenArithmetic();
   std::map<uint64_t, std::pair<std::shared_ptr<GradNode>, Tensor>, std::greater<>> pending_;
   std::vector<std::shared_ptr<GradNode>> inputs_;  // Of the node in hand.
 };
@@ -134,6 +148,14 @@ const Tensor& Saved::get() const {
           "Backward: {} saved {} for its gradient, and that block has been written since", op_,
           ViewOf(tensor_));
   return tensor_;
+}
+
+SavedOperand::SavedOperand(std::string_view op, const Operand& operand) {
+  if (const Tensor* tensor = std::get_if<Tensor>(&operand.value)) {
+    saved_.emplace(op, *tensor);
+  } else {
+    number_ = operand;
+  }
 }
 
 void Attach(std::string_view op, const Tensor& result, std::span<const Tensor* const> inputs,
@@ -183,7 +205,7 @@ void Tensor::ClearGrad() const { internal::LeafOf("ClearGrad", *this).grad = {};
 void Tensor::Backward() const {
   Require(requires_grad(), "Backward: the tensor does not depend on any that requires a gradient");
   Require(count() == 1, "Backward: needs a tensor of one element, got {}", impl_->view);
-  internal::BackwardPass().Run(impl_->node, Fill(Tensor(device(), shape(), dtype()), 1));
+  internal::BackwardPass(Fill(Tensor(device(), shape(), dtype()), 1)).Run(impl_->node);
 }
 
 Tensor WithGradient(const Tensor& result, const std::vector<Tensor>& inputs,

@@ -28,10 +28,25 @@ class Saved {
   uint64_t version_;
 };
 
+// An operand kept for a backward closure.
+class SavedOperand {
+ public:
+  SavedOperand(std::string_view op, const Operand& operand);
+
+  Operand get() const { return saved_ ? saved_->get() : number_; }
+
+ private:
+  std::optional<Saved> saved_;
+  Operand number_ = 0;
+};
+
 // What a backward closure hands its results to. Inputs are numbered as they were attached.
 class Gradients {
  public:
   virtual bool needed(size_t input) const = 0;
+
+  // Whether `dy` is the 1 that Backward starts from, by which nothing needs multiplying.
+  virtual bool IsSeed(const Tensor& dy) const = 0;
 
   // Somewhere to write the input's gradient: a leaf's own buffer, if that has one of the types in
   // which the input is stored or computed and holds nothing yet. Saves a copy for every weight.

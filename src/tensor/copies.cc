@@ -1,12 +1,10 @@
-// Making tensors, and moving them between types and devices.
+// Moving tensors between types and devices.
 #include "tensor/copies.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "device/thread_state.h"
-#include "op/elements.h"
-#include "tensor/elementwise.h"
+#include "tensor/autograd.h"
 
 namespace cleat {
 
@@ -25,10 +23,9 @@ internal::Engine& CopyingEngine(const std::array<const Tensor*, 4>& tensors) {
     return tensor->defined() && tensor->block()->place() == Place::kDevice;
   };
   const bool needs_opencl = std::any_of(tensors.begin(), tensors.end(), is_on_device);
-  const internal::Recording* recording = internal::Recording::Current();
   const auto claim = [&](const Tensor* tensor) {
     if (!tensor->defined() || (needs_opencl && EngineOf(*tensor).is_host())) return 0;
-    if (recording != nullptr && &recording->engine == &EngineOf(*tensor)) return 3;
+    if (EngineOf(*tensor).IsRecording()) return 3;
     return is_on_device(tensor) || EngineOf(*tensor).is_host() ? 2 : 1;
   };
   return EngineOf(
@@ -54,31 +51,6 @@ void internal::RunCopy(std::string_view op, const Tensor& destination, const Ten
   CopyingEngine({&destination, &source, &rows.gather, &rows.scatter})
       .Run({Copy{op, ViewOf(destination), ViewOf(source), view_of(rows.gather),
                  view_of(rows.scatter)}});
-}
-
-Tensor Zeros(std::shared_ptr<Device> device, const Shape& shape, DType dtype) {
-  return Fill(Tensor(std::move(device), shape, dtype), 0);
-}
-
-Tensor Fill(const Tensor& out, const Operand& value) {
-  constexpr std::string_view kName = "Fill";
-  internal::RequireDefined(kName, out);
-  const Tensor* tensor = internal::TensorIn(value);
-  internal::ResultTensor(kName, {tensor}, out.shape(), out.dtype(), out);
-  if (tensor != nullptr) {
-    EngineOf(out).Run(
-        {internal::Copy{kName, ViewOf(out), ViewOf(*tensor).BroadcastTo(kName, out.shape())}});
-    return out;
-  }
-  const double* real = std::get_if<double>(&value.value);
-  const internal::Scalar number = real == nullptr ? std::get<int64_t>(value.value)
-                                  : IsFloating(out.dtype())
-                                      ? internal::Scalar(*real)
-                                      : internal::Scalar(internal::ToInteger(*real, out.dtype()));
-  internal::Map map{internal::Formula(kName, internal::ArithmeticFor(out.dtype()), out.shape())};
-  map.Store(ViewOf(out), map.formula.Constant(number));
-  EngineOf(out).Run({std::move(map)});
-  return out;
 }
 
 Tensor Copy(const Tensor& destination, const Tensor& source) {

@@ -15,7 +15,7 @@ Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands,
   Shape shape;
   DType common = DType::kBool;
   bool has_integer = false;
-  bool wants_floating = type == ResultType::kFloating;
+  bool wants_floating = type == ResultType::kFloating || type == ResultType::kWideFloating;
   for (size_t i = 0; i < operands.size(); ++i) {
     tensors.at(i) = TensorIn(operands[i]);
     wants_floating |= std::holds_alternative<double>(operands[i].value);
@@ -27,9 +27,12 @@ Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands,
   }
   if (has_integer && common == DType::kBool) common = DType::kI64;
   if (wants_floating && !IsFloating(common)) common = DType::kF32;
+  if (type == ResultType::kWideFloating) common = ArithmeticFor(common);
   result_ = ResultTensor(op, {tensors[0], tensors[1], tensors[2], tensors[3]}, shape,
                          type == ResultType::kBool ? DType::kBool : common, out);
-  map_.emplace(Map{Formula(op, ArithmeticFor(common), shape)});
+  // f32 holds a truth as well as i64 does, and is quicker.
+  map_.emplace(
+      Map{Formula(op, common == DType::kBool ? DType::kF32 : ArithmeticOf(common), shape)});
 }
 
 Expr Elementwise::Load(const Operand& operand) {
@@ -43,6 +46,32 @@ Tensor Elementwise::Finish(Expr value) {
   map_->Store(ViewOf(result_), value);
   EngineOf(result_).Run({*std::move(map_)});
   return result_;
+}
+
+Tensor Unary(std::string_view op, ResultType type, const Tensor& x, const Tensor& out,
+             const Formula1& forward, From from, const Formula2& backward) {
+  const Tensor y = Compute(op, type, out, forward, x);
+  return Differentiable(op, y, {&x}, [&] {
+    return [=, saved = Saved(op, from == From::kInput ? x : y)](const Tensor& dy,
+                                                                Gradients& gradients) {
+      gradients.Add(0, Compute(op, ResultType::kCommon, {}, backward, saved.get(), dy));
+    };
+  });
+}
+
+Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Operand& b,
+              const Tensor& out, const Formula2& forward, const Formula3& by_a,
+              const Formula3& by_b) {
+  return Differentiable(op, Compute(op, type, out, forward, a, b), {TensorIn(a), TensorIn(b)}, [&] {
+    return [=, p = SavedOperand(op, a), q = SavedOperand(op, b)](const Tensor& dy,
+                                                                 Gradients& gradients) {
+      for (const size_t input : {0, 1}) {
+        if (!gradients.needed(input)) continue;
+        gradients.Add(input, Compute(op, ResultType::kCommon, {}, input == 0 ? by_a : by_b, p.get(),
+                                     q.get(), dy));
+      }
+    };
+  });
 }
 
 }  // namespace cleat::internal

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 
 #include "tensor/autograd.h"
@@ -9,7 +10,7 @@
 namespace cleat::internal {
 
 // How a function's result type follows from the common type of its operands.
-enum class ResultType { kCommon, kFloating, kBool };
+enum class ResultType { kCommon, kFloating, kWideFloating /* f32 for halves too */, kBool };
 
 DType CommonType(DType a, DType b);
 
@@ -43,20 +44,26 @@ Tensor Compute(std::string_view op, ResultType type, const Tensor& out, const Fn
   return map.Finish(std::apply(formula, loaded));
 }
 
+using Formula1 = std::function<Expr(Expr)>;
+using Formula2 = std::function<Expr(Expr, Expr)>;
+using Formula3 = std::function<Expr(Expr, Expr, Expr)>;
+
 // What a derivative is computed from. The result is preferable: the next function saves it too.
 enum class From { kInput, kResult };
 
 // y = forward(x), whose gradient is backward(x or y, dy).
-template <typename Forward, typename Backward>
 Tensor Unary(std::string_view op, ResultType type, const Tensor& x, const Tensor& out,
-             const Forward& forward, From from, const Backward& backward) {
-  const Tensor y = Compute(op, type, out, forward, x);
-  return Differentiable(op, y, {&x}, [&] {
-    return [=, saved = Saved(op, from == From::kInput ? x : y)](const Tensor& dy,
-                                                                Gradients& gradients) {
-      gradients.Add(0, Compute(op, ResultType::kCommon, {}, backward, saved.get(), dy));
-    };
-  });
-}
+             const Formula1& forward, From from, const Formula2& backward);
+
+// y = forward(a, b), whose gradients are by_a(a, b, dy) and by_b(a, b, dy).
+Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Operand& b,
+              const Tensor& out, const Formula2& forward, const Formula3& by_a,
+              const Formula3& by_b);
+
+// Formulas that several functions share.
+inline Expr IsAtMost(Term a, Term b) { return IsLess(a, b) + IsEqual(a, b); }
+inline Expr Sign(Expr x) { return Select(IsEqual(x, x), IsLess(0, x) - IsLess(x, 0), x); }
+inline Expr Sigmoid(Expr x) { return 1 / (1 + Exp(-x)); }
+inline Expr Softplus(Expr x) { return Maximum(x, 0) + Log1p(Exp(-Abs(x))); }
 
 }  // namespace cleat::internal

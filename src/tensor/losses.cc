@@ -1,27 +1,142 @@
-#include "tensor/autograd.h"
+#include "tensor/elementwise.h"
 
 namespace cleat {
 
+using internal::Binary;
+using internal::Expr;
+using internal::Require;
+using internal::Unary;
 using internal::ViewOf;
+using enum internal::ResultType;
 
-Tensor CrossEntropy(const Tensor& logits, const Tensor& labels) {
+namespace {
+
+// The weights, repeated to `shape` with their axes lined up from the first. Undefined if they are.
+Tensor SpreadWeights(std::string_view op, const Tensor& weights, const Tensor& x,
+                     const Shape& shape) {
+  if (!weights.defined()) return {};
+  internal::RequireSameDevice(op, x, weights);
+  bool fits = weights.rank() <= shape.rank();
+  Shape lined_up = weights.shape();
+  for (int axis = 0; fits && axis < shape.rank(); ++axis) {
+    if (axis >= weights.rank()) lined_up.push_back(1);
+    fits = lined_up[axis] == 1 || lined_up[axis] == shape[axis];
+  }
+  Require(fits, "{}: the weights {} must match the first axes of the losses {}", op,
+          ViewOf(weights), shape);
+  return Expand(Reshape(weights.Detach(), lined_up), shape);
+}
+
+// Weighs the losses and reduces them. With `by_weight`, a mean divides by the sum of the weights.
+Tensor Combine(const Tensor& losses, const Tensor& weights, Reduction reduction, bool by_weight) {
+  const Tensor factors = weights.defined() ? Cast(weights, losses.dtype()) : Tensor();
+  Tensor weighted = factors.defined() ? losses * factors : losses;
+  if (reduction == Reduction::kNone) return weighted;
+  if (reduction == Reduction::kSum) return Sum(weighted);
+  return factors.defined() && by_weight ? Sum(weighted) / Sum(factors) : Mean(weighted);
+}
+
+Tensor WeightsForPair(std::string_view op, const Tensor& a, const Tensor& b,
+                      const LossOptions& options) {
+  internal::RequireSameDevice(op, a, b);
+  Require(a.shape() == b.shape(), "{}: operands must have one shape, got {} and {}", op, ViewOf(a),
+          ViewOf(b));
+  return SpreadWeights(op, options.weights, a, a.shape());
+}
+
+Tensor Penalty(std::string_view op, const Tensor& x, const Tensor& weights,
+               const internal::Formula1& forward, const internal::Formula2& backward) {
+  internal::RequireDefined(op, x);
+  const Tensor spread = SpreadWeights(op, weights, x, x.shape());
+  return Combine(Unary(op, kWideFloating, x, {}, forward, internal::From::kInput, backward), spread,
+                 Reduction::kSum, /*by_weight=*/false);
+}
+
+// What each row's loss is multiplied by so that their sum is the result. Undefined if all alike.
+Tensor RowFactors(const Tensor& labels, Tensor weights, DType dtype, Reduction reduction,
+                  std::optional<int64_t> ignored_label) {
+  const bool averages = reduction == Reduction::kMean;
+  if (weights.defined()) weights = Cast(weights, dtype);
+  if (ignored_label && (averages || weights.defined())) {
+    const Tensor counts = NotEqual(labels, *ignored_label);
+    weights = weights.defined() ? Where(counts, weights, 0) : Cast(counts, dtype);
+  }
+  return weights.defined() && averages ? weights / Sum(weights) : weights;
+}
+
+}  // namespace
+
+Tensor SquaredError(const Tensor& prediction, const Tensor& target, const LossOptions& options) {
+  const Tensor weights = WeightsForPair("SquaredError", prediction, target, options);
+  const Tensor losses = Binary(
+      "SquaredError", kWideFloating, prediction, target, {},
+      [](Expr p, Expr t) {
+        const Expr error = p - t;
+        return error * error;
+      },
+      [](Expr p, Expr t, Expr dy) { return dy * (2 * (p - t)); },
+      [](Expr p, Expr t, Expr dy) { return dy * (2 * (t - p)); });
+  return Combine(losses, weights, options.reduction, /*by_weight=*/true);
+}
+
+Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& targets,
+                           const LossOptions& options) {
+  const Tensor weights = WeightsForPair("SigmoidCrossEntropy", logits, targets, options);
+  const Tensor losses = Binary(
+      "SigmoidCrossEntropy", kWideFloating, logits, targets, {},
+      // The large terms cancel first, so that a small loss keeps its digits.
+      [](Expr x, Expr t) { return (Maximum(x, 0) - x * t) + Log1p(Exp(-Abs(x))); },
+      [](Expr x, Expr t, Expr dy) { return dy * (Sigmoid(x) - t); },
+      [](Expr x, Expr /*t*/, Expr dy) { return dy * -x; });
+  return Combine(losses, weights, options.reduction, /*by_weight=*/false);
+}
+
+Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOptions& options,
+                    std::optional<int64_t> ignored_label) {
   constexpr std::string_view kName = "CrossEntropy";
   internal::RequireSameDevice(kName, logits, labels);
-  const Tensor losses(logits.device(), labels.shape(), internal::ArithmeticFor(logits.dtype()));
-  internal::CrossEntropy op{kName, ViewOf(logits), ViewOf(labels), ViewOf(losses), std::nullopt};
+  const DType arithmetic = internal::ArithmeticOf(internal::FloatingFor(logits.dtype()));
+  const Tensor losses(logits.device(), labels.shape(), arithmetic);
+  internal::CrossEntropy op{kName, ViewOf(logits), ViewOf(labels), ViewOf(losses)};
+  ValidateRules(op);
+  op.ignored_label = ignored_label;
+  const Tensor factors =
+      RowFactors(labels, SpreadWeights(kName, options.weights, logits, labels.shape()), arithmetic,
+                 options.reduction, ignored_label);
+  if (factors.defined()) op.weights = ViewOf(factors);
+  const bool averages = options.reduction == Reduction::kMean && !factors.defined();
+  if (averages) op.scale = 1.0 / static_cast<double>(labels.count());
   Tensor slope;
   if (internal::NeedsGrad(logits)) {
     slope = Tensor(logits.device(), logits.shape(), logits.dtype());
     op.gradient = ViewOf(slope);
-    op.scale = 1.0 / static_cast<double>(labels.count());
   }
   internal::EngineOf(logits).Run({op});
-  return internal::Differentiable(kName, Mean(losses), {&logits}, [&] {
+
+  const bool is_by_row = options.reduction == Reduction::kNone;
+  const Tensor loss = Cast(is_by_row  ? losses
+                           : averages ? Mean(losses)
+                                      : Sum(losses),
+                           internal::ArithmeticFor(logits.dtype()));
+  return internal::Differentiable(kName, loss, {&logits}, [&] {
     // Nobody else holds the slope, and a graph runs backward once, so it is scaled in place.
-    return [slope](const Tensor& dy, internal::Gradients& gradients) {
-      gradients.Add(0, Multiply(slope, dy, slope));
+    return [=](const Tensor& dy, internal::Gradients& gradients) {
+      if (!gradients.IsSeed(dy)) Multiply(slope, Reshape(dy, {dy.count(), 1}), slope);
+      gradients.Add(0, slope);
     };
   });
+}
+
+Tensor L1Penalty(const Tensor& x, const Tensor& weights) {
+  return Penalty(
+      "L1Penalty", x, weights, [](Expr p) { return Abs(p); },
+      [](Expr p, Expr dy) { return dy * Sign(p); });
+}
+
+Tensor L2Penalty(const Tensor& x, const Tensor& weights) {
+  return Penalty(
+      "L2Penalty", x, weights, [](Expr p) { return p * p; },
+      [](Expr p, Expr dy) { return dy * (p + p); });
 }
 
 }  // namespace cleat

@@ -1,13 +1,14 @@
 #include <cmath>
 #include <numbers>
 
-#include "tensor/tensor_impl.h"
+#include "tensor/elementwise.h"
 
 namespace cleat {
 
 using internal::Expr;
 using internal::Formula;
 using internal::Require;
+using internal::ViewOf;
 
 namespace {
 
@@ -18,14 +19,31 @@ Tensor FillRandomly(std::string_view op, const Tensor& out, const Draw& draw) {
   internal::Engine& engine = internal::EngineOf(out);
   const DType arithmetic = out.dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
   internal::Random random{{Formula(op, arithmetic, out.shape())}, engine.RandomState()};
-  random.map.Store(internal::ViewOf(out), draw(random.map.formula));
+  random.map.Store(ViewOf(out), draw(random.map.formula));
   engine.Run({std::move(random)});
   return out;
 }
 
 void RequireFloating(std::string_view op, const Tensor& out) {
-  Require(IsFloating(out.dtype()), "{}: needs a floating-point tensor, got {}", op,
-          internal::ViewOf(out));
+  Require(IsFloating(out.dtype()), "{}: needs a floating-point tensor, got {}", op, ViewOf(out));
+}
+
+enum class Fans { kIn, kInAndOut };
+
+// Fills with a mean of 0 and a variance of gain^2 * 2 over the sum of the fans.
+Tensor Initialise(std::string_view op, const Tensor& out, double gain, Fans which, bool is_normal) {
+  internal::RequireDefined(op, out);
+  RequireFloating(op, out);
+  Require(out.rank() >= 2 && gain >= 0 && std::isfinite(gain),
+          "{}: needs weights of shape [outputs, inputs, ...] and a finite gain of at least 0, got "
+          "{} and {}",
+          op, ViewOf(out), gain);
+  if (out.count() == 0) return out;
+  const int64_t fans =
+      out.count() / out.shape()[0] + (which == Fans::kIn ? 0 : out.count() / out.shape()[1]);
+  const double deviation = gain * std::sqrt(2 / static_cast<double>(fans));
+  const double bound = std::numbers::sqrt3 * deviation;
+  return is_normal ? FillNormal(out, 0, deviation) : FillUniform(out, -bound, bound);
 }
 
 }  // namespace
@@ -58,6 +76,51 @@ Tensor FillBernoulli(const Tensor& out, double probability) {
           "FillBernoulli: the probability must be in [0, 1], got {}", probability);
   return FillRandomly("FillBernoulli", out,
                       [&](Formula& formula) { return IsLess(formula.Uniform(), probability); });
+}
+
+Tensor FillGlorotUniform(const Tensor& out, double gain) {
+  return Initialise("FillGlorotUniform", out, gain, Fans::kInAndOut, /*is_normal=*/false);
+}
+
+Tensor FillGlorotNormal(const Tensor& out, double gain) {
+  return Initialise("FillGlorotNormal", out, gain, Fans::kInAndOut, /*is_normal=*/true);
+}
+
+Tensor FillHeUniform(const Tensor& out, double gain) {
+  return Initialise("FillHeUniform", out, gain, Fans::kIn, /*is_normal=*/false);
+}
+
+Tensor FillHeNormal(const Tensor& out, double gain) {
+  return Initialise("FillHeNormal", out, gain, Fans::kIn, /*is_normal=*/true);
+}
+
+Tensor Dropout(const Tensor& x, double probability, const Tensor& out) {
+  constexpr std::string_view kName = "Dropout";
+  internal::RequireDefined(kName, x);
+  Require(probability >= 0 && probability <= 1, "{}: the probability must be in [0, 1], got {}",
+          kName, probability);
+  const DType dtype = internal::FloatingFor(x.dtype());
+  const Tensor y = internal::ResultTensor(kName, {&x}, x.shape(), dtype, out);
+  const auto apply = [scale = probability < 1 ? 1 / (1 - probability) : 0](Expr value, Expr kept) {
+    return value * (kept * scale);
+  };
+
+  // The uniforms are f32 whatever x is, so that one seed gives one mask.
+  internal::Engine& engine = internal::EngineOf(x);
+  internal::Random random{{Formula(kName, DType::kF32, x.shape())}, engine.RandomState()};
+  Formula& formula = random.map.formula;
+  const Expr kept = IsEqual(IsLess(formula.Uniform(), probability), 0);
+  const Expr value = formula.Input(ViewOf(x), internal::ArithmeticOf(dtype));
+  random.map.Store(ViewOf(y), apply(value, Convert(kept, DType::kF32, value.type())));
+  const Tensor mask =
+      internal::NeedsGrad(x) ? Tensor(x.device(), x.shape(), DType::kBool) : Tensor();
+  if (mask.defined()) random.map.Store(ViewOf(mask), kept);
+  engine.Run({std::move(random)});
+  return internal::Differentiable(kName, y, {&x}, [&] {
+    return [=](const Tensor& dy, internal::Gradients& gradients) {
+      gradients.Add(0, Compute(kName, internal::ResultType::kCommon, {}, apply, dy, mask));
+    };
+  });
 }
 
 }  // namespace cleat

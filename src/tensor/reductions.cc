@@ -1,77 +1,45 @@
-#include <bitset>
+#include <algorithm>
 
 #include "tensor/elementwise.h"
+#include "tensor/folding.h"
 
 namespace cleat {
 
+using internal::ArithmeticOf;
+using internal::Compute;
 using internal::Differentiable;
+using internal::Expr;
+using internal::FloatingFor;
+using internal::Folding;
 using internal::Gradients;
-using internal::Reduce;
-using internal::View;
-using internal::ViewOf;
+using internal::Saved;
+using enum internal::Reduce::Fold;
+using enum internal::ResultType;
 
 namespace {
 
-// A shape, with the axes that are folded.
-class Folding {
- public:
-  Folding(std::string_view op, const Tensor& x, const Axes& axes) {
-    internal::RequireDefined(op, x);
-    shape_ = x.shape();
-    if (!axes.list) folded_.set();
-    for (const int64_t given : axes.list.value_or(Shape{})) {
-      const int axis = internal::NormalizeAxis(op, given, x.rank());
-      internal::Require(!folded_[axis], "{}: axis {} is given twice in {}", op, axis, *axes.list);
-      folded_[axis] = true;
-    }
-  }
-
-  Tensor Run(std::string_view op, Reduce::Fold fold, bool average, const Tensor& x, DType dtype,
-             const Tensor& out) const {
-    Shape order;
-    Shape kept;
-    for (const bool folded : {false, true}) {
-      for (int axis = 0; axis < shape_.rank(); ++axis) {
-        if (folded_[axis] != folded) continue;
-        order.push_back(axis);
-        if (!folded) kept.push_back(shape_[axis]);
-      }
-    }
-    Tensor result = internal::ResultTensor(op, {&x}, kept, dtype, out);
-    const View input = ViewOf(x).Permuted(order);
-    const DType arithmetic = internal::ArithmeticFor(average ? dtype : x.dtype());
-    Reduce reduce{fold, internal::Formula(op, arithmetic, input.shape), ViewOf(result), average};
-    reduce.formula.Input(input);
-    internal::EngineOf(x).Run({std::move(reduce)});
-    return result;
-  }
-
-  // A view that repeats a result along the folded axes.
-  Tensor Unfold(const Tensor& result) const {
-    View view = ViewOf(result);
-    view.shape = view.strides = shape_;
-    for (int axis = 0, kept = 0; axis < shape_.rank(); ++axis) {
-      view.strides[axis] = folded_[axis] ? 0 : result.strides()[kept++];
-    }
-    return internal::Aliasing(result, view);
-  }
-
- private:
-  Shape shape_;
-  std::bitset<Shape::kMaxRank> folded_;
-};
-
-Tensor Extreme(std::string_view op, Reduce::Fold fold, const Tensor& x, const Axes& axes,
+Tensor Extreme(std::string_view op, internal::Reduce::Fold fold, const Tensor& x, const Axes& axes,
                const Tensor& out) {
   const Folding folding(op, x, axes);
-  const Tensor y = folding.Run(op, fold, false, x, x.dtype(), out);
+  // Choosing rounds nothing, so a narrower ArithmeticScope would only lose the winner.
+  const DType exact = internal::ArithmeticFor(x.dtype());
+  const Tensor y = folding.Run(fold, folding.Result({&x}, x.dtype(), out), exact, {x});
   return Differentiable(op, y, {&x}, [&] {
-    return [=, input = internal::Saved(op, x), result = internal::Saved(op, y)](
-               const Tensor& dy, Gradients& gradients) {
-      const Tensor winners = Equal(input.get(), folding.Unfold(result.get()));
-      gradients.Add(0, folding.Unfold(dy / Sum(winners, axes)) * winners);
-    };
+    return
+        [=, input = Saved(op, x), result = Saved(op, y)](const Tensor& dy, Gradients& gradients) {
+          const ArithmeticScope scope(exact);
+          const Tensor winners = Equal(input.get(), folding.Unfold(result.get()));
+          gradients.Add(0, folding.Unfold(dy / folding.Sum(exact, {winners})) * winners);
+        };
   });
+}
+
+Tensor Winner(std::string_view op, internal::Reduce::Fold fold, const Tensor& x, const Axes& axes,
+              const Tensor& out) {
+  const NoGradScope no_grad;
+  const Folding folding(op, x, axes);
+  return folding.Run(fold, folding.Result({&x}, DType::kI64, out),
+                     internal::ArithmeticFor(x.dtype()), {x});
 }
 
 }  // namespace
@@ -79,43 +47,89 @@ Tensor Extreme(std::string_view op, Reduce::Fold fold, const Tensor& x, const Ax
 Tensor Sum(const Tensor& x, const Axes& axes, const Tensor& out) {
   const Folding folding("Sum", x, axes);
   const DType dtype = IsFloating(x.dtype()) ? x.dtype() : DType::kI64;
-  return Differentiable(
-      "Sum", folding.Run("Sum", Reduce::Fold::kSum, false, x, dtype, out), {&x}, [&] {
-        return
-            [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, folding.Unfold(dy)); };
-      });
+  const Tensor y = folding.Run(kSum, folding.Result({&x}, dtype, out), ArithmeticOf(dtype), {x});
+  return Differentiable("Sum", y, {&x}, [&] {
+    return [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, folding.Unfold(dy)); };
+  });
 }
 
 Tensor Mean(const Tensor& x, const Axes& axes, const Tensor& out) {
   const Folding folding("Mean", x, axes);
-  const DType dtype = IsFloating(x.dtype()) ? x.dtype() : DType::kF32;
-  const Tensor y = folding.Run("Mean", Reduce::Fold::kSum, true, x, dtype, out);
+  const DType dtype = FloatingFor(x.dtype());
+  const Tensor y = folding.Run(kSum, folding.Result({&x}, dtype, out), ArithmeticOf(dtype), {x},
+                               nullptr, folding.length());
   return Differentiable("Mean", y, {&x}, [&] {
-    const int64_t length = x.count() / std::max<int64_t>(y.count(), 1);
     return [=](const Tensor& dy, Gradients& gradients) {
-      gradients.Add(0, folding.Unfold(dy / length));
+      gradients.Add(0, folding.Unfold(dy / folding.length()));
+    };
+  });
+}
+
+// In two passes, since the mean of the squares less the square of the mean cancels badly.
+Tensor Variance(const Tensor& x, const Axes& axes, int64_t correction, const Tensor& out) {
+  constexpr std::string_view kName = "Variance";
+  const Folding folding(kName, x, axes);
+  internal::Require(correction >= 0, "{}: the correction must not be negative, got {}", kName,
+                    correction);
+  const DType dtype = FloatingFor(x.dtype());
+  const Tensor y = folding.Result({&x}, dtype, out);
+  const int64_t divisor = std::max<int64_t>(folding.length() - correction, 0);
+  const Tensor mean =
+      folding.Unfold(folding.Sum(ArithmeticOf(dtype), {x}, nullptr, folding.length()));
+  const auto square = [](std::span<const Expr> p) {
+    const Expr deviation = p[0] - p[1];
+    return deviation * deviation;
+  };
+  folding.Run(kSum, y, ArithmeticOf(dtype), {x, mean}, square, divisor);
+  return Differentiable(kName, y, {&x}, [&] {
+    return [=, input = Saved(kName, x)](const Tensor& dy, Gradients& gradients) {
+      const auto slope = [&](Expr p, Expr middle, Expr g) {
+        return g * ((p - middle) * (2 / static_cast<double>(divisor)));
+      };
+      gradients.Add(0, Compute(kName, kCommon, {}, slope, input.get(), mean, folding.Unfold(dy)));
+    };
+  });
+}
+
+Tensor Norm(const Tensor& x, int order, const Axes& axes, const Tensor& out) {
+  constexpr std::string_view kName = "Norm";
+  const Folding folding(kName, x, axes);
+  internal::Require(order == 1 || order == 2, "{}: the order must be 1 or 2, got {}", kName, order);
+  const DType dtype = FloatingFor(x.dtype());
+  const Tensor y = folding.Result({&x}, dtype, out);
+  Tensor squares;
+  if (order == 1) {
+    folding.Run(kSum, y, ArithmeticOf(dtype), {x}, [](auto p) { return Abs(p[0]); });
+  } else {
+    squares = folding.Sum(ArithmeticOf(dtype), {x}, [](auto p) { return p[0] * p[0]; });
+    Compute(
+        kName, kCommon, y, [](Expr p) { return Sqrt(p); }, squares);
+  }
+  return Differentiable(kName, y, {&x}, [&] {
+    return [=, input = Saved(kName, x)](const Tensor& dy, Gradients& gradients) {
+      // At the origin, PyTorch too takes the slope to be 0.
+      const auto factor = [](Expr g, Expr sum) { return Select(sum, g / Sqrt(sum), 0); };
+      gradients.Add(0, order == 1 ? Sign(input.get()) * folding.Unfold(dy)
+                                  : input.get() * folding.Unfold(Compute(kName, kCommon, {}, factor,
+                                                                         dy, squares)));
     };
   });
 }
 
 Tensor Max(const Tensor& x, const Axes& axes, const Tensor& out) {
-  return Extreme("Max", Reduce::Fold::kMax, x, axes, out);
+  return Extreme("Max", kMax, x, axes, out);
 }
 
 Tensor Min(const Tensor& x, const Axes& axes, const Tensor& out) {
-  return Extreme("Min", Reduce::Fold::kMin, x, axes, out);
+  return Extreme("Min", kMin, x, axes, out);
 }
 
 Tensor ArgMax(const Tensor& x, const Axes& axes, const Tensor& out) {
-  const NoGradScope no_grad;
-  return Folding("ArgMax", x, axes)
-      .Run("ArgMax", Reduce::Fold::kArgMax, false, x, DType::kI64, out);
+  return Winner("ArgMax", kArgMax, x, axes, out);
 }
 
 Tensor ArgMin(const Tensor& x, const Axes& axes, const Tensor& out) {
-  const NoGradScope no_grad;
-  return Folding("ArgMin", x, axes)
-      .Run("ArgMin", Reduce::Fold::kArgMin, false, x, DType::kI64, out);
+  return Winner("ArgMin", kArgMin, x, axes, out);
 }
 
 }  // namespace cleat

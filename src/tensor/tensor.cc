@@ -25,7 +25,8 @@ Tensor Tensor::OverBlock(std::shared_ptr<Device> device, Block* block, const Sha
                   strides.rank() == 0 ? internal::PackedStrides(shape) : strides};
   Engine::Of(*device).RequireReachable(kName, *view.block);
   RequireInBounds(kName, view);
-  Require(reinterpret_cast<uintptr_t>(view.block->host()) % SizeOf(dtype) == 0,
+  Require(block->place() != Place::kBorrowed ||
+              reinterpret_cast<uintptr_t>(view.block->host()) % SizeOf(dtype) == 0,
           "{}: the borrowed memory is not aligned for {}", kName, dtype);
   return TensorImpl::Wrap(std::move(device), view);
 }
@@ -68,7 +69,28 @@ KernelArgument Write(const Tensor& tensor) {
 }
 Tensor::operator KernelArgument() const { return Write(*this); }
 
+ArithmeticScope::ArithmeticScope(DType type) {
+  Require(type == DType::kF32 || type == DType::kF64,
+          "ArithmeticScope: arithmetic is in f32 or f64, got {}", type);
+  outer_ = internal::ExchangeArithmetic(type);
+}
+
+ArithmeticScope::~ArithmeticScope() { internal::ExchangeArithmetic(outer_); }
+
 namespace internal {
+namespace {
+thread_local std::optional<DType> chosen_arithmetic;
+}  // namespace
+
+std::optional<DType> ChosenArithmetic() { return chosen_arithmetic; }
+
+std::optional<DType> ExchangeArithmetic(std::optional<DType> type) {
+  return std::exchange(chosen_arithmetic, type);
+}
+
+DType ArithmeticOf(DType storage) {
+  return IsFloating(storage) && chosen_arithmetic ? *chosen_arithmetic : ArithmeticFor(storage);
+}
 
 TensorImpl& TensorImpl::Of(const Tensor& tensor) {
   RequireDefined("Tensor", tensor);

@@ -34,6 +34,16 @@ void RequireSameDevice(std::string_view op, const Tensor& a, const Tensor& b);
 // `axis` in [0, rank), from one that may count from the end.
 int NormalizeAxis(std::string_view op, int64_t axis, int rank);
 
+// The type in which this thread computes on elements of `storage`.
+DType ArithmeticOf(DType storage);
+
+// Makes the calling thread's ArithmeticScope this one, or none, and returns what it was.
+std::optional<DType> ExchangeArithmetic(std::optional<DType> type);
+std::optional<DType> ChosenArithmetic();
+
+// What a function that needs floating point gives for an operand of this type.
+inline DType FloatingFor(DType dtype) { return IsFloating(dtype) ? dtype : DType::kF32; }
+
 // `out`, checked, or else a new tensor on the operands' device. Null operands are skipped.
 Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> operands,
                     const Shape& shape, DType dtype, const Tensor& out);

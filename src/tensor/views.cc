@@ -32,10 +32,10 @@ Shape ResolveUnknownSize(const Shape& from, const Shape& wanted) {
 Tensor Reshape(const Tensor& x, const Shape& shape) {
   internal::RequireDefined("Reshape", x);
   const Shape resolved = ResolveUnknownSize(x.shape(), shape);
-  const Tensor packed =
-      ViewOf(x).IsPacked() ? x : Copy(Tensor(x.device(), x.shape(), x.dtype()), x.Detach());
-  const View view = View::Packed(ViewOf(packed).block, x.dtype(), resolved, packed.offset());
-  return Differentiable("Reshape", Aliasing(packed, view), {&x}, [&] {
+  const std::optional<View> view = ViewOf(x).Reshaped(resolved);
+  Tensor y = view ? Aliasing(x, *view) : Tensor(x.device(), resolved, x.dtype());
+  if (!view) Copy(Aliasing(y, *ViewOf(y).Reshaped(x.shape())), x.Detach());
+  return Differentiable("Reshape", y, {&x}, [&] {
     return [original = x.shape()](const Tensor& dy, Gradients& gradients) {
       gradients.Add(0, Reshape(dy, original));
     };
@@ -51,6 +51,35 @@ Tensor Transpose(const Tensor& x, int axis_a, int axis_b) {
   std::swap(view.strides[a], view.strides[b]);
   return Differentiable("Transpose", Aliasing(x, view), {&x}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, Transpose(dy, a, b)); };
+  });
+}
+
+Tensor Permute(const Tensor& x, const Shape& axes) {
+  internal::RequireDefined("Permute", x);
+  Shape order = axes;
+  Shape inverse = axes;
+  bool is_valid = axes.rank() == x.rank();
+  for (int i = 0; is_valid && i < axes.rank(); ++i) {
+    order[i] = NormalizeAxis("Permute", axes[i], x.rank());
+    inverse[static_cast<int>(order[i])] = i;
+    is_valid = std::count(order.begin(), order.begin() + i, order[i]) == 0;
+  }
+  internal::Require(is_valid, "Permute: needs each axis of {} once, got {}", ViewOf(x), axes);
+  return Differentiable("Permute", Aliasing(x, ViewOf(x).Permuted(order)), {&x}, [&] {
+    return [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, Permute(dy, inverse)); };
+  });
+}
+
+Tensor Expand(const Tensor& x, const Shape& shape) {
+  internal::RequireDefined("Expand", x);
+  Shape target = shape;
+  const int added = shape.rank() - x.rank();
+  for (int axis = std::max(added, 0); axis < shape.rank(); ++axis) {
+    if (shape[axis] == -1) target[axis] = x.shape()[axis - added];
+  }
+  target.count();  // Refuses negative sizes.
+  return Differentiable("Expand", Aliasing(x, ViewOf(x).BroadcastTo("Expand", target)), {&x}, [] {
+    return [](const Tensor& dy, Gradients& gradients) { gradients.Add(0, dy); };
   });
 }
 

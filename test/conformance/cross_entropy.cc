@@ -39,7 +39,8 @@ class CrossEntropyTest : public DeviceTest {
     // The shift, exp, a tree of additions, and the quotient or logarithm.
     const double error = 64 * Epsilon(dtype == kF64 ? kF64 : kF32);
     EXPECT_NEAR(loss.Item<double>(), expected_loss, error * (1 + expected_loss));
-    EXPECT_TRUE(AreNear(gradient.Read(), expected, error + Epsilon(dtype), error * share / 8));
+    EXPECT_TRUE(AreNear(gradient.Read(), expected, error + Epsilon(dtype),
+                        error * share / 8 + (dtype == kF16 ? 0x1p-24 : 0)));
   }
 };
 
@@ -52,6 +53,7 @@ TEST_P(CrossEntropyTest, LossAndGradientAreRightForEverySize) {
 
 TEST_P(CrossEntropyTest, TakesEveryTypeAndLayout) {
   Check(kBF16, kU8, 128, 10, kAligned);
+  Check(kF16, kI64, 12, 10, kPitched);
   Check(kF32, kI32, 19, 21, kStrided);
   if (Has(kF64)) Check(kF64, kI64, 19, 21, kTransposed);
 }
@@ -68,6 +70,31 @@ TEST_P(CrossEntropyTest, MaskedClassesCountForNothingAndNanPropagates) {
   };
   EXPECT_FLOAT_EQ(loss_of({1, -INFINITY, 1}), std::log(2.0F));
   EXPECT_TRUE(std::isnan(loss_of({1, NAN, 1})));
+}
+
+TEST_P(CrossEntropyTest, WeighsRowsAndSkipsTheIgnoredLabel) {
+  // Softmaxes of {1/4, 3/4}, anything, and {1/2, 1/2}.
+  const Values logits = {0, std::log(3.0), NAN, 5, 2, 2};
+  const Tensor labels = Tensor::FromVector<int64_t>(device, {0, -100, 1}, {3});
+  const Tensor weights = Guarded(device, {3}, kF32, kStrided, {3, 50, 1}).tensor;
+  const double first = std::log(4.0), last = std::log(2.0);
+  const auto check = [&](const LossOptions& options, const Values& loss, double a, double b) {
+    const Tensor x = Tensor::FromVector(device, logits, {3, 2}, kF32).RequireGrad();
+    const Tensor result = CrossEntropy(x, labels, options, -100);
+    (Sum(result) * 2).Backward();
+    EXPECT_TRUE(AreNear(result.ToVector<double>(), loss, 1e-6));
+    EXPECT_TRUE(AreNear(x.grad().ToVector<double>(), {-1.5 * a, 1.5 * a, 0, 0, b, -b}, 1e-6));
+  };
+  check({}, {(first + last) / 2}, 0.5, 0.5);
+  check({weights}, {(3 * first + last) / 4}, 0.75, 0.25);
+  check({weights, Reduction::kSum}, {3 * first + last}, 3, 1);
+  check({.reduction = Reduction::kNone}, {first, 0, last}, 1, 1);
+
+  const Tensor x = Zeros(device, {1, 2}).RequireGrad();
+  const Tensor none = CrossEntropy(x, Zeros(device, {1}, kI64), {}, 0);
+  none.Backward();
+  EXPECT_TRUE(std::isnan(none.Item<float>()));  // The mean of no rows.
+  EXPECT_EQ(x.grad().ToVector<double>(), (Values{0, 0}));
 }
 
 TEST_P(CrossEntropyTest, ALabelOutOfRangeIsThrownByTheNextRead) {

@@ -18,6 +18,9 @@ struct Product {
   Layout c = kAligned;
   double alpha = 1;
   double beta = 0;
+  Shape a_batch = {};
+  Shape b_batch = {};
+  Shape batch = {};
 };
 
 struct Provider {
@@ -55,20 +58,30 @@ class GemmTest : public DeviceTest {
     SCOPED_TRACE(provider.name + " " + std::string(ToString(provider.in)) + " -> " +
                  std::string(ToString(provider.out)) + " " + ToString(Shape{m, n, k}) + ": " +
                  ToString(product.a) + ", " + ToString(product.b) + ", " + ToString(product.c));
-    const Values a = RandomValues(m * k, provider.in, -1, 1, 1);
-    const Values b = RandomValues(k * n, provider.in, -1, 1, 2);
+    const auto shape_of = [](Shape shape, int64_t rows, int64_t columns) {
+      shape.push_back(rows);
+      shape.push_back(columns);
+      return shape;
+    };
+    const Shape a_shape = shape_of(product.a_batch, m, k);
+    const Shape b_shape = shape_of(product.b_batch, k, n);
+    const Shape shape = shape_of(product.batch, m, n);
+    const Values a = RandomValues(a_shape.count(), provider.in, -1, 1, 1);
+    const Values b = RandomValues(b_shape.count(), provider.in, -1, 1, 2);
     const Values before =
-        product.beta == 0 ? Values() : RandomValues(m * n, provider.out, -1, 1, 3);
-    const Guarded c(provider.device, {m, n}, provider.out, product.c, before);
-    Gemm(product.alpha, Guarded(provider.device, {m, k}, provider.in, product.a, a).tensor,
-         Guarded(provider.device, {k, n}, provider.in, product.b, b).tensor, product.beta,
+        product.beta == 0 ? Values() : RandomValues(shape.count(), provider.out, -1, 1, 3);
+    const Guarded c(provider.device, shape, provider.out, product.c, before);
+    Gemm(product.alpha, Guarded(provider.device, a_shape, provider.in, product.a, a).tensor,
+         Guarded(provider.device, b_shape, provider.in, product.b, b).tensor, product.beta,
          c.tensor);
 
-    Values expected(m * n);
-    for (int64_t i = 0; i < m; ++i) {
+    Values expected(shape.count());
+    for (int64_t i = 0; i < product.batch.count() * m; ++i) {
+      const int64_t row = (BroadcastIndex(i / m, product.batch, product.a_batch) * m + i % m) * k;
+      const int64_t matrix = BroadcastIndex(i / m, product.batch, product.b_batch) * k * n;
       for (int64_t p = 0; p < k; ++p) {
-        const double factor = product.alpha * a[i * k + p];
-        for (int64_t j = 0; j < n; ++j) expected[i * n + j] += factor * b[p * n + j];
+        const double factor = product.alpha * a[row + p];
+        for (int64_t j = 0; j < n; ++j) expected[i * n + j] += factor * b[matrix + p * n + j];
       }
     }
     for (size_t i = 0; i < before.size(); ++i) expected[i] += product.beta * before[i];
@@ -108,6 +121,98 @@ TEST_P(GemmTest, AppliesAlphaAndBeta) {
     Check(provider, {33, 33, 33, kAligned, kAligned, kAligned, -0.5, 2});
     Check(provider, {33, 20, 16, kAligned, kTransposed, kTransposed, 3, 0});
     Check(provider, {33, 20, 16, kAligned, kTransposed, kStrided, 1, 1});
+  }
+}
+
+TEST_P(GemmTest, BatchesBroadcast) {
+  for (const Provider& provider : Providers()) {
+    Check(provider, {17, 40, 24, kAligned, kAligned, kAligned, 1, 0, {5}, {5}, {5}});
+    Check(provider, {17, 40, 24, kPitched, kTransposed, kPitched, 2, -1, {3, 2}, {}, {3, 2}});
+    Check(provider, {17, 40, 24, kAligned, kShifted, kAligned, 1, 0, {4}, {}, {4}});
+    Check(provider, {9, 7, 11, kShifted, kAligned, kTransposed, 1, 0, {}, {3}, {3}});
+    Check(provider, {9, 7, 11, kStrided, kTransposed, kStrided, -1, 1, {2, 1}, {3}, {2, 3}});
+    Check(provider, {9, 7, 11, kAligned, kAligned, kAligned, 1, 0, {0}, {1}, {0}});
+  }
+}
+
+TEST_P(GemmTest, EveryLengthHasARightTail) {
+  const Provider provider = Providers()[0];
+  for (int64_t size = 1; size <= 67; ++size) {
+    const Layout a = size % 2 == 0 ? kAligned : kTransposed;
+    const Layout b = size % 3 == 0 ? kAligned : kTransposed;
+    Check(provider, {size, 68 - size, 5 * size, a, b, kAligned, 1, static_cast<double>(size % 2)});
+  }
+  // Rows that are a whole number of pages apart.
+  Check(provider, {300, 1100, 1024});
+}
+
+TEST_P(GemmTest, TakesVectorsAndIntegers) {
+  const auto make = [&](const Values& values, const Shape& shape, DType dtype) {
+    return Guarded(device, shape, dtype, kStrided, values).tensor;
+  };
+  for (const DType dtype : {kF32, kBF16, kI32}) {
+    const Tensor matrix = make({1, 2, 3, 4}, {2, 2}, dtype);
+    const Tensor vector = make({1, 2}, {2}, dtype);
+    EXPECT_EQ(MatMul(matrix, vector).ToVector<double>(), (Values{5, 11}));
+    EXPECT_EQ(MatMul(vector, matrix).ToVector<double>(), (Values{7, 10}));
+    EXPECT_EQ(MatMul(matrix, matrix).ToVector<double>(), (Values{7, 10, 15, 22}));
+    EXPECT_EQ(MatMul(vector, Expand(matrix, {3, 2, 2})).shape(), (Shape{3, 2}));
+    EXPECT_EQ(Dot(vector, vector).Item<double>(), 5);
+    EXPECT_EQ(Outer(vector, make({3, 4, 5}, {3}, dtype)).ToVector<double>(),
+              (Values{3, 4, 5, 6, 8, 10}));
+  }
+  // With a beta of 0, the NaN that is there is not read.
+  const Guarded y(device, {2}, kF32, kShifted);
+  Gemm(1, make({1, 2, 3, 4}, {2, 2}, kF32), make({1, 1}, {2}, kF32), 0, y.tensor);
+  EXPECT_TRUE(AreNear(y.Read(), {3, 7}));
+}
+
+// Shapes at which CLBlast's own matrix-vector product can overrun.
+TEST_P(GemmTest, ATransposedMatrixTimesAVectorStaysInBounds) {
+  for (const int64_t columns : {32, 96}) {
+    const Guarded matrix(device, {64, columns}, kF32, kAligned, Values(64 * columns, 2));
+    const Guarded vector(device, {64}, kF32, kAligned, Values(64, 3));
+    const Guarded y(device, {columns}, kF32, kAligned);
+    MatMul(Transpose(matrix.tensor), vector.tensor, y.tensor);
+    Gemm(1, Transpose(matrix.tensor), vector.tensor, 1, y.tensor);
+    EXPECT_TRUE(AreNear(y.Read(), Values(columns, 2 * 64 * 6)));
+  }
+}
+
+TEST_P(GemmTest, ALinearLayerAndItsGradientsAreRight) {
+  for (const Provider& provider : Providers()) {
+    // Small whole numbers, whose sums every type but bf16 holds exactly.
+    constexpr int64_t kRows = 300, kIn = 37, kOut = 70;
+    const auto whole = [&](const Shape& shape, uint64_t seed) {
+      const Values values = RandomValues(shape.count(), kI32, -1.9, 1.9, seed);
+      return std::pair(values, Tensor::FromVector(provider.device, values, shape, provider.in));
+    };
+    const auto [x, x_tensor] = whole({2, kRows / 2, kIn}, 1);
+    const auto [w, w_tensor] = whole({kOut, kIn}, 2);
+    const auto [b, b_tensor] = whole({kOut}, 3);
+    const auto [dy, dy_tensor] = whole({2, kRows / 2, kOut}, 4);
+    const Guarded dw(provider.device, {kOut, kIn}, provider.out, kAligned);
+    const Guarded db(provider.device, {kOut}, provider.out, kShifted);
+    const Tensor y = Linear(x_tensor.RequireGrad(), w_tensor.RequireGrad(dw.tensor),
+                            b_tensor.RequireGrad(db.tensor));
+    Sum(y * dy_tensor).Backward();
+
+    Values want_y(kRows * kOut), want_dx(x.size()), want_dw(w.size()), want_db(b.size());
+    for (int64_t i = 0; i < kRows * kOut; ++i) {
+      const int64_t row = i / kOut, out = i % kOut;
+      want_y[i] = b[out];
+      want_db[out] += dy[i];
+      for (int64_t in = 0; in < kIn; ++in) {
+        want_y[i] += x[row * kIn + in] * w[out * kIn + in];
+        want_dx[row * kIn + in] += dy[i] * w[out * kIn + in];
+        want_dw[out * kIn + in] += dy[i] * x[row * kIn + in];
+      }
+    }
+    SCOPED_TRACE(provider.name + " " + std::string(ToString(provider.in)));
+    EXPECT_TRUE(AreNear(y.ToVector<double>(), want_y));
+    EXPECT_TRUE(AreNear(x_tensor.grad().ToVector<double>(), want_dx));
+    EXPECT_TRUE(AreNear(dw.Read(), want_dw));
+    EXPECT_TRUE(AreNear(db.Read(), want_db));
   }
 }
 

@@ -77,7 +77,8 @@ double RoundTo(DType dtype, double value) {
   if (!IsFloating(dtype)) {
     const double largest = dtype == DType::kU8 ? 255 : dtype == DType::kI32 ? 0x1p31 - 1 : 0x1p63;
     const double smallest = dtype == DType::kU8 ? 0 : -largest - 1;
-    return std::isnan(value) ? 0 : std::clamp(std::trunc(value), smallest, largest);
+    return std::isnan(value) ? 0
+                             : std::clamp(std::trunc(value), smallest, largest) + 0.0;  // No -0.
   }
   if (dtype == DType::kF64 || !std::isfinite(value) || value == 0) return value;
   const FloatFormat format = FormatOf(dtype);

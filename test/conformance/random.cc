@@ -83,6 +83,34 @@ TEST_P(RandomTest, MasksCompareAUniform) {
       AreNear(mask.Read(), Expect(1001, [](int64_t i) { return Uniform(kF32, 0, 0, i) < 0.25; })));
 }
 
+TEST_P(RandomTest, DropoutHasOneMaskForEveryType) {
+  for (const DType dtype : {kF32, kF64, kBF16}) {
+    if (!Has(dtype)) continue;
+    const Guarded x(device, {7, 143}, dtype, kTransposed, Values(1001, 3));
+    const Guarded y(device, {7, 143}, dtype, kStrided);
+    Dropout(x.tensor, 0.25, y.tensor);
+    const Values expected =
+        Expect(1001, [&](int64_t i) { return Uniform(kF32, draw, 0, i) < 0.25 ? 0 : 4; });
+    EXPECT_TRUE(AreNear(y.Read(), expected, 2 * Epsilon(dtype)));
+    ++draw;
+  }
+  const Tensor ones = Fill(Tensor(device, {99}), 1);
+  EXPECT_EQ(Dropout(ones, 0).ToVector<double>(), Values(99, 1));
+  EXPECT_EQ(Dropout(ones, 1).ToVector<double>(), Values(99, 0));
+}
+
+TEST_P(RandomTest, InitialisersHaveTheirVariance) {
+  const Tensor weights(device, {100, 50, 4});  // A fan in of 200, and out of 400.
+  const auto check = [&](const Tensor& filled, double variance, bool is_uniform) {
+    EXPECT_NEAR(Mean(filled * filled).Item<double>(), variance, 0.05 * variance);  // 5 sigma.
+    EXPECT_EQ(Max(Abs(filled)).Item<double>() < 1.001 * std::sqrt(3 * variance), is_uniform);
+  };
+  check(FillGlorotUniform(weights), 2.0 / 600, true);
+  check(FillGlorotNormal(weights, 3), 18.0 / 600, false);
+  check(FillHeUniform(weights), 2.0 / 200, true);
+  check(FillHeNormal(weights), 2.0 / 200, false);
+}
+
 TEST_P(RandomTest, EachRunOfASequenceDrawsAgain) {
   const auto seeded = Reopen("seed: " + std::to_string(kSeed));
   const Tensor x(seeded, {8});

@@ -9,8 +9,19 @@ namespace {
 using enum DType;
 using enum Layout;
 
-enum class Fold { kSum, kMean, kMax, kMin, kArgMax, kArgMin };
-constexpr std::array kFunctions = {Sum, Mean, Max, Min, ArgMax, ArgMin};
+enum class Fold { kSum, kNorm1, kMean, kVariance, kNorm2, kMax, kMin, kArgMax, kArgMin };
+
+Tensor SampleVariance(const Tensor& x, const Axes& axes, const Tensor& out) {
+  return Variance(x, axes, /*correction=*/1, out);
+}
+
+template <int kOrder>
+Tensor NormOf(const Tensor& x, const Axes& axes, const Tensor& out) {
+  return Norm(x, kOrder, axes, out);
+}
+
+constexpr std::array kFunctions = {Sum, &NormOf<1>, Mean,   SampleVariance, &NormOf<2>,
+                                   Max, Min,        ArgMax, ArgMin};
 
 // For each output, its elements in row-major order.
 std::vector<Values> Groups(const Values& values, const Shape& shape, const Shape& axes,
@@ -37,6 +48,17 @@ double Reference(Fold fold, const Values& group) {
     if (std::isnan(group[i]) || (largest ? group[i] > group[best] : group[i] < group[best]))
       best = i;
   }
+  const auto count = static_cast<long double>(group.size());
+  long double magnitudes = 0;
+  long double squares = 0;
+  for (const double value : group) {
+    magnitudes += std::fabs(value);
+    const long double deviation = value - (fold == Fold::kVariance ? sum / count : 0);
+    squares += deviation * deviation;
+  }
+  if (fold == Fold::kNorm1) return static_cast<double>(magnitudes);
+  if (fold == Fold::kNorm2) return static_cast<double>(std::sqrt(squares));
+  if (fold == Fold::kVariance) return static_cast<double>(squares / std::max(count - 1, 0.0L));
   if (fold == Fold::kSum) return static_cast<double>(sum);
   if (fold == Fold::kMean) return static_cast<double>(sum) / static_cast<double>(group.size());
   return fold >= Fold::kArgMax ? static_cast<double>(best) : group[best];
@@ -52,18 +74,22 @@ class ReduceTest : public DeviceTest {
     if (values.empty()) values = RandomValues(shape.count(), dtype, -9, 10, 1);
     Shape kept;
     const std::vector<Values> groups = Groups(values, shape, axes, kept);
-    const Guarded result(device, kept, fold >= Fold::kArgMax ? kI64 : dtype, layout);
+    const bool rounds = fold < Fold::kMax;
+    const DType of_integers = fold == Fold::kSum ? kI64 : kF32;
+    const DType type = fold >= Fold::kArgMax          ? kI64
+                       : rounds && !IsFloating(dtype) ? of_integers
+                                                      : dtype;
+    const Guarded result(device, kept, type, layout);
     kFunctions[static_cast<size_t>(fold)](Guarded(device, shape, dtype, layout, values).tensor,
                                           Axes(axes), result.tensor);
     Values expected;
-    for (const Values& group : groups) expected.push_back(Reference(fold, group));
+    for (const Values& group : groups) expected.push_back(RoundTo(type, Reference(fold, group)));
     // Sums are trees of short runs, so their error is a few roundings of the sum of magnitudes.
     const double magnitudes =
         10 * (fold == Fold::kSum && !groups.empty() ? std::ssize(groups[0]) : 1);
-    const double absolute = 8 * Epsilon(SizeOf(dtype) == 2 ? kF32 : dtype) * magnitudes;
-    const bool rounds = fold <= Fold::kMean;
-    EXPECT_TRUE(
-        AreNear(result.Read(), expected, rounds ? 2 * Epsilon(dtype) : 0, rounds ? absolute : 0));
+    const double error = rounds ? 8 * Epsilon(SizeOf(type) == 2 ? kF32 : type) : 0;
+    EXPECT_TRUE(AreNear(result.Read(), expected, rounds ? 2 * Epsilon(type) + 4 * error : 0,
+                        error * magnitudes));
   }
 };
 
@@ -88,12 +114,35 @@ TEST_P(ReduceTest, FoldsAnyAxesOfAnyLayout) {
 }
 
 TEST_P(ReduceTest, TakesEveryKindOfType) {
-  for (const DType dtype : {kF64, kBF16, kI32}) {
+  for (const DType dtype : {kF64, kF16, kBF16, kI64, kI32, kU8, kBool}) {
     if (!Has(dtype)) continue;
-    for (const Fold fold : {Fold::kSum, Fold::kArgMin}) {
-      for (const int axis : {0, 1}) Check(fold, dtype, {300, 600}, {axis}, kAligned);
+    for (int fold = 0; fold < std::ssize(kFunctions); ++fold) {
+      for (const int axis : {0, 1})
+        Check(static_cast<Fold>(fold), dtype, {300, 600}, {axis}, kAligned);
     }
   }
+}
+
+TEST_P(ReduceTest, EveryLengthHasARightTail) {
+  for (const int64_t middle : {4, 8, 16, 32, 64, 256, 512, 2048, 16384}) {
+    for (const int64_t length : {middle - 1, middle, middle + 1}) {
+      for (const Fold fold : {Fold::kSum, Fold::kArgMax}) {
+        Check(fold, kF32, {3, length}, {1}, kAligned);
+        Check(fold, kF32, {length, 36}, {0}, kAligned);
+        Check(fold, kF32, {5, length}, {0}, kAligned);
+      }
+    }
+  }
+}
+
+TEST_P(ReduceTest, VarianceSurvivesALargeMean) {
+  const Tensor x = Tensor::FromVector<float>(device, {1e6 + 1, 1e6 + 2, 1e6 + 3, 1e6 + 4}, {4});
+  EXPECT_EQ(Variance(x).Item<float>(), 1.25);
+}
+
+TEST_P(ReduceTest, ArgMaxCountsElementsNotAddresses) {
+  const Tensor all = Tensor::FromVector<float>(device, {0, 0, 1, 0, 9, 0, 2, 0}, {8});
+  EXPECT_EQ(ArgMax(Tensor::OverBlock(device, all.block(), {3}, kF32, 2, {2})).Item<int>(), 1);
 }
 
 TEST_P(ReduceTest, NanWinsAndTiesGoToTheFirst) {
@@ -119,6 +168,7 @@ TEST_P(ReduceTest, ALongSumOfOnesIsExact) {
   const Tensor one = Fill(Tensor(device, {}), 1);
   const Tensor ones = Tensor::OverBlock(device, one.block(), {1 << 26}, kF32, 0, {0});
   EXPECT_EQ(Sum(ones).Item<float>(), 0x1p26F);
+  EXPECT_EQ(Sum(Fill(Tensor(device, {1 << 26}), 1)).Item<float>(), 0x1p26F);
 }
 
 CLEAT_ON_EVERY_DEVICE(ReduceTest);

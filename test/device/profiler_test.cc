@@ -10,10 +10,11 @@ TEST_P(ProfilerTest, EveryOpCopyAndExecHasItsTimesStreamAndCost) {
   const auto profiled = Reopen("profiling: true");
   const Tensor x = Zeros(profiled, {64, 32});
   const Tensor host(profiled, {64, 32}, DType::kF32, Place::kPinned);
+  Tensor product;
   Sequence sequence(profiled);
   sequence.Record([&] {
     profiled->Exec("mine", FillWith(x.block(), 0), {}, {x.block()});
-    MatMul(x, Transpose(x));
+    product = MatMul(x, Transpose(x));
   });
   sequence.Run();
   Stream stream(profiled);

@@ -54,7 +54,8 @@ TEST_P(SequenceTest, AnExecIsCalledAtEachRunAndKeepsItsBlocks) {
 TEST_P(SequenceTest, RunsAllocateNothing) {
   const Tensor x = Zeros(device, {300, 300});
   Sequence sequence(device);
-  sequence.Record([&] { Sum(Relu(MatMul(x, x))); }).Run();
+  Tensor sum;
+  sequence.Record([&] { sum = Sum(Relu(MatMul(x, x))); }).Run();
   const MemoryStats before = device->memory_stats();
   for (int i = 0; i < 3; ++i) sequence.Run();
   EXPECT_EQ(device->memory_stats().driver_calls, before.driver_calls);

@@ -1,5 +1,6 @@
 #include "cleat/nn/trainer.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "support/devices.h"
@@ -71,7 +72,61 @@ TEST_P(TrainerTest, AParameterWithoutAGradientDoesNotReuseItsLastOne) {
   EXPECT_EQ(layer.Parameters()[0]->value.Item<float>(), weight);
 }
 
+TEST_P(TrainerTest, AdamFollowsTheTextbook) {
+  constexpr int64_t kCount = 2052;
+  const Tensor start = FillUniform(Tensor(device, {kCount}), -1, 1);
+  std::vector<double> weights = start.ToVector<double>();
+  std::vector<double> mean(kCount);
+  std::vector<double> variance(kCount);
+  nn::Parameter parameter{"w", start, start};
+  nn::Adam adam({&parameter}, {.learning_rate = 0.01, .working_type = DType::kBF16});
+  for (int step = 1; step <= 5; ++step) {
+    const Tensor slopes = FillUniform(Tensor(device, {kCount}, DType::kBF16), -2, 2);
+    Sum(parameter.working * slopes).Backward();
+    adam.Step();
+    const std::vector<double> gradients = slopes.ToVector<double>();
+    for (int64_t i = 0; i < kCount; ++i) {
+      mean[i] = 0.9 * mean[i] + 0.1 * gradients[i];
+      variance[i] = 0.999 * variance[i] + 0.001 * gradients[i] * gradients[i];
+      weights[i] -= 0.01 * mean[i] / (1 - std::pow(0.9, step)) /
+                    (std::sqrt(variance[i] / (1 - std::pow(0.999, step))) + 1e-8);
+    }
+  }
+  const std::vector<double> actual = parameter.value.ToVector<double>();
+  // Two roundings for each step.
+  for (int64_t i = 0; i < kCount; ++i) ASSERT_NEAR(actual[i], weights[i], 10 * 0x1p-24) << i;
+  EXPECT_EQ(parameter.working.ToVector<float>(),
+            Cast(parameter.value, DType::kBF16).ToVector<float>());
+  EXPECT_ERROR(InvalidArgument, nn::Adam({&parameter}, {.beta2 = 1}), "Adam", "[0, 1)");
+}
+
 CLEAT_ON_EVERY_DEVICE(TrainerTest);
+
+TEST(Trainer, AStepOfTheMlpOnTheCpuIsAFewLaunchesAndAllocatesNothing) {
+  const auto device = OpenDevice("cpu");
+  nn::Sequential model;
+  model.Add(std::make_unique<nn::Linear>(device, 784, 512))
+      .Add(std::make_unique<nn::Relu>())
+      .Add(std::make_unique<nn::Linear>(device, 512, 256))
+      .Add(std::make_unique<nn::Relu>())
+      .Add(std::make_unique<nn::Linear>(device, 256, 10));
+  nn::Adam adam(model.Parameters());
+  nn::Trainer trainer(device, adam, [&](const nn::Batch& batch) {
+    Tensor loss = CrossEntropy(model.Forward(batch.inputs), batch.labels);
+    loss.Backward();
+    return loss;
+  });
+  const nn::Batch batch =
+      trainer.Stage({FillNormal(Tensor(device, {128, 784})), Zeros(device, {128}, DType::kI64)});
+  const std::string launches = trainer.Describe(batch);
+  EXPECT_LE(std::count(launches.begin(), launches.end(), '\n'), 16) << launches;
+
+  device->TrimMemory();  // So that any block would have to come from the driver.
+  const MemoryStats before = device->memory_stats();
+  for (int step = 0; step < 3; ++step) trainer.Step(batch);
+  EXPECT_EQ(device->memory_stats().driver_calls, before.driver_calls);
+  EXPECT_EQ(device->memory_stats().in_use, before.in_use);
+}
 
 TEST(CosineDecay, FallsFromThePeakToZero) {
   EXPECT_EQ(nn::CosineDecay(2, 0, 10), 2);

@@ -13,6 +13,8 @@ TEST(Autograd, EveryDerivativeMatchesFiniteDifferences) {
   using Inputs = std::vector<Tensor>;
   const auto device = OpenDevice("cpu");
   const Tensor labels = Tensor::FromVector<int64_t>(device, {2, 0}, {2});
+  const Tensor indices = Tensor::FromVector<int64_t>(device, {2, 0, 2, -1}, {2, 2});
+  const Tensor rows = Tensor::FromVector<double>(device, {0.5, 3}, {2});
   const std::vector<std::pair<std::vector<Shape>, std::function<Tensor(const Inputs&)>>> cases = {
       {{{2, 3}, {3}}, [](const Inputs& x) { return x[0] + x[1]; }},
       {{{2, 1}, {1, 3}}, [](const Inputs& x) { return 2 - (x[0] - x[1]); }},
@@ -35,6 +37,43 @@ TEST(Autograd, EveryDerivativeMatchesFiniteDifferences) {
       {{{3, 3}}, [](const Inputs& x) { return MatMul(x[0], Transpose(x[0])); }},
       {{{2, 3}, {4, 3}, {4}}, [](const Inputs& x) { return Linear(x[0], x[1], x[2]); }},
       {{{2, 3}}, [&](const Inputs& x) { return CrossEntropy(x[0], labels); }},
+      {{{2, 3}},
+       [&](const Inputs& x) {
+         return CrossEntropy(x[0], labels, {rows, Reduction::kNone});
+       }},
+      {{{2, 3}, {2, 3}}, [&](const Inputs& x) { return SquaredError(x[0], x[1], {rows}); }},
+      {{{2, 3}, {2, 3}},
+       [&](const Inputs& x) { return SigmoidCrossEntropy(x[0] - 1, x[1] - 0.5, {rows}); }},
+      {{{2, 3}}, [&](const Inputs& x) { return L1Penalty(x[0] - 1, rows) + L2Penalty(x[0]); }},
+      {{{2, 3, 4}}, [](const Inputs& x) { return Softmax(x[0], 1) + LogSoftmax(x[0]); }},
+      {{{2, 3, 4}},
+       [](const Inputs& x) {
+         return Variance(x[0], Kept({0, 2}), 1) * Max(x[0], Kept(0));
+       }},
+      {{{2, 3}}, [](const Inputs& x) { return Norm(x[0] - 1, 1, 0) * Norm(x[0], 2, Kept(1)); }},
+      {{{2, 1, 3}},
+       [](const Inputs& x) {
+         return Permute(Expand(x[0], {2, -1, 4, 3}), {3, 0, 1, 2});
+       }},
+      {{{2, 3}, {2, 1}},
+       [](const Inputs& x) {
+         return Pad(Concatenate({x[0], x[1], x[0]}, 1), {{1, 0}, {2, 3}}, 5);
+       }},
+      {{{3, 2}},
+       [&](const Inputs& x) { return Take(x[0], 0, indices) * Gather(x[0], 0, indices); }},
+      {{{3, 3}, {3, 2}}, [&](const Inputs& x) { return ScatterAdd(x[0], 1, indices, x[1]); }},
+      {{{3}, {3}}, [](const Inputs& x) { return Outer(x[0], x[1]) * Dot(x[0], x[1]); }},
+      {{{2, 4, 3}, {3}}, [](const Inputs& x) { return MatMul(x[0], x[1]); }},
+      {{{4}, {2, 4, 3}}, [](const Inputs& x) { return MatMul(x[0], x[1]); }},
+      {{{2, 4, 3}, {3, 5}}, [](const Inputs& x) { return MatMul(x[0], x[1]); }},
+      {{{2, 1, 4, 3}, {3, 3, 2}}, [](const Inputs& x) { return MatMul(x[0], x[1]); }},
+      {{{2, 2, 3}, {4, 3}, {4}}, [](const Inputs& x) { return Linear(x[0], x[1], x[2]); }},
+      {{{3}, {4, 3}, {4}}, [](const Inputs& x) { return Linear(x[0], x[1], x[2]); }},
+      {{{40}},
+       [&](const Inputs& x) {
+         device->SetRandSeed(1);
+         return Dropout(x[0], 0.3);
+       }},
       {{{3}}, [&](const Inputs& x) { return To(Exp(To(x[0], OpenDevice("cpu"))), device); }},
       {{{3}}, [](const Inputs& x) {
          const Tensor value = x[0].Detach();
@@ -85,6 +124,22 @@ TEST_P(AutogradTest, GradientsAddUpUntilCleared) {
   Max(x * 0).Backward();
   Max(x - x.Detach()).Backward();  // A tie.
   EXPECT_EQ(x.grad().ToVector<float>(), (Floats{0.5, 0.5}));
+}
+
+TEST_P(AutogradTest, AtAKinkTheSlopeIsPyTorchs) {
+  const auto slope = [&](const std::function<Tensor(const Tensor&)>& function) {
+    const Tensor x = Zeros(device, {1}).RequireGrad();
+    function(x).Backward();
+    return x.grad().Item<float>();
+  };
+  EXPECT_EQ(slope([](const Tensor& x) { return Relu(x); }), 0);
+  EXPECT_EQ(slope([](const Tensor& x) { return Abs(x); }), 0);
+  EXPECT_EQ(slope([](const Tensor& x) { return Norm(x); }), 0);
+  EXPECT_EQ(slope([](const Tensor& x) { return Maximum(x, 0); }), 0.5);
+  EXPECT_EQ(slope([](const Tensor& x) { return Clip(x, 0, 1); }), 1);
+  EXPECT_EQ(slope([](const Tensor& x) { return Power(x, 0); }), 0);
+  EXPECT_EQ(slope([](const Tensor& x) { return Power(0, x + 1); }), 0);
+  EXPECT_EQ(slope([](const Tensor& x) { return GeluTanh(x + 1e30); }), 1);
 }
 
 TEST_P(AutogradTest, ABufferReceivesTheGradientInItsOwnPrecision) {

@@ -12,6 +12,10 @@ TEST_P(TensorTest, ViewsShareStorage) {
   EXPECT_EQ(Transpose(x).ToVector<float>(), (Floats{0, 3, 1, 4, 2, 5}));
   EXPECT_EQ(Reshape(Transpose(x), {-1}).ToVector<float>(), (Floats{0, 3, 1, 4, 2, 5}));
   EXPECT_EQ(Reshape(x, {3, -1}).block(), x.block());
+  EXPECT_EQ(Reshape(Transpose(x), {3, 1, 2}).block(), x.block());
+  EXPECT_EQ(Permute(Expand(x, {2, -1, 3}), {2, 0, 1}).ToVector<float>(),
+            (Floats{0, 3, 0, 3, 1, 4, 1, 4, 2, 5, 2, 5}));
+  EXPECT_EQ((x - Mean(x, Kept(1))).ToVector<float>(), (Floats{-1, 0, 1, -1, 0, 1}));
   EXPECT_EQ(Slice(x, 0, 5, 9).shape(), (Shape{0, 3}));
   Fill(Slice(x, -1, -2, 99), 9);
   EXPECT_EQ(x.ToVector<float>(), (Floats{0, 9, 9, 3, 9, 9}));
@@ -70,6 +74,33 @@ TEST_P(TensorTest, MistakesNameTheFunctionAndBothOperandsAndWriteNothing) {
   EXPECT_ERROR(InvalidArgument, FillBernoulli(x, 2), "[0, 1]");
   EXPECT_ERROR(InvalidArgument, Tensor::FromVector<float>(device, {1}, {2}),
                "needs 2 values, got 1");
+  const Tensor indices = Zeros(device, {3, 1}, kI64);
+  EXPECT_ERROR(InvalidArgument, MatMul(Expand(x, {2, 2, 3}), Expand(square, {3, 3, 3})), "MatMul",
+               "[2, 2, 3] and [3, 3, 3]");
+  EXPECT_ERROR(InvalidArgument, Dot(Reshape(x, {6}), Reshape(square, {9})), "Dot",
+               "f32[6] and f32[9]");
+  EXPECT_ERROR(InvalidArgument, Outer(x, square), "Outer", "f32[2, 3] and f32[3, 3]");
+  EXPECT_ERROR(InvalidArgument, Axpy(0, square, x), "Axpy", "[3, 3]", "[2, 3]");
+  EXPECT_ERROR(InvalidArgument, Concatenate({x, square}, 1), "Concatenate",
+               "f32[2, 3] and f32[3, 3]");
+  EXPECT_ERROR(InvalidArgument, Concatenate({x}, 0, x), "Concatenate", "overlaps");
+  EXPECT_ERROR(InvalidArgument, Pad(x, {{1, 1}}), "Pad", "2 pairs");
+  EXPECT_ERROR(InvalidArgument, Pad(x, {{0, 0}, {-1, 1}}), "Pad", "-1 and 1");
+  EXPECT_ERROR(InvalidArgument, Gather(x, 1, indices), "Gather", "i64[3, 1]", "f32[2, 3]");
+  EXPECT_ERROR(InvalidArgument, Take(x, 0, square), "Take", "integers");
+  EXPECT_ERROR(InvalidArgument, ScatterAdd(Zeros(device, {2, 3}), 0, square, square, x),
+               "ScatterAdd", "integers");
+  EXPECT_ERROR(InvalidArgument, SquaredError(x, square), "SquaredError", "f32[2, 3] and f32[3, 3]");
+  EXPECT_ERROR(InvalidArgument, SquaredError(x, x, {Zeros(device, {3})}), "f32[3]", "[2, 3]");
+  EXPECT_ERROR(InvalidArgument, Expand(x, {3, 3}), "Expand", "[2, 3]", "[3, 3]");
+  EXPECT_ERROR(InvalidArgument, Permute(x, {1, -1}), "Permute", "[1, -1]");
+  EXPECT_ERROR(InvalidArgument, Softmax(x, 2, x), "Softmax", "no axis 2");
+  EXPECT_ERROR(InvalidArgument, Norm(x, 3), "Norm", "1 or 2");
+  EXPECT_ERROR(InvalidArgument, Dropout(x, -1, x), "Dropout", "[0, 1]");
+  EXPECT_ERROR(InvalidArgument, Arange(device, 0, 1, 0), "Arange", "other than 0");
+  EXPECT_ERROR(InvalidArgument, Arange(device, 0, 2, 0.5, kI32), "Arange", "whole");
+  EXPECT_ERROR(InvalidArgument, FillHeNormal(Reshape(x, {6})), "FillHeNormal", "f32[6]");
+  EXPECT_ERROR(InvalidArgument, ArithmeticScope{kBF16}, "f32 or f64", "bf16");
   EXPECT_EQ(x.ToVector<float>(), Floats(6, 1));
 }
 

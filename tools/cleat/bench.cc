@@ -16,13 +16,16 @@ namespace {
 struct Benchmark {
   std::string_view name;
   void (*run)(const BenchRun&);
+  bool compares_precisions = false;  // Runs once, and times itself through the profiler.
 };
 
 constexpr std::array kBenchmarks = {
-    Benchmark{"gemm", BenchGemm},     Benchmark{"mlp", BenchMlp},
-    Benchmark{"wide", BenchWide},     Benchmark{"transfer", BenchTransfer},
-    Benchmark{"pipe", BenchPipe},     Benchmark{"overlap", BenchOverlap},
-    Benchmark{"launch", BenchLaunch}, Benchmark{"alloc", BenchAlloc},
+    Benchmark{"gemm", BenchGemm},       Benchmark{"mlp", BenchMlp},
+    Benchmark{"wide", BenchWide},       Benchmark{"transfer", BenchTransfer},
+    Benchmark{"pipe", BenchPipe},       Benchmark{"overlap", BenchOverlap},
+    Benchmark{"launch", BenchLaunch},   Benchmark{"alloc", BenchAlloc},
+    Benchmark{"map", BenchMap},         Benchmark{"reduce", BenchReduce},
+    Benchmark{"softmax", BenchSoftmax}, Benchmark{"precision", BenchPrecision, true},
 };
 
 }  // namespace
@@ -51,11 +54,11 @@ double BenchRun::MedianMicroseconds(const std::function<void()>& step) const {
 }
 
 void BenchRun::Report(const Timing& timing) const {
+  const std::string& label = timing.precision.empty() ? precision.name : timing.precision;
   JsonObject row = {{"name", timing.name},
-                    {"precision", precision.name},
+                    {"precision", label},
                     {"median_us", std::round(timing.median_us * 1000) / 1000}};
-  std::string line =
-      fmt::format("{:<44} {:<5}{:>12.2f} us", timing.name, precision.name, timing.median_us);
+  std::string line = fmt::format("{:<44} {:<10}{:>12.2f} us", timing.name, label, timing.median_us);
   if (timing.operations) {
     const double giga = *timing.operations / timing.median_us / 1e3;
     line += giga < 1000 ? fmt::format("{:>9.1f} GFLOP/s", giga)
@@ -70,6 +73,10 @@ void BenchRun::Report(const Timing& timing) const {
     row.emplace_back("peak_bytes", *timing.peak_bytes);
     line +=
         fmt::format("  peak {}", internal::ByteCount{static_cast<uint64_t>(*timing.peak_bytes)});
+  }
+  if (timing.error) {
+    row.emplace_back("error", *timing.error);
+    line += fmt::format("  error {:.1e}", *timing.error);
   }
   json ? PrintJson(row) : PrintLine(line);
 }
@@ -93,9 +100,12 @@ void Bench(const CommonOptions& common, const BenchOptions& options) {
                      [&](const Benchmark& known) { return known.name == name; });
     for (const std::string& precision_name : options.precisions) {
       const Precision precision(precision_name);
-      const BenchRun run{precision.Open(spec), precision, info.type == "GPU", common.json};
+      internal::LocatedSpec own = spec;
+      if (benchmark->compares_precisions) own.spec.set_profiling(true);
+      const BenchRun run{precision.Open(own), precision, info.type == "GPU", common.json};
       benchmark->run(run);
       profile.Collect(*run.device, name + " in " + precision.name);
+      if (benchmark->compares_precisions) break;
     }
   }
   profile.Finish(common.json);

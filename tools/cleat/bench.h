@@ -16,6 +16,8 @@ struct Timing {
   std::optional<double> operations = std::nullopt;  // Floating-point, in one run.
   std::optional<double> bytes = std::nullopt;
   std::optional<int64_t> peak_bytes = std::nullopt;
+  std::optional<double> error = std::nullopt;
+  std::string precision = {};  // If it is not the run's.
 };
 
 double Median(std::span<double> values);
@@ -37,6 +39,10 @@ struct BenchRun {
 };
 
 void BenchGemm(const BenchRun& run);
+void BenchMap(const BenchRun& run);
+void BenchReduce(const BenchRun& run);
+void BenchSoftmax(const BenchRun& run);
+void BenchPrecision(const BenchRun& run);
 void BenchMlp(const BenchRun& run);
 void BenchWide(const BenchRun& run);
 void BenchTransfer(const BenchRun& run);

@@ -5,6 +5,7 @@
 
 #include "cleat/functions.h"
 #include "cleat/nn/layers.h"
+#include "cleat/sequence.h"
 
 namespace cleat::nn {
 
@@ -61,15 +62,21 @@ struct AdamOptions {
   std::optional<DType> working_type = std::nullopt;
 };
 
+// Kingma and Ba, 2015.
 class Adam final : public Optimizer {
  public:
   explicit Adam(const std::vector<Parameter*>& parameters, const AdamOptions& options = {});
 
  private:
   void Update() override;
+  void Apply() const;
 
   AdamOptions options_;
-  AdamState state_;
+  Tensor mean_;
+  Tensor variance_;
+  Tensor mean_correction_;  // 1 - beta^t
+  Tensor variance_correction_;
+  std::optional<Sequence> recorded_;  // Of Apply, so that an eager step is fused too.
 };
 
 // Half a cosine wave, from `peak` at step 0 down to 0 at step `steps`.

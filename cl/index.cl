@@ -1,0 +1,52 @@
+// Gather and scatter-add. Launched by src/opencl/index.cc; follows formula.cl and fault.cl.
+//
+// Layout: operand 0 is the indices, 1 the values and 2 the table. The table's stride along AXIS is
+// given as `step`, and is 0 in the arguments.
+//
+// Work split: a gather has a work-item for each value. A scatter has `parts` for each line along
+// AXIS. Each reads the whole line of indices and adds the values of those that are its own, so no
+// two write one element, and every sum is made in order.
+//
+// Parameters: INDICES and VALUES, the storage types.
+
+// The position in the table that the index at `at` chooses, or -1.
+INLINE long look_up(__global void* indices, index_t at, long limit, long element, bool reports,
+                    __global Fault* fault) {
+  const long index = LOAD(INDICES, long, , indices, at);
+  if (index >= -limit && index < limit) return index < 0 ? index + limit : index;
+  if (reports) report_fault(fault, FAULT_INDEX, element, index, limit);
+  return -1;
+}
+
+__kernel void gather(BUFFERS const Arguments arguments, long count, long limit, long step,
+                     __global Fault* fault) {
+  if (get_global_id(0) >= count) return;
+  index_t at[OPERANDS];
+  locate_origin(&arguments, at);
+  locate(&arguments, 0, RANK, get_global_id(0), at);
+  const long index = look_up(buffer0, at[0], limit, get_global_id(0), true, fault);
+  ELEMENT(VALUES, , buffer1, at[1]) =
+      index < 0 ? 0 : ELEMENT(VALUES, , buffer2, at[2] + (index_t)index * (index_t)step);
+}
+
+// `parts` is a power of two. `inner` is the number of elements in the axes after AXIS.
+__kernel void scatter(BUFFERS const Arguments arguments, long lines, long limit, long step,
+                      __global Fault* fault, long inner, long parts) {
+  if (get_global_id(0) >= lines * parts) return;
+  const long part = get_global_id(0) / lines, line = get_global_id(0) % lines;
+  const long length = arguments.size[AXIS];
+  index_t at[OPERANDS];
+  locate_origin(&arguments, at);
+  locate(&arguments, 0, AXIS, line / inner, at);
+  locate(&arguments, AXIS + 1, RANK, line % inner, at);
+  long element = line / inner * length * inner + line % inner;
+  for (long i = 0; i < length; ++i, element += inner) {
+    const long index = look_up(buffer0, at[0], limit, element, part == 0, fault);
+    if (index >= 0 && (index & (parts - 1)) == part) {
+      ELEMENT(VALUES, , buffer2, at[2] + (index_t)index * (index_t)step) +=
+          ELEMENT(VALUES, , buffer1, at[1]);
+    }
+    at[0] += (index_t)arguments.stride[0][AXIS];
+    at[1] += (index_t)arguments.stride[1][AXIS];
+  }
+}

@@ -1,0 +1,184 @@
+#include "device/fusion.h"
+
+#include <algorithm>
+#include <memory>
+#include <unordered_map>
+
+#include "device/temporaries.h"
+#include "op/fuse.h"
+
+namespace cleat::internal {
+namespace {
+
+// How many launches an op looks back over. It keeps the time linear in a sequence's length.
+constexpr size_t kWindow = 64;
+constexpr size_t kMostNames = 12;
+
+struct Touch {
+  const BlockImpl* block;
+  int64_t begin;  // In bytes.
+  int64_t end;
+  Access access;
+
+  bool Meets(const Touch& other) const {
+    return block == other.block && begin < other.end && other.begin < end;
+  }
+};
+
+// What will be one step.
+struct Group {
+  explicit Group(const Step& recorded) : step{{recorded.work.name, {}}, recorded.op} {
+    names.push_back(recorded.work.name);
+    if (!step.op) step.work = recorded.work;
+    FindTouches();
+  }
+
+  void FindTouches() {
+    touches.clear();
+    step.work.footprint.ForEach([&](BlockImpl& block, Access access) {
+      touches.push_back({&block, 0, INT64_MAX, access});
+    });
+    if (!step.op) return;
+    VisitViews(*step.op, ViewVisitor([&](View& view, Access access) {
+      const auto size = static_cast<int64_t>(SizeOf(view.dtype));
+      touches.push_back(
+          {view.block, view.offset * size, (view.offset + view.Extent()) * size, access});
+    }));
+  }
+
+  bool Meets(const Group& other, bool only_conflicts) const {
+    for (const Touch& own : touches) {
+      for (const Touch& theirs : other.touches) {
+        const bool conflicts = own.access == Access::kWrite || theirs.access == Access::kWrite;
+        if (own.Meets(theirs) && (conflicts || !only_conflicts)) return true;
+      }
+    }
+    return false;
+  }
+
+  bool IsOneElement() const {
+    const Map* map = step.op ? std::get_if<Map>(&step.op->value) : nullptr;
+    return map != nullptr && map->formula.domain.count() == 1;
+  }
+
+  int ReadsOf(const BlockImpl* block) const {
+    return static_cast<int>(std::count_if(touches.begin(), touches.end(), [&](const Touch& touch) {
+      return touch.block == block && touch.access == Access::kRead;
+    }));
+  }
+
+  Step step;
+  std::vector<std::string_view> names;  // Of the recorded steps, without repeats.
+  std::vector<Touch> touches;
+  bool is_fusable = false;
+};
+
+// An op that checks its data has an effect even if nobody reads its results.
+bool MayFault(const Op& op) {
+  const auto* copy = std::get_if<Copy>(&op.value);
+  return std::holds_alternative<CrossEntropy>(op.value) ||
+         std::holds_alternative<Index>(op.value) || (copy != nullptr && copy->has_indices());
+}
+
+class Fuser {
+ public:
+  Fuser(std::span<const Step> steps, const Engine& engine) {
+    // From the end, so that it is known who reads a result.
+    std::vector<std::unique_ptr<Group>> live;
+    for (size_t i = steps.size(); i-- > 0;) {
+      auto group = std::make_unique<Group>(steps[i]);
+      if (IsDead(*group)) continue;
+      group->is_fusable =
+          group->step.op &&
+          std::all_of(group->touches.begin(), group->touches.end(),
+                      [&](const Touch& touch) { return engine.ComputesOn(*touch.block); });
+      CountReads(*group, 1);
+      live.push_back(std::move(group));
+    }
+    for (; !live.empty(); live.pop_back()) {
+      groups_.push_back(std::move(live.back()));
+      for (std::optional<size_t> at = groups_.size() - 1; at;) at = FuseWithEarlier(*at);
+    }
+  }
+
+  std::vector<Step> TakeSteps() {
+    std::vector<Step> steps;
+    steps.reserve(groups_.size());
+    for (const std::unique_ptr<Group>& group : groups_) {
+      std::string& name = group->step.work.name = group->names[0];
+      for (size_t i = 1; i < group->names.size(); ++i) name += fmt::format("+{}", group->names[i]);
+      steps.push_back(std::move(group->step));
+    }
+    return steps;
+  }
+
+ private:
+  bool IsDead(const Group& group) {
+    return group.step.op && !MayFault(*group.step.op) &&
+           std::all_of(group.touches.begin(), group.touches.end(), [&](const Touch& touch) {
+             return touch.access == Access::kRead ||
+                    (IsTemporary(*touch.block) && reads_[touch.block] == 0);
+           });
+  }
+
+  void CountReads(const Group& group, int change) {
+    for (const Touch& touch : group.touches) {
+      if (touch.access == Access::kRead) reads_[touch.block] += change;
+    }
+  }
+
+  bool CanCross(const Group& group, size_t begin, size_t end) const {
+    return std::none_of(groups_.begin() + begin, groups_.begin() + end, [&](const auto& other) {
+      return group.Meets(*other, /*only_conflicts=*/true);
+    });
+  }
+
+  // Returns where the fused group is, if there is one.
+  std::optional<size_t> FuseWithEarlier(size_t late) {
+    Group& second = *groups_[late];
+    if (!second.is_fusable) return std::nullopt;
+    for (size_t early = late; early-- > late - std::min(late, kWindow);) {
+      Group& first = *groups_[early];
+      if (!first.is_fusable || !(first.Meets(second, /*only_conflicts=*/false) ||
+                                 (first.IsOneElement() && second.IsOneElement()))) {
+        continue;
+      }
+      const bool sinks = CanCross(first, early + 1, late);
+      if (!sinks && !CanCross(second, early + 1, late)) continue;
+      std::optional<Op> fused = Fuse(*first.step.op, *second.step.op, [&](const BlockImpl* block) {
+        return IsTemporary(*block) && reads_[block] == first.ReadsOf(block) + second.ReadsOf(block);
+      });
+      if (!fused) continue;
+
+      Absorb(first, second, *std::move(fused));
+      if (sinks) std::swap(groups_[early], groups_[late]);
+      groups_.erase(groups_.begin() + (sinks ? early : late));
+      return sinks ? late - 1 : early;
+    }
+    return std::nullopt;
+  }
+
+  void Absorb(Group& first, const Group& second, Op fused) {
+    CountReads(first, -1);
+    CountReads(second, -1);
+    first.step.op = std::move(fused);
+    first.FindTouches();
+    CountReads(first, 1);
+    for (const std::string_view name : second.names) {
+      std::vector<std::string_view>& names = first.names;
+      if (names.size() > kMostNames || std::count(names.begin(), names.end(), name) > 0) continue;
+      names.push_back(names.size() < kMostNames ? name : "...");
+    }
+  }
+
+  std::vector<std::unique_ptr<Group>> groups_;
+  std::unordered_map<const BlockImpl*, int> reads_;  // By every group, earlier or later.
+};
+
+}  // namespace
+
+std::vector<Step> FuseSteps(std::span<const Step> steps, const Engine& engine) {
+  return Fuser(steps, engine).TakeSteps();
+}
+
+}  // namespace cleat::internal

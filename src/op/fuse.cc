@@ -1,0 +1,255 @@
+#include "op/fuse.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace cleat::internal {
+namespace {
+
+// OpenCL promises 1024 bytes of arguments, and a kernel has a few of its own.
+constexpr size_t kMaxArgumentBytes = 832;
+constexpr size_t kMaxNodes = 256;
+
+// A formula that feeds a broadcast is computed again for each element, so it has to be this short.
+constexpr size_t kMaxRepeatedNodes = 8;
+
+// The op's elementwise part. A Reduce gives a Map with no outputs, whose last node is the result.
+std::optional<Map> MapOf(const Op& op) {
+  if (const auto* map = std::get_if<Map>(&op.value)) return *map;
+  if (const auto* random = std::get_if<Random>(&op.value)) return random->map;
+  if (const auto* reduce = std::get_if<Reduce>(&op.value)) return Map{reduce->formula};
+  if (const auto* gemm = std::get_if<Gemm>(&op.value); gemm && gemm->beta == 0) {
+    return gemm->Ending();
+  }
+  const auto* copy = std::get_if<Copy>(&op.value);
+  if (copy == nullptr || copy->has_indices() || MayOverlap(copy->destination, copy->source)) {
+    return std::nullopt;
+  }
+  return ConversionMap(copy->name, copy->destination, copy->source);
+}
+
+// The device has a faster way to move bytes, which needs no arithmetic in their type.
+bool OnlyMoves(const Op& op) {
+  const auto* copy = std::get_if<Copy>(&op.value);
+  return copy != nullptr && copy->destination.dtype == copy->source.dtype;
+}
+
+// Whether the op has nothing but its elementwise part.
+bool IsPlainMap(const Op& op) {
+  return std::holds_alternative<Map>(op.value) || std::holds_alternative<Copy>(op.value);
+}
+
+bool IsCheap(const Formula& formula) {
+  const auto is_slow = [](const Node& node) {
+    return node.primitive == Primitive::kDivide || !InfoOf(node.primitive).takes_integers ||
+           node.primitive == Primitive::kPower;
+  };
+  return formula.nodes.size() <= kMaxRepeatedNodes &&
+         std::none_of(formula.nodes.begin(), formula.nodes.end(), is_slow);
+}
+
+// Gives `map` the domain of `seen`, so that its own view `pivot` becomes that.
+bool MoveOnto(Map& map, View pivot, const View& seen) {
+  if (map.formula.IsPositional()) return false;
+  Map moved = map;
+  std::vector<View*> views = {&pivot};
+  Visit(moved, [&](View& view, Access) { views.push_back(&view); });
+  if (!FollowView(views, seen)) return false;
+  moved.formula.domain = seen.shape;
+  map = std::move(moved);
+  return true;
+}
+
+bool FitsInAKernel(const Map& map) {
+  const Formula& formula = map.formula;
+  const size_t rank = std::max(formula.domain.rank(), 1);
+  const size_t operands = formula.inputs.size() + map.outputs.size();
+  return formula.nodes.size() <= kMaxNodes &&
+         (operands * (2 + rank) + formula.scalars.size()) * sizeof(int64_t) <= kMaxArgumentBytes;
+}
+
+class Pair {
+ public:
+  Pair(const Op& first, Map producer, const Op& second, Map consumer, const IsPrivate& is_private)
+      : first_(first),
+        second_(second),
+        producer_(std::move(producer)),
+        consumer_(std::move(consumer)),
+        is_private_(is_private) {}
+
+  std::optional<Op> Fuse() {
+    if (!FindLinks() || !Align()) return std::nullopt;
+    std::optional<Map> merged = Merge();
+    if (!merged || !FitsInAKernel(*merged)) return std::nullopt;
+    Op op = WithMap(*std::move(merged));
+    return IsFreeOfRaces(op) ? std::optional(std::move(op)) : std::nullopt;
+  }
+
+ private:
+  // Which output each of the consumer's inputs comes from.
+  bool FindLinks() {
+    for (const View& input : consumer_.formula.inputs) {
+      std::optional<size_t>& link = links_.emplace_back();
+      for (size_t i = 0; i < producer_.outputs.size(); ++i) {
+        if (!MayOverlap(producer_.outputs[i].view, input)) continue;
+        if (link) return false;
+        link = i;
+      }
+    }
+    return true;
+  }
+
+  // Brings the two to one domain.
+  bool Align() {
+    const auto link = std::find_if(links_.begin(), links_.end(),
+                                   [](const auto& each) { return each.has_value(); });
+    if (link == links_.end()) return AlignSiblings();
+    const View made = producer_.outputs[**link].view;
+    const View seen = consumer_.formula.inputs[link - links_.begin()];
+    const bool is_one_to_one = seen.count() == made.count() && IsWritable(seen);
+
+    if (!is_one_to_one || consumer_.outputs.empty()) {
+      // The producer has nowhere to store, so it can only be dissolved into the consumer.
+      const bool is_wanted =
+          std::any_of(producer_.outputs.begin(), producer_.outputs.end(),
+                      [&](const Map::Output& output) { return !is_private_(output.view.block); });
+      const bool repeats = !IsWritable(seen) && made.count() > 1;
+      if (is_wanted || !IsPlainMap(first_) || (repeats && !IsCheap(producer_.formula)))
+        return false;
+      return AreIdentical(made, seen) || MoveOnto(producer_, made, seen);
+    }
+    return AreIdentical(made, seen) || (IsPlainMap(first_) && MoveOnto(producer_, made, seen)) ||
+           MoveOnto(consumer_, seen, made);
+  }
+
+  // Neither feeds the other. One launch still pays if they share a load, or have next to no work.
+  bool AlignSiblings() {
+    if (!IsPlainMap(first_) || !IsPlainMap(second_)) return false;
+    if (producer_.formula.domain.count() == 1 && consumer_.formula.domain.count() == 1) {
+      for (Map* map : {&producer_, &consumer_}) {
+        Visit(*map, [](View& view, Access) { view.shape = view.strides = {}; });
+        map->formula.domain = {};
+      }
+      return true;
+    }
+    for (const View& own : producer_.formula.inputs) {
+      for (const View& other : consumer_.formula.inputs) {
+        if (IsWritable(own) && AreIdentical(own, other)) return true;
+      }
+    }
+    return false;
+  }
+
+  std::optional<Map> Merge() const {
+    Map merged = producer_;
+    Formula& formula = merged.formula;
+    formula.uniforms += consumer_.formula.uniforms;  // At most one of them has any.
+    std::vector<NodeId> ids;
+    for (Node node : consumer_.formula.nodes) {
+      const NodeId leaf = node.operands[0];
+      if (node.primitive == Primitive::kScalar) {
+        ids.push_back(formula.Constant(consumer_.formula.scalars[leaf], node.type).node);
+      } else if (node.primitive != Primitive::kInput) {
+        for (size_t i = 0; i < node.sources().size(); ++i) node.operands[i] = ids[node.operands[i]];
+        ids.push_back(formula.Append(node).node);
+      } else if (!links_[leaf]) {
+        ids.push_back(SharedInput(formula, consumer_.formula.inputs[leaf], node.type));
+      } else {
+        const Map::Output& stored = producer_.outputs[*links_[leaf]];
+        if (!AreIdentical(stored.view, consumer_.formula.inputs[leaf])) return std::nullopt;
+        ids.push_back(Convert({&formula, stored.node}, stored.view.dtype, node.type).node);
+      }
+    }
+
+    std::erase_if(merged.outputs, [&](const Map::Output& output) {
+      return is_private_(output.view.block) ||
+             std::any_of(consumer_.outputs.begin(), consumer_.outputs.end(),
+                         [&](const auto& later) { return AreIdentical(later.view, output.view); });
+    });
+    for (const auto& [view, node] : consumer_.outputs) merged.outputs.push_back({view, ids[node]});
+    consumer_.outputs.empty() ? formula.Prune(std::array{&ids.back()}) : merged.Prune();
+    return merged;
+  }
+
+  static NodeId SharedInput(Formula& formula, const View& view, DType type) {
+    for (size_t id = 0; id < formula.nodes.size(); ++id) {
+      const Node& node = formula.nodes[id];
+      if (node.primitive == Primitive::kInput && node.type == type &&
+          AreIdentical(formula.inputs[node.operands[0]], view)) {
+        return static_cast<NodeId>(id);
+      }
+    }
+    return formula.Input(view, type).node;
+  }
+
+  Op WithMap(Map map) const {
+    Op op = IsPlainMap(first_) ? second_ : first_;
+    if (auto* random = std::get_if<Random>(&op.value)) {
+      random->map = std::move(map);
+    } else if (auto* gemm = std::get_if<Gemm>(&op.value)) {
+      gemm->epilogue = std::move(map);
+    } else if (auto* reduce = std::get_if<Reduce>(&op.value)) {
+      reduce->across = ReadsAcrossOutputs(*reduce);
+      reduce->formula = std::move(map.formula);
+    } else {
+      op.value = std::move(map);
+    }
+    return op;
+  }
+
+  // An element may be written only by whoever reads it, and only in the elementwise part.
+  static bool IsFreeOfRaces(Op& op) {
+    const auto* gemm = std::get_if<Gemm>(&op.value);
+    const auto* random = std::get_if<Random>(&op.value);
+    std::vector<std::pair<const View*, Access>> views;
+    VisitViews(op, ViewVisitor([&](View& view, Access access) {
+                 if (random == nullptr || &view != &random->state)
+                   views.emplace_back(&view, access);
+               }));
+    const auto is_elementwise = [&](const View* view) {
+      if (gemm == nullptr) return !std::holds_alternative<Reduce>(op.value);
+      return view != &gemm->a && view != &gemm->b && !(gemm->row_sums && view == &*gemm->row_sums);
+    };
+    for (const auto& [written, access] : views) {
+      if (access == Access::kRead) continue;
+      for (const auto& [other, other_access] : views) {
+        if (other == written || !MayOverlap(*written, *other)) continue;
+        if (other_access == Access::kWrite || !AreIdentical(*written, *other) ||
+            !is_elementwise(written) || !is_elementwise(other)) {
+          return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  const Op& first_;
+  const Op& second_;
+  Map producer_;
+  Map consumer_;
+  const IsPrivate& is_private_;
+  std::vector<std::optional<size_t>> links_;
+};
+
+}  // namespace
+
+std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_private) {
+  if (std::holds_alternative<Reduce>(first.value) || std::holds_alternative<Gemm>(second.value) ||
+      (!IsPlainMap(first) && !IsPlainMap(second)) || (OnlyMoves(first) && OnlyMoves(second))) {
+    return std::nullopt;
+  }
+  std::optional<Map> producer = MapOf(first);
+  std::optional<Map> consumer = MapOf(second);
+  if (!producer || !consumer || producer->formula.domain.count() == 0 ||
+      consumer->formula.domain.count() == 0) {
+    return std::nullopt;
+  }
+  // Only a Map or a Random knows where an element stands.
+  if ((consumer->outputs.empty() && producer->formula.IsPositional()) ||
+      (std::holds_alternative<Gemm>(first.value) && consumer->formula.IsPositional())) {
+    return std::nullopt;
+  }
+  return Pair(first, *std::move(producer), second, *std::move(consumer), is_private).Fuse();
+}
+
+}  // namespace cleat::internal

@@ -1,0 +1,58 @@
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "opencl/formula_kernel.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+// Only a GPU gains from many more work-items than it has compute units.
+constexpr int64_t kItemsPerGpuUnit = 1024;
+
+// A gather moves bits, so one type of each size will do.
+DType BitsOf(DType dtype) {
+  if (SizeOf(dtype) >= 4) return SizeOf(dtype) == 8 ? DType::kI64 : DType::kI32;
+  return SizeOf(dtype) == 2 ? DType::kBF16 : DType::kU8;
+}
+
+}  // namespace
+
+void Prepare(Index op, const Backend& backend, Plan& plan) {
+  if (op.values.count() == 0) return;
+  SimplifyAxes(op);
+  if (!op.scatters) op.table.dtype = op.values.dtype = BitsOf(op.values.dtype);
+  View line_starts = op.table;
+  line_starts.strides[op.axis] = 0;
+  Formula indices(op.name, DType::kI64, op.values.shape);
+  indices.Input(op.indices);
+  FormulaKernel formula(indices, std::array<const View*, 2>{&op.values, &line_starts},
+                        /*allow_vectors=*/false);
+  formula.Reach(op.table);
+
+  const std::string key = fmt::format("{}{}", formula.Key('i'), op.axis);
+  KernelCall call = formula.Call(backend.Kernel(key, op.scatters ? "scatter" : "gather", [&] {
+    ProgramSource source = formula.Source(backend, "index");
+    source.Define("AXIS", op.axis);
+    source.Define("INDICES", op.indices.dtype);
+    source.Define("VALUES", op.values.dtype);
+    source.Include({"fault.cl", "index.cl"});
+    return source;
+  }));
+
+  const Shape& shape = op.values.shape;
+  const int64_t units = shape.count() / (op.scatters ? shape[op.axis] : 1);
+  int64_t parts = 1;
+  call.With(units, op.limit(), op.table.strides[op.axis]).WithFaultBuffer(backend);
+  if (op.scatters) {
+    const PhysicalDevice& device = backend.device;
+    const int64_t wanted = device.compute_units * (device.type == "GPU" ? kItemsPerGpuUnit : 1);
+    parts = static_cast<int64_t>(
+        std::bit_ceil<uint64_t>(std::min({CeilDiv(wanted, units), op.limit(), shape[op.axis]})));
+    call.With(PackedStrides(shape)[op.axis], parts);
+  }
+  const int64_t group = call.group_size();
+  call.Over(CeilDiv(units * parts, group), group).AddTo(plan, "index.cl");
+}
+
+}  // namespace cleat::internal::opencl

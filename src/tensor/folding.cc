@@ -1,0 +1,87 @@
+#include "tensor/folding.h"
+
+namespace cleat::internal {
+namespace {
+
+const Shape& ShapeOf(std::string_view op, const Tensor& x) {
+  RequireDefined(op, x);
+  return x.shape();
+}
+
+}  // namespace
+
+Folding::Folding(std::string_view op, const Shape& shape, const Axes& axes)
+    : op_(op), shape_(shape), keeps_axes_(axes.kept) {
+  if (!axes.list) folded_.set();
+  for (const int64_t given : axes.list.value_or(Shape{})) {
+    const int axis = NormalizeAxis(op, given, shape.rank());
+    Require(!folded_[axis], "{}: axis {} is given twice in {}", op, axis, *axes.list);
+    folded_[axis] = true;
+  }
+}
+
+Folding::Folding(std::string_view op, const Tensor& x, const Axes& axes)
+    : Folding(op, ShapeOf(op, x), axes) {}
+
+int64_t Folding::length() const {
+  int64_t product = 1;
+  for (int axis = 0; axis < shape_.rank(); ++axis) product *= folded_[axis] ? shape_[axis] : 1;
+  return product;
+}
+
+Tensor Folding::Result(std::initializer_list<const Tensor*> operands, DType dtype,
+                       const Tensor& out) const {
+  Shape shape;
+  for (int axis = 0; axis < shape_.rank(); ++axis) {
+    if (!folded_[axis] || keeps_axes_) shape.push_back(folded_[axis] ? 1 : shape_[axis]);
+  }
+  return ResultTensor(op_, operands, shape, dtype, out);
+}
+
+View Folding::WithoutKeptAxes(View result) const {
+  for (int axis = shape_.rank() - 1; keeps_axes_ && axis >= 0; --axis) {
+    if (folded_[axis]) result = result.WithoutAxis(axis);
+  }
+  return result;
+}
+
+Tensor Folding::Run(Reduce::Fold fold, const Tensor& result, DType arithmetic,
+                    std::initializer_list<Tensor> operands, const Term& term,
+                    int64_t divisor) const {
+  Shape order;
+  Shape domain;
+  for (const bool folded : {false, true}) {
+    for (int axis = 0; axis < shape_.rank(); ++axis) {
+      if (folded_[axis] != folded) continue;
+      order.push_back(axis);
+      domain.push_back(shape_[axis]);
+    }
+  }
+  Reduce reduce{fold, Formula(op_, arithmetic, domain), WithoutKeptAxes(ViewOf(result)), divisor};
+  std::vector<Expr> loaded;
+  for (const Tensor& operand : operands) {
+    loaded.push_back(
+        reduce.formula.Input(ViewOf(operand).BroadcastTo(op_, shape_).Permuted(order)));
+  }
+  if (term) term(loaded);
+  EngineOf(result).Run({std::move(reduce)});
+  return result;
+}
+
+Tensor Folding::Sum(DType arithmetic, std::initializer_list<Tensor> operands, const Term& term,
+                    int64_t divisor) const {
+  return Run(Reduce::Fold::kSum, Result({operands.begin()}, arithmetic, {}), arithmetic, operands,
+             term, divisor);
+}
+
+Tensor Folding::Unfold(const Tensor& result) const {
+  const View folded = WithoutKeptAxes(ViewOf(result));
+  View view = folded;
+  view.shape = view.strides = shape_;
+  for (int axis = 0, kept = 0; axis < shape_.rank(); ++axis) {
+    view.strides[axis] = folded_[axis] ? 0 : folded.strides[kept++];
+  }
+  return Aliasing(result, view);
+}
+
+}  // namespace cleat::internal

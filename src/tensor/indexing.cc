@@ -1,0 +1,123 @@
+#include "tensor/autograd.h"
+#include "tensor/copies.h"
+
+namespace cleat {
+
+using internal::Aliasing;
+using internal::Gradients;
+using internal::Require;
+using internal::Saved;
+using internal::View;
+using internal::ViewOf;
+
+namespace {
+
+// The corner of `tensor` that the indices cover. Axis `whole`, if there is one, is not cut.
+View Covered(std::string_view op, const Tensor& tensor, const Tensor& indices, int whole) {
+  View view = ViewOf(tensor);
+  bool fits = view.rank() == indices.rank();
+  for (int axis = 0; fits && axis < view.rank(); ++axis) {
+    if (axis == whole) continue;
+    fits = indices.shape()[axis] <= view.shape[axis];
+    view.shape[axis] = indices.shape()[axis];
+  }
+  Require(fits, "{}: the indices {} must have the rank of {}, and be no larger{}", op,
+          ViewOf(indices), ViewOf(tensor), whole < 0 ? "" : " on the axes that are not indexed");
+  return view;
+}
+
+// Calls write(tensor) with `result`, or, if that is not of type `dtype`, with a stand-in that is.
+template <typename Write>
+void WriteAs(std::string_view op, DType dtype, const Tensor& result, const Write& write) {
+  if (result.dtype() == dtype) return write(result);
+  const Tensor stand_in(result.device(), result.shape(), dtype);
+  write(stand_in);
+  internal::RunCopy(op, result, stand_in);
+}
+
+Tensor GatherAs(std::string_view op, const Tensor& x, int axis, const Tensor& indices,
+                const Tensor& out) {
+  const View table = Covered(op, x, indices, axis);
+  const Tensor y = internal::ResultTensor(op, {&x, &indices}, indices.shape(), x.dtype(), out);
+  WriteAs(op, x.dtype(), y, [&](const Tensor& values) {
+    internal::EngineOf(x).Run(
+        {internal::Index{op, /*scatters=*/false, axis, table, ViewOf(indices), ViewOf(values)}});
+  });
+  return internal::Differentiable(op, y, {&x}, [&] {
+    return [axis, saved = Saved(op, indices)](const Tensor& dy, Gradients& gradients) {
+      const Tensor dx = Fill(gradients.Destination(0), 0);
+      gradients.Add(0, ScatterAdd(dx, axis, saved.get(), Cast(dy, dx.dtype()), dx));
+    };
+  });
+}
+
+}  // namespace
+
+Tensor Gather(const Tensor& x, int axis, const Tensor& indices, const Tensor& out) {
+  internal::RequireSameDevice("Gather", x, indices);
+  return GatherAs("Gather", x, internal::NormalizeAxis("Gather", axis, x.rank()), indices, out);
+}
+
+Tensor Take(const Tensor& x, int axis, const Tensor& indices, const Tensor& out) {
+  constexpr std::string_view kName = "Take";
+  internal::RequireSameDevice(kName, x, indices);
+  axis = internal::NormalizeAxis(kName, axis, x.rank());
+  Shape line;
+  Shape shape;
+  for (int other = 0; other < x.rank(); ++other) {
+    line.push_back(other == axis ? indices.count() : 1);
+    for (const int64_t size : other == axis ? indices.shape() : Shape{x.shape()[other]}) {
+      shape.push_back(size);
+    }
+  }
+  Shape flat = x.shape();
+  flat[axis] = indices.count();
+  const Tensor spread = Expand(Reshape(indices, line), flat);
+  if (!out.defined()) return Reshape(GatherAs(kName, x, axis, spread, {}), shape);
+
+  internal::ResultTensor(kName, {&x}, shape, x.dtype(), out);
+  const std::optional<View> view = ViewOf(out).Reshaped(flat);
+  const Tensor y = GatherAs(kName, x, axis, spread, view ? Aliasing(out, *view) : Tensor());
+  if (!view) internal::RunCopy(kName, out, Reshape(y, shape));
+  return out;
+}
+
+Tensor ScatterAdd(const Tensor& x, int axis, const Tensor& indices, const Tensor& source,
+                  const Tensor& out) {
+  constexpr std::string_view kName = "ScatterAdd";
+  internal::RequireSameDevice(kName, x, indices);
+  internal::RequireSameDevice(kName, x, source);
+  axis = internal::NormalizeAxis(kName, axis, x.rank());
+  Require(source.dtype() == x.dtype(), "{}: operands must have one type, got {} and {}", kName,
+          ViewOf(x), ViewOf(source));
+  Covered(kName, x, indices, axis);
+  const Tensor added = Aliasing(source, Covered(kName, source, indices, -1));
+  const Tensor y = internal::ResultTensor(kName, {&x, &source}, x.shape(), x.dtype(), out);
+  // Halves would stop growing long before a sum ended.
+  const DType sums = internal::ArithmeticOf(x.dtype());
+  WriteAs(kName, sums, y, [&](const Tensor& table) {
+    const Tensor values = Cast(added, sums);
+    internal::Op op{internal::Index{kName, /*scatters=*/true, axis,
+                                    Covered(kName, table, indices, axis), ViewOf(indices),
+                                    ViewOf(values)}};
+    for (const Tensor* other : {&indices, &values}) {
+      RequireApart(kName, ViewOf(table), ViewOf(*other));
+    }
+    internal::Validate(op);  // Before the copy writes anything.
+    if (!AreIdentical(ViewOf(table), ViewOf(x))) internal::RunCopy(kName, table, x);
+    internal::EngineOf(x).Run(std::move(op));
+  });
+  return internal::Differentiable(kName, y, {&x, &source}, [&] {
+    return [=, saved = Saved(kName, indices), shape = source.shape()](const Tensor& dy,
+                                                                      Gradients& gradients) {
+      gradients.Add(0, dy);
+      if (!gradients.needed(1)) return;
+      const Tensor slope = gradients.Destination(1);
+      if (shape != saved.get().shape()) Fill(slope, 0);
+      Gather(dy, axis, saved.get(), Aliasing(slope, Covered(kName, slope, saved.get(), -1)));
+      gradients.Add(1, slope);
+    };
+  });
+}
+
+}  // namespace cleat

@@ -1,0 +1,117 @@
+#include "conformance/harness.h"
+
+namespace cleat::test {
+namespace {
+
+using enum DType;
+using enum Layout;
+
+// The row-major position, in `table`, of element `i` of `shape` with `index` on `axis`.
+int64_t Chosen(int64_t i, const Shape& shape, const Shape& table, int axis, double index) {
+  int64_t position = 0;
+  int64_t stride = 1;
+  for (int other = shape.rank() - 1; other >= 0; --other) {
+    const auto own = static_cast<int64_t>(index) + (index < 0 ? table[axis] : 0);
+    position += (other == axis ? own : i % shape[other]) * stride;
+    stride *= table[other];
+    i /= shape[other];
+  }
+  return position;
+}
+
+class IndexTest : public DeviceTest {
+ protected:
+  void Check(DType dtype, DType index_type, const Shape& table, int axis, const Shape& shape,
+             Layout layout) {
+    SCOPED_TRACE(std::string(ToString(dtype)) + ToString(table) + " by " + ToString(shape) +
+                 " on axis " + std::to_string(axis) + ", " + ToString(layout));
+    const auto limit = static_cast<double>(table[axis]);
+    const Values indices = RandomValues(shape.count(), index_type, -limit - 0.9, limit, 1);
+    // Whole numbers, so that their sums are exact.
+    const DType whole = IsFloating(dtype) ? kI32 : dtype;
+    const Values x = RandomValues(table.count(), whole, -9, 9, 2);
+    const Values source = RandomValues(shape.count(), whole, -9, 9, 3);
+    const Tensor chooser = Guarded(device, shape, index_type, layout, indices).tensor;
+    const Guarded input(device, table, dtype, layout, x);
+    const Guarded gathered(device, shape, dtype, layout);
+    const Guarded scattered(device, table, dtype, layout);
+    Gather(input.tensor, axis, chooser, gathered.tensor);
+    ScatterAdd(input.tensor, axis, chooser, Guarded(device, shape, dtype, layout, source).tensor,
+               scattered.tensor);
+
+    Values want_gathered;
+    Values want_scattered = x;
+    for (int64_t i = 0; i < shape.count(); ++i) {
+      const int64_t at = Chosen(i, shape, table, axis, indices[i]);
+      want_gathered.push_back(x[at]);
+      want_scattered[at] += source[i];
+    }
+    for (double& value : want_scattered) value = RoundTo(dtype, value);
+    EXPECT_TRUE(AreNear(gathered.Read(), want_gathered));
+    EXPECT_TRUE(AreNear(scattered.Read(), want_scattered));
+    EXPECT_TRUE(AreNear(input.Read(), x));
+  }
+};
+
+TEST_P(IndexTest, GathersAndScattersOnAnyAxis) {
+  for (const Layout layout : {kAligned, kStrided, kTransposed}) {
+    Check(kF32, kI64, {7, 5, 6}, 0, {20, 4, 6}, layout);
+    Check(kF32, kI64, {7, 5, 6}, 1, {7, 9, 3}, layout);
+    Check(kF32, kI64, {7, 5, 6}, 2, {2, 5, 1}, layout);
+  }
+  Check(kF32, kI64, {3}, 0, {0}, kAligned);
+}
+
+TEST_P(IndexTest, EveryLengthHasARightTail) {
+  for (const int64_t length : {1, 255, 256, 257, 70001}) {
+    Check(kF32, kI64, {100}, 0, {length}, kShifted);
+    Check(kF32, kI64, {5, length}, 0, {3, length}, kShifted);
+  }
+}
+
+TEST_P(IndexTest, TakesEveryType) {
+  for (const DType dtype : {kF64, kF16, kBF16, kI64, kI32, kU8, kBool}) {
+    if (Has(dtype)) Check(dtype, SizeOf(dtype) == 2 ? kU8 : kI32, {9, 4}, 0, {30, 4}, kShifted);
+  }
+}
+
+TEST_P(IndexTest, TakeChoosesWholeSlices) {
+  const Tensor x = Reshape(Arange(device, 0, 6), {3, 2});
+  const Tensor indices = Tensor::FromVector<int32_t>(device, {1, 0, -1, 1}, {2, 2});
+  const Guarded rows(device, {2, 2, 2}, kBF16, kTransposed);
+  Take(x, 0, indices, rows.tensor);
+  EXPECT_TRUE(AreNear(rows.Read(), {2, 3, 0, 1, 4, 5, 2, 3}));
+  const Tensor columns = Take(x, 1, indices);
+  EXPECT_EQ(columns.shape(), (Shape{3, 2, 2}));
+  EXPECT_EQ(columns.ToVector<double>(), (Values{1, 0, 1, 1, 3, 2, 3, 3, 5, 4, 5, 5}));
+}
+
+TEST_P(IndexTest, SumsAreMadeInOrderAndWideEnough) {
+  const Values values = RandomValues(5000, kF32, -1, 1, 1);
+  const Tensor first = Zeros(device, {5000}, kI64);
+  float sum = 0;
+  for (const double value : values) sum += static_cast<float>(value);
+  const Tensor source = Tensor::FromVector(device, values, {5000}, kF32);
+  EXPECT_EQ(ScatterAdd(Zeros(device, {1}), 0, first, source).Item<float>(), sum);
+  const Tensor ones = Fill(Tensor(device, {5000}, kBF16), 1);
+  EXPECT_EQ(ScatterAdd(Zeros(device, {1}, kBF16), 0, first, ones).Item<float>(), 4992);
+}
+
+TEST_P(IndexTest, AnIndexOutOfRangeIsThrownByTheNextRead) {
+  for (const int64_t index : {int64_t{3}, int64_t{-4}, INT64_MAX, INT64_MIN}) {
+    const Guarded x(device, {3}, kF32, kAligned, {1, 2, 3});
+    const Tensor indices = Tensor::FromVector<int64_t>(device, {2, index}, {2});
+    const Tensor gathered = Gather(x.tensor, 0, indices);
+    EXPECT_ERROR(InvalidArgument, gathered.ToVector<float>(), "[-3, 3)",
+                 "got " + std::to_string(index), "element 1");
+    EXPECT_EQ(gathered.ToVector<double>(), (Values{3, 0}));
+    ScatterAdd(x.tensor, 0, indices, x.tensor.Detach() * 2, x.tensor);
+    EXPECT_ERROR(InvalidArgument, device->Sync(), "[-3, 3)", "element 1");
+    EXPECT_TRUE(AreNear(x.Read(), {1, 2, 5}));
+  }
+}
+
+CLEAT_ON_EVERY_DEVICE(IndexTest);
+
+}  // namespace
+}  // namespace cleat::test
