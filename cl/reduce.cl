@@ -1,90 +1,153 @@
-// Reduce. Launched by src/opencl/reduce.cc; follows formula.cl, with WIDTH 1.
+// Reduce. Launched by src/opencl/reduce.cc; follows formula.cl.
 //
-// Layout: the first KEPT axes number the outputs, and the rest are folded. The output is the last
-// operand. Partial result s of output o is at o * segments + s.
+// Layout: KEPT axes number the outputs, and the rest are folded. The kept ones come last if ACROSS,
+// and otherwise first. The output is the last operand. Partial result s of output o is at
+// o * segments + s.
 //
 // Work split: a work-group folds one segment for a band of outputs, with `lanes` work-items on
-// each. Neighbouring work-items take neighbouring outputs if `across`, else neighbouring elements.
-// With several segments, a second launch folds their partial results. The order of additions
-// depends on the sizes alone, so results repeat exactly.
+// each. If ACROSS, neighbouring work-items take neighbouring outputs, WIDTH each. If not, they take
+// neighbouring runs of four elements. With several segments, `reduce_partials` follows. The order
+// of additions depends on the sizes alone, and not on WIDTH, so results repeat exactly.
 //
 // Parameters: SUM, LARGEST and GIVES_INDEX choose the fold. RESULT is the node to fold, and OUTPUT
-// the storage type of OUTPUT_BUFFER. The work-group's size and `lanes` are powers of two, at most
-// MAX_GROUP_SIZE.
+// the storage type of OUTPUT_BUFFER. UNROLL is how many loads to keep in flight. The work-group's
+// size and `lanes` are powers of two, at most MAX_GROUP_SIZE.
 
-// Folds (value, index) into (*total, *best). An index of -1 means that there is no value.
-INLINE void fold(real* total, long* best, real value, long index) {
+#define FIRST_KEPT (ACROSS ? RANK - KEPT : 0)
+#define FIRST_FOLDED (ACROSS ? 0 : KEPT)
+#define OUTPUTS_EACH (ACROSS ? WIDTH : 1)
+#define RUN (ACROSS ? 1 : 4)
+
+// The best or total so far. An index of -1 means that there is none.
+typedef struct {
+  real value;
+#if !SUM
+  long index;
+#endif
+} Partial;
+
+INLINE Partial partial_of(real value, long index) {
 #if SUM
-  *total += value;
+  return (Partial){index < 0 ? 0 : value};
 #else
-  const bool is_nan = value != value, was_nan = *total != *total;
-  const bool beats = is_nan ? !was_nan : LARGEST ? value > *total : value < *total;
-  const bool ties = is_nan ? was_nan : value == *total;
-  if (index >= 0 && (*best < 0 || beats || (ties && index < *best))) {
-    *total = value;
-    *best = index;
-  }
+  return (Partial){value, index};
 #endif
 }
 
-__kernel void reduce(BUFFERS const Arguments arguments, long outputs, long length, long segment,
-                     int lanes, int across, int reads_partials, real divisor,
-                     __global real* partial_totals, __global long* partial_bests) {
-  __local real totals[MAX_GROUP_SIZE];
-  __local long bests[SUM ? 1 : MAX_GROUP_SIZE];
+INLINE Partial fold(Partial last, Partial next) {
+#if SUM
+  return (Partial){last.value + next.value};
+#else
+  const bool is_nan = next.value != next.value, was_nan = last.value != last.value;
+  const bool beats = is_nan    ? !was_nan
+                     : LARGEST ? next.value > last.value
+                               : next.value < last.value;
+  const bool ties = is_nan ? was_nan : next.value == last.value;
+  return next.index >= 0 && (last.index < 0 || beats || (ties && next.index < last.index)) ? next
+                                                                                           : last;
+#endif
+}
 
+// Leaves the fold of all lanes with lane 0. The next lane is `spacing` work-items on.
+INLINE void fold_lanes(Partial* own, int count, uint lane, uint lanes, uint spacing,
+                       __local Partial* shared) {
+  const uint item = get_local_id(0);
+  for (uint apart = lanes / 2; apart > 0; apart /= 2) {
+    for (int i = 0; i < count && lane >= apart && lane < 2 * apart; ++i) {
+      shared[i * MAX_GROUP_SIZE + item] = own[i];
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int i = 0; i < count && lane < apart; ++i) {
+      own[i] = fold(own[i], shared[i * MAX_GROUP_SIZE + item + apart * spacing]);
+    }
+  }
+}
+
+INLINE void finish(const Arguments* arguments, __global void* buffer, index_t output,
+                   Partial partial, real divisor) {
+  index_t at[OPERANDS];
+  locate_origin(arguments, at);
+  locate(arguments, FIRST_KEPT, FIRST_KEPT + KEPT, output, at);
+#if GIVES_INDEX
+  ELEMENT(i64, , buffer, at[OPERANDS - 1]) = partial.index;
+#else
+  const real result = partial.value / divisor;
+  STORE(OUTPUT, REAL, , buffer, at[OPERANDS - 1], result);
+#endif
+}
+
+__kernel void reduce(BUFFERS const Arguments arguments, long outputs, real divisor,
+                     __global Partial* partials, long segments, uint lanes, long length,
+                     long segment) {
+  __local Partial shared[OUTPUTS_EACH * MAX_GROUP_SIZE];
   const uint item = get_local_id(0), band = (uint)get_local_size(0) / lanes;
-  const uint lane = across ? item / band : item % lanes;
-  const index_t bands = ((index_t)outputs + band - 1) / band;
-  const index_t segments = (index_t)get_num_groups(0) / bands;
+  const uint lane = ACROSS ? item / band : item % lanes;
+  const index_t bands = (index_t)get_num_groups(0) / (index_t)segments;
   const index_t part = (index_t)get_group_id(0) / bands;
   const index_t output =
-      (index_t)get_group_id(0) % bands * band + (across ? item % band : item / lanes);
+      ((index_t)get_group_id(0) % bands * band + (ACROSS ? item % band : item / lanes)) *
+      OUTPUTS_EACH;
 
   index_t origin[OPERANDS];
   locate_origin(&arguments, origin);
-  locate(&arguments, 0, KEPT, output, origin);
+  locate(&arguments, FIRST_KEPT, FIRST_KEPT + KEPT, output, origin);
 
-  real total = 0;
-  long best = -1;
-  const index_t begin = part * (index_t)segment + lane;
-  const index_t end = output < outputs ? min((long)(part + 1) * segment, length) : 0;
-  if (reads_partials) {
-    for (index_t i = begin; i < end; i += lanes) {
-      const long at = output * length + i;
-      fold(&total, &best, partial_totals[at], SUM ? 0 : partial_bests[at]);
-    }
-  } else {
-#pragma unroll 8
-    for (index_t i = begin; i < end; i += lanes) {
+  Partial own[OUTPUTS_EACH];
+  for (int i = 0; i < OUTPUTS_EACH; ++i) own[i] = partial_of(0, -1);
+  const index_t step = lanes * RUN, begin = part * (index_t)segment + lane * RUN;
+  const index_t end = min((long)(part + 1) * segment, length);
+  const uint turns = output < outputs && begin < end ? (end - begin + step - 1) / step : 0;
+#pragma unroll UNROLL
+  for (uint turn = 0; turn < turns; ++turn) {
+    Partial run[4];
+#pragma unroll
+    for (int i = 0; i < RUN; i += WIDTH) {
+      const index_t element = begin + turn * step + i;
+      run[i] = partial_of(0, -1);
+      if (i > 0 && element >= end) continue;
       index_t at[OPERANDS];
 #pragma unroll
       for (int j = 0; j < OPERANDS; ++j) at[j] = origin[j];
-      locate(&arguments, KEPT, RANK, i, at);
+      locate(&arguments, FIRST_FOLDED, FIRST_FOLDED + RANK - KEPT, element, at);
       COMPUTE
-      fold(&total, &best, RESULT, i);
-    }
-  }
-
-  for (uint apart = lanes / 2; apart > 0; apart /= 2) {
-    totals[item] = total;
-    if (!SUM) bests[item] = best;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    const uint partner = item + (across ? apart * band : apart);
-    if (lane < apart) fold(&total, &best, totals[partner], SUM ? 0 : bests[partner]);
-    barrier(CLK_LOCAL_MEM_FENCE);
-  }
-
-  if (lane != 0 || output >= outputs) return;
-  if (segments > 1) {
-    partial_totals[(long)output * segments + part] = total;
-    if (!SUM) partial_bests[(long)output * segments + part] = best;
-  } else {
-#if GIVES_INDEX
-    ((__global long*)OUTPUT_BUFFER)[origin[OPERANDS - 1]] = best;
+#if WIDTH == 1
+      run[i] = partial_of(RESULT, element);
 #else
-    const real result = total / divisor;
-    STORE(OUTPUT, REAL, , OUTPUT_BUFFER, origin[OPERANDS - 1], result);
+      const real values[4] = {RESULT.s0, RESULT.s1, RESULT.s2, RESULT.s3};
+#pragma unroll
+      for (int j = 0; j < 4; ++j) run[j] = partial_of(values[j], element + (ACROSS ? 0 : j));
+#endif
+    }
+#if ACROSS
+#pragma unroll
+    for (int i = 0; i < WIDTH; ++i) own[i] = fold(own[i], run[i]);
+#else
+    own[0] = fold(own[0], fold(fold(run[0], run[1]), fold(run[2], run[3])));
 #endif
   }
+
+  fold_lanes(own, OUTPUTS_EACH, lane, lanes, ACROSS ? band : 1, shared);
+  if (lane != 0 || output >= outputs) return;
+#pragma unroll
+  for (int i = 0; i < OUTPUTS_EACH; ++i) {
+    if (segments > 1) {
+      partials[(output + i) * segments + part] = own[i];
+    } else {
+      finish(&arguments, OUTPUT_BUFFER, output + i, own[i], divisor);
+    }
+  }
+}
+
+__kernel void reduce_partials(BUFFERS const Arguments arguments, long outputs, real divisor,
+                              const __global Partial* partials, long segments, uint lanes) {
+  __local Partial shared[MAX_GROUP_SIZE];
+  const uint lane = (uint)get_local_id(0) % lanes;
+  const long output = get_global_id(0) / lanes;
+  Partial own = partial_of(0, -1);
+#pragma unroll 4
+  for (long i = lane; i < (output < outputs ? segments : 0); i += lanes) {
+    own = fold(own, partials[output * segments + i]);
+  }
+  fold_lanes(&own, 1, lane, lanes, 1, shared);
+  if (lane == 0 && output < outputs) finish(&arguments, OUTPUT_BUFFER, output, own, divisor);
 }

@@ -1,5 +1,6 @@
 // Loads and stores of every storage type, converting to and from an arithmetic type.
-// Parameters: REAL, the arithmetic type of a kernel that has only one.
+// Parameters: REAL, the arithmetic type of a kernel that has only one. HAS_PTX, if the device
+// is NVIDIA's from Ampere on and may be given inline PTX.
 //
 // S is a storage type, such as bf16. T is float, double or long. N is empty for one element, or 2
 // or 4 for a vector, which must be aligned to its size. `i` counts elements.
@@ -36,27 +37,45 @@ typedef REAL real;
 #define bits_bool uchar
 
 // vload_half and vstore_half need no extension. Both kinds of half round to nearest, ties to even.
-#define DEFINE_HALVES(N)                                                \
-  INLINE float##N from_f16##N(ushort##N bits) {                         \
-    return vload_half##N(0, (const __private half*)&bits);              \
-  }                                                                     \
-  INLINE ushort##N to_f16##N(float##N value) {                          \
-    ushort##N bits;                                                     \
-    vstore_half##N##_rte(value, 0, (__private half*)&bits);             \
-    return bits;                                                        \
-  }                                                                     \
-  INLINE ushort##N to_bf16##N(float##N value) {                         \
+#define DEFINE_F16(N)                                       \
+  INLINE float##N from_f16_x##N(ushort##N bits) {           \
+    return vload_half##N(0, (const __private half*)&bits);  \
+  }                                                         \
+  INLINE ushort##N to_f16_x##N(float##N value) {            \
+    ushort##N bits;                                         \
+    vstore_half##N##_rte(value, 0, (__private half*)&bits); \
+    return bits;                                            \
+  }
+DEFINE_F16()
+DEFINE_F16(2)
+DEFINE_F16(4)
+
+#if HAS_PTX
+// One instruction for two values, where the portable way takes five for each.
+INLINE ushort2 to_bf16_x2(float2 value) {
+  uint pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(value.y), "f"(value.x));
+  return as_ushort2(pair);
+}
+INLINE ushort to_bf16_x(float value) { return to_bf16_x2((float2)value).x; }
+INLINE ushort4 to_bf16_x4(float4 value) {
+  return (ushort4)(to_bf16_x2(value.lo), to_bf16_x2(value.hi));
+}
+#else
+#define DEFINE_TO_BF16(N)                                               \
+  INLINE ushort##N to_bf16_x##N(float##N value) {                       \
     const uint##N word = as_uint##N(value);                             \
     const uint##N rounded = (word + 0x7fff + (word >> 16 & 1)) >> 16;   \
     return convert_ushort##N(isnan(value) ? (uint##N)0x7fc0 : rounded); \
   }
-DEFINE_HALVES()
-DEFINE_HALVES(2)
-DEFINE_HALVES(4)
+DEFINE_TO_BF16()
+DEFINE_TO_BF16(2)
+DEFINE_TO_BF16(4)
+#endif
 
 #define unpack_f64(N, bits) (bits)
 #define unpack_f32(N, bits) (bits)
-#define unpack_f16(N, bits) from_f16##N(bits)
+#define unpack_f16(N, bits) from_f16_x##N(bits)
 #define unpack_bf16(N, bits) as_float##N(convert_uint##N(bits) << 16)
 #define unpack_i64(N, bits) (bits)
 #define unpack_i32(N, bits) (bits)
@@ -72,8 +91,8 @@ DEFINE_HALVES(4)
 
 #define pack_f64(T, N, value) convert_double##N(value)
 #define pack_f32(T, N, value) convert_float##N(value)
-#define pack_f16(T, N, value) to_f16##N(convert_float##N(value))
-#define pack_bf16(T, N, value) to_bf16##N(convert_float##N(value))
+#define pack_f16(T, N, value) to_f16_x##N(convert_float##N(value))
+#define pack_bf16(T, N, value) to_bf16_x##N(convert_float##N(value))
 #define pack_i64(T, N, value) integer_from_##T(long, N, value)
 #define pack_i32(T, N, value) integer_from_##T(int, N, value)
 #define pack_u8(T, N, value) integer_from_##T(uchar, N, value)

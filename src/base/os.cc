@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -93,6 +94,16 @@ std::optional<std::string> Utf16ToUtf8(std::string_view bytes) {
   if (unread > 0) return std::nullopt;
   output.resize(output.size() - room);
   return output;
+}
+
+void* AllocateAligned(size_t size) {
+  constexpr size_t kCacheLine = 64;
+  constexpr size_t kHugePage = 2 << 20;
+  void* data = nullptr;
+  if (posix_memalign(&data, size >= kHugePage ? kHugePage : kCacheLine, size) != 0) return nullptr;
+  // Tensors are walked whole, and with small pages the address translations hold that up.
+  if (size >= kHugePage) madvise(data, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return data;
 }
 
 }  // namespace cleat::internal::os

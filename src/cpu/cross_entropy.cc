@@ -16,39 +16,38 @@ template <typename T>
 Fault ComputeRows(const CrossEntropy& op, int64_t begin, int64_t end) {
   constexpr DType kType = DTypeOf<T>();
   const int64_t classes = op.classes();
-  const Elements logits(op.logits, kType);
-  const Elements losses(op.losses, kType);
   const Elements gradient(op.gradient.value_or(op.logits), kType);
   std::vector<int64_t> labels(end - begin);
   Elements(op.labels, DType::kI64).Load(begin, end - begin, labels.data());
-  std::vector<T> weights(end - begin, 1);
-  if (op.weights) Elements(*op.weights, kType).Load(begin, end - begin, weights.data());
+  std::vector<T> losses(end - begin, 1);  // The weights, to begin with.
+  if (op.weights) Elements(*op.weights, kType).Load(begin, end - begin, losses.data());
 
   Fault fault;
-  std::vector<T> row(classes);
-  for (int64_t r = begin; r < end; ++r) {
-    const int64_t label = labels[r - begin];
-    T loss = NAN;
-    if (label == op.ignored_label) {
-      loss = 0;
-      std::fill(row.begin(), row.end(), 0);
-    } else if (label < 0 || label >= classes) {
-      if (fault.kind == Fault::kNone) fault = {Fault::kLabel, r, label, classes};
-      std::fill(row.begin(), row.end(), NAN);
-    } else {
-      logits.Load(r * classes, classes, row.data());
-      SubtractLargest(std::span(row));
-      const T chosen = row[label];
-      const T sum = SumOfExponentials<T>(row, row.data());
-      loss = std::log(sum) - chosen;
-      const T scale = static_cast<T>(op.scale) * weights[r - begin];
-      for (T& value : row) value *= scale / sum;
-      row[label] -= scale;
+  ExponentialRows<T> rows(op.logits);
+  for (int64_t first = begin, count = 0; first < end; first += count) {
+    count = rows.Load(first, end);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t label = labels[first - begin + i];
+      T& loss = losses[first - begin + i];
+      const std::span<T> slopes = rows.exponentials(i);
+      if (label == op.ignored_label) {
+        loss *= 0;
+        std::fill(slopes.begin(), slopes.end(), 0);
+      } else if (label < 0 || label >= classes) {
+        if (fault.kind == Fault::kNone) fault = {Fault::kLabel, first + i, label, classes};
+        loss = NAN;
+        std::fill(slopes.begin(), slopes.end(), NAN);
+      } else {
+        const T sum = rows.Sum(i);
+        const T scale = static_cast<T>(op.scale) * loss;
+        loss *= std::log(sum) - rows.shifted(i)[label];
+        for (T& value : slopes) value *= scale / sum;
+        slopes[label] -= scale;
+      }
     }
-    loss *= weights[r - begin];
-    losses.Store(r, 1, &loss);
-    if (op.gradient) gradient.Store(r * classes, classes, row.data());
+    if (op.gradient) gradient.Store(first * classes, count * classes, rows.exponentials(0).data());
   }
+  Elements(op.losses, kType).Store(begin, end - begin, losses.data());
   return fault;
 }
 

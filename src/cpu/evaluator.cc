@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "base/arithmetic.h"
 #include "op/random.h"
@@ -14,6 +15,8 @@ constexpr int64_t kCacheLine = 64;
 // An output this large will have left the cache before anything reads it, so fetching the lines
 // that it overwrites would only waste a trip to memory.
 constexpr int64_t kBypassCacheBytes = 32 << 20;
+
+constexpr int64_t kShortestChained = 64;
 
 // As op/random.h defines them.
 template <typename T>
@@ -51,11 +54,16 @@ Program::Program(const Formula& formula, const std::vector<Map::Output>& outputs
 
   instructions_.reserve(formula.nodes.size());
   for (const Node& node : formula.nodes) AddInstruction(node);
-  for (size_t id = 0; id < instructions_.size(); ++id) {
-    (instructions_[id].is_constant ? constants_ : order_).push_back(id);
+  order_.reserve(instructions_.size());
+  for (const bool leaves : {true, false}) {
+    for (size_t id = 0; id < instructions_.size(); ++id) {
+      if (instructions_[id].node.sources().empty() != leaves) continue;
+      (instructions_[id].is_constant ? constants_ : order_).push_back(id);
+    }
   }
   ChooseOutputsInPlace(formula, outputs);
   AssignTiles();
+  FormPasses();
 }
 
 void Program::AddInstruction(const Node& node) {
@@ -72,6 +80,7 @@ void Program::AddInstruction(const Node& node) {
     instruction.narrow = StorerFor(node.via, instructions_[sources[0]].node.type);
     instruction.widen = LoaderFor(node.via, node.type);
   }
+  for (const NodeId source : sources) ++instructions_[source].readers;
   instructions_.push_back(instruction);
 }
 
@@ -98,23 +107,65 @@ void Program::ChooseOutputsInPlace(const Formula& formula,
           outputs.begin(), outputs.end(), [&](const auto& output) { return output.node == id; });
     }
     const Elements elements(view, formula.nodes[node].type);
-    const bool bypasses_cache = !is_read && view.dtype == formula.nodes[node].type &&
-                                view.count() * elements.stored_size() >= kBypassCacheBytes;
-    if (!is_read_later && !bypasses_cache && !instructions_[node].is_constant) {
-      instructions_[node].output = static_cast<int>(outputs_.size());
+    Instruction& instruction = instructions_[node];
+    if (!is_read_later && !instruction.is_constant) {
+      instruction.output = static_cast<int>(outputs_.size());
     }
-    outputs_.push_back({elements, node, bypasses_cache});
+    instruction.bypasses_cache = !is_read && instruction.readers == 0 && instruction.output >= 0 &&
+                                 view.dtype == instruction.node.type && view.IsPacked() &&
+                                 view.count() * elements.stored_size() >= kBypassCacheBytes;
+    bypasses_cache_ |= instruction.bypasses_cache;
+    ++instruction.readers;
+    outputs_.push_back({elements, node});
   }
+  if (outputs.empty()) ++instructions_.back().readers;
+}
+
+void Program::FormPasses() {
+  const auto type_in_chain = [&](size_t position) -> std::optional<DType> {
+    const Node& node = instructions_[order_[position]].node;
+    const bool is_taken = ChainStep::Takes(node.primitive) && IsFloating(node.type);
+    return is_taken && tile_size_ >= kShortestChained ? std::optional(node.type) : std::nullopt;
+  };
+  passes_.reserve(order_.size());
+  for (size_t begin = 0; begin < order_.size(); begin = passes_.back().end) {
+    Pass& pass = passes_.emplace_back(Pass{begin, begin + 1});
+    if (!type_in_chain(begin)) continue;
+    while (pass.end < order_.size() && type_in_chain(pass.end) == type_in_chain(begin)) ++pass.end;
+    pass.chain = ChainFor(pass);
+  }
+}
+
+// Each node leaves its value in the registers, and stores it unless only the next one reads it.
+std::vector<ChainStep> Program::ChainFor(const Pass& pass) const {
+  std::vector<ChainStep> steps;
+  const auto add = [&](uint8_t code, NodeId first, NodeId second) {
+    steps.push_back({code,
+                     {first, second},
+                     {instructions_[first].is_constant, instructions_[second].is_constant}});
+  };
+  for (size_t position = pass.begin; position < pass.end; ++position) {
+    const Node& node = instructions_[order_[position]].node;
+    const std::span<const NodeId> sources = node.sources();
+    const int held = position > pass.begin ? order_[position - 1] : -1;
+    const bool holds_first = sources[0] == held;
+    const bool holds_last = !holds_first && sources.size() == 2 && sources[1] == held;
+    if (held >= 0 && instructions_[held].readers == 1 && (holds_first || holds_last))
+      steps.pop_back();
+
+    if (!holds_first && !holds_last) add(ChainStep::kLoad, sources[0], sources[0]);
+    add(ChainStep::Code(holds_last ? ChainStep::kApplyLast : ChainStep::kApply, node.primitive),
+        holds_last || sources.size() == 1 ? sources[0] : sources[1], sources.back());
+    const bool streams = instructions_[order_[position]].bypasses_cache;
+    add(streams ? ChainStep::kStream : ChainStep::kStore, order_[position], order_[position]);
+  }
+  return steps;
 }
 
 // A tile is reused once its last reader has run, which keeps long formulas in the cache.
 void Program::AssignTiles() {
   std::vector<int> readers(instructions_.size());
-  for (const Instruction& instruction : instructions_) {
-    for (const NodeId source : instruction.node.sources()) ++readers[source];
-  }
-  for (const Output& output : outputs_) ++readers[output.node];
-
+  for (size_t id = 0; id < readers.size(); ++id) readers[id] = instructions_[id].readers;
   tiles_ = 1;  // The first holds what a kConvert has narrowed.
   for (const NodeId id : constants_) instructions_[id].tile = tiles_++;
   std::vector<int> free_tiles;
@@ -142,7 +193,33 @@ Evaluator::Evaluator(const Program& program, PhiloxKey key)
 }
 
 Evaluator::~Evaluator() {
-  if (has_bypassed_cache_) AwaitStreamedStores();
+  if (program_.bypasses_cache_) AwaitStreamedStores();
+}
+
+std::byte* Evaluator::Destination(const Program::Instruction& instruction, int64_t first,
+                                  int64_t count) const {
+  if (instruction.output < 0) return Tile(instruction.tile);
+  std::byte* direct = program_.outputs_[instruction.output].elements.Direct(first, count);
+  return direct != nullptr ? direct : Tile(instruction.tile);
+}
+
+void Evaluator::RunChain(const Program::Pass& pass, int64_t first, int64_t count) {
+  const std::span ids(&program_.order_[pass.begin], pass.end - pass.begin);
+  for (const NodeId id : ids) values_[id] = Destination(program_.instructions_[id], first, count);
+  const DType type = program_.instructions_[ids[0]].node.type;
+  const auto chain = type == DType::kF32 ? Simd<float>().chain : Simd<double>().chain;
+  const auto done = static_cast<int64_t>(chain(pass.chain, values_.data(), count));
+  if (done == count) return;
+  // What is left is less than a round, and goes a node at a time.
+  const auto rest_of = [&](NodeId id) {
+    return static_cast<std::byte*>(const_cast<void*>(values_[id])) + done * SizeOf(type);
+  };
+  for (const NodeId id : ids) {
+    const Program::Instruction& instruction = program_.instructions_[id];
+    const std::span<const NodeId> sources = instruction.node.sources();
+    instruction.kernel(rest_of(sources[0]), rest_of(sources[sources.size() / 2]),
+                       rest_of(sources.back()), rest_of(id), count - done);
+  }
 }
 
 const void* Evaluator::Execute(const Program::Instruction& instruction, int64_t first,
@@ -151,10 +228,7 @@ const void* Evaluator::Execute(const Program::Instruction& instruction, int64_t 
   const auto& [a, b, c] = node.operands;
   std::byte* result = Tile(instruction.tile);
   if (instruction.kernel != nullptr) {
-    if (instruction.output >= 0) {
-      std::byte* direct = program_.outputs_[instruction.output].elements.Direct(first, count);
-      if (direct != nullptr) result = direct;
-    }
+    result = Destination(instruction, first, count);
     instruction.kernel(values_[a], values_[b], values_[c], result, count);
   } else if (node.primitive == Primitive::kInput) {
     const Elements& input = program_.inputs_[a];
@@ -184,18 +258,16 @@ const void* Evaluator::Execute(const Program::Instruction& instruction, int64_t 
 
 const void* Evaluator::Evaluate(int64_t first, int64_t count, const void* product) {
   product_ = product;
-  for (const NodeId id : program_.order_) {
-    values_[id] = Execute(program_.instructions_[id], first, count);
-  }
-  for (const auto& [elements, node, bypasses_cache] : program_.outputs_) {
-    std::byte* direct = elements.Direct(first, count);
-    if (direct == values_[node]) continue;
-    if (bypasses_cache && direct != nullptr) {
-      StreamBytes(direct, values_[node], count * elements.stored_size());
-      has_bypassed_cache_ = true;
+  for (const Program::Pass& pass : program_.passes_) {
+    const NodeId id = program_.order_[pass.begin];
+    if (pass.chain.empty()) {
+      values_[id] = Execute(program_.instructions_[id], first, count);
     } else {
-      elements.Store(first, count, values_[node]);
+      RunChain(pass, first, count);
     }
+  }
+  for (const auto& [elements, node] : program_.outputs_) {
+    if (elements.Direct(first, count) != values_[node]) elements.Store(first, count, values_[node]);
   }
   return values_.back();
 }

@@ -1,5 +1,6 @@
-// Runs a formula a tile at a time: each primitive makes one vectorised pass over a tile that stays
-// in the first-level cache, so memory is crossed once however long the formula is.
+// Runs a formula a tile at a time, in passes over arrays that stay in the first-level cache, so
+// that memory is crossed once however long the formula is. A pass is one node, or a chain of cheap
+// ones.
 #pragma once
 
 #include <memory>
@@ -11,13 +12,20 @@
 
 namespace cleat::internal::cpu {
 
-inline constexpr int64_t kTileSize = 512;
+inline constexpr int64_t kTileSize = 1024;
 
 // A formula with its tiles assigned. Shared by the threads that run it.
 class Program {
  public:
   // Without outputs, the last node is the result.
   Program(const Formula& formula, const std::vector<Map::Output>& outputs);
+
+  // Where the values of elements [first, first + count) already are, if the formula is a bare
+  // input.
+  const void* Direct(int64_t first, int64_t count) const {
+    return instructions_.size() == 1 && !inputs_.empty() ? inputs_[0].Direct(first, count)
+                                                         : nullptr;
+  }
 
  private:
   friend class Evaluator;
@@ -30,25 +38,37 @@ class Program {
     int tile = 0;
     bool is_constant = false;  // The same for every element, so computed once.
     bool must_copy = false;    // An input that is stored after an output may have overwritten it.
-    int output = -1;           // An output that may be computed in place.
+    bool bypasses_cache = false;
+    int readers = 0;  // Nodes and outputs.
+    int output = -1;  // An output that may be computed in place.
   };
 
   struct Output {
     Elements elements;
     NodeId node;
-    bool bypasses_cache;
+  };
+
+  // Nodes [begin, end) of order_.
+  struct Pass {
+    size_t begin;
+    size_t end;
+    std::vector<ChainStep> chain = {};  // Empty for a single node that no chain takes.
   };
 
   void AddInstruction(const Node& node);
   void ChooseOutputsInPlace(const Formula& formula, const std::vector<Map::Output>& outputs);
   void AssignTiles();
+  void FormPasses();
+  std::vector<ChainStep> ChainFor(const Pass& pass) const;
 
   std::vector<Instruction> instructions_;
   std::vector<NodeId> constants_;
-  std::vector<NodeId> order_;  // Of the others.
+  std::vector<NodeId> order_;  // Of the others, leaves first.
+  std::vector<Pass> passes_;
   std::vector<Elements> inputs_;
   std::vector<Scalar> scalars_;
   std::vector<Output> outputs_;
+  bool bypasses_cache_ = false;
   int tiles_ = 0;
   int64_t tile_size_ = 0;
   int64_t tile_bytes_ = 0;
@@ -69,6 +89,9 @@ class Evaluator {
 
  private:
   std::byte* Tile(int index) const { return tiles_ + index * program_.tile_bytes_; }
+  std::byte* Destination(const Program::Instruction& instruction, int64_t first,
+                         int64_t count) const;
+  void RunChain(const Program::Pass& pass, int64_t first, int64_t count);
   const void* Execute(const Program::Instruction& instruction, int64_t first, int64_t count);
 
   const Program& program_;
@@ -78,7 +101,6 @@ class Evaluator {
   std::byte* tiles_;
   const void* product_ = nullptr;
   std::vector<const void*> values_;
-  bool has_bypassed_cache_ = false;
 };
 
 }  // namespace cleat::internal::cpu

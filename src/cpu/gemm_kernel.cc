@@ -165,6 +165,7 @@ class PanelPrefetcher {
     for (int64_t run = 0; run < runs_per_tile_ && runs_ > 0; ++run, --runs_, next_ += step_) {
       for (int64_t i = 0; i < length_; i += kLineBytes / sizeof(T)) {
         __builtin_prefetch(next_ + i, /*rw=*/0, /*locality=*/2);
+        asm volatile("");  // Or GCC takes the loop for one with no effect.
       }
     }
   }

@@ -14,6 +14,7 @@ namespace {
 
 // Rows that are added in the arithmetic type before their sum moves into the wider total.
 constexpr int64_t kRowsPerRun = 64;
+constexpr int64_t kRowsAtOnce = 3;  // Divides what follows a run's first row.
 
 // Enough cells to occupy a large machine, and few enough for their partial results to be small.
 constexpr int64_t kWantedCells = 64;
@@ -61,7 +62,7 @@ class Reduction {
   }
 
  private:
-  static constexpr int64_t kWideBand = 8 * kTileSize;  // Long reads suit the prefetcher.
+  static constexpr int64_t kWideBand = 4 * kTileSize;  // Long reads suit the prefetcher.
 
   using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
 
@@ -97,9 +98,13 @@ class Reduction {
                       : op_.wants_largest()          ? simd.max
                                                      : simd.min;
     for (Partial& partial : band) {
+      const auto* direct = static_cast<const T*>(program_.Direct(first * length_, length_));
       for (int64_t i = folded.begin; i < folded.end; i += kTileSize) {
         const int64_t count = std::min(kTileSize, folded.end - i);
-        const auto* values = static_cast<const T*>(evaluator.Evaluate(first * length_ + i, count));
+        const T* values =
+            direct != nullptr
+                ? direct + i
+                : static_cast<const T*>(evaluator.Evaluate(first * length_ + i, count));
         const T result = fold(values, count);
         Absorb(partial, result, i);
         if (op_.gives_index() && partial.index == i) {
@@ -109,6 +114,27 @@ class Reduction {
       }
       ++first;
     }
+  }
+
+  // Folds the next few rows into `run` in one pass, if they are plain arrays.
+  bool FoldRows(Primitive step, int64_t first, std::span<T> run) const {
+    const SimdKernels<T>& simd = Simd<T>();
+    if (simd.chain == nullptr) return false;
+    std::array<const void*, kRowsAtOnce + 1> arrays = {run.data()};
+    std::array<ChainStep, kRowsAtOnce + 2> steps = {{{ChainStep::kLoad}}};
+    for (NodeId row = 1; row <= kRowsAtOnce; ++row, first += outputs_) {
+      arrays[row] = program_.Direct(first, std::ssize(run));
+      if (arrays[row] == nullptr) return false;
+      steps[row] = {ChainStep::Code(ChainStep::kApply, step), {row, row}};
+    }
+    steps.back() = {ChainStep::kStore};
+    const size_t done = simd.chain(steps, arrays.data(), run.size());
+    const std::span<T> rest = run.subspan(done);
+    for (size_t row = 1; row <= kRowsAtOnce && !rest.empty(); ++row) {
+      simd.Apply(step, rest.data(), static_cast<const T*>(arrays[row]) + done, rest.data(),
+                 rest.size());
+    }
+    return true;
   }
 
   // The domain is [folded, outputs].
@@ -122,7 +148,13 @@ class Reduction {
     const auto width = static_cast<int64_t>(band.size());
     std::vector<T> run(width);
     for (int64_t top = folded.begin; top < folded.end; top += rows_per_run) {
-      for (int64_t row = top; row < std::min(top + rows_per_run, folded.end); ++row) {
+      const int64_t bottom = std::min(top + rows_per_run, folded.end);
+      for (int64_t row = top; row < bottom; ++row) {
+        if (row > top && row + kRowsAtOnce <= bottom &&
+            FoldRows(step, row * outputs_ + first, run)) {
+          row += kRowsAtOnce - 1;
+          continue;
+        }
         for (int64_t i = 0; i < width; i += kTileSize) {
           const int64_t count = std::min(kTileSize, width - i);
           const auto* values =
@@ -163,16 +195,6 @@ class Reduction {
   int64_t segments_;
 };
 
-Formula WithFoldedAxesFirst(const Reduce& op) {
-  Formula formula = op.formula;
-  const int rank = formula.domain.rank();
-  Shape order;
-  for (int axis = 0; axis < rank; ++axis) order.push_back((axis + op.output.rank()) % rank);
-  for (View& input : formula.inputs) input = input.Permuted(order);
-  formula.domain = op.OutputOverDomain().Permuted(order).shape;
-  return formula;
-}
-
 }  // namespace
 
 void Prepare(Reduce op, int threads, Plan& plan) {
@@ -180,7 +202,7 @@ void Prepare(Reduce op, int threads, Plan& plan) {
   SimplifyAxes(op);
   const bool across = ReadsAcrossOutputs(op);
   WithArithmeticType(op.type(), [&]<typename T>(T) {
-    const Reduction<T> reduction(op, across ? WithFoldedAxesFirst(op) : op.formula, across);
+    const Reduction<T> reduction(op, op.formula.Permuted(AxesInReadingOrder(op, across)), across);
     plan.Add("highway", [=](Lane&) { reduction.Run(threads); });
   });
 }

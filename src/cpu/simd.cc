@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -152,15 +151,10 @@ V Compute(D d, V a, V b, V c) {
 }
 
 // Calls step(d, i) for each whole vector, then for each element left, as a vector of one lane.
-template <typename T, bool kIsShort = false, class Step>
+template <typename T, class Step>
 HWY_INLINE void ForEachVector(size_t count, const Step& step) {
   const hn::ScalableTag<T> whole;
   size_t i = 0;
-  // A short step costs less than the loop around it.
-  for (; kIsShort && i + 4 * hn::Lanes(whole) <= count;) {
-    HWY_UNROLL(4)
-    for (int repeat = 0; repeat < 4; ++repeat, i += hn::Lanes(whole)) step(whole, i);
-  }
   for (; i + hn::Lanes(whole) <= count; i += hn::Lanes(whole)) step(whole, i);
   for (; i < count; ++i) step(hn::CappedTag<T, 1>(), i);
 }
@@ -181,13 +175,92 @@ void Elementwise(const void* first, const void* second, const void* third, void*
     // Highway 1.0 has no 64-bit product on most targets. Unsigned, so that overflow wraps.
     for (size_t i = 0; i < count; ++i) out[i] = static_cast<T>(uint64_t{1} * a[i] * b[i]);
   } else {
-    ForEachVector<T, InfoOf(kPrimitive).takes_integers>(count, [&](auto d, size_t i) HWY_ATTR {
+    ForEachVector<T>(count, [&](auto d, size_t i) HWY_ATTR {
       const auto x = hn::LoadU(d, a + i);
       const auto y = kArity > 1 ? hn::LoadU(d, b + i) : x;
       const auto z = kArity > 2 ? hn::LoadU(d, c + i) : x;
       hn::StoreU(Compute<kPrimitive>(d, x, y, z), d, out + i);
     });
   }
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): a name, and the cases of a switch
+#define CLEAT_CHAIN_CASES(name)                                                 \
+  case ChainStep::Code(ChainStep::kApply, Primitive::name):                     \
+    each([&](V& held, size_t at) HWY_ATTR {                                     \
+      held = Compute<Primitive::name>(d, held, hn::LoadU(d, first + at),        \
+                                      hn::LoadU(d, array(step, 1) + at));       \
+    });                                                                         \
+    break;                                                                      \
+  case ChainStep::Code(ChainStep::kApplyLast, Primitive::name):                 \
+    each([&](V& held, size_t at) HWY_ATTR {                                     \
+      held = Compute<Primitive::name>(d, hn::LoadU(d, first + at), held, held); \
+    });                                                                         \
+    break
+// NOLINTEND(bugprone-macro-parentheses)
+
+// Flattened, since the vectors stay in registers only if nothing is called.
+template <typename T>
+HWY_FLATTEN size_t RunChain(std::span<const ChainStep> steps, const void* const* arrays,
+                            size_t count) {
+  const hn::ScalableTag<T> d;
+  using V = hn::Vec<decltype(d)>;
+  const size_t lanes = hn::Lanes(d);
+  V v0 = hn::Zero(d), v1 = v0, v2 = v0, v3 = v0, v4 = v0, v5 = v0, v6 = v0, v7 = v0;
+  const auto each = [&](const auto& fn) HWY_ATTR {
+    fn(v0, 0), fn(v1, lanes), fn(v2, 2 * lanes), fn(v3, 3 * lanes);
+    fn(v4, 4 * lanes), fn(v5, 5 * lanes), fn(v6, 6 * lanes), fn(v7, 7 * lanes);
+  };
+  size_t done = 0;
+  const auto array = [&](const ChainStep& step, int which) HWY_ATTR {
+    const T* start = static_cast<const T*>(arrays[step.arrays[which]]);
+    return const_cast<T*>(start) + (step.is_constant[which] ? 0 : done);
+  };
+  for (; done + 8 * lanes <= count; done += 8 * lanes) {
+    for (const ChainStep& step : steps) {
+      T* const first = array(step, 0);
+      switch (step.code) {
+        case ChainStep::kLoad:
+          each([&](V& held, size_t at) HWY_ATTR { held = hn::LoadU(d, first + at); });
+          break;
+        case ChainStep::kStream:
+          if (reinterpret_cast<uintptr_t>(first) % (lanes * sizeof(T)) == 0) {
+            each([&](V& held, size_t at) HWY_ATTR { hn::Stream(held, d, first + at); });
+            break;
+          }
+          [[fallthrough]];
+        case ChainStep::kStore:
+          each([&](V& held, size_t at) HWY_ATTR { hn::StoreU(held, d, first + at); });
+          break;
+          CLEAT_CHAIN_CASES(kNegate);
+          CLEAT_CHAIN_CASES(kAbs);
+          CLEAT_CHAIN_CASES(kSqrt);
+          CLEAT_CHAIN_CASES(kAdd);
+          CLEAT_CHAIN_CASES(kSubtract);
+          CLEAT_CHAIN_CASES(kMultiply);
+          CLEAT_CHAIN_CASES(kDivide);
+          CLEAT_CHAIN_CASES(kMaximum);
+          CLEAT_CHAIN_CASES(kMinimum);
+          CLEAT_CHAIN_CASES(kLess);
+          CLEAT_CHAIN_CASES(kEqual);
+          CLEAT_CHAIN_CASES(kSelect);
+        default:
+          __builtin_unreachable();
+      }
+    }
+  }
+  return done;
+}
+#undef CLEAT_CHAIN_CASES
+
+template <Primitive kPrimitive, class D>
+hn::TFromD<D> FoldLanes(D d, hn::Vec<D> v) {
+  if constexpr (kPrimitive == Primitive::kAdd) return hn::GetLane(hn::SumOfLanes(d, v));
+  if constexpr (!std::is_integral_v<hn::TFromD<D>>) {
+    if (!hn::AllFalse(d, hn::IsNaN(v))) return NAN;
+  }
+  return hn::GetLane(kPrimitive == Primitive::kMaximum ? hn::MaxOfLanes(d, v)
+                                                       : hn::MinOfLanes(d, v));
 }
 
 template <typename T, Primitive kPrimitive>
@@ -209,12 +282,8 @@ T Fold(const T* values, size_t count) {
       v2 = combine(d, v2, hn::LoadU(d, values + i + 2 * lanes));
       v3 = combine(d, v3, hn::LoadU(d, values + i + 3 * lanes));
     }
-    T parts[hn::MaxLanes(d)];  // NOLINT(modernize-avoid-c-arrays): Highway's idiom
-    hn::StoreU(combine(d, combine(d, v0, v1), combine(d, v2, v3)), d, parts);
-    total = hn::LoadU(one, parts);
-    for (size_t lane = 1; lane < lanes; ++lane) {
-      total = combine(one, total, hn::LoadU(one, parts + lane));
-    }
+    total =
+        hn::Set(one, FoldLanes<kPrimitive>(d, combine(d, combine(d, v0, v1), combine(d, v2, v3))));
   }
   for (; i < count; ++i) total = combine(one, total, hn::LoadU(one, values + i));
   return hn::GetLane(total);
@@ -234,6 +303,7 @@ void AddPrimitives(SimdKernels<T>& kernels) {
 template <typename T>
 void FillKernels(SimdKernels<T>& kernels) {
   AddPrimitives(kernels);
+  if constexpr (!std::is_integral_v<T>) kernels.chain = &RunChain<T>;
   kernels.sum = &Fold<T, Primitive::kAdd>;
   kernels.max = &Fold<T, Primitive::kMaximum>;
   kernels.min = &Fold<T, Primitive::kMinimum>;
@@ -243,19 +313,6 @@ void FillKernels(SimdKernels<T>& kernels) {
 
 void FillAllKernels(AllSimdKernels& all) {
   std::apply([](auto&... kernels) { (FillKernels(kernels), ...); }, all);
-}
-
-void StreamVectors(std::byte* to, const void* from, size_t size) {
-  const hn::ScalableTag<uint32_t> d;
-  const size_t step = hn::Lanes(d) * sizeof(uint32_t);
-  const auto* bytes = static_cast<const std::byte*>(from);
-  size_t i = std::min(size, -reinterpret_cast<uintptr_t>(to) % step);
-  std::memcpy(to, from, i);
-  for (; i + step <= size; i += step) {
-    hn::Stream(hn::LoadU(d, reinterpret_cast<const uint32_t*>(bytes + i)), d,
-               reinterpret_cast<uint32_t*>(to + i));
-  }
-  std::memcpy(to + i, bytes + i, size - i);
 }
 
 // Each 64-bit lane carries one 32-bit word of one counter, which leaves room for its product.
@@ -302,7 +359,6 @@ namespace cleat::internal::cpu {
 
 HWY_EXPORT(FillAllKernels);
 HWY_EXPORT(PhiloxWords);
-HWY_EXPORT(StreamVectors);
 
 const AllSimdKernels& ChosenSimdKernels() {
   static const AllSimdKernels kKernels = [] {
@@ -311,10 +367,6 @@ const AllSimdKernels& ChosenSimdKernels() {
     return all;
   }();
   return kKernels;
-}
-
-void StreamBytes(std::byte* to, const void* from, size_t size) {
-  HWY_DYNAMIC_DISPATCH(StreamVectors)(to, from, size);
 }
 
 void AwaitStreamedStores() { hwy::FlushStream(); }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <tuple>
 
 #include "op/formula.h"
@@ -12,6 +13,34 @@ namespace cleat::internal::cpu {
 
 // Arrays need no alignment or padding, and `out` may be an operand.
 using SimdKernel = void (*)(const void* a, const void* b, const void* c, void* out, size_t count);
+
+// One step of a chain: a list of cheap primitives that is run on a few vectors at a time, which
+// stay in registers from step to step. It then crosses all of its arrays together, as compiled code
+// does.
+struct ChainStep {
+  enum Action : uint8_t {
+    kLoad,
+    kStore,
+    kStream,     // A store that does not bring its lines into the cache.
+    kApply,      // held = primitive(held, first, second)
+    kApplyLast,  // held = primitive(first, held)
+  };
+
+  static constexpr bool Takes(Primitive primitive) {
+    using enum Primitive;
+    return primitive == kNegate || primitive == kAbs || primitive == kSqrt ||
+           (primitive >= kAdd && primitive != kPower);
+  }
+
+  static constexpr uint8_t Code(Action action, Primitive primitive = Primitive::kInput) {
+    return action < kApply ? action : kApply + 2 * static_cast<int>(primitive) + (action - kApply);
+  }
+
+  uint8_t code;
+  // Which arrays. Of a constant one only the start is read, so that it takes little of the cache.
+  std::array<NodeId, 2> arrays{};
+  std::array<bool, 2> is_constant{};
+};
 
 // T is float, double or int64_t.
 template <typename T>
@@ -23,6 +52,9 @@ struct SimdKernels {
   }
 
   std::array<SimdKernel, kPrimitiveCount> primitives{};  // Null for leaves and kConvert.
+  // Does a whole number of rounds, and returns how many elements that was. Null for integers.
+  size_t (*chain)(std::span<const ChainStep> steps, const void* const* arrays,
+                  size_t count) = nullptr;
   Fold sum = nullptr;
   Fold max = nullptr;
   Fold min = nullptr;
@@ -41,9 +73,7 @@ inline SimdKernel SimdKernelFor(Primitive primitive, DType type) {
       type, [&]<typename T>(T) { return Simd<T>().primitives[static_cast<size_t>(primitive)]; });
 }
 
-// Copies without bringing `to` into the cache. Other threads see the bytes only after the writer
-// has called AwaitStreamedStores.
-void StreamBytes(std::byte* to, const void* from, size_t size);
+// Other threads see what kStream has stored only after the writer has called this.
 void AwaitStreamedStores();
 
 struct PhiloxKey {

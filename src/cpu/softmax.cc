@@ -1,7 +1,6 @@
 #include "cpu/softmax.h"
 
 #include <cmath>
-#include <vector>
 
 #include "cpu/ops.h"
 #include "device/parallel.h"
@@ -14,22 +13,20 @@ constexpr int64_t kLongestRow = 1 << 16;
 
 template <typename T>
 void ComputeRows(const Softmax& op, int64_t begin, int64_t end) {
-  const int64_t length = op.length();
-  const Elements x(op.x, op.arithmetic);
   const Elements y(op.y, op.arithmetic);
-  std::vector<T> row(length);
-  std::vector<T> exponentials(op.logarithm ? length : 0);
-  for (int64_t r = begin; r < end; ++r) {
-    x.Load(r * length, length, row.data());
-    SubtractLargest(std::span(row));
-    if (op.logarithm) {
-      const T offset = std::log(SumOfExponentials<T>(row, exponentials.data()));
-      for (T& value : row) value -= offset;
-    } else {
-      const T factor = 1 / SumOfExponentials<T>(row, row.data());
-      for (T& value : row) value *= factor;
+  ExponentialRows<T> rows(op.x);
+  for (int64_t count = 0; begin < end; begin += count) {
+    count = rows.Load(begin, end);
+    for (int64_t i = 0; i < count; ++i) {
+      const T correction = op.logarithm ? std::log(rows.Sum(i)) : 1 / rows.Sum(i);
+      if (op.logarithm) {
+        for (T& value : rows.shifted(i)) value -= correction;
+      } else {
+        for (T& value : rows.exponentials(i)) value *= correction;
+      }
     }
-    y.Store(r * length, length, row.data());
+    y.Store(begin * op.length(), count * op.length(),
+            (op.logarithm ? rows.shifted(0) : rows.exponentials(0)).data());
   }
 }
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "base/arithmetic.h"
+#include "base/os.h"
 
 namespace cleat::internal {
 namespace {
@@ -19,9 +19,8 @@ struct HostMemory final : Memory {
 Memory::Memory() : id(next_id++) {}
 
 std::unique_ptr<Memory> AllocateHostMemory(size_t size) {
-  constexpr size_t kAlignment = 64;
   auto memory = std::make_unique<HostMemory>();
-  memory->host = static_cast<std::byte*>(std::aligned_alloc(kAlignment, RoundUp(size, kAlignment)));
+  memory->host = static_cast<std::byte*>(os::AllocateAligned(size));
   if (memory->host == nullptr) return nullptr;
   return memory;
 }

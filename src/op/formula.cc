@@ -39,6 +39,15 @@ Expr Formula::Append(const Node& node) {
   return {this, static_cast<NodeId>(nodes.size() - 1)};
 }
 
+Formula Formula::Permuted(const Shape& order) const {
+  Formula result = *this;
+  for (View& input : result.inputs) input = input.Permuted(order);
+  for (int axis = 0; axis < order.rank(); ++axis) {
+    result.domain[axis] = domain[static_cast<int>(order[axis])];
+  }
+  return result;
+}
+
 bool Formula::Has(Primitive primitive) const {
   return std::any_of(nodes.begin(), nodes.end(),
                      [&](const Node& node) { return node.primitive == primitive; });

@@ -129,6 +129,8 @@ struct Formula {
   Expr Uniform();  // Independent of the formula's other uniforms.
   Expr Append(const Node& node);
 
+  Formula Permuted(const Shape& order) const;
+
   bool Has(Primitive primitive) const;
 
   // Whether its values depend on the order of the domain's elements.

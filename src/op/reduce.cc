@@ -68,4 +68,12 @@ bool ReadsAcrossOutputs(Reduce reduce) {
   return votes > 0;
 }
 
+Shape AxesInReadingOrder(const Reduce& reduce, bool across) {
+  const int rank = reduce.formula.domain.rank();
+  const int shift = across ? reduce.output.rank() : 0;
+  Shape order;
+  for (int axis = 0; axis < rank; ++axis) order.push_back((axis + shift) % rank);
+  return order;
+}
+
 }  // namespace cleat::internal

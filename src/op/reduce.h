@@ -44,4 +44,7 @@ void SimplifyAxes(Reduce& reduce);
 // If not, it is the elements of one output that are neighbours.
 bool ReadsAcrossOutputs(Reduce reduce);
 
+// An order of the domain's axes: if `across`, with the folded ones first.
+Shape AxesInReadingOrder(const Reduce& reduce, bool across);
+
 }  // namespace cleat::internal

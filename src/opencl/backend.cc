@@ -73,6 +73,7 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
   DeviceSpec::Opencl& settings = *setup->spec.mutable_opencl();
   FillDefaults(device, settings);
   program_cache = settings.program_cache();
+  uses_ptx = settings.tensor_cores() && device.nvidia_capability >= kAmpere;
   allow_tf32 = settings.allow_tf32();
   transfers = {static_cast<int>(settings.transfer_workers()),
                RoundUp(*ParseBytes(settings.transfer_chunk()), 64), settings.map_transfers()};
@@ -96,7 +97,7 @@ Backend::~Backend() = default;
 
 CompiledKernel& Backend::FindKernel(const std::string& key, const char* name,
                                     const std::function<ProgramSource()>& source) const {
-  return runtime->Kernel(key, name, source, program_cache);
+  return runtime->Kernel(uses_ptx, key, name, source, program_cache);
 }
 
 ProgramSource Backend::NewProgram(std::string_view name, DType arithmetic) const {
@@ -104,6 +105,7 @@ ProgramSource Backend::NewProgram(std::string_view name, DType arithmetic) const
   ProgramSource source{std::string(name)};
   if (device.divides_exactly) source.options += " -cl-fp32-correctly-rounded-divide-sqrt";
   source.Define("REAL", ClTypeName(arithmetic));
+  source.Define("HAS_PTX", uses_ptx);
   source.Define("MAX_GROUP_SIZE", kMaxGroupSize);
   source.Include({"storage.cl"});
   return source;

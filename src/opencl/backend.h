@@ -55,6 +55,7 @@ struct Backend {
   std::filesystem::path program_cache;
   GemmChoice gemm = GemmChoice::kAuto;
   bool allow_tf32 = false;
+  bool uses_ptx = false;  // Whether kernels may have inline PTX.
   TransferSettings transfers;
   std::shared_ptr<_cl_command_queue> adopted_queue;  // The default stream, if not null.
 };

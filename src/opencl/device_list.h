@@ -15,6 +15,10 @@ struct DeviceInfo;
 
 namespace cleat::internal::opencl {
 
+// Values of nvidia_capability.
+inline constexpr int kAmpere = 80;
+inline constexpr int kHopper = 90;
+
 struct PhysicalDevice {
   _cl_device_id* id = nullptr;
   int index = 0;  // N in "opencl:N".

@@ -7,7 +7,6 @@
 namespace cleat::internal::opencl {
 namespace {
 
-constexpr int kHopper = 90;
 constexpr size_t kMaxCachedMaps = 1024;
 
 }  // namespace

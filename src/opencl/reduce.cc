@@ -7,58 +7,57 @@
 namespace cleat::internal::opencl {
 namespace {
 
-// A work-item adds at least this many elements before more lanes or segments are worth having...
-constexpr int64_t kFewestPerItem = 8;
+// A work-item takes at least this many turns before more lanes or segments are worth having...
+constexpr int64_t kFewestTurns = 4;
 // ...and at most this many, which bounds the rounding error of its running sum.
-constexpr int64_t kMostPerItem = 2048;
+constexpr int64_t kMostTurns = 1024;
 constexpr int64_t kGroupsPerComputeUnit = 16;
 constexpr int64_t kCoalescedItems = 32;
+constexpr size_t kMostUnrolledNodes = 12;
 
 int64_t PowerOfTwoAtLeast(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
 }
 
-// One launch of cl/reduce.cl.
-struct Pass {
-  Pass(int64_t output_count, int64_t elements, bool is_across, int64_t group)
-      : outputs(output_count), length(elements), segment(elements), across(is_across) {
-    const int64_t most_lanes =
-        across ? group / std::min({group, kCoalescedItems, PowerOfTwoAtLeast(outputs)}) : group;
-    lanes = std::min(most_lanes, PowerOfTwoAtLeast(CeilDiv(length, kFewestPerItem)));
-    bands = CeilDiv(outputs, group / lanes);
-  }
-
-  // Segments are powers of two, so that long sums of equal numbers stay exact.
-  void Split(int64_t wanted_groups) {
+// How cl/reduce.cl shares out the elements of an output, which decides the order of additions. It
+// must not depend on the formula or its operands, because fusion changes those.
+struct Split {
+  Split(int64_t outputs, int64_t length, bool across, int64_t group, int64_t wanted_groups) {
+    const int64_t run = across ? 1 : kVectorWidth;
+    const int64_t items = across ? CeilDiv(outputs, kVectorWidth) : outputs;
+    const int64_t useful = PowerOfTwoAtLeast(CeilDiv(length, run * kFewestTurns));
+    const int64_t wanted =
+        across ? group / std::min({group, kCoalescedItems, PowerOfTwoAtLeast(items)})
+               : std::max(kCoalescedItems, PowerOfTwoAtLeast(wanted_groups * group / items));
+    lanes = std::min({group, useful, wanted});
+    // Segments are powers of two, so that long sums of equal numbers stay exact.
+    const int64_t bands = CeilDiv(items, group / lanes);
     const int64_t share = PowerOfTwoAtLeast(CeilDiv(length, CeilDiv(wanted_groups, bands)));
-    segment = std::clamp(share, lanes * kFewestPerItem * 8, lanes * kMostPerItem);
+    segment = std::clamp(share, lanes * run * kFewestTurns * 8, lanes * run * kMostTurns);
+    segments = CeilDiv(length, segment);
   }
 
-  int64_t segments() const { return CeilDiv(length, segment); }
-
-  int64_t outputs;
-  int64_t length;
-  int64_t segment;
-  bool across;
   int64_t lanes;
-  int64_t bands;
+  int64_t segment;
+  int64_t segments;
 };
 
-CompiledKernel& KernelFor(const Reduce& op, const FormulaKernel& formula, const Backend& backend) {
-  std::string key = formula.Key('r');
-  key += {static_cast<char>(op.fold), static_cast<char>(op.output.rank())};
-  return backend.Kernel(key, "reduce", [&] {
-    ProgramSource source = formula.Source(backend, "reduce");
-    source.Define("KEPT", op.output.rank());
-    source.Define("SUM", op.fold == Reduce::Fold::kSum);
-    source.Define("LARGEST", op.wants_largest());
-    source.Define("GIVES_INDEX", op.gives_index());
-    source.Define("RESULT", fmt::format("v{}", op.formula.nodes.size() - 1));
-    source.Define("OUTPUT_BUFFER", fmt::format("buffer{}", op.formula.inputs.size()));
-    source.Define("OUTPUT", op.output.dtype);
-    source.Include({"reduce.cl"});
-    return source;
-  });
+ProgramSource SourceFor(const Reduce& op, bool across, const FormulaKernel& formula,
+                        const Backend& backend) {
+  ProgramSource source = formula.Source(backend, "reduce");
+  const size_t nodes = op.formula.nodes.size();
+  source.Define("ACROSS", across);
+  source.Define("KEPT", op.output.rank());
+  source.Define("SUM", op.fold == Reduce::Fold::kSum);
+  source.Define("LARGEST", op.wants_largest());
+  source.Define("GIVES_INDEX", op.gives_index());
+  source.Define("RESULT", fmt::format("v{}", nodes - 1));
+  source.Define("OUTPUT_BUFFER", fmt::format("buffer{}", op.formula.inputs.size()));
+  source.Define("OUTPUT", op.output.dtype);
+  const bool unrolls = backend.device.type == "GPU" && nodes <= kMostUnrolledNodes;
+  source.Define("UNROLL", !unrolls ? 1 : across || formula.width() > 1 ? 8 : 2);
+  source.Include({"reduce.cl"});
+  return source;
 }
 
 }  // namespace
@@ -66,32 +65,44 @@ CompiledKernel& KernelFor(const Reduce& op, const FormulaKernel& formula, const 
 void Prepare(Reduce op, const Backend& backend, Plan& plan) {
   if (op.formula.domain.count() == 0) return plan.Add({EmptyReduction(op)});
   SimplifyAxes(op);
-  const View output = op.OutputOverDomain();
-  const FormulaKernel formula(op.formula, std::array{&output}, /*allow_vectors=*/false);
-  CompiledKernel& kernel = KernelFor(op, formula, backend);
-  const int64_t group = KernelCall(kernel).group_size();
+  const bool across = ReadsAcrossOutputs(op);
+  const Shape order = AxesInReadingOrder(op, across);
+  const Formula read = op.formula.Permuted(order);
+  const View output = op.OutputOverDomain().Permuted(order);
+  const FormulaKernel formula(read, std::array{&output}, /*allow_vectors=*/true);
 
-  Pass first(op.output.count(), op.length(), ReadsAcrossOutputs(op), group);
-  first.Split(kGroupsPerComputeUnit * backend.device.compute_units);
-  _cl_mem* totals = nullptr;
-  _cl_mem* bests = nullptr;
-  if (first.segments() > 1) {
-    const Shape partials{first.outputs, first.segments()};
-    totals = BufferOf(plan.Scratch(op.type(), partials));
-    if (op.fold != Reduce::Fold::kSum) bests = BufferOf(plan.Scratch(DType::kI64, partials));
-  }
-
-  const auto launch = [&](const Pass& pass, int reads_partials) {
-    formula.Call(kernel)
-        .With(pass.outputs, pass.length, pass.segment, static_cast<int>(pass.lanes),
-              static_cast<int>(pass.across), reads_partials)
-        .WithScalar(op.type(), op.divisor)
-        .With(totals, bests)
-        .Over(pass.bands * pass.segments(), group)
-        .AddTo(plan, "reduce.cl");
+  std::string key = formula.Key('r');
+  key += {static_cast<char>(op.fold), static_cast<char>(op.output.rank()), across ? 'a' : 'r'};
+  const auto call_of = [&](const char* name) {
+    return formula.Call(
+        backend.Kernel(key, name, [&] { return SourceFor(op, across, formula, backend); }));
   };
-  launch(first, 0);
-  if (first.segments() > 1) launch(Pass(first.outputs, first.segments(), false, group), 1);
+  KernelCall first = call_of("reduce");
+  const int64_t group = first.group_size();
+  const int64_t outputs = op.output.count();
+  const Split split(outputs, op.length(), across, group,
+                    kGroupsPerComputeUnit * backend.device.compute_units);
+  // Two words hold a Partial of any kind.
+  _cl_mem* partials = split.segments == 1
+                          ? nullptr
+                          : BufferOf(plan.Scratch(DType::kI64, {outputs, split.segments, 2}));
+  const auto with_shared_arguments = [&](KernelCall& call, int64_t lanes) -> KernelCall& {
+    call.With(outputs).WithScalar(op.type(), op.divisor);
+    return call.With(partials, split.segments, static_cast<uint32_t>(lanes));
+  };
+
+  const int64_t bands = CeilDiv(outputs / (across ? formula.width() : 1), group / split.lanes);
+  with_shared_arguments(first, split.lanes)
+      .With(op.length(), split.segment)
+      .Over(bands * split.segments, group)
+      .AddTo(plan, "reduce.cl");
+  if (split.segments == 1) return;
+  KernelCall second = call_of("reduce_partials");
+  const int64_t items = second.group_size();
+  const int64_t lanes = std::min(items, PowerOfTwoAtLeast(CeilDiv(split.segments, kFewestTurns)));
+  with_shared_arguments(second, lanes)
+      .Over(CeilDiv(outputs, items / lanes), items)
+      .AddTo(plan, "reduce.cl");
 }
 
 }  // namespace cleat::internal::opencl

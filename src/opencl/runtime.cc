@@ -52,11 +52,11 @@ void Runtime::RequireNotForked() const {
                        "use it; start the child afresh, or fork first");
 }
 
-CompiledKernel& Runtime::Kernel(const std::string& key, const char* name,
+CompiledKernel& Runtime::Kernel(bool with_ptx, const std::string& key, const char* name,
                                 const std::function<ProgramSource()>& source,
                                 const std::filesystem::path& cache_folder) {
   std::unique_lock all_programs(mutex_);
-  Program& entry = programs_[key];
+  Program& entry = programs_[with_ptx ? 1 : 0][key];
   all_programs.unlock();
 
   const std::lock_guard lock(entry.mutex);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <filesystem>
 #include <functional>
@@ -56,8 +57,9 @@ class Runtime {
   bool was_forked() const;
   void RequireNotForked() const;
 
-  // `key` stands for the source, which is generated only if it has not been built yet.
-  CompiledKernel& Kernel(const std::string& key, const char* name,
+  // `key` and `with_ptx` stand for the source, which is generated only if it has not been built
+  // yet.
+  CompiledKernel& Kernel(bool with_ptx, const std::string& key, const char* name,
                          const std::function<ProgramSource()>& source,
                          const std::filesystem::path& cache_folder);
 
@@ -73,7 +75,7 @@ class Runtime {
   cl::CommandQueue service_queue_;
 
   std::mutex mutex_;
-  std::unordered_map<std::string, Program> programs_;
+  std::array<std::unordered_map<std::string, Program>, 2> programs_;
 };
 
 }  // namespace cleat::internal::opencl

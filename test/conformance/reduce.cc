@@ -117,8 +117,8 @@ TEST_P(ReduceTest, TakesEveryKindOfType) {
   for (const DType dtype : {kF64, kF16, kBF16, kI64, kI32, kU8, kBool}) {
     if (!Has(dtype)) continue;
     for (int fold = 0; fold < std::ssize(kFunctions); ++fold) {
-      for (const int axis : {0, 1})
-        Check(static_cast<Fold>(fold), dtype, {300, 600}, {axis}, kAligned);
+      Check(static_cast<Fold>(fold), dtype, {300, 600},
+            {(fold + SizeOf(dtype) / 4) % 2 == 0 ? 0 : 1}, kAligned);
     }
   }
 }

@@ -35,18 +35,33 @@ double Median(std::span<double> values) {
   return values[values.size() / 2];
 }
 
-double MedianMicroseconds(const std::function<void()>& step, const std::function<void()>& wait) {
-  const auto round_of = [&](int64_t count) {
+std::vector<double> MediansInTurn(const std::vector<std::function<void()>>& steps,
+                                  const std::function<void()>& wait) {
+  const auto round_of = [&](size_t which, int64_t count) {
     const Clock::time_point start = Clock::now();
-    for (int64_t i = 0; i < count; ++i) step();
+    for (int64_t i = 0; i < count; ++i) steps[which]();
     wait();
     return SecondsSince(start) / static_cast<double>(count);
   };
-  round_of(3);
-  const auto count = std::max<int64_t>(1, static_cast<int64_t>(0.1 / round_of(2)));
-  std::array<double, 7> seconds{};
-  for (double& round : seconds) round = round_of(count);
-  return Median(seconds) * 1e6;
+  std::vector<int64_t> counts(steps.size());
+  for (size_t which = 0; which < steps.size(); ++which) {
+    round_of(which, 3);
+    counts[which] = std::max<int64_t>(1, static_cast<int64_t>(0.1 / round_of(which, 2)));
+  }
+  constexpr size_t kRounds = 7;
+  std::vector<std::array<double, kRounds>> seconds(steps.size());
+  for (size_t i = 0; i < kRounds * steps.size(); ++i) {
+    const size_t which = i % steps.size();
+    seconds[which][i / steps.size()] = round_of(which, counts[which]);
+  }
+  std::vector<double> medians(steps.size());
+  for (size_t which = 0; which < steps.size(); ++which)
+    medians[which] = Median(seconds[which]) * 1e6;
+  return medians;
+}
+
+double MedianMicroseconds(const std::function<void()>& step, const std::function<void()>& wait) {
+  return MediansInTurn({step}, wait)[0];
 }
 
 double BenchRun::MedianMicroseconds(const std::function<void()>& step) const {

@@ -25,6 +25,10 @@ double Median(std::span<double> values);
 // The median over 7 rounds of about 0.1 s, each of which ends with `wait`.
 double MedianMicroseconds(const std::function<void()>& step, const std::function<void()>& wait);
 
+// The same for several steps, whose rounds take turns so that a busy machine slows them alike.
+std::vector<double> MediansInTurn(const std::vector<std::function<void()>>& steps,
+                                  const std::function<void()>& wait);
+
 // One benchmark in one precision, on a device that was opened for it alone.
 struct BenchRun {
   // Each round is timed from an idle device to an idle device.

@@ -26,11 +26,10 @@ class Comparison {
         to_(run.device, from_.shape()) {}
 
   void Report(const char* name, const std::function<void()>& step) const {
-    const double baseline_us = run_.MedianMicroseconds([&] { Copy(to_, from_); });
-    run_.Report({.name = name,
-                 .median_us = run_.MedianMicroseconds(step),
-                 .baseline_us = baseline_us,
-                 .bytes = bytes_});
+    const std::vector<double> medians =
+        MediansInTurn({step, [&] { Copy(to_, from_); }}, [&] { run_.device->Sync(); });
+    run_.Report(
+        {.name = name, .median_us = medians[0], .baseline_us = medians[1], .bytes = bytes_});
   }
 
  private:
