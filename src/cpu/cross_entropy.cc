@@ -55,12 +55,11 @@ Fault ComputeRows(const CrossEntropy& op, int64_t begin, int64_t end) {
 
 void Prepare(const CrossEntropy& op, int threads, Plan& plan) {
   plan.Add("highway", [=](Lane& lane) {
-    ParallelFor(
-        threads, op.rows(), kElementsPerThread / op.classes(), [&](int64_t begin, int64_t end) {
-          const Fault fault = op.losses.dtype == DType::kF64 ? ComputeRows<double>(op, begin, end)
-                                                             : ComputeRows<float>(op, begin, end);
-          if (fault.kind != Fault::kNone) lane.Report(fault);
-        });
+    ParallelFor(threads, op.rows(), RowsPerThread(op.classes()), [&](int64_t begin, int64_t end) {
+      const Fault fault = op.losses.dtype == DType::kF64 ? ComputeRows<double>(op, begin, end)
+                                                         : ComputeRows<float>(op, begin, end);
+      if (fault.kind != Fault::kNone) lane.Report(fault);
+    });
   });
 }
 

@@ -18,6 +18,9 @@ constexpr int64_t kBypassCacheBytes = 32 << 20;
 
 constexpr int64_t kShortestChained = 64;
 
+// Fewer elements than this are likely to be in the second-level cache already.
+constexpr int64_t kFewestPrefetched = 1 << 17;
+
 // As op/random.h defines them.
 template <typename T>
 void DrawUniforms(PhiloxKey key, uint64_t uniform, int64_t first, int64_t count, T* values) {
@@ -39,7 +42,9 @@ void DrawUniforms(PhiloxKey key, uint64_t uniform, int64_t first, int64_t count,
 }  // namespace
 
 Program::Program(const Formula& formula, const std::vector<Map::Output>& outputs)
-    : scalars_(formula.scalars), tile_size_(std::min(kTileSize, formula.domain.count())) {
+    : scalars_(formula.scalars),
+      count_(formula.domain.count()),
+      tile_size_(std::min(kTileSize, count_)) {
   std::vector<DType> input_types(formula.inputs.size());
   size_t widest = 0;
   for (const Node& node : formula.nodes) {
@@ -136,9 +141,16 @@ void Program::FormPasses() {
   }
 }
 
+bool Program::IsLongRun(NodeId id) const {
+  const Node& node = instructions_[id].node;
+  return node.primitive == Primitive::kInput && count_ >= kFewestPrefetched &&
+         inputs_[node.operands[0]].Direct(0, count_) != nullptr;
+}
+
 // Each node leaves its value in the registers, and stores it unless only the next one reads it.
 std::vector<ChainStep> Program::ChainFor(const Pass& pass) const {
   std::vector<ChainStep> steps;
+  std::vector<uint8_t> is_fetched(instructions_.size());
   const auto add = [&](uint8_t code, NodeId first, NodeId second) {
     steps.push_back({code,
                      {first, second},
@@ -153,6 +165,11 @@ std::vector<ChainStep> Program::ChainFor(const Pass& pass) const {
     if (held >= 0 && instructions_[held].readers == 1 && (holds_first || holds_last))
       steps.pop_back();
 
+    for (const NodeId source : sources) {
+      if (IsLongRun(source) && is_fetched[source]++ == 0) {
+        add(ChainStep::kPrefetch, source, source);
+      }
+    }
     if (!holds_first && !holds_last) add(ChainStep::kLoad, sources[0], sources[0]);
     add(ChainStep::Code(holds_last ? ChainStep::kApplyLast : ChainStep::kApply, node.primitive),
         holds_last || sources.size() == 1 ? sources[0] : sources[1], sources.back());

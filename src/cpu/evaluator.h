@@ -59,6 +59,7 @@ class Program {
   void ChooseOutputsInPlace(const Formula& formula, const std::vector<Map::Output>& outputs);
   void AssignTiles();
   void FormPasses();
+  bool IsLongRun(NodeId id) const;  // Whether it is an input that is worth fetching ahead.
   std::vector<ChainStep> ChainFor(const Pass& pass) const;
 
   std::vector<Instruction> instructions_;
@@ -70,7 +71,8 @@ class Program {
   std::vector<Output> outputs_;
   bool bypasses_cache_ = false;
   int tiles_ = 0;
-  int64_t tile_size_ = 0;
+  int64_t count_;
+  int64_t tile_size_;
   int64_t tile_bytes_ = 0;
 };
 

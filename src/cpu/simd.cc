@@ -19,6 +19,8 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+constexpr size_t kPrefetchBytes = 1024;
+
 template <class D>
 hn::Vec<D> Splat(D d, double value) {
   return hn::Set(d, static_cast<hn::TFromD<D>>(value));
@@ -222,6 +224,11 @@ HWY_FLATTEN size_t RunChain(std::span<const ChainStep> steps, const void* const*
       switch (step.code) {
         case ChainStep::kLoad:
           each([&](V& held, size_t at) HWY_ATTR { held = hn::LoadU(d, first + at); });
+          break;
+        case ChainStep::kPrefetch:
+          for (size_t at = 0; at < 8 * lanes; at += 64 / sizeof(T)) {
+            __builtin_prefetch(first + at + kPrefetchBytes / sizeof(T));
+          }
           break;
         case ChainStep::kStream:
           if (reinterpret_cast<uintptr_t>(first) % (lanes * sizeof(T)) == 0) {

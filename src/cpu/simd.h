@@ -20,6 +20,7 @@ using SimdKernel = void (*)(const void* a, const void* b, const void* c, void* o
 struct ChainStep {
   enum Action : uint8_t {
     kLoad,
+    kPrefetch,  // Of an array that goes on in memory, some way ahead.
     kStore,
     kStream,     // A store that does not bring its lines into the cache.
     kApply,      // held = primitive(held, first, second)

@@ -36,11 +36,10 @@ void Prepare(Softmax op, int threads, Plan& plan) {
   if (op.x.count() == 0) return;
   if (op.length() > kLongestRow || !MakeRows(op)) return plan.AddInPasses(op);
   plan.Add("highway", [=](Lane&) {
-    ParallelFor(threads, op.rows(), kElementsPerThread / op.length(),
-                [&](int64_t begin, int64_t end) {
-                  op.arithmetic == DType::kF64 ? ComputeRows<double>(op, begin, end)
-                                               : ComputeRows<float>(op, begin, end);
-                });
+    ParallelFor(threads, op.rows(), RowsPerThread(op.length()), [&](int64_t begin, int64_t end) {
+      op.arithmetic == DType::kF64 ? ComputeRows<double>(op, begin, end)
+                                   : ComputeRows<float>(op, begin, end);
+    });
   });
 }
 

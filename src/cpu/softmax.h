@@ -6,8 +6,12 @@
 #include <vector>
 
 #include "cpu/evaluator.h"
+#include "device/parallel.h"
 
 namespace cleat::internal::cpu {
+
+// How many rows are worth a thread. A row costs as much as a few hundred elements, however short.
+inline int64_t RowsPerThread(int64_t length) { return kElementsPerThread / (length + 256); }
 
 // A few rows and their exponentials. Short rows go together, so that they fill whole vectors.
 template <typename T>

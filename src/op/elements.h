@@ -31,9 +31,6 @@ class Elements {
   // Whether every element is the same one.
   bool is_constant() const { return view_.rank() == 1 && view_.strides[0] == 0; }
 
-  // The first element, if the others follow it with no gaps; else null.
-  std::byte* run() const { return view_.rank() == 1 && view_.strides[0] == 1 ? data_ : nullptr; }
-
   int64_t stored_size() const { return size_; }
 
  private:
