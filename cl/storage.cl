@@ -50,7 +50,7 @@ DEFINE_F16()
 DEFINE_F16(2)
 DEFINE_F16(4)
 
-#if HAS_PTX
+#if HAS_PTX && (defined(cl_nv_pragma_unroll) || defined(__NVPTX__))
 // One instruction for two values, where the portable way takes five for each.
 INLINE ushort2 to_bf16_x2(float2 value) {
   uint pair;

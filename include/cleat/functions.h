@@ -6,8 +6,10 @@
 // counts from the end. A function means what NumPy's of that name does, or else PyTorch's.
 //
 // Where there is an `out`, a defined one receives the result, converted to its type, and is
-// returned. It has the result's shape, and overlaps an operand only by being the same view. It
-// takes no part in gradients: outside a NoGradScope, neither it nor an operand may require one.
+// returned. A floating-point result is rounded only once. `out` has the result's shape, and
+// overlaps an operand only by being the same view; views overlap if their ranges of addresses do,
+// as two column slices of one matrix can. It takes no part in gradients: outside a NoGradScope,
+// neither it nor an operand may require one.
 //
 // A wrong shape, type or device throws InvalidArgument before anything is written.
 #pragma once

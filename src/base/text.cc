@@ -56,4 +56,10 @@ std::optional<uint64_t> ParseBytes(std::string_view text) {
   return std::llround(number);
 }
 
+void AddToShortList(std::vector<std::string>& names, const std::string& name) {
+  constexpr size_t kMostNames = 12;
+  if (names.size() > kMostNames || std::count(names.begin(), names.end(), name) > 0) return;
+  names.push_back(names.size() < kMostNames ? name : "...");
+}
+
 }  // namespace cleat::internal

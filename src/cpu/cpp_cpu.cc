@@ -1,6 +1,8 @@
 #include "cleat/cpp_cpu.h"
 
 #include "base/os.h"
+#include "cpu/gemm.h"
+#include "cpu/gemm_kernel.h"
 #include "cpu/ops.h"
 #include "cpu/worker_lane.h"
 #include "device/engine.h"
@@ -21,6 +23,10 @@ internal::DeviceSetup SetupFor(const DeviceSpec& spec) {
   const uint64_t memory = internal::os::PhysicalMemory();
   internal::DeviceSetup setup{.spec = spec, .memory_bytes = memory, .largest_block = memory};
   if (!spec.cpu().has_threads()) setup.spec.mutable_cpu()->set_threads(internal::os::UsableCores());
+  setup.spec.mutable_cpu()->set_gemm(spec.cpu().gemm());
+  internal::Require<Unsupported>(
+      spec.cpu().gemm() != DeviceSpec::Cpu::HIGHWAY || internal::cpu::HasGemmKernel(),
+      "The spec asks for HIGHWAY products, but they need an x86 processor with AVX2");
   return setup;
 }
 
@@ -38,7 +44,8 @@ DeviceInfo CppCPU::info() const {
   info.spec = "cpu";
   info.memory_bytes = internal::os::PhysicalMemory();
   info.precisions = {"f64", "f32", "f16", "bf16"};
-  info.gemm_providers = {"ONEDNN", "CBLAS"};
+  if (internal::cpu::HasGemmKernel()) info.gemm_providers.emplace_back("HIGHWAY");
+  info.gemm_providers.emplace_back("ONEDNN");
   return info;
 }
 
@@ -54,6 +61,10 @@ std::shared_ptr<internal::Lane> CppCPU::MakeLane(bool is_default) {
 
 void CppCPU::Prepare(internal::Op&& op, internal::Plan& plan) {
   const auto threads = static_cast<int>(spec().cpu().threads());
+  const auto* gemm = std::get_if<internal::Gemm>(&op.value);
+  if (gemm != nullptr && spec().cpu().gemm() == DeviceSpec::Cpu::ONEDNN) {
+    return internal::cpu::PrepareWithLibrary(*gemm, threads, plan);
+  }
   std::visit([&](auto& value) { internal::cpu::Prepare(std::move(value), threads, plan); },
              op.value);
 }

@@ -31,18 +31,19 @@ class Product {
       : op_(op),
         threads_(threads),
         workers_(std::clamp<int64_t>(op.c.count() * op.k() / kProductsPerThread, 1, threads)),
-        down_(CeilDiv(op.m(), kMostBlockRows)),
+        down_(CeilDiv(op.m(), MostBlockRows(sizeof(T)))),
         across_(CeilDiv(op.n(), kMostBlockColumns)) {
+    const int64_t tile_width = TileBytes() / static_cast<int64_t>(sizeof(T));
     // More blocks, each as square as may be, until the workers' shares are nearly equal.
     while (blocks() % workers_ != 0 && blocks() < 8 * workers_) {
       const bool is_tall = op.m() / down_ > op.n() / across_;
-      if (is_tall ? op.m() / down_ < kFewestBlockRows : op.n() / across_ <= kBlockColumnMultiple) {
+      if (is_tall ? op.m() / down_ < kFewestBlockRows : op.n() / across_ <= tile_width) {
         break;
       }
       ++(is_tall ? down_ : across_);
     }
     rows_ = CeilDiv(op.m(), down_);
-    columns_ = RoundUp(CeilDiv(op.n(), across_), kBlockColumnMultiple / 2);
+    columns_ = RoundUp(CeilDiv(op.n(), across_), tile_width);
     down_ = CeilDiv(op.m(), rows_);
     across_ = CeilDiv(op.n(), columns_);
 
@@ -53,18 +54,22 @@ class Product {
   }
 
   void Run() const {
-    ParallelFor(threads_, workers_, 1, [&](int64_t worker, int64_t /*end*/) {
-      T* scratch = reinterpret_cast<T*>(scratch_.host()) + worker * scratch_.strides[0];
-      std::optional<Evaluator> evaluator;
-      if (epilogue_) evaluator.emplace(*epilogue_);
-      for (int64_t i = blocks() * worker / workers_; i < blocks() * (worker + 1) / workers_; ++i) {
-        MultiplyOne(i, scratch, evaluator);
-      }
-      if (op_.row_sums) SumRows(op_.m() * worker / workers_, op_.m() * (worker + 1) / workers_);
+    ParallelFor(threads_, workers_, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t worker = begin; worker < end; ++worker) RunShare(worker);
     });
   }
 
  private:
+  void RunShare(int64_t worker) const {
+    T* scratch = reinterpret_cast<T*>(scratch_.host()) + worker * scratch_.strides[0];
+    std::optional<Evaluator> evaluator;
+    if (epilogue_) evaluator.emplace(*epilogue_);
+    for (int64_t i = blocks() * worker / workers_; i < blocks() * (worker + 1) / workers_; ++i) {
+      MultiplyOne(i, scratch, evaluator);
+    }
+    if (op_.row_sums) SumRows(op_.m() * worker / workers_, op_.m() * (worker + 1) / workers_);
+  }
+
   int64_t blocks() const { return op_.batches() * down_ * across_; }
 
   // Of a block that waits for the epilogue. The padding keeps its rows in different cache sets.

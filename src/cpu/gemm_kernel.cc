@@ -26,13 +26,14 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// A tile of C is this many rows of two vectors, which nearly fills the registers.
+// A tile of C, in rows of whole vectors, nearly fills the registers.
 constexpr int kTileRows = HWY_TARGET == HWY_AVX2 ? 6 : 8;
+constexpr int kTileVectors = 2;
 
 template <typename T>
 constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 template <typename T>
-constexpr int64_t kWidth = 2 * kLanes<T>;
+constexpr int64_t kWidth = kTileVectors* kLanes<T>;
 
 template <typename T>
 struct Tile {
@@ -48,12 +49,14 @@ struct Tile {
 template <int kRows, typename T>
 HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
   const hn::ScalableTag<T> d;
-  hn::Vec<decltype(d)> left[kRows], right[kRows];  // NOLINT(modernize-avoid-c-arrays): registers
-  HWY_UNROLL(8)
-  for (int i = 0; i < kRows; ++i) {
-    left[i] = right[i] = hn::Zero(d);
-    __builtin_prefetch(tile.c + i * tile.c_row, /*rw=*/1);
-    __builtin_prefetch(tile.c + i * tile.c_row + kWidth<T> - 1, /*rw=*/1);
+  hn::Vec<decltype(d)> sums[kRows * kTileVectors];  // NOLINT(modernize-avoid-c-arrays): registers
+  const auto place_of = [c = tile.c, c_row = tile.c_row](int i) {
+    return c + i / kTileVectors * c_row + i % kTileVectors * kLanes<T>;
+  };
+  HWY_UNROLL(32)
+  for (int i = 0; i < kRows * kTileVectors; ++i) {
+    sums[i] = hn::Zero(d);
+    __builtin_prefetch(place_of(i) + (i % 2) * (kLanes<T> - 1), /*rw=*/1);
   }
   const T* a = tile.a.data;
   const int64_t row = tile.a.row;
@@ -61,26 +64,18 @@ HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
   const T* const end = tile.panel + tile.depth * kWidth<T>;
   HWY_UNROLL(4)
   for (const T* b = tile.panel; b != end; b += kWidth<T>, a += column) {
-    const auto b_left = hn::Load(d, b), b_right = hn::Load(d, b + kLanes<T>);
-    HWY_UNROLL(8)
-    for (int i = 0; i < kRows; ++i) {
-      const auto factor = hn::Set(d, a[i * row]);
-      left[i] = hn::MulAdd(factor, b_left, left[i]);
-      right[i] = hn::MulAdd(factor, b_right, right[i]);
+    HWY_UNROLL(32)
+    for (int i = 0; i < kRows * kTileVectors; ++i) {
+      sums[i] = hn::MulAdd(hn::Set(d, a[i / kTileVectors * row]),
+                           hn::Load(d, b + i % kTileVectors * kLanes<T>), sums[i]);
     }
   }
   const auto alpha = hn::Set(d, tile.alpha), beta = hn::Set(d, tile.beta);
   const bool adds = tile.beta != 0;
-  const auto store = [&](auto sums, T* to) HWY_ATTR {
-    sums = hn::Mul(sums, alpha);
-    hn::StoreU(adds ? hn::MulAdd(beta, hn::LoadU(d, to), sums) : sums, d, to);
-  };
-  T* c = tile.c;
-  const int64_t c_row = tile.c_row;
-  HWY_UNROLL(8)
-  for (int i = 0; i < kRows; ++i, c += c_row) {
-    store(left[i], c);
-    store(right[i], c + kLanes<T>);
+  HWY_UNROLL(32)
+  for (int i = 0; i < kRows * kTileVectors; ++i) {
+    const auto scaled = hn::Mul(sums[i], alpha);
+    hn::StoreU(adds ? hn::MulAdd(beta, hn::LoadU(d, place_of(i)), scaled) : scaled, d, place_of(i));
   }
 }
 
@@ -127,14 +122,14 @@ void PackPanel(Matrix<const T> b, int64_t depth, int64_t columns, T* panel) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kSquare = 16 / sizeof(T);
   int64_t p = 0;
-  if (columns < kWidth<T>) {
-    std::fill_n(panel, depth * kWidth<T>, 0);
-  } else if (b.column == 1) {
+  if (columns < kWidth<T>) std::fill_n(panel, depth * kWidth<T>, 0);
+  if (b.column == 1 && columns == kWidth<T>) {
     for (; p < depth; ++p) {
-      hn::Store(hn::LoadU(d, b.At(p, 0).data), d, panel + p * kWidth<T>);
-      hn::Store(hn::LoadU(d, b.At(p, kLanes<T>).data), d, panel + p * kWidth<T> + kLanes<T>);
+      for (int64_t j = 0; j < kWidth<T>; j += kLanes<T>) {
+        hn::Store(hn::LoadU(d, b.data + p * b.row + j), d, panel + p * kWidth<T> + j);
+      }
     }
-  } else {
+  } else if (b.column != 1 && columns % kSquare == 0) {
     const int64_t whole = depth / kSquare * kSquare;
     for (int64_t j = 0; j < columns; j += kSquare) {
       const T* from = b.At(0, j).data;
@@ -216,7 +211,7 @@ template <typename T>
 void MultiplyAll(const BlockProduct<T>& product) {
   const auto& [a, b, c, m, n, k, alpha, beta, scratch] = product;
   // Equal steps, so that the last is not a short one.
-  const int64_t step = RoundUp(CeilDiv(k, CeilDiv<int64_t>(k, kDepthBytes / sizeof(T))), 4);
+  const int64_t step = RoundUp(CeilDiv(k, CeilDiv<int64_t>(k, kMostDepth)), 4);
   T* const panel = scratch;
   T* const packed = scratch + step * kWidth<T>;
   for (int64_t p = 0; p < k; p += step) {
@@ -247,11 +242,11 @@ void MultiplyAll(const BlockProduct<T>& product) {
 
 }  // namespace
 
-bool IsSuitable() { return true; }
+int64_t WidthInBytes() { return kWidth<float> * sizeof(float); }
 void MultiplyFloats(const BlockProduct<float>& product) { MultiplyAll(product); }
 void MultiplyDoubles(const BlockProduct<double>& product) { MultiplyAll(product); }
 #else
-bool IsSuitable() { return false; }
+int64_t WidthInBytes() { return 0; }
 void MultiplyFloats(const BlockProduct<float>& /*product*/) {}
 void MultiplyDoubles(const BlockProduct<double>& /*product*/) {}
 #endif
@@ -262,11 +257,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace cleat::internal::cpu {
 
-HWY_EXPORT(IsSuitable);
+HWY_EXPORT(WidthInBytes);
 HWY_EXPORT(MultiplyFloats);
 HWY_EXPORT(MultiplyDoubles);
 
-bool HasGemmKernel() { return HWY_DYNAMIC_DISPATCH(IsSuitable)(); }
+int64_t TileBytes() { return HWY_DYNAMIC_DISPATCH(WidthInBytes)(); }
 
 void MultiplyBlock(const BlockProduct<float>& product) {
   HWY_DYNAMIC_DISPATCH(MultiplyFloats)(product);

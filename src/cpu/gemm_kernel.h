@@ -24,7 +24,7 @@ struct BlockProduct {
   Matrix<const T> a;
   Matrix<const T> b;
   Matrix<T> c;
-  int64_t m;  // At most kMostBlockRows.
+  int64_t m;  // At most MostBlockRows.
   int64_t n;
   int64_t k;
   T alpha;
@@ -32,20 +32,24 @@ struct BlockProduct {
   T* scratch;  // BlockScratchBytes of them, aligned to a cache line.
 };
 
-inline constexpr int64_t kMostBlockRows = 264;
-inline constexpr int64_t kBlockColumnMultiple = 32;  // Other widths waste part of a vector.
-
 inline constexpr int64_t kLineBytes = 64;
-inline constexpr int64_t kDepthBytes = 1024;  // Of one row of A's block.
+inline constexpr int64_t kWidestTileBytes = 128;  // On any instruction set.
+inline constexpr int64_t kMostDepth = 256;        // Of k, at a time.
+
+// A's block then takes half of a small second-level cache.
+constexpr int64_t MostBlockRows(int64_t element_size) { return 1056 / element_size; }
 
 // For B's panel and A's block, each with its padding.
 constexpr int64_t BlockScratchBytes(int64_t m, int64_t k, int64_t element_size) {
-  const int64_t row = RoundUp(std::min(k * element_size, kDepthBytes), kLineBytes) + kLineBytes;
-  return (kBlockColumnMultiple + m + 8) * row;
+  const int64_t depth = RoundUp(std::min(k, kMostDepth), 16);
+  return depth * kWidestTileBytes + (m + 16) * (depth * element_size + kLineBytes);
 }
 
+// Blocks of C that are a multiple of this wide waste no part of a tile.
+int64_t TileBytes();
+
 // Whether the processor has the wide vectors and fused multiply-adds that the loops are made for.
-bool HasGemmKernel();
+inline bool HasGemmKernel() { return TileBytes() > 0; }
 
 void MultiplyBlock(const BlockProduct<float>& product);
 void MultiplyBlock(const BlockProduct<double>& product);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <memory>
 #include <unordered_map>
+#include <utility>
 
+#include "base/text.h"
 #include "device/temporaries.h"
 #include "op/fuse.h"
 
@@ -12,7 +14,6 @@ namespace {
 
 // How many launches an op looks back over. It keeps the time linear in a sequence's length.
 constexpr size_t kWindow = 64;
-constexpr size_t kMostNames = 12;
 
 struct Touch {
   const BlockImpl* block;
@@ -39,11 +40,10 @@ struct Group {
       touches.push_back({&block, 0, INT64_MAX, access});
     });
     if (!step.op) return;
-    VisitViews(*step.op, ViewVisitor([&](View& view, Access access) {
-      const auto size = static_cast<int64_t>(SizeOf(view.dtype));
-      touches.push_back(
-          {view.block, view.offset * size, (view.offset + view.Extent()) * size, access});
-    }));
+    VisitViews(std::as_const(*step.op), [&](const View& view, Access access) {
+      const auto [begin, end] = view.ByteRange();
+      touches.push_back({view.block, begin, end, access});
+    });
   }
 
   bool Meets(const Group& other, bool only_conflicts) const {
@@ -68,7 +68,7 @@ struct Group {
   }
 
   Step step;
-  std::vector<std::string_view> names;  // Of the recorded steps, without repeats.
+  std::vector<std::string> names;  // Of the recorded steps, without repeats.
   std::vector<Touch> touches;
   bool is_fusable = false;
 };
@@ -105,8 +105,7 @@ class Fuser {
     std::vector<Step> steps;
     steps.reserve(groups_.size());
     for (const std::unique_ptr<Group>& group : groups_) {
-      std::string& name = group->step.work.name = group->names[0];
-      for (size_t i = 1; i < group->names.size(); ++i) name += fmt::format("+{}", group->names[i]);
+      group->step.work.name = Join(group->names, "+");
       steps.push_back(std::move(group->step));
     }
     return steps;
@@ -164,11 +163,7 @@ class Fuser {
     first.step.op = std::move(fused);
     first.FindTouches();
     CountReads(first, 1);
-    for (const std::string_view name : second.names) {
-      std::vector<std::string_view>& names = first.names;
-      if (names.size() > kMostNames || std::count(names.begin(), names.end(), name) > 0) continue;
-      names.push_back(names.size() < kMostNames ? name : "...");
-    }
+    for (const std::string& name : second.names) AddToShortList(first.names, name);
   }
 
   std::vector<std::unique_ptr<Group>> groups_;

@@ -20,13 +20,8 @@ namespace {
 
 // Says what is in it, for the message of a failure.
 std::string NameOf(const std::vector<Step>& steps) {
-  constexpr size_t kMostNames = 12;
   std::vector<std::string> names;
-  for (const Step& step : steps) {
-    if (std::find(names.begin(), names.end(), step.work.name) != names.end()) continue;
-    names.push_back(names.size() < kMostNames ? step.work.name : "...");
-    if (names.size() > kMostNames) break;
-  }
+  for (const Step& step : steps) internal::AddToShortList(names, step.work.name);
   return fmt::format("Sequence ({})", internal::Join(names, ", "));
 }
 

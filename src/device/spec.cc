@@ -19,6 +19,8 @@ void ValidateSpec(const DeviceSpec& spec) {
     RequireField(spec.cpu().threads() >= 1 && spec.cpu().threads() <= kMaxThreads, "cpu.threads",
                  "must be from 1 to {}, got {}", kMaxThreads, spec.cpu().threads());
   }
+  RequireField(DeviceSpec::Cpu::Gemm_IsValid(spec.cpu().gemm()), "cpu.gemm", "has no value {}",
+               static_cast<int>(spec.cpu().gemm()));
   const DeviceSpec::Opencl& opencl = spec.opencl();
   if (opencl.has_transfer_workers()) {
     RequireField(opencl.transfer_workers() >= 1 && opencl.transfer_workers() <= 64,

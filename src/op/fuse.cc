@@ -62,9 +62,11 @@ bool MoveOnto(Map& map, View pivot, const View& seen) {
 
 bool FitsInAKernel(const Map& map) {
   const Formula& formula = map.formula;
-  const size_t rank = std::max(formula.domain.rank(), 1);
-  const size_t operands = formula.inputs.size() + map.outputs.size();
-  return formula.nodes.size() <= kMaxNodes &&
+  // A Reduce has an output all the same, and may gain an axis.
+  const bool reduces = map.outputs.empty();
+  const size_t rank = std::max(formula.domain.rank(), 1) + (reduces ? 1 : 0);
+  const size_t operands = formula.inputs.size() + (reduces ? 1 : map.outputs.size());
+  return rank <= Shape::kMaxRank && formula.nodes.size() <= kMaxNodes &&
          (operands * (2 + rank) + formula.scalars.size()) * sizeof(int64_t) <= kMaxArgumentBytes;
 }
 

@@ -46,8 +46,8 @@ Footprint FootprintOf(const Op& op) {
 
 void RequireApart(std::string_view op, const View& output, const View& other) {
   Require(!MayOverlap(output, other),
-          "{}: the output {} at element {} overlaps the operand {} at element {}", op, output,
-          output.offset, other, other.offset);
+          "{}: the output {} at element {} overlaps the addresses of the operand {} at element {}",
+          op, output, output.offset, other, other.offset);
 }
 
 }  // namespace cleat::internal

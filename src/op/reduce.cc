@@ -48,8 +48,11 @@ void SimplifyAxes(Reduce& reduce) {
   const int kept = reduce.output.rank();
   std::vector<View*> views = {&output};
   for (View& input : reduce.formula.inputs) views.push_back(&input);
-  MergeAxes(views, kept, output.rank());
+  // A side with no axes gets one, so it comes second, when merging has made room.
+  const bool folds_any = kept < output.rank();
+  if (folds_any) MergeAxes(views, kept, output.rank());
   const int merged = MergeAxes(views, 0, kept);
+  if (!folds_any) MergeAxes(views, merged, merged);
 
   reduce.formula.domain = output.shape;
   reduce.output.shape = Shape(std::span(output.shape.begin(), merged));

@@ -39,6 +39,11 @@ int64_t View::Extent() const {
   return extent;
 }
 
+std::pair<int64_t, int64_t> View::ByteRange() const {
+  const auto size = static_cast<int64_t>(SizeOf(dtype));
+  return {offset * size, (offset + Extent()) * size};
+}
+
 View View::Permuted(const Shape& order) const {
   View result = *this;
   for (int axis = 0; axis < rank(); ++axis) {
@@ -132,12 +137,8 @@ bool AreIdentical(const View& a, const View& b) {
 
 bool MayOverlap(const View& a, const View& b) {
   if (a.block != b.block) return false;
-  const auto bytes = [](const View& view) {
-    const auto size = static_cast<int64_t>(SizeOf(view.dtype));
-    return std::pair(view.offset * size, (view.offset + view.Extent()) * size);
-  };
-  const auto [a_begin, a_end] = bytes(a);
-  const auto [b_begin, b_end] = bytes(b);
+  const auto [a_begin, a_end] = a.ByteRange();
+  const auto [b_begin, b_end] = b.ByteRange();
   return std::max(a_begin, b_begin) < std::min(a_end, b_end);
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "cleat/dtype.h"
 #include "cleat/shape.h"
@@ -30,6 +31,9 @@ struct View {
 
   // Elements from the first one to just past the last.
   int64_t Extent() const;
+
+  // From the first byte to just past the last, in the block.
+  std::pair<int64_t, int64_t> ByteRange() const;
 
   // The first element, in a block that the host can address.
   std::byte* host() const { return block->host() + offset * SizeOf(dtype); }

@@ -1,6 +1,16 @@
 #include "tensor/elementwise.h"
 
 namespace cleat::internal {
+namespace {
+
+double Rounded(double value, DType floating) {
+  const auto narrow = static_cast<float>(value);
+  if (floating == DType::kF16) return static_cast<float>(Float16(narrow));
+  if (floating == DType::kBF16) return static_cast<float>(BFloat16(narrow));
+  return floating == DType::kF32 ? narrow : value;
+}
+
+}  // namespace
 
 DType CommonType(DType a, DType b) {
   if (a == b) return a;
@@ -10,7 +20,8 @@ DType CommonType(DType a, DType b) {
 }
 
 Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands, ResultType type,
-                         const Tensor& out) {
+                         const Tensor& out)
+    : compares_(type == ResultType::kBool) {
   std::array<const Tensor*, 4> tensors{};
   Shape shape;
   DType common = DType::kBool;
@@ -28,6 +39,7 @@ Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands,
   if (has_integer && common == DType::kBool) common = DType::kI64;
   if (wants_floating && !IsFloating(common)) common = DType::kF32;
   if (type == ResultType::kWideFloating) common = ArithmeticFor(common);
+  common_ = common;
   result_ = ResultTensor(op, {tensors[0], tensors[1], tensors[2], tensors[3]}, shape,
                          type == ResultType::kBool ? DType::kBool : common, out);
   // f32 holds a truth as well as i64 does, and is quicker.
@@ -38,11 +50,18 @@ Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands,
 Expr Elementwise::Load(const Operand& operand) {
   Formula& formula = map_->formula;
   if (const Tensor* tensor = TensorIn(operand)) return formula.Input(ViewOf(*tensor));
-  if (const double* real = std::get_if<double>(&operand.value)) return formula.Constant(*real);
-  return formula.Constant(std::get<int64_t>(operand.value));
+  const double* real = std::get_if<double>(&operand.value);
+  const Scalar number = real != nullptr ? Scalar(*real) : Scalar(std::get<int64_t>(operand.value));
+  // Or a tensor that was filled with 0.1 would not equal 0.1.
+  if (compares_ && IsFloating(common_)) return formula.Constant(Rounded(number.real, common_));
+  return formula.Constant(number);
 }
 
 Tensor Elementwise::Finish(Expr value) {
+  // Integers wrap in their own type, whatever they are then stored as.
+  if (!compares_ && !IsFloating(common_) && result_.dtype() != common_) {
+    value = Convert(value, common_, value.type());
+  }
   map_->Store(ViewOf(result_), value);
   EngineOf(result_).Run({*std::move(map_)});
   return result_;

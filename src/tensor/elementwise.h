@@ -29,6 +29,8 @@ class Elementwise {
 
  private:
   Tensor result_;
+  DType common_;
+  bool compares_;
   std::optional<Map> map_;
 };
 

@@ -9,6 +9,7 @@ using internal::Require;
 using internal::Saved;
 using internal::View;
 using internal::ViewOf;
+using internal::WriteAs;
 
 namespace {
 
@@ -24,15 +25,6 @@ View Covered(std::string_view op, const Tensor& tensor, const Tensor& indices, i
   Require(fits, "{}: the indices {} must have the rank of {}, and be no larger{}", op,
           ViewOf(indices), ViewOf(tensor), whole < 0 ? "" : " on the axes that are not indexed");
   return view;
-}
-
-// Calls write(tensor) with `result`, or, if that is not of type `dtype`, with a stand-in that is.
-template <typename Write>
-void WriteAs(std::string_view op, DType dtype, const Tensor& result, const Write& write) {
-  if (result.dtype() == dtype) return write(result);
-  const Tensor stand_in(result.device(), result.shape(), dtype);
-  write(stand_in);
-  internal::RunCopy(op, result, stand_in);
 }
 
 Tensor GatherAs(std::string_view op, const Tensor& x, int axis, const Tensor& indices,
@@ -62,6 +54,9 @@ Tensor Take(const Tensor& x, int axis, const Tensor& indices, const Tensor& out)
   constexpr std::string_view kName = "Take";
   internal::RequireSameDevice(kName, x, indices);
   axis = internal::NormalizeAxis(kName, axis, x.rank());
+  Require(x.rank() - 1 + indices.rank() <= Shape::kMaxRank,
+          "{}: {} and {} would give more than {} axes", kName, ViewOf(x), ViewOf(indices),
+          Shape::kMaxRank);
   Shape line;
   Shape shape;
   for (int other = 0; other < x.rank(); ++other) {
@@ -75,7 +70,7 @@ Tensor Take(const Tensor& x, int axis, const Tensor& indices, const Tensor& out)
   const Tensor spread = Expand(Reshape(indices, line), flat);
   if (!out.defined()) return Reshape(GatherAs(kName, x, axis, spread, {}), shape);
 
-  internal::ResultTensor(kName, {&x}, shape, x.dtype(), out);
+  internal::RequireOut(kName, out, shape, {&x});
   const std::optional<View> view = ViewOf(out).Reshaped(flat);
   const Tensor y = GatherAs(kName, x, axis, spread, view ? Aliasing(out, *view) : Tensor());
   if (!view) internal::RunCopy(kName, out, Reshape(y, shape));
@@ -93,8 +88,9 @@ Tensor ScatterAdd(const Tensor& x, int axis, const Tensor& indices, const Tensor
   Covered(kName, x, indices, axis);
   const Tensor added = Aliasing(source, Covered(kName, source, indices, -1));
   const Tensor y = internal::ResultTensor(kName, {&x, &source}, x.shape(), x.dtype(), out);
-  // Halves would stop growing long before a sum ended.
-  const DType sums = internal::ArithmeticOf(x.dtype());
+  // Halves would stop growing long before a sum ended. Elements that receive nothing pass through
+  // this type too, so it is never narrower than x's.
+  const DType sums = x.dtype() == DType::kF64 ? DType::kF64 : internal::ArithmeticOf(x.dtype());
   WriteAs(kName, sums, y, [&](const Tensor& table) {
     const Tensor values = Cast(added, sums);
     internal::Op op{internal::Index{kName, /*scatters=*/true, axis,

@@ -95,6 +95,10 @@ Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOption
                     std::optional<int64_t> ignored_label) {
   constexpr std::string_view kName = "CrossEntropy";
   internal::RequireSameDevice(kName, logits, labels);
+  // The slope is stored before any scaling of the loss reaches it, and f16 would lose it.
+  if (logits.dtype() == DType::kF16 && internal::NeedsGrad(logits)) {
+    return CrossEntropy(Cast(logits, DType::kF32), labels, options, ignored_label);
+  }
   const DType arithmetic = internal::ArithmeticOf(internal::FloatingFor(logits.dtype()));
   const Tensor losses(logits.device(), labels.shape(), arithmetic);
   internal::CrossEntropy op{kName, ViewOf(logits), ViewOf(labels), ViewOf(losses)};

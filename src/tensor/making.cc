@@ -51,7 +51,7 @@ Tensor Fill(const Tensor& out, const Operand& value) {
   constexpr std::string_view kName = "Fill";
   internal::RequireDefined(kName, out);
   const Tensor* tensor = internal::TensorIn(value);
-  internal::ResultTensor(kName, {tensor}, out.shape(), out.dtype(), out);
+  internal::RequireOut(kName, out, out.shape(), {tensor});
   if (tensor != nullptr) {
     EngineOf(out).Run(
         {internal::Copy{kName, ViewOf(out), ViewOf(*tensor).BroadcastTo(kName, out.shape())}});
@@ -91,7 +91,7 @@ Tensor Concatenate(const std::vector<Tensor>& parts, int axis, const Tensor& out
   shape[axis] = starts.back();
   Tensor result = internal::ResultTensor(kName, {&first}, shape, dtype, out);
   for (const Tensor& part : parts) {
-    if (out.defined()) internal::ResultTensor(kName, {&part}, shape, dtype, out);
+    internal::RequireOut(kName, out, shape, {&part});
     RequireApart(kName, ViewOf(result), ViewOf(part));
   }
 

@@ -1,3 +1,4 @@
+#include "tensor/copies.h"
 #include "tensor/elementwise.h"
 #include "tensor/folding.h"
 
@@ -11,6 +12,7 @@ using internal::Require;
 using internal::Saved;
 using internal::View;
 using internal::ViewOf;
+using internal::WriteAs;
 
 namespace {
 
@@ -89,12 +91,17 @@ class Product {
   }
 
   Tensor Run(const Tensor& result) const {
-    if (IsFloating(a_.dtype()) && a_.rank() > 1 && b_.rank() > 1) {
-      internal::EngineOf(result).Run({AsGemm(1, 0, result)});
+    const int rank = batch_.rank() + 3;
+    const bool has_vector = a_.rank() == 1 || b_.rank() == 1;
+    const bool is_floating = IsFloating(a_.dtype());
+    if (is_floating && (!has_vector || rank > Shape::kMaxRank)) {
+      WriteAs(op_, IsFloating(result.dtype()) ? result.dtype() : a_.dtype(), result,
+              [&](const Tensor& c) { internal::EngineOf(c).Run({AsGemm(1, 0, c)}); });
       return result;
     }
+    Require(rank <= Shape::kMaxRank, "{}: integer operands may have at most 7 axes, got {} and {}",
+            op_, ViewOf(a_), ViewOf(b_));
     // With a vector, each element is used once, so a reduction is as fast as memory allows.
-    const int rank = batch_.rank() + 3;
     const View left = WithAxis(Left(), Left().rank() - 1);
     const View right = WithAxis(Right().Transposed(), Right().rank() - 2);
     internal::Folding(op_, Followed(batch_, {m_, n_, k_}), rank - 1)
@@ -171,7 +178,7 @@ void RequireVectors(std::string_view op, const Tensor& a, const Tensor& b) {
 void RequireUpdatable(std::string_view op, const Tensor& x, const Tensor& y) {
   internal::RequireSameDevice(op, x, y);
   Require(IsFloating(y.dtype()), "{}: updates only a floating-point tensor, got {}", op, ViewOf(y));
-  internal::ResultTensor(op, {&x}, y.shape(), y.dtype(), y);
+  internal::RequireOut(op, y, y.shape(), {&x});
   ViewOf(x).BroadcastTo(op, y.shape());
 }
 
@@ -209,18 +216,22 @@ Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const T
   const Tensor y = product.Result(out);
   if (bias.defined()) {
     internal::RequireSameDevice(kName, x, bias);
-    if (out.defined()) internal::ResultTensor(kName, {&bias}, y.shape(), y.dtype(), out);
+    internal::RequireOut(kName, out, y.shape(), {&bias});
     Require(bias.shape() == Shape{weight.shape()[0]} && IsFloating(bias.dtype()),
             "{}: weight {} needs a floating-point bias of shape [{}], got {}", kName,
             weight.shape(), weight.shape()[0], ViewOf(bias));
     RequireApart(kName, ViewOf(y), ViewOf(bias));
   }
-  product.Run(y);
-  if (bias.defined()) {
+  // The product is stored before the bias is added, so in nothing narrower than its own type.
+  const bool is_wide = y.dtype() == internal::ArithmeticFor(x.dtype());
+  WriteAs(kName, is_wide ? y.dtype() : x.dtype(), y, [&](const Tensor& sums) {
+    product.Run(sums);
+    if (!bias.defined()) return;
     const NoGradScope no_grad;
     Compute(
-        kName, internal::ResultType::kCommon, y, [](Expr p, Expr q) { return p + q; }, y, bias);
-  }
+        kName, internal::ResultType::kCommon, sums, [](Expr p, Expr q) { return p + q; }, sums,
+        bias);
+  });
   return Differentiable(kName, y, {&x, &weight, &bias}, [&] {
     return [=, input = Saved(kName, x), weights = Saved(kName, weight)](const Tensor& dy,
                                                                         Gradients& gradients) {

@@ -15,7 +15,7 @@ namespace {
 template <typename Draw>
 Tensor FillRandomly(std::string_view op, const Tensor& out, const Draw& draw) {
   internal::RequireDefined(op, out);
-  internal::ResultTensor(op, {}, out.shape(), out.dtype(), out);
+  internal::RequireOut(op, out, out.shape());
   internal::Engine& engine = internal::EngineOf(out);
   const DType arithmetic = out.dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
   internal::Random random{{Formula(op, arithmetic, out.shape())}, engine.RandomState()};

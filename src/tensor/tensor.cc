@@ -125,23 +125,36 @@ int NormalizeAxis(std::string_view op, int64_t axis, int rank) {
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
+void RequireOut(std::string_view op, const Tensor& out, const Shape& shape,
+                std::initializer_list<const Tensor*> operands) {
+  if (!out.defined()) return;
+  bool needs_grad = NeedsGrad(out);
+  for (const Tensor* operand : operands) {
+    if (operand == nullptr) continue;
+    RequireSameDevice(op, out, *operand);
+    needs_grad |= NeedsGrad(*operand);
+  }
+  Require(out.shape() == shape, "{}: the output must have shape {}, got {}", op, shape,
+          out.shape());
+  Require(IsWritable(ViewOf(out)),
+          "{}: elements of an output must not overlap, got {} with strides {}", op, ViewOf(out),
+          out.strides());
+  Require(!needs_grad,
+          "{}: writing into a given tensor has no gradient; use a NoGradScope or Detach", op);
+}
+
 Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> operands,
                     const Shape& shape, DType dtype, const Tensor& out) {
-  const Tensor* first = out.defined() ? &out : nullptr;
-  bool needs_grad = out.defined() && NeedsGrad(out);
+  RequireOut(op, out, shape, operands);
+  if (out.defined()) return out;
+  const Tensor* first = nullptr;
   for (const Tensor* operand : operands) {
     if (operand == nullptr) continue;
     if (first == nullptr) first = operand;
     RequireSameDevice(op, *first, *operand);
-    needs_grad |= NeedsGrad(*operand);
   }
   Require(first != nullptr, "{}: at least one operand must be a tensor", op);
-  if (!out.defined()) return {first->device(), shape, dtype};
-  Require(out.shape() == shape, "{}: the output must have shape {}, got {}", op, shape,
-          out.shape());
-  Require(!needs_grad,
-          "{}: writing into a given tensor has no gradient; use a NoGradScope or Detach", op);
-  return out;
+  return {first->device(), shape, dtype};
 }
 
 }  // namespace internal

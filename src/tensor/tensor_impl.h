@@ -44,6 +44,10 @@ std::optional<DType> ChosenArithmetic();
 // What a function that needs floating point gives for an operand of this type.
 inline DType FloatingFor(DType dtype) { return IsFloating(dtype) ? dtype : DType::kF32; }
 
+// Throws unless `out`, if it is defined, can take a result of `shape` from these operands.
+void RequireOut(std::string_view op, const Tensor& out, const Shape& shape,
+                std::initializer_list<const Tensor*> operands = {});
+
 // `out`, checked, or else a new tensor on the operands' device. Null operands are skipped.
 Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> operands,
                     const Shape& shape, DType dtype, const Tensor& out);

@@ -97,6 +97,13 @@ TEST_P(CrossEntropyTest, WeighsRowsAndSkipsTheIgnoredLabel) {
   EXPECT_EQ(x.grad().ToVector<double>(), (Values{0, 0}));
 }
 
+TEST_P(CrossEntropyTest, ScalingTheLossRescuesSlopesTooSmallForF16) {
+  const Tensor x = Zeros(device, {1, 4}, kF16).RequireGrad();
+  const LossOptions faint{Fill(Tensor(device, {}), 0x1p-30), Reduction::kSum};
+  (CrossEntropy(x, Zeros(device, {1}, kI64), faint) * 0x1p30).Backward();
+  EXPECT_EQ(x.grad().ToVector<double>(), (Values{-0.75, 0.25, 0.25, 0.25}));
+}
+
 TEST_P(CrossEntropyTest, ALabelOutOfRangeIsThrownByTheNextRead) {
   const Tensor logits = Zeros(device, {3, 4});
   for (const int64_t label : {int64_t{4}, int64_t{-1}, int64_t{1} << 40}) {

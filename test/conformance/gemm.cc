@@ -36,11 +36,10 @@ class GemmTest : public DeviceTest {
   // Each provider of the device, with each pair of types that it takes.
   std::vector<Provider> Providers() const {
     std::vector<Provider> providers;
-    for (const std::string& name :
-         IsCpu() ? std::vector<std::string>{"CPU"} : device->info().gemm_providers) {
+    for (const std::string& name : device->info().gemm_providers) {
       const bool is_tensor_cores = name == "TENSOR_CORES";
       const auto forced =
-          IsCpu() ? device : Reopen("opencl { allow_tf32: true gemm: " + name + " }");
+          Reopen((IsCpu() ? "cpu { gemm: " : "opencl { allow_tf32: true gemm: ") + name + " }");
       providers.push_back({forced, name, kF32, kF32, is_tensor_cores ? 0x1p-11 : 0});
       providers.push_back({forced, name, kBF16, kBF16});
       providers.push_back({forced, name, kBF16, kF32});

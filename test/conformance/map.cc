@@ -130,7 +130,9 @@ class Arguments {
 
   Guarded NewResult(const Function& function, const Argument& out) const {
     const DType floating = IsFloating(dtype_) ? dtype_ : kF32;
-    const DType same = dtype_ == kBool ? kI64 : dtype_;
+    // Beside a number, truths count as integers.
+    const Tensor none(first_.tensor.device(), {0}, dtype_);
+    const DType same = dtype_ == kBool ? function.run(none, none, {}).dtype() : dtype_;
     const std::array types = {same, floating, kBool};
     return {first_.tensor.device(), out.shape, types[static_cast<int>(function.gives)], out.layout};
   }

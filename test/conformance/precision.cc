@@ -120,6 +120,14 @@ TEST_P(PrecisionTest, StoredInF64AndComputedInF32) {
   }
 }
 
+TEST_P(PrecisionTest, NarrowArithmeticLeavesAloneWhatItOnlyPassesOn) {
+  const Matrix x = Random({3});
+  const ArithmeticScope scope(kF32);
+  EXPECT_EQ(ScatterAdd(x.tensor, 0, Zeros(device, {1}, kI64), x.tensor).ToVector<double>()[2],
+            x.values[2]);
+  EXPECT_EQ(Max(x.tensor).Item<double>(), *std::max_element(x.values.begin(), x.values.end()));
+}
+
 TEST_P(PrecisionTest, StoredInF32AndComputedInF64) {
   const Tensor x = Tensor::FromVector<float>(device, {0x1p30, 1, -0x1p30, 1}, {1, 4});
   const Tensor ones = Fill(Tensor(device, {4, 1}), 1);

@@ -12,12 +12,14 @@ namespace {
 std::vector<float> Compute(const char* spec) {
   const auto device = OpenDevice(spec);
   const Tensor x = FillNormal(Tensor(device, {700, 300}));
-  MatMul(x, Transpose(x));
+  const Tensor product = MatMul(Transpose(x), x);
   MatMul(Cast(x, DType::kF64), Transpose(Cast(x, DType::kF64)));
-  return (Sum(Exp(x), 0) + Sum(x)).ToVector<float>();
+  const Tensor sums = Sum(Exp(x), 0) + Sum(x);
+  // oneDNN cuts its sums by the number of threads.
+  return (device->info().gemm_providers[0] == "HIGHWAY" ? product + sums : sums).ToVector<float>();
 }
 
-TEST(CppCpu, MapsAndReductionsGiveTheSameBitsOnAnyNumberOfThreads) {
+TEST(CppCpu, MathGivesTheSameBitsOnAnyNumberOfThreads) {
   EXPECT_EQ(Compute("cpu { threads: 1 }"), Compute("cpu { threads: 5 }"));
 }
 
@@ -30,6 +32,7 @@ TEST(CppCpu, OneThreadStartsNoOtherAndLeavesTheCallersSetting) {
     omp_set_num_threads(7);
     const auto before = threads();
     Compute("cpu { threads: 1 }");
+    Compute("cpu { threads: 1 gemm: ONEDNN }");
     EXPECT_LE(threads(), before);
     EXPECT_EQ(omp_get_max_threads(), 7);
   });

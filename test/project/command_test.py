@@ -8,6 +8,7 @@ import random
 import struct
 import subprocess
 import unittest
+from xml.etree import ElementTree
 
 from support import BUILD, SOURCE, FolderTest, run
 
@@ -173,6 +174,24 @@ class CommandTest(FolderTest):
             names, ["launch/sequence", "launch/eager", "launch/eager_new", "alloc/warm"]
         )
         self.fail_with(2, ["OpenCL device"], "bench", "launch", "--device", "cpu")
+
+    def test_streaming_benchmarks_carry_their_baselines(self):
+        output = self.succeed(CLEAT, "bench", "map", "reduce", "softmax", "--device", "cpu", "--json")
+        names = [row["name"] for row in rows(output) if row["baseline_us"] > 0]
+        folds = ["reduce/rows", "reduce/columns", "reduce/all"]
+        self.assertEqual(names, ["map/add", "map/chain", *folds, "softmax/rows"])
+
+    def test_the_precision_benchmark_stops_where_memory_does_and_can_be_plotted(self):
+        for backend in "cpu", "opencl":
+            device = backend + ' {} memory_limit: "8 KiB"'
+            output = self.succeed(CLEAT, "bench", "precision", "--device", device, "--json")
+            self.assertEqual(rows(output)[-1]["name"], "precision/heavy/128")
+            for row in rows(output):
+                self.assertEqual(row["error"] == 0, row["precision"] == "f64", row)
+                self.assertLess(row["error"], 1e-6, row)
+        (self.folder / "rows").write_text(output)
+        chart = self.succeed(SOURCE / "tools/plot.py", self.folder / "rows", "A & B")
+        self.assertIn("A & B", ElementTree.fromstring(chart).itertext())
 
     def test_bad_usage_exits_with_2(self):
         self.fail_with(2, ["devices", "train", "bench"])

@@ -53,6 +53,35 @@ TEST_P(TensorTest, TypesPromote) {
   EXPECT_EQ(Mean(Tensor::FromVector<int32_t>(device, {1, 2}, {2})).Item<float>(), 1.5);
 }
 
+TEST_P(TensorTest, ANumberIsComparedInTheTensorsType) {
+  for (const DType dtype : {kF32, kF16, kBF16}) {
+    EXPECT_TRUE(Equal(Fill(Tensor(device, {}, dtype), 0.1), 0.1).Item<bool>());
+  }
+}
+
+TEST_P(TensorTest, AnOutOfAnotherTypeGetsTheResultConverted) {
+  const auto of = [&](double value, DType dtype) {
+    return Fill(Tensor(device, {1, 1}, dtype), value);
+  };
+  const Tensor out(device, {1, 1}, kI32);
+  EXPECT_EQ(Add(of(200, kU8), of(100, kU8), out).Item<int>(), 44);
+  EXPECT_EQ(Add(of(1, kBool), of(1, kBool), out).Item<int>(), 1);
+  EXPECT_EQ(MatMul(of(1.5, kF32), of(3, kF32), out).Item<int>(), 4);
+  EXPECT_EQ(Linear(of(0.6, kF32), of(1, kF32), Reshape(of(0.6, kF32), {1}), out).Item<int>(), 1);
+}
+
+TEST_P(TensorTest, EightAxesAreEnough) {
+  const Tensor a = Fill(Tensor(device, {2, 2, 2, 2, 2, 2, 2, 2}), 1);
+  const Tensor b = Fill(Tensor(device, {2, 1, 2, 1, 2, 1, 2, 1}), 1);
+  Tensor sum;
+  Sequence(device).Record([&] { sum = Sum(a + b); }).Run();
+  EXPECT_EQ(sum.Item<float>(), 512);
+  EXPECT_EQ(Sum(Permute(a, {7, 6, 5, 4, 3, 2, 1, 0})).Item<float>(), 256);
+  EXPECT_EQ(Sum(a, Axes(Shape{})).ToVector<float>(), Floats(256, 1));
+  EXPECT_EQ(MatMul(a, Fill(Tensor(device, {2}), 3)).ToVector<float>(), Floats(128, 6));
+  EXPECT_ERROR(InvalidArgument, Take(a, 0, Zeros(device, {1, 1}, kI64)), "Take", "8 axes");
+}
+
 TEST_P(TensorTest, MistakesNameTheFunctionAndBothOperandsAndWriteNothing) {
   const Tensor x = Fill(Tensor(device, {2, 3}), 1);
   const Tensor square = Fill(Tensor(device, {3, 3}), 1);
@@ -84,6 +113,8 @@ TEST_P(TensorTest, MistakesNameTheFunctionAndBothOperandsAndWriteNothing) {
   EXPECT_ERROR(InvalidArgument, Concatenate({x, square}, 1), "Concatenate",
                "f32[2, 3] and f32[3, 3]");
   EXPECT_ERROR(InvalidArgument, Concatenate({x}, 0, x), "Concatenate", "overlaps");
+  EXPECT_ERROR(InvalidArgument, Concatenate({square, square}, 0, Expand(Slice(x, 0, 0, 1), {6, 3})),
+               "must not overlap");
   EXPECT_ERROR(InvalidArgument, Pad(x, {{1, 1}}), "Pad", "2 pairs");
   EXPECT_ERROR(InvalidArgument, Pad(x, {{0, 0}, {-1, 1}}), "Pad", "-1 and 1");
   EXPECT_ERROR(InvalidArgument, Gather(x, 1, indices), "Gather", "i64[3, 1]", "f32[2, 3]");

@@ -1,0 +1,109 @@
+#!/usr/bin/env python3
+"""Draws the chart of docs/performance.md from the output of `cleat bench precision --json`.
+
+Usage: tools/plot.py ROWS.jsonl TITLE > chart.svg
+"""
+
+import json
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import escape
+
+Points = list[tuple[float, float]]
+Series = dict[str, Points]
+
+PANEL_WIDTH, PANEL_HEIGHT = 330, 200
+LEFT, TOP, GAP = 70, 75, 80
+
+# Colours that colour-blind readers can tell apart, and dashes for where lines coincide.
+STYLES = {
+    "f64": ("f64", "#0072b2", "none"),
+    "f32": ("f32", "#d55e00", "none"),
+    "f64_as_f32": ("stored f64, computed f32", "#009e73", "6 4"),
+}
+
+
+def text(x: float, y: float, words: str, anchor: str = "middle", weight: str = "normal") -> str:
+    style = f'text-anchor="{anchor}" font-weight="{weight}"'
+    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
+
+
+def line(points: Points, colour: str, dashes: str = "none", width: int = 2) -> str:
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    style = f'stroke="{colour}" stroke-width="{width}" stroke-dasharray="{dashes}"'
+    return f'<polyline points="{path}" fill="none" {style}/>'
+
+
+def time_label(power: int) -> str:
+    unit = min(max(power // 3, 0), 2)
+    return f"{10.0 ** (power - 3 * unit):g} {('µs', 'ms', 's')[unit]}"
+
+
+def panel(
+    left: float, top: float, title: str, series: Series, label: Callable[[int], str]
+) -> Iterator[str]:
+    """One plot with logarithmic axes. Points are (log2 of the elements, log10 of the value)."""
+    points = [point for each in series.values() for point in each]
+    last = max(max(x for x, _ in points), 1)
+    low = math.floor(min(y for _, y in points))
+    high = max(math.ceil(max(y for _, y in points)), low + 1)
+
+    def place(x: float, y: float) -> tuple[float, float]:
+        return left + PANEL_WIDTH * x / last, top + PANEL_HEIGHT * (high - y) / (high - low)
+
+    yield text(left, top - 12, title, "start", "bold")
+    for power in range(low, high + 1):
+        yield line([place(0, power), place(last, power)], "#dddddd", width=1)
+        yield text(left - 8, place(0, power)[1] + 4, label(power), "end")
+    for power in range(0, int(last) + 1, 4):
+        superscript = str(power).translate(str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹"))
+        yield text(place(power, low)[0], top + PANEL_HEIGHT + 18, "2" + superscript)
+    yield text(left + PANEL_WIDTH / 2, top + PANEL_HEIGHT + 36, "elements")
+    for precision, each in series.items():
+        yield line([place(x, y) for x, y in each], *STYLES[precision][1:])
+
+
+def chart(rows: list[dict[str, Any]], title: str) -> Iterator[str]:
+    width, height = LEFT + 2 * PANEL_WIDTH + GAP + 25, TOP + 2 * PANEL_HEIGHT + GAP + 50
+    font = 'font-family="sans-serif" font-size="13"'
+    yield f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" {font}>'
+    yield '<rect width="100%" height="100%" fill="white"/>'
+    yield text(LEFT, 24, title, "start", "bold")
+    for index, (name, colour, dashes) in enumerate(STYLES.values()):
+        x = width - 400 + 90 * index
+        yield line([(x, 20), (x + 30, 20)], colour, dashes)
+        yield text(x + 36, 24, name, "start")
+
+    measures: list[tuple[str, str, Callable[[int], str]]] = [
+        ("median_us", "time", time_label),
+        ("error", "error against f64", lambda power: f"1e{power}"),
+    ]
+    for down, (field, measure, label) in enumerate(measures):
+        for across, kernel in enumerate(("light", "heavy")):
+            series: Series = defaultdict(list)
+            for row in rows:
+                _, name, count = row["name"].split("/")
+                if name == kernel and row[field] > 0:
+                    point = math.log2(int(count)), math.log10(row[field])
+                    series[row["precision"]].append(point)
+            left, top = LEFT + across * (PANEL_WIDTH + GAP), TOP + down * (PANEL_HEIGHT + GAP)
+            yield from panel(left, top, f"{kernel} kernel: {measure}", series, label)
+    yield "</svg>"
+
+
+def main() -> None:
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    rows = [json.loads(each) for each in Path(sys.argv[1]).read_text().splitlines()]
+    rows = [row for row in rows if row["name"].startswith("precision/")]
+    if not rows:
+        sys.exit(f"{sys.argv[1]} has no rows of `cleat bench precision --json`")
+    print("\n".join(chart(rows, sys.argv[2])))
+
+
+if __name__ == "__main__":
+    main()
