@@ -5,8 +5,8 @@
 //
 // Parameters: RANK, OPERANDS and SCALARS size the arguments. INDEX is uint where every index fits,
 // since 64-bit division is slow. WIDTH is the elements that are computed together, and VEC is the
-// same as storage.cl's N. BUFFERS declares buffer0, buffer1, ...; COMPUTE defines v0, v1, ..., one
-// for each node, from the positions `at` and the number `element`.
+// same as storage.cl's N. BUFFERS declares buffer0, buffer1, ..., which BUFFER_NAMES lists; COMPUTE
+// defines v0, v1, ..., one for each node, from the positions `at` and the number `element`.
 
 typedef INDEX index_t;
 

@@ -11,7 +11,12 @@ target_include_directories(cleat-conformance SYSTEM PRIVATE ${CLEAT_RANDOM123_IN
 target_compile_options(cleat-conformance PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(cleat-conformance PRIVATE test_support)
 install(TARGETS cleat-conformance OPTIONAL)
-add_test(NAME conformance COMMAND cleat-conformance --gtest_brief=1)
+# In two halves, which run side by side: compiling kernels takes most of the time, on one core.
+foreach(half 0 1)
+  add_test(NAME conformance_${half} COMMAND cleat-conformance --gtest_brief=1)
+  set_tests_properties(conformance_${half} PROPERTIES
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${half}")
+endforeach()
 
 # ThreadSanitizer's preset builds and runs these alone.
 add_executable(cleat-thread-tests EXCLUDE_FROM_ALL
@@ -45,4 +50,4 @@ foreach(name command layers package)
 endforeach()
 
 get_property(tests DIRECTORY PROPERTY TESTS)
-set_tests_properties(${tests} PROPERTIES TIMEOUT 1200)
+set_tests_properties(${tests} PROPERTIES TIMEOUT 1800)

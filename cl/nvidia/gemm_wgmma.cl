@@ -27,11 +27,11 @@ typedef struct {
   TensorMap a, b, c;
 } Maps;
 
-#if OUT == BF16
+#if OUT == HALF
 typedef ushort Out;
 INLINE void write_pair(__local uchar* target, float first, float second) {
   uint packed;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(second), "f"(first));
+  asm("cvt.rn." HALF_NAME "x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(second), "f"(first));
   *(__local uint*)target = packed;
 }
 #else
@@ -54,9 +54,9 @@ __kernel void encode_maps(const __global uchar* a, long a_offset, int a_pitch,
   // Unused if C is not aligned, but the encoding must still be a valid one.
   const bool aligned = rows_are_aligned(c + c_offset, c_pitch);
   encode_map(&maps->c, aligned ? c + c_offset : c, OUT, m, n, aligned ? c_pitch : CHUNK_BYTES);
-  SET_MAP_TYPE(&maps->a, IN == BF16 ? MAP_TYPE_BF16 : MAP_TYPE_TF32);
-  SET_MAP_TYPE(&maps->b, IN == BF16 ? MAP_TYPE_BF16 : MAP_TYPE_TF32);
-  SET_MAP_TYPE(&maps->c, OUT == BF16 ? MAP_TYPE_BF16 : MAP_TYPE_F32);
+  SET_MAP_TYPE(&maps->a, IN == HALF ? MAP_TYPE_HALF : MAP_TYPE_TF32);
+  SET_MAP_TYPE(&maps->b, IN == HALF ? MAP_TYPE_HALF : MAP_TYPE_TF32);
+  SET_MAP_TYPE(&maps->c, OUT == HALF ? MAP_TYPE_HALF : MAP_TYPE_F32);
   release_maps();
 }
 

@@ -64,7 +64,7 @@ typedef struct __attribute__((aligned(128))) {
 
 // Encodings from the PTX manual's table for tensormap.replace.
 #define MAP_TYPE_F32 7
-#define MAP_TYPE_BF16 10
+#define MAP_TYPE_HALF (IS_F16 ? 6 : 10)
 #define MAP_TYPE_TF32 11  // f32 in memory, rounded on load; wgmma by itself would truncate
 #define MAP_SWIZZLE_128_BYTES 3
 
@@ -177,8 +177,14 @@ INLINE ulong wgmma_descriptor(uint boxes, bool k_major, int slice) {
 #define SUM_NAMES NAMES_0_TO_59 ", %60, %61, %62, %63"
 #endif
 
-#if IN == BF16
-#define WGMMA_K_AND_TYPES "k16.f32.bf16.bf16"
+#if IS_F16
+#define HALF_NAME "f16"
+#else
+#define HALF_NAME "bf16"
+#endif
+
+#if IN == HALF
+#define WGMMA_K_AND_TYPES "k16.f32." HALF_NAME "." HALF_NAME
 #define WGMMA_TRANSPOSES ", %[transpose_a], %[transpose_b]"
 #elif A_K_MAJOR && B_K_MAJOR
 #define WGMMA_K_AND_TYPES "k8.f32.tf32.tf32"

@@ -1,12 +1,13 @@
-// What the tensor-core kernels share. They compute C[m, n] = sum over k of A[m, k] B[k, n] on
-// row-major matrices, and src/opencl/gemm_tensor_cores.cc describes the problem with macros:
-//   IN, OUT                 element types: BF16, or F32 (multiplied as tf32)
+// The problem and the tiles of gemm_wgmma.cl. It computes C[m, n] = sum over k of A[m, k] B[k, n]
+// on row-major matrices, and src/opencl/wgmma.cc describes the problem with macros:
+//   IN, OUT                 element types: HALF, or F32 (multiplied as tf32)
+//   IS_F16                  1 when a HALF is f16, and 0 when it is bf16
 //   A_K_MAJOR, B_K_MAJOR    1 when k is the operand's contiguous index (NT: 1 1, NN: 1 0, TN: 0 0)
 //   TILE_M, TILE_N          the part of C that a work-group computes at a time
 // A pitch is the distance between rows, in elements.
 
 // A type's code is its size in bytes.
-#define BF16 2
+#define HALF 2
 #define F32 4
 
 // Accumulator arrays stay in registers only if every function that touches them is inlined.

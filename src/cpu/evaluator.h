@@ -98,8 +98,8 @@ class Evaluator {
 
   const Program& program_;
   const PhiloxKey key_;
-  std::unique_ptr<std::byte[]>
-      storage_;  // NOLINT(modernize-avoid-c-arrays): a vector would zero it
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would zero it
+  std::unique_ptr<std::byte[]> storage_;
   std::byte* tiles_;
   const void* product_ = nullptr;
   std::vector<const void*> values_;

@@ -85,7 +85,9 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
   }
   if (settings.gemm() == DeviceSpec::Opencl::CLBLAST) gemm = GemmChoice::kClblast;
   if (settings.gemm() == DeviceSpec::Opencl::TENSOR_CORES) gemm = GemmChoice::kTensorCores;
-  tensor_cores = std::make_unique<TensorCores>(*this, settings.tensor_cores());
+  if (settings.gemm() == DeviceSpec::Opencl::PORTABLE) gemm = GemmChoice::kPortable;
+  portable = std::make_unique<TiledGemm>(*this, TiledGemm::Kind::kPortable);
+  tensor_cores = std::make_unique<TensorCores>(*this);
   if (gemm == GemmChoice::kTensorCores) {
     const std::string obstacle = tensor_cores->Obstacle();
     Require<Unsupported>(obstacle.empty(), "The spec asks for TENSOR_CORES on {}, but {}",

@@ -20,6 +20,7 @@ namespace cleat::internal::opencl {
 class FaultBuffer;
 class Runtime;
 class TensorCores;
+class TiledGemm;
 struct CompiledKernel;
 
 struct TransferSettings {
@@ -30,7 +31,7 @@ struct TransferSettings {
 
 // What one OpenclDevice prepares its ops with.
 struct Backend {
-  enum class GemmChoice { kAuto, kClblast, kTensorCores };
+  enum class GemmChoice { kAuto, kClblast, kTensorCores, kPortable };
 
   // With a `queue`, in that queue's context and on its device.
   explicit Backend(const DeviceSpec& spec, _cl_command_queue* queue = nullptr);
@@ -52,6 +53,7 @@ struct Backend {
   std::shared_ptr<Runtime> runtime;
   std::shared_ptr<FaultBuffer> faults;
   std::unique_ptr<TensorCores> tensor_cores;
+  std::unique_ptr<TiledGemm> portable;
   std::filesystem::path program_cache;
   GemmChoice gemm = GemmChoice::kAuto;
   bool allow_tf32 = false;

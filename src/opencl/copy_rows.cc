@@ -22,7 +22,8 @@ std::array<View, 2> MergedRows(const Copy& op) {
 }  // namespace
 
 void PrepareCopyRows(const Copy& op, const Backend& backend, Plan& plan) {
-  auto [from, to] = MergedRows(op);
+  std::array<View, 2> rows = MergedRows(op);
+  auto& [from, to] = rows;
   const int64_t row_length = from.count();
   // Each side keeps its own number of rows, which decides how wide an index has to be.
   from.shape[0] = op.source.shape[0];
@@ -39,7 +40,8 @@ void PrepareCopyRows(const Copy& op, const Backend& backend, Plan& plan) {
       fmt::format("{}{} {}", formula.Key('c'), type_of(op.gather), type_of(op.scatter));
   KernelCall call = formula.Call(backend.Kernel(key, "copy_rows", [&] {
     ProgramSource source = formula.Source(backend, "rows");
-    source.Define("STORE_OUTPUTS", formula.StoreStatement(0, value));
+    source.Define("STORE_OUTPUTS",
+                  formula.StoreStatements(std::array{Map::Output{rows[1], value}}));
     source.Define("GATHER", type_of(op.gather));
     source.Define("SCATTER", type_of(op.scatter));
     source.Include({"fault.cl", "copy.cl"});

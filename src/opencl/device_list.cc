@@ -33,6 +33,8 @@ PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) 
   result.memory_bytes = device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>();
   result.largest_block = device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>();
   result.compute_units = std::max<cl_uint>(device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>(), 1);
+  result.largest_group = static_cast<int64_t>(device.getInfo<CL_DEVICE_MAX_WORK_GROUP_SIZE>());
+  result.local_memory_bytes = static_cast<int64_t>(device.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>());
   result.shares_host_memory = device.getInfo<CL_DEVICE_HOST_UNIFIED_MEMORY>() != 0;
   result.has_f64 = extensions.find("cl_khr_fp64") != std::string::npos;
   result.divides_exactly =

@@ -30,6 +30,8 @@ struct PhysicalDevice {
   uint64_t memory_bytes = 0;
   uint64_t largest_block = 0;
   int64_t compute_units = 0;
+  int64_t largest_group = 0;
+  int64_t local_memory_bytes = 0;
   int nvidia_capability = 0;  // 90 for 9.0; 0 for other vendors.
   int fork_count = 0;         // os::ForkCount() when the driver was loaded.
   bool shares_host_memory = false;

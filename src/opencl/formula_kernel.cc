@@ -58,8 +58,8 @@ bool FormulaKernel::IsVector(const View& operand) const {
   return width_ > 1 && operand.strides[operand.rank() - 1] == 1;
 }
 
-std::string FormulaKernel::Key(char kind) const {
-  std::string key(24 + 2 * operands_.size() + sizeof(uint64_t) * formula_.nodes.size(), '\0');
+std::string FormulaKernel::Key(char kind, std::span<const Map::Output> outputs) const {
+  std::string key(24 + 4 * operands_.size() + sizeof(uint64_t) * formula_.nodes.size(), '\0');
   char* end = key.data();
   const auto add = [&](auto value) {
     end = std::copy_n(reinterpret_cast<const char*>(&value), sizeof value, end);
@@ -75,6 +75,7 @@ std::string FormulaKernel::Key(char kind) const {
   }
   add(static_cast<uint16_t>(formula_.nodes.size()));
   for (const Node& node : formula_.nodes) add(node.Code());
+  for (const Map::Output& output : outputs) add(output.node);
   key.resize(end - key.data());
   return key;
 }
@@ -104,10 +105,14 @@ std::string FormulaKernel::Value(const Node& node) const {
   return call + ")";
 }
 
-ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view name) const {
+ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view name,
+                                    std::optional<DType> real) const {
   std::string buffers;
-  for (size_t j = 0; j < operands_.size(); ++j)
+  std::string names;
+  for (size_t j = 0; j < operands_.size(); ++j) {
     buffers += fmt::format("__global void* buffer{}, ", j);
+    names += fmt::format("buffer{}, ", j);
+  }
   std::string compute;
   for (size_t id = 0; id < formula_.nodes.size(); ++id) {
     const Node& node = formula_.nodes[id];
@@ -117,23 +122,29 @@ ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view nam
     compute += fmt::format(" \\\n  const {}{} v{} = {};", ClTypeName(node.type), Suffix(width_), id,
                            Value(node));
   }
-  ProgramSource source =
-      backend.NewProgram(fmt::format("{} ({})", formula_.name, name), formula_.nodes.back().type);
+  ProgramSource source = backend.NewProgram(fmt::format("{} ({})", formula_.name, name),
+                                            real.value_or(formula_.nodes.back().type));
   source.Define("RANK", formula_.domain.rank());
   source.Define("OPERANDS", operands_.size());
   source.Define("SCALARS", ScalarSlots(formula_));
   source.Define("INDEX", needs_long_index_ ? "ulong" : "uint");
   DefineWidth(source, width_);
   source.Define("BUFFERS", buffers);
+  source.Define("BUFFER_NAMES", names);
   source.Define("COMPUTE", compute);
   source.Include({"formula.cl"});
   return source;
 }
 
-std::string FormulaKernel::StoreStatement(size_t index, NodeId node) const {
-  const size_t j = formula_.inputs.size() + index;
-  return fmt::format(" \\\n  STORE({}, {}, VEC, buffer{}, at[{}], v{});", operands_[j]->dtype,
-                     ClTypeName(formula_.nodes[node].type), j, j, node);
+std::string FormulaKernel::StoreStatements(std::span<const Map::Output> outputs) const {
+  std::string statements;
+  size_t j = formula_.inputs.size();
+  for (const auto& [view, node] : outputs) {
+    statements += fmt::format(" \\\n  STORE({}, {}, VEC, buffer{}, at[{}], v{});", view.dtype,
+                              ClTypeName(formula_.nodes[node].type), j, j, node);
+    ++j;
+  }
+  return statements;
 }
 
 KernelCall FormulaKernel::Call(CompiledKernel& kernel) const {

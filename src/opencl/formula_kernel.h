@@ -27,13 +27,14 @@ class FormulaKernel {
   void Reach(const View& view);
 
   // Equal for formulas that generate the same source.
-  std::string Key(char kind) const;
+  std::string Key(char kind, std::span<const Map::Output> outputs = {}) const;
 
-  // The program up to and including formula.cl. REAL is the type of the last node.
-  ProgramSource Source(const Backend& backend, std::string_view name) const;
+  // The program up to and including formula.cl. REAL is `real`, or the last node's type.
+  ProgramSource Source(const Backend& backend, std::string_view name,
+                       std::optional<DType> real = std::nullopt) const;
 
-  // A statement that stores `node` in the index-th output.
-  std::string StoreStatement(size_t index, NodeId node) const;
+  // Statements that store each output's node.
+  std::string StoreStatements(std::span<const Map::Output> outputs) const;
 
   // A call with BUFFERS and `arguments` set.
   KernelCall Call(CompiledKernel& kernel) const;

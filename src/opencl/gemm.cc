@@ -1,23 +1,24 @@
 // Chooses the provider.
 #include "opencl/gemm_clblast.h"
 #include "opencl/gemm_tensor_cores.h"
+#include "opencl/gemm_tiled.h"
 
 namespace cleat::internal::opencl {
 
 void Prepare(const Gemm& op, const Backend& backend, Plan& plan) {
-  const bool suits_tensor_cores =
-      op.sums == DType::kF32 &&
-      (op.a.dtype == DType::kBF16 || (op.a.dtype == DType::kF32 && backend.allow_tf32));
-  if (backend.gemm != Backend::GemmChoice::kClblast && suits_tensor_cores &&
-      backend.tensor_cores->TryPrepare(op, plan)) {
-    return;
+  using enum Backend::GemmChoice;
+  if (backend.gemm == kAuto || backend.gemm == kTensorCores) {
+    const std::string_view objection = backend.tensor_cores->ObjectionTo(op);
+    if (objection.empty() && backend.tensor_cores->TryPrepare(op, plan)) return;
+    Require<Unsupported>(backend.gemm == kAuto, "{}: the spec says `gemm: TENSOR_CORES`, but {}",
+                         op.name, objection.empty() ? "no kernel passed its check" : objection);
   }
-  Require<Unsupported>(
-      backend.gemm != Backend::GemmChoice::kTensorCores,
-      "{}: the spec says `gemm: TENSOR_CORES`, but {}", op.name,
-      suits_tensor_cores
-          ? backend.tensor_cores->Obstacle()
-          : fmt::format("they take bf16, or f32 with `allow_tf32: true`; got {}", op.a.dtype));
+  const bool is_portable_first =
+      backend.gemm == kPortable || (backend.gemm == kAuto && IsPortableFaster(backend.device));
+  if (is_portable_first && backend.portable->TryPrepare(op, plan)) return;
+  Require<Unsupported>(backend.gemm != kPortable,
+                       "{}: the spec says `gemm: PORTABLE`, but no {} kernel of it works on {}",
+                       op.name, op.sums, backend.device.name);
   PrepareWithClblast(op, backend, plan);
 }
 

@@ -1,106 +1,50 @@
 #include "opencl/gemm_tensor_cores.h"
 
-#include "base/arithmetic.h"
-#include "device/engine.h"
-#include "device/gemm_staging.h"
-
 namespace cleat::internal::opencl {
 namespace {
 
-constexpr size_t kMaxCachedMaps = 1024;
+// Multiply-adds, of halves, over which wgmma gains the time of one launch.
+constexpr double kWorthALaunch = 1 << 30;
+
+// An epilogue must not decide this, or a fused product would add in another order than a plain one.
+bool IsWgmmaFaster(const Gemm& op) {
+  if (op.sums == DType::kF64) return false;
+  const bool repacks_for_tf32 = SizeOf(op.a.dtype) > 2 && !LayoutOf(op.b).transposed;
+  // It starts more slowly, and takes more launches for these.
+  const double launches =
+      0.75 + (op.row_sums ? 1 : 0) + (repacks_for_tf32 ? 1 : 0) + (op.batches() > 1 ? 1 : 0);
+  const double products = static_cast<double>(op.m() * op.n()) * static_cast<double>(op.k());
+  return products * static_cast<double>(SizeOf(op.a.dtype)) / 2 >= launches * kWorthALaunch;
+}
 
 }  // namespace
 
-TensorCores::TensorCores(const Backend& backend, bool allowed) : backend_(backend) {
-  if (!allowed) {
-    obstacle_ = "the spec says `tensor_cores: false`";
-  } else if (backend.device.nvidia_capability != kHopper) {
-    obstacle_ = "our kernels need an NVIDIA Hopper GPU (compute capability 9.0)";
+std::string_view TensorCores::ObjectionToAll() const {
+  if (backend_.device.nvidia_capability < kAmpere) {
+    return "our kernels need an NVIDIA GPU of compute capability 8.0 or later";
   }
+  return backend_.uses_ptx ? "" : "the spec says `tensor_cores: false`";
 }
 
 std::string TensorCores::Obstacle() {
-  Passes({});
-  const std::lock_guard lock(mutex_);
-  return obstacle_;
+  const std::string_view objection = ObjectionToAll();
+  return objection.empty() ? mma_.Obstacle(DType::kBF16) : std::string(objection);
 }
 
-bool TensorCores::Passes(const WgmmaVariant& variant) {
-  const std::lock_guard lock(mutex_);
-  if (!obstacle_.empty()) return false;
-  if (passed_.contains(variant)) return true;
-  try {
-    CheckWgmma(backend_, variant);
-  } catch (const DeviceFailure& error) {
-    obstacle_ = fmt::format("{} failed its check: {}", ToString(variant), error.what());
-    Log(LogLevel::kWarning, "not using the tensor cores of {}: {}", backend_.device.name,
-        obstacle_);
-    return false;
+std::string_view TensorCores::ObjectionTo(const Gemm& op) const {
+  if (const std::string_view objection = ObjectionToAll(); !objection.empty()) return objection;
+  if (op.sums == DType::kF32 && SizeOf(op.a.dtype) > 2 && !backend_.allow_tf32) {
+    return "they multiply f32 only as tf32, which needs `allow_tf32: true`";
   }
-  passed_.insert(variant);
-  return true;
-}
-
-WgmmaVariant TensorCores::VariantFor(const Gemm& staged) const {
-  WgmmaVariant variant{.in = staged.a.dtype,
-                       .out = staged.c.dtype,
-                       .a_k_major = !LayoutOf(staged.a).transposed,
-                       .b_k_major = !LayoutOf(staged.b.Transposed()).transposed};
-  // The large tile is twice as efficient, so it wins once it occupies half the multiprocessors.
-  if (2 * CeilDiv(staged.m(), 128) * CeilDiv(staged.n(), 256) >= backend_.device.compute_units) {
-    variant.tile_m = 128;
-    variant.tile_n = 256;
+  const int capability = backend_.device.nvidia_capability;
+  if (op.sums == DType::kF64 && capability != kAmpere && capability != kHopper) {
+    return "f64 on them needs compute capability 8.0 or 9.0";
   }
-  return variant;
+  return {};
 }
 
 bool TensorCores::TryPrepare(const Gemm& op, Plan& plan) {
-  if (const std::lock_guard lock(mutex_); !obstacle_.empty()) return false;
-  const GemmRequirements requirements{.operands = op.a.dtype,
-                                      .needs_k_adjacent = op.a.dtype == DType::kF32,
-                                      .alignment = kWgmmaAlignment,
-                                      .scales = false};
-  return plan.Attempt([&] {
-    bool passed = true;
-    StageGemm(op, requirements, plan, [&](const Gemm& staged) {
-      const WgmmaVariant variant = VariantFor(staged);
-      passed = Passes(variant);
-      if (passed) AddLaunch(staged, variant, plan);
-    });
-    return passed;
-  });
-}
-
-std::shared_ptr<TensorCores::TensorMaps> TensorCores::MapsFor(const MapsKey& key, Plan& plan) {
-  const std::lock_guard lock(mutex_);
-  if (const auto known = maps_.find(key); known != maps_.end()) return known->second;
-  if (maps_.size() >= kMaxCachedMaps) maps_.clear();  // Sequences hold their own.
-  return maps_[key] = std::make_shared<TensorMaps>(
-             TensorMaps{plan.engine().NewBlock(kTensorMapsBytes, Place::kDevice)});
-}
-
-void TensorCores::AddLaunch(const Gemm& staged, const WgmmaVariant& variant, Plan& plan) {
-  const auto matrix = [](const View& view) {
-    return WgmmaMatrix{BufferOf(view), view.offset, LayoutOf(view).pitch};
-  };
-  const auto id = [](const View& view) { return static_cast<int64_t>(view.block->memory().id); };
-  const WgmmaProblem problem{matrix(staged.a), matrix(staged.b.Transposed()),
-                             matrix(staged.c), staged.m(),
-                             staged.n(),       staged.k()};
-  const std::shared_ptr<TensorMaps> maps =
-      MapsFor({variant,
-               {id(staged.a), problem.a.offset, problem.a.pitch, id(staged.b), problem.b.offset,
-                problem.b.pitch, id(staged.c), problem.c.offset, problem.c.pitch, problem.m,
-                problem.n, problem.k}},
-              plan);
-  plan.Writes(*maps->block);
-  auto* buffer = static_cast<_cl_mem*>(maps->block->memory().buffer);
-  plan.Add("tensor cores",
-           [maps, calls = BindWgmma(backend_, variant, problem, buffer)](Lane& lane) mutable {
-             if (!maps->is_encoded) calls.encode_maps.Enqueue(lane.queue());
-             maps->is_encoded = true;
-             calls.multiply.Enqueue(lane);
-           });
+  return (IsWgmmaFaster(op) && wgmma_.TryPrepare(op, plan)) || mma_.TryPrepare(op, plan);
 }
 
 }  // namespace cleat::internal::opencl

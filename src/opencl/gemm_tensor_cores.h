@@ -1,44 +1,35 @@
 #pragma once
 
-#include <array>
-#include <map>
-#include <mutex>
-#include <set>
-
-#include "opencl/wgmma.h"
+#include "opencl/gemm_tiled.h"
+#include "opencl/gemm_wgmma.h"
 
 namespace cleat::internal::opencl {
 
-// The TENSOR_CORES provider. Its kernels rest on undocumented behaviour of NVIDIA's driver, so each
-// must pass a check before its first use, and one failure turns the provider off.
+// The TENSOR_CORES provider. Large products on Hopper go to wgmma, which is twice as fast. The rest
+// go to mma.sync, which takes any operands as they lie and does the whole op in its own launch.
 class TensorCores {
  public:
-  TensorCores(const Backend& backend, bool allowed);
+  explicit TensorCores(const Backend& backend)
+      : backend_(backend), mma_(backend, TiledGemm::Kind::kMma), wgmma_(backend) {}
 
-  // Why they cannot be used; empty if they can.
+  // Why they cannot be used at all; empty if they can.
   std::string Obstacle();
 
-  // For bf16, or f32 as tf32. Returns false, with `plan` unchanged, if there is an obstacle.
+  // Why large products are slower than they might be; empty if they are not.
+  std::string WgmmaFailure() { return wgmma_.Failure(); }
+
+  // Why they cannot do this op, short of a failed check; empty if they can.
+  std::string_view ObjectionTo(const Gemm& op) const;
+
+  // For an op with no objection. Returns false, with `plan` unchanged, if no kernel works.
   bool TryPrepare(const Gemm& op, Plan& plan);
 
  private:
-  // A product's tensor maps hold its addresses and sizes, and take a launch to write.
-  struct TensorMaps {
-    BlockHandle block;
-    bool is_encoded = false;  // Ordered by the writes to `block`.
-  };
-  using MapsKey = std::pair<WgmmaVariant, std::array<int64_t, 12>>;
-
-  bool Passes(const WgmmaVariant& variant);
-  WgmmaVariant VariantFor(const Gemm& staged) const;
-  std::shared_ptr<TensorMaps> MapsFor(const MapsKey& key, Plan& plan);
-  void AddLaunch(const Gemm& staged, const WgmmaVariant& variant, Plan& plan);
+  std::string_view ObjectionToAll() const;
 
   const Backend& backend_;
-  std::mutex mutex_;
-  std::string obstacle_;
-  std::set<WgmmaVariant> passed_;
-  std::map<MapsKey, std::shared_ptr<TensorMaps>> maps_;
+  TiledGemm mma_;
+  Wgmma wgmma_;
 };
 
 }  // namespace cleat::internal::opencl

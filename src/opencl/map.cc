@@ -11,17 +11,9 @@ void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& p
   for (const Map::Output& output : map.outputs) outputs.push_back(&output.view);
   const FormulaKernel formula(map.formula, outputs, /*allow_vectors=*/true);
 
-  std::string key = formula.Key('m');
-  for (const Map::Output& output : map.outputs) {
-    key.append(reinterpret_cast<const char*>(&output.node), sizeof output.node);
-  }
-  CompiledKernel& kernel = backend.Kernel(key, "map", [&] {
+  CompiledKernel& kernel = backend.Kernel(formula.Key('m', map.outputs), "map", [&] {
     ProgramSource source = formula.Source(backend, "map");
-    std::string stores;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      stores += formula.StoreStatement(i, map.outputs[i].node);
-    }
-    source.Define("STORE_OUTPUTS", stores);
+    source.Define("STORE_OUTPUTS", formula.StoreStatements(map.outputs));
     source.Define("IS_RANDOM", map.formula.uniforms > 0);
     if (map.formula.uniforms > 0) source.Include({"random.cl"});
     source.Include({"map.cl"});

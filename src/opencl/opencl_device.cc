@@ -72,11 +72,19 @@ DeviceInfo OpenclDevice::info() const {
   if (obstacle.empty()) {
     info.precisions.emplace_back("tf32");
     info.gemm_providers.emplace_back("TENSOR_CORES");
+    const std::string failure = backend_->tensor_cores->WgmmaFailure();
+    if (!failure.empty()) info.notes.push_back("large products are slower: " + failure);
   } else if (device.nvidia_capability > 0) {
     info.notes.push_back("no TENSOR_CORES: " + obstacle);
   }
   info.precisions.insert(info.precisions.end(), {"f16", "bf16"});
   info.gemm_providers.emplace_back("CLBLAST");
+  if (const std::string why = backend_->portable->Obstacle(DType::kF32); why.empty()) {
+    const bool is_first = IsPortableFaster(device);
+    info.gemm_providers.emplace(info.gemm_providers.end() - (is_first ? 1 : 0), "PORTABLE");
+  } else {
+    info.notes.push_back("no PORTABLE: " + why);
+  }
   return info;
 }
 

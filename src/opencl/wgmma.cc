@@ -1,8 +1,7 @@
 #include "opencl/wgmma.h"
 
-#include <cstring>
-
 #include "base/arithmetic.h"
+#include "op/elements.h"
 #include "opencl/runtime.h"
 
 namespace cleat::internal::opencl {
@@ -17,6 +16,7 @@ ProgramSource SourceFor(const WgmmaVariant& variant) {
   source.rewrite_binary = RetargetToSm90a;
   source.Define("IN", SizeOf(variant.in));
   source.Define("OUT", SizeOf(variant.out));
+  source.Define("IS_F16", variant.in == DType::kF16);
   source.Define("A_K_MAJOR", variant.a_k_major);
   source.Define("B_K_MAJOR", variant.b_k_major);
   source.Define("TILE_M", variant.tile_m);
@@ -25,24 +25,24 @@ ProgramSource SourceFor(const WgmmaVariant& variant) {
   return source;
 }
 
-// A host matrix of f32 or bf16, with padding that holds a value no product has.
+// A host matrix of any floating-point type, with padding that holds a value no product has.
 class TestMatrix {
  public:
   TestMatrix(DType dtype, int64_t rows, int64_t columns)
-      : size_(SizeOf(dtype)),
+      : store_(StorerFor(dtype, DType::kI64)),
+        size_(SizeOf(dtype)),
         pitch_(RoundUp(columns, kWgmmaAlignment)),
         bytes_((rows + 1) * pitch_ * size_, std::byte{0x7b}) {}
 
-  // Small integers are exact in bf16, which is the upper half of an f32.
   void Set(int64_t row, int64_t column, int64_t value) {
-    const auto word = std::bit_cast<std::array<std::byte, 4>>(static_cast<float>(value));
-    std::memcpy(&bytes_[(row * pitch_ + column) * size_], word.data() + 4 - size_, size_);
+    store_(&bytes_[(row * pitch_ + column) * size_], 1, &value, 1, 1);
   }
 
   int64_t pitch() const { return pitch_; }
   std::vector<std::byte>& bytes() { return bytes_; }
 
  private:
+  Converter store_;
   size_t size_;
   int64_t pitch_;
   std::vector<std::byte> bytes_;

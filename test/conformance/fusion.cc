@@ -73,7 +73,7 @@ class RandomProgram {
   }
 
   Tensor Step() {
-    const Tensor x = Any();
+    Tensor x = Any();
     const Tensor y = Any();
     const int kind = Below(24);
     if (kind < 8) return Elementwise(x, y, {});

@@ -33,6 +33,13 @@ struct Provider {
 
 class GemmTest : public DeviceTest {
  protected:
+  // Not all tensor cores do.
+  static bool TakesF64(const std::shared_ptr<Device>& forced) {
+    const Tensor x = Zeros(forced, {1, 1}, kF64);
+    return MessageOf<Unsupported>([&] { MatMul(x, x); }).find("compute capability") ==
+           std::string::npos;
+  }
+
   // Each provider of the device, with each pair of types that it takes.
   std::vector<Provider> Providers() const {
     std::vector<Provider> providers;
@@ -42,10 +49,12 @@ class GemmTest : public DeviceTest {
           Reopen((IsCpu() ? "cpu { gemm: " : "opencl { allow_tf32: true gemm: ") + name + " }");
       providers.push_back({forced, name, kF32, kF32, is_tensor_cores ? 0x1p-11 : 0});
       providers.push_back({forced, name, kBF16, kBF16});
+      // Each pair of types is a dozen more kernels, which a driver for CPUs is slow to compile.
+      if (name == "PORTABLE" && device->info().type == "CPU") continue;
       providers.push_back({forced, name, kBF16, kF32});
-      if (is_tensor_cores) continue;
       providers.push_back({forced, name, kF16, kF16});
-      if (Has(kF64)) providers.push_back({forced, name, kF64, kF64});
+      if (Has(kF64) && (!is_tensor_cores || TakesF64(forced)))
+        providers.push_back({forced, name, kF64, kF64});
     }
     return providers;
   }
@@ -135,14 +144,18 @@ TEST_P(GemmTest, BatchesBroadcast) {
 }
 
 TEST_P(GemmTest, EveryLengthHasARightTail) {
-  const Provider provider = Providers()[0];
-  for (int64_t size = 1; size <= 67; ++size) {
-    const Layout a = size % 2 == 0 ? kAligned : kTransposed;
-    const Layout b = size % 3 == 0 ? kAligned : kTransposed;
-    Check(provider, {size, 68 - size, 5 * size, a, b, kAligned, 1, static_cast<double>(size % 2)});
+  for (const Provider& provider : Providers()) {
+    // CLBlast needs work-groups of 64, and this is also run with smaller ones.
+    if (provider.in != kF32 || provider.name == "CLBLAST") continue;
+    for (int64_t size = 1; size <= 67; ++size) {
+      const Layout a = size % 2 == 0 ? kAligned : kTransposed;
+      const Layout b = size % 3 == 0 ? kAligned : kTransposed;
+      Check(provider,
+            {size, 68 - size, 5 * size, a, b, kAligned, 1, static_cast<double>(size % 2)});
+    }
+    // Rows that are a whole number of pages apart.
+    Check(provider, {300, 1100, 1024});
   }
-  // Rows that are a whole number of pages apart.
-  Check(provider, {300, 1100, 1024});
 }
 
 TEST_P(GemmTest, TakesVectorsAndIntegers) {
@@ -240,18 +253,56 @@ TEST_P(GemmTest, NanReachesOnlyItsOwnRow) {
   }
 }
 
-// Large enough for the tensor cores' big tile, several of them to a work-group.
+// Large enough for the biggest tiles and, on Hopper, for wgmma.
 TEST_P(GemmTest, ManyTiles) {
   for (const Provider& provider : Providers()) {
-    if (provider.name != "TENSOR_CORES") {
+    if (device->info().type != "GPU" || provider.name == "CLBLAST") {
       if (provider.in == provider.out && SizeOf(provider.in) > 2) Check(provider, {300, 401, 503});
       continue;
     }
     for (const Layout a : {kPitched, kPitchedTransposed}) {
       for (const Layout b : {kPitched, kPitchedTransposed})
-        Check(provider, {2100, 2307, 72, a, b, kPitched});
+        Check(provider, {2100, 2307, 200, a, b, kPitched});
     }
     Check(provider, {1500, 1801, 331, kShifted, kTransposed, kShifted});
+  }
+}
+
+// Few tiles and a long k, which is split.
+TEST_P(GemmTest, LongSums) {
+  for (const Provider& provider : Providers()) {
+    Check(provider, {9, 12, 20000, kAligned, kTransposed, kAligned, 2, 1});
+    Check(provider, {13, 7, 20001, kTransposed, kAligned, kShifted, 1, 0, {1}, {1}, {1}});
+    const Tensor weight = Zeros(provider.device, {8, 8}, provider.in).RequireGrad();
+    const Tensor bias = Zeros(provider.device, {8}, provider.in).RequireGrad();
+    const Tensor ones = Fill(Tensor(provider.device, {1 << 15, 8}, provider.in), 1);
+    Sum(Linear(ones, weight, bias)).Backward();
+    EXPECT_EQ(weight.grad().ToVector<double>(), Values(64, 1 << 15));
+    EXPECT_EQ(bias.grad().ToVector<double>(), Values(8, 1 << 15));
+  }
+}
+
+TEST_P(GemmTest, AnEpilogueHasTheBitsOfSeparateOps) {
+  for (const Provider& provider : Providers()) {
+    for (const int64_t n : {64, 67}) {
+      const auto random = [&](const Shape& shape) {
+        return FillNormal(Tensor(provider.device, shape, provider.in));
+      };
+      const Tensor a = random({2, 70, 48}), b = random({2, 48, n});
+      const Tensor bias = random({n}), gate = random({2, 70, 1});
+      std::array<Tensor, 2> results;
+      const auto compute = [&] {
+        results[0] = MatMul(a, b) + bias;
+        results[1] = Cast(Relu(results[0]) * gate, kF32);
+      };
+      compute();
+      const std::array<Tensor, 2> apart = results;
+      Sequence(provider.device).Record(compute).Run();
+      for (const int i : {0, 1}) {
+        EXPECT_TRUE(AreNear(results[i].ToVector<double>(), apart[i].ToVector<double>()))
+            << provider.name;
+      }
+    }
   }
 }
 

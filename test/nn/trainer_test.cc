@@ -100,33 +100,34 @@ TEST_P(TrainerTest, AdamFollowsTheTextbook) {
   EXPECT_ERROR(InvalidArgument, nn::Adam({&parameter}, {.beta2 = 1}), "Adam", "[0, 1)");
 }
 
-CLEAT_ON_EVERY_DEVICE(TrainerTest);
-
-TEST(Trainer, AStepOfTheMlpOnTheCpuIsAFewLaunchesAndAllocatesNothing) {
-  const auto device = OpenDevice("cpu");
+TEST_P(TrainerTest, AStepOfTheMlpIsAFewLaunchesAndAllocatesNothing) {
+  // With one of our own providers, since the libraries take no epilogue.
+  const auto own = IsCpu() ? device : Reopen("opencl { gemm: PORTABLE }");
   nn::Sequential model;
-  model.Add(std::make_unique<nn::Linear>(device, 784, 512))
+  model.Add(std::make_unique<nn::Linear>(own, 784, 512))
       .Add(std::make_unique<nn::Relu>())
-      .Add(std::make_unique<nn::Linear>(device, 512, 256))
+      .Add(std::make_unique<nn::Linear>(own, 512, 256))
       .Add(std::make_unique<nn::Relu>())
-      .Add(std::make_unique<nn::Linear>(device, 256, 10));
+      .Add(std::make_unique<nn::Linear>(own, 256, 10));
   nn::Adam adam(model.Parameters());
-  nn::Trainer trainer(device, adam, [&](const nn::Batch& batch) {
+  nn::Trainer trainer(own, adam, [&](const nn::Batch& batch) {
     Tensor loss = CrossEntropy(model.Forward(batch.inputs), batch.labels);
     loss.Backward();
     return loss;
   });
   const nn::Batch batch =
-      trainer.Stage({FillNormal(Tensor(device, {128, 784})), Zeros(device, {128}, DType::kI64)});
+      trainer.Stage({FillNormal(Tensor(own, {128, 784})), Zeros(own, {128}, DType::kI64)});
   const std::string launches = trainer.Describe(batch);
   EXPECT_LE(std::count(launches.begin(), launches.end(), '\n'), 16) << launches;
 
-  device->TrimMemory();  // So that any block would have to come from the driver.
-  const MemoryStats before = device->memory_stats();
+  own->TrimMemory();  // So that any block would have to come from the driver.
+  const MemoryStats before = own->memory_stats();
   for (int step = 0; step < 3; ++step) trainer.Step(batch);
-  EXPECT_EQ(device->memory_stats().driver_calls, before.driver_calls);
-  EXPECT_EQ(device->memory_stats().in_use, before.in_use);
+  EXPECT_EQ(own->memory_stats().driver_calls, before.driver_calls);
+  EXPECT_EQ(own->memory_stats().in_use, before.in_use);
 }
+
+CLEAT_ON_EVERY_DEVICE(TrainerTest);
 
 TEST(CosineDecay, FallsFromThePeakToZero) {
   EXPECT_EQ(nn::CosineDecay(2, 0, 10), 2);

@@ -52,7 +52,7 @@ TEST(Clblast, ItsPathWithScratchUsesThePoolAndAWrongTuningIsReplaced) {
                                  {"STRN", 0},
                                  {"VWM", 1},
                                  {"VWN", 1}});
-    const auto device = OpenDevice("opencl");
+    const auto device = OpenDevice("opencl { gemm: CLBLAST }");
     ExpectARightProduct(device);
     EXPECT_GT(device->memory_stats().peak, 4 * sizeof(float) * 33 * 33);
   });
@@ -105,6 +105,24 @@ TEST(OpenclDevice, ComputesOnlyInItsOwnMemory) {
   EXPECT_ERROR(InvalidArgument, Relu(pinned), "Relu", "pinned memory", "copy it");
 }
 
+TEST(OpenclPrecision, ADeviceWithoutF64SaysSoAndStillMovesIt) {
+  ExpectInAFreshProcess([] {
+    const_cast<opencl::PhysicalDevice&>(opencl::PhysicalDevices().at(0)).has_f64 = false;
+    const auto device = OpenDevice("opencl");
+    EXPECT_EQ(device->info().precisions.at(0), "f32");
+    const Tensor wide = Tensor::FromVector<double>(device, {0.1, 0.2, 0.3, 0.4}, {2, 2});
+    Tensor moved;
+    Sequence(device).Record([&] { moved = Concatenate({Reshape(Transpose(wide), {4})}); }).Run();
+    EXPECT_EQ(moved.ToVector<double>(), (std::vector<double>{0.1, 0.3, 0.2, 0.4}));
+    EXPECT_ERROR(Unsupported, Exp(wide), "Exp", "no f64");
+    const Tensor x = Zeros(device, {3, 3});
+    const ArithmeticScope scope(DType::kF64);
+    EXPECT_ERROR(Unsupported, Sin(x), "Sin", "no f64");
+    EXPECT_ERROR(Unsupported, Softmax(x), "no f64");
+    EXPECT_ERROR(Unsupported, MatMul(x, x), "MatMul", "no f64");
+  });
+}
+
 TEST(TensorCores, PtxIsRetargetedOrRefused) {
   EXPECT_EQ(opencl::RetargetToSm90a(".target sm_90, x\n//sm90a a;\n//sm90a b;"),
             ".target sm_90a, x\na;\nb;");
@@ -125,8 +143,8 @@ TEST(TensorCores, AKernelThatFailsItsCheckGivesWayVisibly) {
     });
     const auto device = OpenDevice("opencl { allow_tf32: true }");
     ExpectARightProduct(device);
-    EXPECT_TRUE(MessageHas(warnings, {"not using the tensor cores", "failed its check"}));
-    EXPECT_EQ(device->info().gemm_providers, std::vector<std::string>{"CLBLAST"});
+    EXPECT_TRUE(MessageHas(warnings, {"not using mma.sync", "failed its check"}));
+    EXPECT_EQ(device->info().gemm_providers, (std::vector<std::string>{"PORTABLE", "CLBLAST"}));
     EXPECT_TRUE(MessageHas(device->info().notes.at(0), {"failed its check"}));
     EXPECT_ERROR(Unsupported, OpenDevice("opencl { gemm: TENSOR_CORES }"), "failed its check");
     SetLogHandler({});

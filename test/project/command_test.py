@@ -173,7 +173,8 @@ class CommandTest(FolderTest):
         self.assertEqual(
             names, ["launch/sequence", "launch/eager", "launch/eager_new", "alloc/warm"]
         )
-        self.fail_with(2, ["OpenCL device"], "bench", "launch", "--device", "cpu")
+        for suite in "launch", "gemm_clblast":
+            self.fail_with(2, ["OpenCL device"], "bench", suite, "--device", "cpu")
 
     def test_streaming_benchmarks_carry_their_baselines(self):
         output = self.succeed(CLEAT, "bench", "map", "reduce", "softmax", "--device", "cpu", "--json")

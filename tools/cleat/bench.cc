@@ -20,12 +20,21 @@ struct Benchmark {
 };
 
 constexpr std::array kBenchmarks = {
-    Benchmark{"gemm", BenchGemm},       Benchmark{"mlp", BenchMlp},
-    Benchmark{"wide", BenchWide},       Benchmark{"transfer", BenchTransfer},
-    Benchmark{"pipe", BenchPipe},       Benchmark{"overlap", BenchOverlap},
-    Benchmark{"launch", BenchLaunch},   Benchmark{"alloc", BenchAlloc},
-    Benchmark{"map", BenchMap},         Benchmark{"reduce", BenchReduce},
-    Benchmark{"softmax", BenchSoftmax}, Benchmark{"precision", BenchPrecision, true},
+    Benchmark{"gemm", BenchGemm},
+    Benchmark{"gemm_nn", BenchGemmNn},
+    Benchmark{"gemm_tn", BenchGemmTn},
+    Benchmark{"gemm_clblast", BenchGemmClblast},
+    Benchmark{"mlp", BenchMlp},
+    Benchmark{"wide", BenchWide},
+    Benchmark{"transfer", BenchTransfer},
+    Benchmark{"pipe", BenchPipe},
+    Benchmark{"overlap", BenchOverlap},
+    Benchmark{"launch", BenchLaunch},
+    Benchmark{"alloc", BenchAlloc},
+    Benchmark{"map", BenchMap},
+    Benchmark{"reduce", BenchReduce},
+    Benchmark{"softmax", BenchSoftmax},
+    Benchmark{"precision", BenchPrecision, true},
 };
 
 }  // namespace

@@ -43,6 +43,9 @@ struct BenchRun {
 };
 
 void BenchGemm(const BenchRun& run);
+void BenchGemmNn(const BenchRun& run);
+void BenchGemmTn(const BenchRun& run);
+void BenchGemmClblast(const BenchRun& run);
 void BenchMap(const BenchRun& run);
 void BenchReduce(const BenchRun& run);
 void BenchSoftmax(const BenchRun& run);

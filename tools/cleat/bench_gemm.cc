@@ -2,6 +2,7 @@
 
 #include "bench.h"
 #include "cleat/functions.h"
+#include "cleat/platform.h"
 
 namespace cleat::command {
 namespace {
@@ -18,21 +19,39 @@ std::vector<GemmShape> GemmShapes(bool is_gpu) {
           {8192, 3072, 768}, {768, 768, 8192},   {1000, 1000, 1000}, {4099, 4099, 4099}};
 }
 
-}  // namespace
-
-// A * transpose(B) into a given C, called eagerly, on normal random data.
-void BenchGemm(const BenchRun& run) {
-  const auto random = [&](int64_t rows, int64_t columns) {
-    return FillNormal(Tensor(run.device, {rows, columns}, run.precision.working));
+// Into a given C, called eagerly, on normal random data. The operands are stored transposed or not.
+void BenchProducts(const BenchRun& run, std::string_view suite, bool transposes_a,
+                   bool transposes_b) {
+  const auto random = [&](int64_t rows, int64_t columns, bool transposed) {
+    const Shape stored = transposed ? Shape{columns, rows} : Shape{rows, columns};
+    return FillNormal(Tensor(run.device, stored, run.precision.working));
   };
   for (const auto& [m, n, k] : GemmShapes(run.is_gpu)) {
-    const Tensor a = random(m, k);
-    const Tensor b = random(n, k);
-    const Tensor c = random(m, n);
-    run.Report({.name = fmt::format("gemm/{}x{}x{}", m, n, k),
-                .median_us = run.MedianMicroseconds([&] { MatMul(a, Transpose(b), c); }),
+    const Tensor a = random(m, k, transposes_a);
+    const Tensor b = random(k, n, transposes_b);
+    const Tensor c = random(m, n, false);
+    const auto step = [&] {
+      MatMul(transposes_a ? Transpose(a) : a, transposes_b ? Transpose(b) : b, c);
+    };
+    run.Report({.name = fmt::format("{}/{}x{}x{}", suite, m, n, k),
+                .median_us = run.MedianMicroseconds(step),
                 .operations = 2.0 * static_cast<double>(m * n * k)});
   }
+}
+
+}  // namespace
+
+void BenchGemm(const BenchRun& run) { BenchProducts(run, "gemm", false, true); }
+void BenchGemmNn(const BenchRun& run) { BenchProducts(run, "gemm_nn", false, false); }
+void BenchGemmTn(const BenchRun& run) { BenchProducts(run, "gemm_tn", true, false); }
+
+void BenchGemmClblast(const BenchRun& run) {
+  DeviceSpec spec = run.device->spec();
+  internal::Require(spec.has_opencl(), "gemm_clblast needs an OpenCL device");
+  spec.mutable_opencl()->set_gemm(DeviceSpec::Opencl::CLBLAST);
+  BenchRun forced = run;
+  forced.device = OpenDevice(spec);
+  BenchProducts(forced, "gemm_clblast", false, true);
 }
 
 }  // namespace cleat::command

@@ -1,0 +1,134 @@
+// What the matrix products that end in a formula share: gemm_portable.cl and nvidia/gemm_mma.cl.
+// Launched by src/opencl/tiled_kernel.cc; follows formula.cl, whose domain is [batches, m, n].
+//
+// Layout: element (i, p) of an operand, where i runs over m or n and p over k, is at
+// offset + batch * batch_step + i * pitch + p if it is K_MAJOR, and otherwise p * pitch + i.
+// Partial sums are [parts, batches, m, n], then [parts, m] for row sums.
+//
+// Work split: a work-group computes one TILE_M by TILE_N tile of C over one part of k, TILE_K at a
+// time. With several parts, `add_parts` follows and adds them in order.
+//
+// Parameters: IN, the operands' storage type. A_K_MAJOR and B_K_MAJOR. A_ALIGNED and B_ALIGNED, if
+// each row starts with an aligned chunk and, for the portable kernel, ends with a whole one.
+// SPLITS, if there are several parts. ROW_SUMS, their storage type, if they are wanted.
+
+// Tiles are numbered down bands, so that those in flight share their operands in the cache.
+#define BAND_TILES 8
+
+typedef JOIN(REAL, 4) real4;
+typedef JOIN(bits_, IN) bits;
+
+typedef struct {
+  long offset;
+  long batch_step;
+  long pitch;
+} Operand;
+
+typedef struct {
+  int m, n, k;
+  int part_length;  // A multiple of TILE_K.
+  int parts;
+  int batches;
+} Sizes;
+
+typedef struct {
+  int batch, part;
+  int top, left;   // The tile's first row and column.
+  int begin, end;  // Of k.
+} Share;
+
+INLINE Share share_of(Sizes sizes) {
+  const uint down = (sizes.m + TILE_M - 1) / TILE_M, across = (sizes.n + TILE_N - 1) / TILE_N;
+  const uint tile = (uint)get_group_id(0) % (down * across);
+  const uint layer = (uint)get_group_id(0) / (down * across);
+  const uint band = tile / (BAND_TILES * across) * BAND_TILES, in_band = tile - band * across;
+  const uint height = min((uint)BAND_TILES, down - band);
+  Share share;
+  share.batch = layer % sizes.batches;
+  share.part = layer / sizes.batches;
+  share.top = (band + in_band % height) * TILE_M;
+  share.left = in_band / height * TILE_N;
+  share.begin = share.part * sizes.part_length;
+  share.end = share.begin + min(sizes.part_length, sizes.k - share.begin);
+  return share;
+}
+
+// Runs the formula on the four elements of the product from (batch, row, column) on.
+INLINE void finish(BUFFERS const Arguments arguments, int batch, int row, int column, real4 four) {
+  index_t at[OPERANDS];
+#pragma unroll
+  for (int j = 0; j < OPERANDS; ++j) {
+    at[j] = (index_t)arguments.offset[j] + batch * (index_t)arguments.stride[j][0] +
+            row * (index_t)arguments.stride[j][1] + column * (index_t)arguments.stride[j][2];
+  }
+#if WIDTH == 4
+  const real4 product = four;
+  COMPUTE
+  STORE_OUTPUTS
+#else
+#pragma unroll 1
+  for (int left = min(4, (int)arguments.size[2] - column); left > 0; --left, four = four.s1230) {
+    const real product = four.s0;
+    COMPUTE
+    STORE_OUTPUTS
+#pragma unroll
+    for (int j = 0; j < OPERANDS; ++j) at[j] += (index_t)arguments.stride[j][2];
+  }
+#endif
+}
+
+// Where a vector of partial sums is. Their rows are padded to whole vectors.
+INLINE size_t partial_at(Sizes sizes, int part, int batch, int row, int column) {
+  return (((size_t)part * sizes.batches + batch) * sizes.m + row) * ((sizes.n + 3) / 4) +
+         column / 4;
+}
+
+#define PARTIAL_ROW_SUM(part, row) \
+  ((__global real*)(partials + partial_at(sizes, sizes.parts, 0, 0, 0)))[(part)*sizes.m + (row)]
+
+#define STORE_ROW_SUM(row, sum) \
+  STORE(ROW_SUMS, REAL, , row_sums, row_sums_layout.offset + (row)*row_sums_layout.pitch, sum)
+
+#define ENDING_PARAMETERS                                                               \
+  BUFFERS const Arguments arguments, Sizes sizes, real alpha, __global real4 *partials, \
+      __global void *row_sums, Operand row_sums_layout
+#define GEMM_PARAMETERS                                                                \
+  ENDING_PARAMETERS, const __global bits *a, Operand a_layout, const __global bits *b, \
+      Operand b_layout
+
+// For a kernel with those parameters and a `share`. What lies outside C is ignored.
+#if SPLITS
+#define DELIVER(row, column, four)       \
+  if (row < sizes.m && column < sizes.n) \
+  partials[partial_at(sizes, share.part, share.batch, row, column)] = four
+#define DELIVER_ROW_SUM(row, sum) \
+  if (row < sizes.m) PARTIAL_ROW_SUM(share.part, row) = sum
+#else
+#define DELIVER(row, column, four)       \
+  if (row < sizes.m && column < sizes.n) \
+  finish(BUFFER_NAMES arguments, share.batch, row, column, four* alpha)
+#define DELIVER_ROW_SUM(row, sum) \
+  if (row < sizes.m) STORE_ROW_SUM(row, sum)
+#endif
+
+#if SPLITS
+// One work-item for each vector of C.
+__kernel void add_parts(ENDING_PARAMETERS) {
+  const uint vectors = (sizes.n + 3) / 4, line = (uint)get_global_id(0) / vectors;
+  const int column = (uint)get_global_id(0) % vectors * 4;
+  const int row = line % sizes.m, batch = line / sizes.m;
+  if (batch >= sizes.batches) return;
+  real4 total = 0;
+#pragma unroll 4
+  for (int part = 0; part < sizes.parts; ++part) {
+    total += partials[partial_at(sizes, part, batch, row, column)];
+  }
+  finish(BUFFER_NAMES arguments, batch, row, column, total * alpha);
+#ifdef ROW_SUMS
+  if (column > 0) return;
+  real row_sum = 0;
+  for (int part = 0; part < sizes.parts; ++part) row_sum += PARTIAL_ROW_SUM(part, row);
+  STORE_ROW_SUM(row, row_sum);
+#endif
+}
+#endif

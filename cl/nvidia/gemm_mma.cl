@@ -1,0 +1,255 @@
+// Matrix product on tensor cores through mma.sync, from Ampere on. Follows gemm_tiled.cl, which has
+// the layout and most parameters. f32 operands are multiplied as tf32.
+//
+// Layout: a ring of STAGES slices in local memory, which cp.async fills in chunks of 16 bytes. A
+// slice lies as its operand does, with each line padded so that a fragment covers all the banks.
+//
+// Work split: a warp holds EACH_M by EACH_N sums, multiples of 16, as fragments of 16 by 8. Lane
+// 4g + t has columns 2t and 2t + 1 of a fragment's rows g and g + 8.
+//
+// Parameters: IN_BYTES, the size of IN. IN_NAME, PTX's name for it. IS_HOPPER, from Hopper on.
+
+#define WARP_SIZE 32
+#define WARPS_N (TILE_N / EACH_N)
+#define ITEMS (TILE_M / EACH_M * WARPS_N * WARP_SIZE)
+#define FRAGMENTS_M (EACH_M / 16)
+#define FRAGMENTS_N (EACH_N / 8)
+#define FRAGMENT_K (IN_BYTES == 2 ? 16 : 8)
+#define CHUNK (16 / IN_BYTES)
+
+// In elements.
+#define PADDING(k_major) (IN_BYTES == 2 ? 8 : IN_BYTES == 4 && !(k_major) ? 8 : 4)
+#define PITCH(tile, k_major) (((k_major) ? TILE_K : (tile)) + PADDING(k_major))
+#define A_SLICE ((A_K_MAJOR ? TILE_M : TILE_K) * PITCH(TILE_M, A_K_MAJOR))
+#define B_SLICE ((B_K_MAJOR ? TILE_N : TILE_K) * PITCH(TILE_N, B_K_MAJOR))
+
+// The 32-bit address that PTX's .shared instructions take.
+INLINE uint shared_address(const __local void* pointer) { return (uint)(size_t)pointer; }
+
+// Starts copying a slice, with zeros for what lies outside the matrix or past the end of k.
+INLINE void copy_slice(__local bits* slice, int tile, const __global bits* matrix, uint pitch,
+                       int first, int size, int first_p, int end, bool k_major, bool aligned) {
+  const int width = aligned ? CHUNK : 1, per_line = (k_major ? TILE_K : tile) / width;
+#pragma unroll 8
+  for (int done = 0; done < tile * TILE_K / width; done += ITEMS) {
+    const uint piece = (uint)get_local_id(0) + done;
+    const int line = piece / per_line, along = piece % per_line * width;
+    const int i = first + (k_major ? line : along), p = first_p + (k_major ? along : line);
+    const int valid = i >= size || p >= end ? 0 : min(width, k_major ? end - p : size - i);
+    const __global bits* from = matrix + (valid == 0 ? 0 : k_major ? i * pitch + p : p * pitch + i);
+    __local bits* to = slice + line * PITCH(tile, k_major) + along;
+    if (aligned) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                   :
+                   : "r"(shared_address(to)), "l"(from), "r"(valid * IN_BYTES)
+                   : "memory");
+    } else if (IN_BYTES > 2) {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                   :
+                   : "r"(shared_address(to)), "l"(from), "n"(IN_BYTES > 2 ? IN_BYTES : 4),
+                     "r"(valid * IN_BYTES)
+                   : "memory");
+    } else {
+      *to = valid > 0 ? *from : 0;
+    }
+  }
+}
+
+// load_square gives a lane its part of 16 rows from `i` on by FRAGMENT_K from `p` on, in four
+// registers: the two halves of the rows by the two halves of k. For A the rows' half changes first,
+// and for B that of k, so that each instruction's operand is consecutive registers.
+#if IN_BYTES == 2
+
+typedef uint4 Square;
+typedef uint2 Half;
+#define ONES ((Half)(PACK(IN, float, , 1.0f) * 0x10001u))
+
+INLINE Square load_square(const __local bits* slice, int pitch, int i, int p, bool k_major,
+                          bool is_a) {
+  // Lanes 8q to 8q + 7 give the addresses of the lines of quarter q.
+  const uint lane = (uint)get_local_id(0) % WARP_SIZE;
+  i += (is_a ? lane / 8 % 2 : lane / 16) * 8;
+  p += (is_a ? lane / 16 : lane / 8 % 2) * 8;
+  uint x, y, z, w;
+  if (k_major) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+                 : "r"(shared_address(slice + (i + lane % 8) * pitch + p))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+                 : "r"(shared_address(slice + (p + lane % 8) * pitch + i))
+                 : "memory");
+  }
+  return (Square)(x, y, z, w);
+}
+
+#else
+
+#if IN_BYTES == 4
+typedef uint4 Square;
+typedef uint2 Half;
+#define ONES ((Half)as_uint(1.0f))
+
+// The instruction by itself would truncate.
+INLINE uint operand_of(float value) {
+  uint rounded;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
+  return rounded;
+}
+#else
+typedef double4 Square;
+typedef double2 Half;
+#define ONES ((Half)1)
+#define operand_of(value) (value)
+#endif
+
+INLINE Square load_square(const __local bits* slice, int pitch, int i, int p, bool k_major,
+                          bool is_a) {
+  const uint lane = (uint)get_local_id(0) % WARP_SIZE;
+  const int i_step = k_major ? pitch : 1, p_step = k_major ? 1 : pitch;
+  slice += (i + lane / 4) * i_step + (p + lane % 4) * p_step;
+  const int first = is_a ? 8 * i_step : 4 * p_step, second = is_a ? 4 * p_step : 8 * i_step;
+  return (Square)(operand_of(slice[0]), operand_of(slice[first]), operand_of(slice[second]),
+                  operand_of(slice[first + second]));
+}
+
+#endif
+
+#if IN_BYTES < 8
+#if IN_BYTES == 2
+#define MMA_SHAPE "m16n8k16"
+#else
+#define MMA_SHAPE "m16n8k8"
+#endif
+
+INLINE float4 mma(Square a, Half b, float4 c) {
+  float x = c.x, y = c.y, z = c.z, w = c.w;
+  asm volatile("mma.sync.aligned." MMA_SHAPE ".row.col.f32." IN_NAME "." IN_NAME
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  return (float4)(x, y, z, w);
+}
+#elif IS_HOPPER
+INLINE double4 mma(Square a, Half b, double4 c) {
+  double x = c.x, y = c.y, z = c.z, w = c.w;
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(x), "+d"(y), "+d"(z), "+d"(w)
+      : "d"(a.x), "d"(a.y), "d"(a.z), "d"(a.w), "d"(b.x), "d"(b.y));
+  return (double4)(x, y, z, w);
+}
+#else
+// Ampere has only a quarter of that.
+INLINE double2 quarter_mma(double a, double b, double2 c) {
+  double x = c.x, y = c.y;
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+               : "+d"(x), "+d"(y)
+               : "d"(a), "d"(b));
+  return (double2)(x, y);
+}
+
+INLINE double4 mma(Square a, Half b, double4 c) {
+  return (double4)(quarter_mma(a.z, b.y, quarter_mma(a.x, b.x, c.lo)),
+                   quarter_mma(a.w, b.y, quarter_mma(a.y, b.x, c.hi)));
+}
+#endif
+
+INLINE uint neighbours_word(uint word) {
+  asm volatile("shfl.sync.bfly.b32 %0, %0, 1, 31, -1;" : "+r"(word));
+  return word;
+}
+
+// Neighbouring lanes trade halves, after which the even one has four columns of row g, and the odd
+// one of row g + 8.
+INLINE real4 as_one_row(real4 sums, bool is_odd) {
+#if IN_BYTES == 8
+  const uint4 given = as_uint4(is_odd ? sums.lo : sums.hi);
+  const double2 taken = as_double2((uint4)(neighbours_word(given.x), neighbours_word(given.y),
+                                           neighbours_word(given.z), neighbours_word(given.w)));
+#else
+  const uint2 given = as_uint2(is_odd ? sums.lo : sums.hi);
+  const float2 taken = as_float2((uint2)(neighbours_word(given.x), neighbours_word(given.y)));
+#endif
+  return is_odd ? (real4)(taken, sums.hi) : (real4)(sums.lo, taken);
+}
+
+__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMETERS) {
+  // May be more than the 48 KB that the driver reports: allowed for a static variable only.
+  __local bits ring[STAGES][A_SLICE + B_SLICE] __attribute__((aligned(128)));
+
+  const Share share = share_of(sizes);
+  a += a_layout.offset + share.batch * a_layout.batch_step;
+  b += b_layout.offset + share.batch * b_layout.batch_step;
+  const uint lane = (uint)get_local_id(0) % WARP_SIZE, warp = (uint)get_local_id(0) / WARP_SIZE;
+  const int warp_row = warp / WARPS_N * EACH_M, warp_column = warp % WARPS_N * EACH_N;
+  const bool sums_rows = share.left + warp_column == 0;
+
+  // The last of each row is the product with a column of ones.
+  real4 sums[FRAGMENTS_M][FRAGMENTS_N + 1];
+#pragma unroll
+  for (int i = 0; i < FRAGMENTS_M * (FRAGMENTS_N + 1); ++i)
+    sums[i % FRAGMENTS_M][i / FRAGMENTS_M] = 0;
+
+  // Copies run STAGES - 1 steps ahead; the negative steps only fill the ring.
+  const int steps = (share.end - share.begin + TILE_K - 1) / TILE_K;
+  for (int step = 1 - STAGES; step < steps; ++step) {
+    // After the barrier this step's stage is complete, and the one before is free to refill.
+    asm volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (step >= 0) {
+      const __local bits* stage = ring[(uint)step % STAGES];
+#pragma unroll
+      for (int p = 0; p < TILE_K; p += FRAGMENT_K) {
+        Square columns[FRAGMENTS_N / 2];
+#pragma unroll
+        for (int j = 0; j < FRAGMENTS_N / 2; ++j) {
+          columns[j] = load_square(stage + A_SLICE, PITCH(TILE_N, B_K_MAJOR), warp_column + 16 * j,
+                                   p, B_K_MAJOR, false);
+        }
+#pragma unroll
+        for (int i = 0; i < FRAGMENTS_M; ++i) {
+          const Square rows =
+              load_square(stage, PITCH(TILE_M, A_K_MAJOR), warp_row + 16 * i, p, A_K_MAJOR, true);
+#pragma unroll
+          for (int j = 0; j < FRAGMENTS_N; ++j) {
+            sums[i][j] = mma(rows, j % 2 == 0 ? columns[j / 2].lo : columns[j / 2].hi, sums[i][j]);
+          }
+#ifdef ROW_SUMS
+          if (sums_rows) sums[i][FRAGMENTS_N] = mma(rows, ONES, sums[i][FRAGMENTS_N]);
+#endif
+        }
+      }
+    }
+    const int ahead = step + STAGES - 1;
+    if (ahead < steps) {
+      __local bits* stage = ring[(uint)ahead % STAGES];
+      const int p = share.begin + ahead * TILE_K;
+      copy_slice(stage, TILE_M, a, a_layout.pitch, share.top, sizes.m, p, share.end, A_K_MAJOR,
+                 A_ALIGNED);
+      copy_slice(stage + A_SLICE, TILE_N, b, b_layout.pitch, share.left, sizes.n, p, share.end,
+                 B_K_MAJOR, B_ALIGNED);
+    }
+    // Even if it is empty, because wait_group counts groups.
+    asm volatile("cp.async.commit_group;" : : : "memory");
+  }
+
+  const bool is_odd = lane % 2 != 0;
+#pragma unroll
+  for (int i = 0; i < FRAGMENTS_M; ++i) {
+    const int row = share.top + warp_row + 16 * i + lane / 4 + (is_odd ? 8 : 0);
+#ifdef ROW_SUMS
+    const real row_sum = is_odd ? sums[i][FRAGMENTS_N].z : sums[i][FRAGMENTS_N].x;
+    if (sums_rows && lane % 4 < 2) DELIVER_ROW_SUM(row, row_sum);
+#endif
+#pragma unroll
+    for (int j = 0; j < FRAGMENTS_N; ++j) {
+      const int column = share.left + warp_column + 8 * j + lane % 4 / 2 * 4;
+      const real4 four = as_one_row(sums[i][j], is_odd);
+      DELIVER(row, column, four);
+    }
+  }
+}
