@@ -7,7 +7,7 @@
 // Work split: a work-group folds one segment for a band of outputs, with `lanes` work-items on
 // each. If ACROSS, neighbouring work-items take neighbouring outputs, WIDTH each. If not, they take
 // neighbouring runs of four elements. With several segments, `reduce_partials` follows. The order
-// of additions depends on the sizes alone, and not on WIDTH, so results repeat exactly.
+// of additions depends on the sizes, ACROSS and the device, and not on WIDTH.
 //
 // Parameters: SUM, LARGEST and GIVES_INDEX choose the fold. RESULT is the node to fold, and OUTPUT
 // the storage type of OUTPUT_BUFFER. UNROLL is how many loads to keep in flight. The work-group's

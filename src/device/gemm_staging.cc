@@ -1,6 +1,5 @@
 #include "device/gemm_staging.h"
 
-#include <limits>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -9,8 +8,8 @@
 namespace cleat::internal {
 namespace {
 
-// Every provider counts in 32-bit integers.
-constexpr int64_t kMaxElements = std::numeric_limits<int32_t>::max();
+// Every provider counts in 32-bit integers, and a tile may reach past the last element.
+constexpr int64_t kMaxElements = (int64_t{1} << 31) - 1024;
 
 Shape AsBatch(const View& view) {
   const int64_t rows = view.shape[view.rank() - 2];
@@ -98,9 +97,10 @@ void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
   for (const View* matrix : {&op.a, &op.b, &op.c}) {
     View one = *matrix;
     while (one.rank() > 2) one = one.WithoutAxis(0);
-    Require<Unsupported>(one.count() <= kMaxElements && one.Extent() <= kMaxElements,
-                         "{}: a matrix may span at most 2^31 - 1 elements, got {} with strides {}",
-                         op.name, one, one.strides);
+    Require<Unsupported>(
+        one.count() <= kMaxElements && one.Extent() <= kMaxElements,
+        "{}: a matrix may span at most 2^31 - 1024 elements, got {} with strides {}", op.name, one,
+        one.strides);
   }
 
   const auto oriented = [&](const View& view) { return swapped ? view.Transposed() : view; };

@@ -60,11 +60,11 @@ bool MoveOnto(Map& map, View pivot, const View& seen) {
   return true;
 }
 
-bool FitsInAKernel(const Map& map) {
+bool FitsInAKernel(const Map& map, bool is_epilogue) {
   const Formula& formula = map.formula;
-  // A Reduce has an output all the same, and may gain an axis.
+  // A Reduce has an output all the same, and may gain an axis. An epilogue gets three.
   const bool reduces = map.outputs.empty();
-  const size_t rank = std::max(formula.domain.rank(), 1) + (reduces ? 1 : 0);
+  const size_t rank = std::max(formula.domain.rank(), is_epilogue ? 3 : 1) + (reduces ? 1 : 0);
   const size_t operands = formula.inputs.size() + (reduces ? 1 : map.outputs.size());
   return rank <= Shape::kMaxRank && formula.nodes.size() <= kMaxNodes &&
          (operands * (2 + rank) + formula.scalars.size()) * sizeof(int64_t) <= kMaxArgumentBytes;
@@ -82,7 +82,8 @@ class Pair {
   std::optional<Op> Fuse() {
     if (!FindLinks() || !Align()) return std::nullopt;
     std::optional<Map> merged = Merge();
-    if (!merged || !FitsInAKernel(*merged)) return std::nullopt;
+    if (!merged || !FitsInAKernel(*merged, std::holds_alternative<Gemm>(first_.value)))
+      return std::nullopt;
     Op op = WithMap(*std::move(merged));
     return IsFreeOfRaces(op) ? std::optional(std::move(op)) : std::nullopt;
   }

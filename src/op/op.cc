@@ -6,10 +6,6 @@ void VisitViews(Op& op, const ViewVisitor& visit) {
   std::visit([&](auto& value) { Visit(value, visit); }, op.value);
 }
 
-void VisitViews(const Op& op, const std::function<void(const View&, Access)>& visit) {
-  VisitViews(const_cast<Op&>(op), ViewVisitor(std::cref(visit)));
-}
-
 std::string_view NameOf(const Op& op) {
   return std::visit(
       [](const auto& value) {

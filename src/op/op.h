@@ -31,7 +31,13 @@ Footprint FootprintOf(const Op& op);
 // A view that is both read and written is reported twice.
 using ViewVisitor = std::function<void(View&, Access)>;
 void VisitViews(Op& op, const ViewVisitor& visit);
-void VisitViews(const Op& op, const std::function<void(const View&, Access)>& visit);
+
+// For a visitor that takes a const View&.
+template <typename Visitor>
+void VisitViews(const Op& op, const Visitor& visit) {
+  VisitViews(const_cast<Op&>(op),
+             ViewVisitor([&](const View& view, Access access) { visit(view, access); }));
+}
 
 // Each op's file defines these two.
 void Visit(Copy& op, const ViewVisitor& visit);

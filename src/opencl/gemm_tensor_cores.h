@@ -6,7 +6,7 @@
 namespace cleat::internal::opencl {
 
 // The TENSOR_CORES provider. Large products on Hopper go to wgmma, which is twice as fast. The rest
-// go to mma.sync, which takes any operands as they lie and does the whole op in its own launch.
+// go to mma.sync, which takes unaligned rows, batches, epilogues and row sums.
 class TensorCores {
  public:
   explicit TensorCores(const Backend& backend)

@@ -84,7 +84,15 @@ Choice BestUseOf(const Candidate& candidate, const Gemm& op, int64_t compute_uni
 }
 
 bool Fits(const Tile& tile, DType operands, const PhysicalDevice& device) {
-  if (tile.uses_mma()) return true;  // NVIDIA's driver allows more local memory than it reports.
+  if (tile.uses_mma()) {
+    // NVIDIA's driver allows more local memory than it reports. A line's padding is at most 32
+    // bytes.
+    const int capability = device.nvidia_capability;
+    const int64_t limit = capability == kAmpere || capability == kHopper ? 163 << 10 : 99 << 10;
+    return tile.stages * (tile.m + tile.n) *
+               (tile.k * static_cast<int64_t>(SizeOf(operands)) + 32) <=
+           limit;
+  }
   const auto sums = static_cast<int64_t>(SizeOf(ArithmeticFor(operands)));
   return tile.items() <= device.largest_group &&
          2 * tile.k * (tile.m + tile.n + 8) * sums <= device.local_memory_bytes;
@@ -132,10 +140,15 @@ std::string TiledGemm::Obstacle(DType operands) {
   return "the device's work-groups or local memory are too small";
 }
 
-// An epilogue can make a kernel too large for the device, even if the tile's check passed.
-bool TiledGemm::TryTile(const Gemm& staged, const Tile& tile, int parts, Plan& plan) {
-  if (!Passes(staged.a.dtype, tile)) return false;
-  return plan.Attempt([&] {
+bool TiledGemm::TryStaged(const Gemm& staged, Plan& plan) {
+  std::vector<Choice> choices;
+  for (const Candidate& candidate : CandidatesFor(kind_, staged.a.dtype)) {
+    choices.push_back(BestUseOf(candidate, staged, backend_.device.compute_units));
+  }
+  std::sort(choices.begin(), choices.end(),
+            [](const Choice& a, const Choice& b) { return a.nanoseconds < b.nanoseconds; });
+  for (const auto& [nanoseconds, tile, parts] : choices) {
+    if (!Passes(staged.a.dtype, tile)) continue;
     _cl_mem* partials =
         parts > 1 ? BufferOf(plan.Scratch(staged.sums, {PartialVectors(staged, parts), 4}))
                   : nullptr;
@@ -143,39 +156,36 @@ bool TiledGemm::TryTile(const Gemm& staged, const Tile& tile, int parts, Plan& p
       for (KernelCall& call : BindTiled(backend_, staged, tile, parts, partials)) {
         call.AddTo(plan, tile.uses_mma() ? "tensor cores, mma.sync" : "gemm_portable.cl");
       }
+      return true;
     } catch (const DeviceFailure& error) {
       Log(LogLevel::kInfo, "{}: not using {}: {}", staged.name, ToString(tile), error.what());
-      return false;
+      if (staged.epilogue) return false;
     }
-    return true;
-  });
+  }
+  return false;
 }
 
 bool TiledGemm::TryPrepare(const Gemm& op, Plan& plan) {
   // Where each element is used many times over, a copy that aligns it pays.
   const bool aligns = kind_ == Kind::kMma && std::min(op.m(), op.n()) >= kSideWorthAligning &&
                       op.c.count() * op.k() >= kProductsWorthAligning;
-  const GemmRequirements requirements{
-      .operands = op.sums == ArithmeticFor(op.a.dtype) ? op.a.dtype : op.sums,
-      .alignment = aligns ? kMmaAlignment : 1,
-      .takes_batches = true,
-      .takes_epilogue = true,
-      .takes_row_sums = true};
-  return plan.Attempt([&] {
-    bool passed = true;
-    StageGemm(op, requirements, plan, [&](const Gemm& staged) {
-      std::vector<Choice> choices;
-      for (const Candidate& candidate : CandidatesFor(kind_, requirements.operands)) {
-        choices.push_back(BestUseOf(candidate, staged, backend_.device.compute_units));
-      }
-      std::sort(choices.begin(), choices.end(),
-                [](const Choice& a, const Choice& b) { return a.nanoseconds < b.nanoseconds; });
-      passed = std::any_of(choices.begin(), choices.end(), [&](const Choice& choice) {
-        return TryTile(staged, choice.tile, choice.parts, plan);
-      });
+  // If an epilogue makes the kernel too large for the device, it gets a launch of its own. Another
+  // tile would add in another order.
+  const auto attempt = [&](bool takes_epilogue) {
+    const GemmRequirements requirements{
+        .operands = op.sums == ArithmeticFor(op.a.dtype) ? op.a.dtype : op.sums,
+        .alignment = aligns ? kMmaAlignment : 1,
+        .takes_batches = true,
+        .takes_epilogue = takes_epilogue,
+        .takes_row_sums = true};
+    return plan.Attempt([&] {
+      bool passed = true;
+      StageGemm(op, requirements, plan,
+                [&](const Gemm& staged) { passed = TryStaged(staged, plan); });
+      return passed;
     });
-    return passed;
-  });
+  };
+  return attempt(/*takes_epilogue=*/true) || attempt(/*takes_epilogue=*/false);
 }
 
 }  // namespace cleat::internal::opencl

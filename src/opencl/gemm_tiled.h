@@ -12,8 +12,9 @@ inline bool IsPortableFaster(const PhysicalDevice& device) {
   return device.nvidia_capability == kHopper;
 }
 
-// Chooses a tile and a split of k for one kind of kernel. Each tile must pass a check before its
-// first use; one that the device cannot build, launch or get right gives way to the next best.
+// Chooses a tile and a split of k for one kind of kernel. Each tile must pass a check, on one
+// layout, before its first use; one that the device cannot build, launch or get right gives way to
+// the next best.
 class TiledGemm {
  public:
   enum class Kind { kPortable, kMma };
@@ -28,7 +29,7 @@ class TiledGemm {
 
  private:
   bool Passes(DType operands, const Tile& tile);
-  bool TryTile(const Gemm& staged, const Tile& tile, int parts, Plan& plan);
+  bool TryStaged(const Gemm& staged, Plan& plan);
   void Reject(DType operands, const Tile& tile, const std::string& why);
 
   const Backend& backend_;

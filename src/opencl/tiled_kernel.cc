@@ -126,6 +126,9 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged, co
   Require<DeviceFailure>(multiply.group_size() >= tile.items(),
                          "the device runs it in work-groups of at most {}", multiply.group_size());
   const int64_t tiles = CeilDiv(staged.m(), tile.m) * CeilDiv(staged.n(), tile.n);
+  Require<Unsupported>(tiles * staged.batches() * parts <= INT32_MAX,
+                       "{}: a batch may have at most 2^31 - 1 tiles, got {} by {}", staged.name,
+                       staged.a, staged.b);
   multiply.With(staged.a, a.layout, staged.b, b.layout)
       .Over(tiles * sizes.batches * sizes.parts, tile.items());
   if (parts == 1) return calls;
