@@ -177,7 +177,9 @@ class CommandTest(FolderTest):
             self.fail_with(2, ["OpenCL device"], "bench", suite, "--device", "cpu")
 
     def test_streaming_benchmarks_carry_their_baselines(self):
-        output = self.succeed(CLEAT, "bench", "map", "reduce", "softmax", "--device", "cpu", "--json")
+        output = self.succeed(
+            CLEAT, "bench", "map", "reduce", "softmax", "--device", "cpu", "--json"
+        )
         names = [row["name"] for row in rows(output) if row["baseline_us"] > 0]
         folds = ["reduce/rows", "reduce/columns", "reduce/all"]
         self.assertEqual(names, ["map/add", "map/chain", *folds, "softmax/rows"])
