@@ -11,11 +11,12 @@ target_include_directories(cleat-conformance SYSTEM PRIVATE ${CLEAT_RANDOM123_IN
 target_compile_options(cleat-conformance PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(cleat-conformance PRIVATE test_support)
 install(TARGETS cleat-conformance OPTIONAL)
-# In two halves, which run side by side: compiling kernels takes most of the time, on one core.
-foreach(half 0 1)
-  add_test(NAME conformance_${half} COMMAND cleat-conformance --gtest_brief=1)
-  set_tests_properties(conformance_${half} PROPERTIES
-    ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${half}")
+# In parts that run side by side, since compiling kernels takes most of the time, on one core. Tests
+# alternate between the devices, so an even number would give all of that to half of the parts.
+foreach(part 0 1 2)
+  add_test(NAME conformance_${part} COMMAND cleat-conformance --gtest_brief=1)
+  set_tests_properties(conformance_${part} PROPERTIES
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=3;GTEST_SHARD_INDEX=${part}")
 endforeach()
 
 # ThreadSanitizer's preset builds and runs these alone.

@@ -98,16 +98,18 @@ void Profile::PrintTable(bool json) const {
     return a.second.nanoseconds > b.second.nanoseconds;
   });
 
+  size_t width = 0;
+  for (const auto& [op, total] : rows) width = std::max(width, op.size());
   std::string table = fmt::format(
-      "The trace is in {}; ui.perfetto.dev opens it.\n{:<30}{:>8}{:>12}{:>7}{:>11}{:>9}{:>9}",
-      path_, "op", "calls", "total ms", "share", "mean us", "GB/s", "TFLOP/s");
+      "The trace is in {}; ui.perfetto.dev opens it.\n{:<{}}{:>8}{:>12}{:>7}{:>11}{:>9}{:>9}",
+      path_, "op", width, "calls", "total ms", "share", "mean us", "GB/s", "TFLOP/s");
   for (const auto& [op, total] : rows) {
     const double time = std::max(total.nanoseconds, 1.0);
     const auto rate = [](double value, int digits) {
       return value > 0 ? fmt::format("{:.{}f}", value, digits) : "-";
     };
-    table += fmt::format("\n{:<30}{:>8}{:>12.2f}{:>6.1f}%{:>11.1f}{:>9}{:>9}", op, total.calls,
-                         time / 1e6, 100 * time / std::max(all, 1.0),
+    table += fmt::format("\n{:<{}}{:>8}{:>12.2f}{:>6.1f}%{:>11.1f}{:>9}{:>9}", op, width,
+                         total.calls, time / 1e6, 100 * time / std::max(all, 1.0),
                          time / 1e3 / static_cast<double>(total.calls), rate(total.bytes / time, 1),
                          rate(total.operations / time / 1e3, 3));
   }

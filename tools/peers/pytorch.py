@@ -1,0 +1,142 @@
+#!/usr/bin/env python3
+"""Runs `cleat bench`, times the same workloads in PyTorch the same way, and prints the ratios.
+
+A ratio above 1 means that cleat is faster. docs/performance.md defines the workloads.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+
+Step = Callable[[], object]
+
+PRODUCTS = {"gemm": "NT", "gemm_clblast": "NT", "gemm_nn": "NN", "gemm_tn": "TN"}
+NETWORKS = {"mlp": (784, 512, 256, 10), "wide": (4096, 4096, 4096, 4096, 1024)}
+STORAGE = {"f64": "float64", "f32": "float32", "tf32": "float32", "bf16": "bfloat16"}
+
+
+def microseconds(step: Step, on_gpu: bool) -> float:
+    """As cleat does it: a warm-up, then the median of 7 rounds of about 0.1 s."""
+
+    def mean_seconds(repeats: int) -> float:
+        begin = time.perf_counter()
+        for _ in range(repeats):
+            step()
+        if on_gpu:
+            torch.cuda.synchronize()
+        return (time.perf_counter() - begin) / repeats
+
+    mean_seconds(3)
+    repeats = int(0.1 / mean_seconds(2)) or 1
+    return 1e6 * statistics.median([mean_seconds(repeats) for _ in range(7)])
+
+
+def product(layout: str, sizes: str, precision: str, device: str) -> Step:
+    m, n, k = map(int, sizes.split("x"))
+
+    def matrix(rows: int, columns: int, how: str) -> torch.Tensor:
+        stored = (columns, rows) if how == "T" else (rows, columns)
+        return torch.randn(stored, dtype=getattr(torch, STORAGE[precision]), device=device)
+
+    a, b, c = matrix(m, k, layout[0]), matrix(k, n, layout[1]), matrix(m, n, "N")
+    flips_a, flips_b = (how == "T" for how in layout)
+    return lambda: torch.mm(a.t() if flips_a else a, b.t() if flips_b else b, out=c)
+
+
+def training(network: str, precision: str, device: str, as_graph: bool) -> Step:
+    widths = NETWORKS[network]
+    batch = 128 if network == "mlp" else 4096 if device == "cuda" else 256
+    weights = torch.float64 if precision == "f64" else torch.float32
+    model = torch.nn.Sequential()
+    for inputs, outputs in itertools.pairwise(widths):
+        if len(model) > 0:
+            model.append(torch.nn.ReLU())
+        model.append(torch.nn.Linear(inputs, outputs, device=device, dtype=weights))
+    samples = torch.randn(batch, widths[0], device=device, dtype=weights)
+    labels = torch.randint(widths[-1], (batch,), device=device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, fused=True, capturable=as_graph)
+    mixed = {"dtype": torch.bfloat16, "enabled": precision == "bf16", "cache_enabled": False}
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(device, **mixed):
+            loss = torch.nn.functional.cross_entropy(model(samples), labels)
+        loss.backward()
+        optimizer.step()
+
+    if as_graph:
+        return Graph(step)
+    return step
+
+
+class Graph:
+    """A step as a CUDA graph. It keeps the step, whose tensors the graph points at."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.graph = torch.cuda.CUDAGraph()
+        # State that is made on first use must exist before the capture, and be made on its stream.
+        stream = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            step()
+            step()
+        torch.cuda.synchronize()
+        with torch.cuda.graph(self.graph, stream=stream):
+            step()
+
+    def __call__(self) -> None:
+        self.graph.replay()
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=[*PRODUCTS, *NETWORKS])
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--spec", help="cleat's spec for that device, if not the plain one")
+    parser.add_argument("--precision", choices=STORAGE, default="f32")
+    parser.add_argument("--graph", action="store_true", help="train as a CUDA graph")
+    parser.add_argument("--cleat", default="build/release/cleat", help="the command")
+    arguments = parser.parse_args()
+    if arguments.graph and arguments.device != "gpu":
+        parser.error("--graph needs --device gpu")
+    if arguments.device == "gpu" and not torch.cuda.is_available():
+        parser.error("this PyTorch finds no GPU")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    precision, on_gpu = arguments.precision, arguments.device == "gpu"
+    device = "cuda" if on_gpu else "cpu"
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    flags = ["--json", "--precision", precision, "--device", arguments.spec or arguments.device]
+    try:
+        command = [arguments.cleat, "bench", *arguments.names, *flags]
+        output = subprocess.check_output(command, text=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"cannot run cleat: {error}")
+
+    ratios = []
+    for row in map(json.loads, output.splitlines()):
+        suite, which = row["name"].split("/")
+        if suite in PRODUCTS:
+            step = product(PRODUCTS[suite], which, precision, device)
+        else:
+            step = training(which, precision, device, arguments.graph)
+        ours, theirs = row["median_us"], microseconds(step, on_gpu)
+        ratios.append(theirs / ours)
+        times = f"cleat {ours:10.1f} us  PyTorch {theirs:10.1f} us"
+        print(f"{row['name']:28} {precision:5} {times}  {ratios[-1]:5.2f}", flush=True)
+    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()
