@@ -6,10 +6,10 @@
 // counts from the end. A function means what NumPy's of that name does, or else PyTorch's.
 //
 // Where there is an `out`, a defined one receives the result, converted to its type, and is
-// returned. A floating-point result is rounded only once. `out` has the result's shape, and
-// overlaps an operand only by being the same view; views overlap if their ranges of addresses do,
-// as two column slices of one matrix can. It takes no part in gradients: outside a NoGradScope,
-// neither it nor an operand may require one.
+// returned. An elementwise floating-point result goes there straight from the arithmetic type.
+// `out` has the result's shape, and overlaps an operand only by being the same view; views overlap
+// if their ranges of addresses do, as two column slices of one matrix can. It takes no part in
+// gradients: outside a NoGradScope, neither it nor an operand may require one.
 //
 // A wrong shape, type or device throws InvalidArgument before anything is written.
 #pragma once
@@ -224,7 +224,7 @@ Tensor ArgMax(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor ArgMin(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 
 // ---- Products, of operands with one type and any strides ----
-// Transpose copies nothing, so MatMul(a, Transpose(b)) is as fast as MatMul(a, b).
+// For a transposed operand, pass the view: MatMul(a, Transpose(b)).
 
 // [..., m, k] by [..., k, n], with the leading axes broadcast. A vector counts as one row on the
 // left and one column on the right, and that axis is dropped. `out` overlaps neither operand.
@@ -233,7 +233,8 @@ Tensor MatMul(const Tensor& a, const Tensor& b, const Tensor& out = {});
 Tensor Dot(const Tensor& a, const Tensor& b, const Tensor& out = {});    // Of two vectors.
 Tensor Outer(const Tensor& a, const Tensor& b, const Tensor& out = {});  // Of two vectors.
 
-// x * Transpose(weight) + bias, for x[..., in], weight[out, in] and, if defined, bias[out].
+// x * Transpose(weight) + bias, for x[..., in], weight[out, in] and, if defined, bias[out]. The
+// product is stored, and so rounded, before the bias is added.
 Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const Tensor& out = {});
 

@@ -11,7 +11,8 @@ namespace cleat {
 
 // Work that is recorded once and run many times. Before the first run it is fused, given memory and
 // bound; after that a run only enqueues. The results have the very bits of running its ops one by
-// one. It keeps the blocks that it uses alive.
+// one, unless a driver gives a fused sum smaller work-groups than a plain one. It keeps the blocks
+// that it uses alive.
 //
 // A tensor that is made under Record, and that nobody holds when Record returns, is a temporary:
 // it may share memory with others, or never be stored. So keep the tensors that you want to read.
