@@ -1,27 +1,32 @@
-// Matrix product in OpenCL C 1.2. Follows gemm_tiled.cl, which has the layout and most parameters.
+// Matrix product in OpenCL C 1.2, through local memory. Follows gemm_tiled.cl, which has the layout
+// and most parameters.
 //
 // Work split: while a work-group multiplies one slice of TILE_K from local memory, it fetches the
 // next into registers, in chunks of four adjacent elements. A work-item holds EACH_M by EACH_N
-// sums, as squares of four spread evenly over the tile, so that neighbours read adjacent vectors.
+// sums, as blocks of four rows by one vector that are spread evenly over the tile, so that
+// neighbours read adjacent vectors.
 //
-// Parameters: EACH_M and EACH_N are multiples of 4, and TILE_K of 8.
+// Parameters: VECTOR_WIDTH is 4, 8 or 16, and divides EACH_N. EACH_M is a multiple of 4, and TILE_K
+// of 8.
 
 #define ITEMS_M (TILE_M / EACH_M)
 #define ITEMS_N (TILE_N / EACH_N)
 #define ITEMS (ITEMS_M * ITEMS_N)
+#define ROWS_TO_SUM ((TILE_M + ITEMS - 1) / ITEMS)
+#define VECTORS (EACH_N / VECTOR_WIDTH)
+#define QUARTETS (VECTOR_WIDTH / 4)
 #define A_CHUNKS (TILE_M * TILE_K / 4 / ITEMS)
 #define B_CHUNKS (TILE_N * TILE_K / 4 / ITEMS)
 #if A_CHUNKS * 4 * ITEMS != TILE_M * TILE_K || B_CHUNKS * 4 * ITEMS != TILE_N * TILE_K
 #error "the work-items must share a slice evenly"
-#elif ITEMS < TILE_M
-#error "each row needs a work-item for its sum"
 #endif
 
-// Of a slice in local memory, in vectors. The padding spreads a transposing store over the banks.
+// Of a slice in local memory, in fours. The padding spreads a transposing store over the banks.
 #define A_PITCH (TILE_M / 4 + 1)
-#define B_PITCH (TILE_N / 4 + 1)
+#define B_PITCH (TILE_N / 4 + QUARTETS)
 
 typedef JOIN(JOIN(bits_, IN), 4) bits4;
+typedef JOIN(REAL, VECTOR_WIDTH) vector;
 
 // Where the work-item's chunk number `which` of a slice starts: (i, p). Pairs of neighbours take
 // eight elements of k, which is a whole sector of memory for f32.
@@ -63,9 +68,9 @@ INLINE void deposit(__local real4* slice, int pitch, int2 at, bits4 chunk, bool 
 
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMETERS) {
   __local real4 a_slices[2][TILE_K * A_PITCH];
-  __local real4 b_slices[2][TILE_K * B_PITCH];
+  __local vector b_slices[2][TILE_K * B_PITCH / QUARTETS];
 
-  const Share share = share_of(sizes);
+  const Share share = share_of(sizes, get_group_id(0));
   const int top = share.top, left = share.left, begin = share.begin, end = share.end;
   a += a_layout.offset + share.batch * a_layout.batch_step;
   b += b_layout.offset + share.batch * b_layout.batch_step;
@@ -75,10 +80,10 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
   const uint item_m = item / wide % ITEMS_M;
   const uint item_n = item / (wide * ITEMS_M) * wide + item % wide;
 
-  real4 sums[EACH_M][EACH_N / 4];
+  vector sums[EACH_M][VECTORS];
 #pragma unroll
-  for (int i = 0; i < EACH_M * EACH_N / 4; ++i) sums[i % EACH_M][i / EACH_M] = 0;
-  real row_sum = 0;
+  for (int i = 0; i < EACH_M * VECTORS; ++i) sums[i % EACH_M][i / EACH_M] = 0;
+  real row_sum[ROWS_TO_SUM] = {0};
 
   // The first turn only fetches.
   int side = 1;
@@ -97,31 +102,34 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
 
     if (p > begin) {
       const __local real4* a_slice = a_slices[side] + item_m;
-      const __local real4* b_slice = b_slices[side] + item_n;
+      const __local vector* b_slice = b_slices[side] + item_n;
 #pragma unroll
       for (int q = 0; q < TILE_K; ++q) {
-        real4 columns[EACH_N / 4];
+        vector columns[VECTORS];
 #pragma unroll
-        for (int j = 0; j < EACH_N / 4; ++j) columns[j] = b_slice[q * B_PITCH + j * ITEMS_N];
+        for (int j = 0; j < VECTORS; ++j)
+          columns[j] = b_slice[q * B_PITCH / QUARTETS + j * ITEMS_N];
 #pragma unroll
         for (int i = 0; i < EACH_M; i += 4) {
           const real4 rows = a_slice[q * A_PITCH + i / 4 * ITEMS_M];
 #pragma unroll
-          for (int j = 0; j < EACH_N / 4; ++j) {
-            sums[i][j] = fma((real4)rows.s0, columns[j], sums[i][j]);
-            sums[i + 1][j] = fma((real4)rows.s1, columns[j], sums[i + 1][j]);
-            sums[i + 2][j] = fma((real4)rows.s2, columns[j], sums[i + 2][j]);
-            sums[i + 3][j] = fma((real4)rows.s3, columns[j], sums[i + 3][j]);
+          for (int j = 0; j < VECTORS; ++j) {
+            sums[i][j] = fma((vector)rows.s0, columns[j], sums[i][j]);
+            sums[i + 1][j] = fma((vector)rows.s1, columns[j], sums[i + 1][j]);
+            sums[i + 2][j] = fma((vector)rows.s2, columns[j], sums[i + 2][j]);
+            sums[i + 3][j] = fma((vector)rows.s3, columns[j], sums[i + 3][j]);
           }
         }
       }
 #ifdef ROW_SUMS
-      if (left == 0 && item < TILE_M) {
-        const __local real* column = (const __local real*)a_slices[side] + item;
+#pragma unroll
+      for (int i = 0; i < ROWS_TO_SUM; ++i) {
+        if (left > 0 || item + i * ITEMS >= TILE_M) break;
+        const __local real* column = (const __local real*)a_slices[side] + item + i * ITEMS;
         real slice_sum = 0;
 #pragma unroll
         for (int q = 0; q < TILE_K; ++q) slice_sum += column[q * 4 * A_PITCH];
-        row_sum += slice_sum;
+        row_sum[i] += slice_sum;
       }
 #endif
     }
@@ -133,22 +141,27 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
     }
 #pragma unroll
     for (int i = 0; i < B_CHUNKS; ++i) {
-      deposit(b_slices[side ^ 1], B_PITCH, chunk_start(i, TILE_N, B_K_MAJOR), b_chunks[i],
-              B_K_MAJOR);
+      deposit((__local real4*)b_slices[side ^ 1], B_PITCH, chunk_start(i, TILE_N, B_K_MAJOR),
+              b_chunks[i], B_K_MAJOR);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }
 
 #ifdef ROW_SUMS
-  if (left == 0 && item < TILE_M) DELIVER_ROW_SUM(top + item, row_sum);
+#pragma unroll
+  for (int i = 0; i < ROWS_TO_SUM; ++i) {
+    const int row = item + i * ITEMS;
+    if (left == 0 && row < TILE_M) DELIVER_ROW_SUM(top + row, row_sum[i]);
+  }
 #endif
 #pragma unroll
   for (int i = 0; i < EACH_M; ++i) {
 #pragma unroll
     for (int j = 0; j < EACH_N / 4; ++j) {
       const int row = top + (i / 4 * ITEMS_M + item_m) * 4 + i % 4;
-      const int column = left + (j * ITEMS_N + item_n) * 4;
-      DELIVER(row, column, sums[i][j]);
+      const int column = left + (j / QUARTETS * ITEMS_N + item_n) * VECTOR_WIDTH + j % QUARTETS * 4;
+      const real4 four = ((real4*)&sums[i][j / QUARTETS])[j % QUARTETS];
+      DELIVER(row, column, four);
     }
   }
 }

@@ -1,5 +1,5 @@
-// What the matrix products that end in a formula share: gemm_portable.cl and nvidia/gemm_mma.cl.
-// Launched by src/opencl/tiled_kernel.cc; follows formula.cl, whose domain is [batches, m, n].
+// What all of our matrix products share. Each ends in a formula, whose domain is [batches, m, n].
+// Launched by src/opencl/gemm_tiled.cc; follows formula.cl.
 //
 // Layout: element (i, p) of an operand, where i runs over m or n and p over k, is at
 // offset + batch * batch_step + i * pitch + p if it is K_MAJOR, and otherwise p * pitch + i.
@@ -9,11 +9,13 @@
 // time. With several parts, `add_parts` follows and adds them in order.
 //
 // Parameters: IN, the operands' storage type. A_K_MAJOR and B_K_MAJOR. A_ALIGNED and B_ALIGNED, if
-// each row starts with an aligned chunk and, for the portable kernel, ends with a whole one.
+// each row starts with an aligned chunk and, for gemm_portable.cl, ends with a whole one.
 // SPLITS, if there are several parts. ROW_SUMS, their storage type, if they are wanted.
 
 // Tiles are numbered down bands, so that those in flight share their operands in the cache.
+#ifndef BAND_TILES
 #define BAND_TILES 8
+#endif
 
 typedef JOIN(REAL, 4) real4;
 typedef JOIN(bits_, IN) bits;
@@ -37,10 +39,14 @@ typedef struct {
   int begin, end;  // Of k.
 } Share;
 
-INLINE Share share_of(Sizes sizes) {
+INLINE uint share_count(Sizes sizes) {
+  return (sizes.m + TILE_M - 1) / TILE_M * ((sizes.n + TILE_N - 1) / TILE_N) * sizes.batches *
+         sizes.parts;
+}
+
+INLINE Share share_of(Sizes sizes, uint number) {
   const uint down = (sizes.m + TILE_M - 1) / TILE_M, across = (sizes.n + TILE_N - 1) / TILE_N;
-  const uint tile = (uint)get_group_id(0) % (down * across);
-  const uint layer = (uint)get_group_id(0) / (down * across);
+  const uint tile = number % (down * across), layer = number / (down * across);
   const uint band = tile / (BAND_TILES * across) * BAND_TILES, in_band = tile - band * across;
   const uint height = min((uint)BAND_TILES, down - band);
   Share share;
@@ -53,14 +59,19 @@ INLINE Share share_of(Sizes sizes) {
   return share;
 }
 
-// Runs the formula on the four elements of the product from (batch, row, column) on.
-INLINE void finish(BUFFERS const Arguments arguments, int batch, int row, int column, real4 four) {
-  index_t at[OPERANDS];
+INLINE void locate_in_c(const Arguments arguments, int batch, int row, int column,
+                        index_t at[OPERANDS]) {
 #pragma unroll
   for (int j = 0; j < OPERANDS; ++j) {
     at[j] = (index_t)arguments.offset[j] + batch * (index_t)arguments.stride[j][0] +
             row * (index_t)arguments.stride[j][1] + column * (index_t)arguments.stride[j][2];
   }
+}
+
+// Runs the formula on the four elements of the product from (batch, row, column) on.
+INLINE void finish(BUFFERS const Arguments arguments, int batch, int row, int column, real4 four) {
+  index_t at[OPERANDS];
+  locate_in_c(arguments, batch, row, column, at);
 #if WIDTH == 4
   const real4 product = four;
   COMPUTE

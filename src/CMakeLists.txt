@@ -1,7 +1,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-set(protos cleat/device_spec cleat/job)
+set(protos cleat/device_spec cleat/job cleat/tuning)
 list(TRANSFORM protos REPLACE ".+" "${PROJECT_SOURCE_DIR}/proto/\\0.proto" OUTPUT_VARIABLE proto_files)
 list(TRANSFORM protos REPLACE ".+" "${generated}/\\0.pb.cc" OUTPUT_VARIABLE proto_sources)
 list(TRANSFORM protos REPLACE ".+" "${generated}/\\0.pb.h" OUTPUT_VARIABLE proto_headers)
@@ -13,7 +13,8 @@ add_custom_command(
 add_custom_target(cleat_protos DEPENDS ${proto_headers})
 set_source_files_properties(${proto_sources} PROPERTIES COMPILE_OPTIONS "-w;-O1")
 
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cl/*.cl)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cl/*.cl
+  ${PROJECT_SOURCE_DIR}/cl/*.textproto)
 add_custom_command(
   OUTPUT ${generated}/embedded_files.cc
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/cl -DOUTPUT=${generated}/embedded_files.cc

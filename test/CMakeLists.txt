@@ -30,7 +30,8 @@ add_executable(cleat-unit-tests ${sources} support/main.cc)
 target_compile_options(cleat-unit-tests PRIVATE $<$<CONFIG:Release>:-O0>)
 target_compile_definitions(cleat-unit-tests PRIVATE CLEAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(cleat-unit-tests PRIVATE
-  test_support cleat::nn cleat::singa cleat_private imported::clblast OpenMP::OpenMP_CXX ZLIB::ZLIB)
+  test_support cleat::nn cleat::singa cleat_private imported::clblast OpenMP::OpenMP_CXX ZLIB::ZLIB
+  ${CMAKE_DL_LIBS})
 add_test(NAME unit COMMAND cleat-unit-tests --gtest_brief=1)
 
 # PoCL can offer two devices, and a small limit on work-groups. Other drivers ignore the variables.
@@ -42,13 +43,18 @@ set_tests_properties(two_devices two_devices_ordering PROPERTIES ENVIRONMENT "PO
 add_test(NAME small_work_groups COMMAND cleat-conformance --gtest_brief=1
          --gtest_filter=*EveryLength*:*NanWins*:*LossAndGradient*)
 set_tests_properties(small_work_groups PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP_SIZE=32")
+add_test(NAME lone_work_items COMMAND cleat-conformance --gtest_brief=1
+         --gtest_filter=*TakesVectorsAndIntegers*:*LieAcross*)
+set_tests_properties(lone_work_items PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP_SIZE=1")
 
 # These drive the built programs as a user would.
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-foreach(name command layers package)
+foreach(name command layers package tune)
   add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/project/${name}_test.py)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "CLEAT_BUILD_DIR=${PROJECT_BINARY_DIR}")
 endforeach()
 
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${tests} PROPERTIES TIMEOUT 1800)
+# Away from the tuning tables of whoever runs them.
+set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT "XDG_DATA_HOME=${CMAKE_CURRENT_BINARY_DIR}/data")

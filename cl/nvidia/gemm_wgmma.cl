@@ -1,91 +1,57 @@
-// Matrix product for Hopper: one producer thread keeps a ring of stages filled by TMA, and consumer
-// warpgroups multiply them with wgmma, 64 rows of the tile each. Work-groups loop over tiles, so
-// any number of them may be launched. TILE_M is 64 or 128; TILE_N is 128 or 256.
-// Any m, n and k from 1 up; the rows of A and B must start on 16-byte boundaries. C is stored by
-// TMA if its rows do too, and by ordinary stores if not.
+// Matrix product for Hopper. Follows gemm_tiled.cl, which has the layout and most parameters, and
+// wgmma.cl. The rows of A and B must start on 16-byte boundaries. It makes no row sums.
+//
+// Work split: one producer thread keeps a ring of STAGES slices filled by TMA, and consumer
+// warpgroups multiply them with wgmma, 64 rows of the tile each. Work-groups loop over shares, so
+// any number of them may be launched. A warp hands its 16 rows to the formula as patches of 64
+// columns in local memory, from which neighbouring lanes take adjacent elements.
+//
+// Parameters: TILE_M is 64 or 128, and TILE_N a multiple of 64 up to 256. TILE_K is a box's row.
 
 #define CONSUMERS (TILE_M / WGMMA_M)
-#define CONSUMER_THREADS (CONSUMERS * WARPGROUP_SIZE)
-#define THREADS (CONSUMER_THREADS + WARP_SIZE)
+#define CONSUMER_WARPS (CONSUMERS * WARPGROUP_SIZE / WARP_SIZE)
+#define ITEMS ((CONSUMER_WARPS + 1) * WARP_SIZE)
 
-#define TILE_K (ROW_BYTES / IN)
 #define A_BOXES (TILE_M / BOX_ROWS)
 #define B_BOXES (TILE_N / BOX_ROWS)
 #define STAGE_BYTES ((A_BOXES + B_BOXES) * BOX_BYTES)
-#define RING_BYTES (192 * 1024)  // with C's boxes, just under Hopper's 227 KB per work-group
-#define STAGES (RING_BYTES / STAGE_BYTES)
-#define C_BOX_COLUMNS (ROW_BYTES / OUT)
+
+#define PATCH_ROWS 16
+#define PATCH_COLUMNS 64
 
 typedef struct {
   uchar stages[STAGES][STAGE_BYTES];
-  uchar c_boxes[CONSUMERS][2][BOX_BYTES];  // one is filled while TMA stores the other
-  ulong full[STAGES];                      // mbarriers: the stage's bytes have arrived
-  ulong empty[STAGES];                     // mbarriers: every consumer warp is done with the stage
+  float patches[CONSUMER_WARPS][PATCH_ROWS * PATCH_COLUMNS];
+  ulong full[STAGES];   // mbarriers: the stage's bytes have arrived
+  ulong empty[STAGES];  // mbarriers: every consumer warp is done with the stage
 } Shared;
 
-typedef struct {
-  TensorMap a, b, c;
-} Maps;
-
-#if OUT == HALF
-typedef ushort Out;
-INLINE void write_pair(__local uchar* target, float first, float second) {
-  uint packed;
-  asm("cvt.rn." HALF_NAME "x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(second), "f"(first));
-  *(__local uint*)target = packed;
-}
-#else
-typedef float Out;
-INLINE void write_pair(__local uchar* target, float first, float second) {
-  *(__local float2*)target = (float2)(first, second);
-}
-#endif
-
-INLINE bool rows_are_aligned(const __global Out* c, int pitch) {
-  return ((size_t)c | (size_t)pitch * OUT) % CHUNK_BYTES == 0;
-}
-
-// One work-item. The maps stay valid for as long as the buffers and the sizes stay the same.
-__kernel void encode_maps(const __global uchar* a, long a_offset, int a_pitch,
-                          const __global uchar* b, long b_offset, int b_pitch, __global Out* c,
-                          long c_offset, int c_pitch, int m, int n, int k, __global Maps* maps) {
-  encode_map(&maps->a, a + a_offset * IN, IN, A_K_MAJOR ? m : k, A_K_MAJOR ? k : m, a_pitch);
-  encode_map(&maps->b, b + b_offset * IN, IN, B_K_MAJOR ? n : k, B_K_MAJOR ? k : n, b_pitch);
-  // Unused if C is not aligned, but the encoding must still be a valid one.
-  const bool aligned = rows_are_aligned(c + c_offset, c_pitch);
-  encode_map(&maps->c, aligned ? c + c_offset : c, OUT, m, n, aligned ? c_pitch : CHUNK_BYTES);
-  SET_MAP_TYPE(&maps->a, IN == HALF ? MAP_TYPE_HALF : MAP_TYPE_TF32);
-  SET_MAP_TYPE(&maps->b, IN == HALF ? MAP_TYPE_HALF : MAP_TYPE_TF32);
-  SET_MAP_TYPE(&maps->c, OUT == HALF ? MAP_TYPE_HALF : MAP_TYPE_F32);
-  release_maps();
-}
-
-INLINE int tile_count(int m, int n) { return ceil_div(m, TILE_M) * ceil_div(n, TILE_N); }
-
-// Loads TILE_K of k for `count` boxes of an operand, from index `mn` of m or n on.
-INLINE void load_boxes(uint boxes, int count, const __global TensorMap* map, bool k_major, int mn,
-                       int k, uint mbarrier) {
+// Loads a slice of `count` boxes of an operand. `at` is (p, i, batch).
+INLINE void load_boxes(uint boxes, int count, const __global TensorMap* map, bool k_major, int3 at,
+                       uint mbarrier) {
 #pragma unroll
-  for (int i = 0; i < count; ++i) {
-    const int2 at = (int2)(k, mn + i * BOX_ROWS);
-    tma_load(boxes + i * BOX_BYTES, map, k_major ? at.xy : at.yx, mbarrier);
+  for (int i = 0; i < count; ++i, at.y += BOX_ROWS) {
+    tma_load(boxes + i * BOX_BYTES, map, k_major ? at.xyz : at.yxz, mbarrier);
   }
 }
 
-// `turn` counts stages across tiles, so the next tile loads while the consumers store this one.
-INLINE void produce(__local Shared* shared, const __global Maps* maps, int m, int n, int k) {
-  acquire_map(&maps->a);
-  acquire_map(&maps->b);
+// `turn` counts stages across shares, so the next tile loads while the consumers finish this one.
+INLINE void produce(__local Shared* shared, const __global TensorMap* maps, Sizes sizes,
+                    bool a_has_batches, bool b_has_batches) {
+  acquire_map(maps);
+  acquire_map(maps + 1);
   uint turn = 0;
-  for (int tile = get_group_id(0); tile < tile_count(m, n); tile += get_num_groups(0)) {
-    const int2 origin = tile_origin(tile, m, n);
-    for (int k0 = 0; k0 < k; k0 += TILE_K, ++turn) {
+  for (uint number = get_group_id(0); number < share_count(sizes); number += get_num_groups(0)) {
+    const Share share = share_of(sizes, number);
+    for (int p = share.begin; p < share.end; p += TILE_K, ++turn) {
       const uint boxes = shared_address(shared->stages[turn % STAGES]);
       const uint full = shared_address(&shared->full[turn % STAGES]);
       mbarrier_wait(shared_address(&shared->empty[turn % STAGES]), (turn / STAGES + 1) % 2);
       mbarrier_arrive_expecting(full, STAGE_BYTES);
-      load_boxes(boxes, A_BOXES, &maps->a, A_K_MAJOR, origin.x, k0, full);
-      load_boxes(boxes + A_BOXES * BOX_BYTES, B_BOXES, &maps->b, B_K_MAJOR, origin.y, k0, full);
+      load_boxes(boxes, A_BOXES, maps, A_K_MAJOR,
+                 (int3)(p, share.top, a_has_batches ? share.batch : 0), full);
+      load_boxes(boxes + A_BOXES * BOX_BYTES, B_BOXES, maps + 1, B_K_MAJOR,
+                 (int3)(p, share.left, b_has_batches ? share.batch : 0), full);
     }
   }
 }
@@ -95,94 +61,104 @@ INLINE void release_stage(__local Shared* shared, uint turn) {
   if (lane == 0) mbarrier_arrive(shared_address(&shared->empty[turn % STAGES]));
 }
 
-// Copies the top left corner of a box to C with ordinary stores.
-INLINE void store_corner(const __local uchar* box, int rows, int columns, __global Out* c,
-                         int pitch) {
-  const int thread = get_local_id(0) % WARPGROUP_SIZE, column = thread % C_BOX_COLUMNS;
-  if (column >= columns) return;
-#pragma unroll 4
-  for (int row = thread / C_BOX_COLUMNS; row < min(rows, BOX_ROWS);
-       row += WARPGROUP_SIZE / C_BOX_COLUMNS) {
-    c[(size_t)row * pitch + column] = *(const __local Out*)(box + swizzle(row, column * OUT));
+// Leaves the product of a warpgroup's rows in `sums`, and returns the next turn.
+INLINE uint multiply(__local Shared* shared, uint consumer, Share share, uint turn,
+                     float sums[SUMS]) {
+  // The first wgmma could overwrite them, but then the formula would not get their registers.
+#pragma unroll
+  for (int i = 0; i < SUMS; ++i) sums[i] = 0;
+  for (int p = share.begin; p < share.end; p += TILE_K, ++turn) {
+    const uint boxes = shared_address(shared->stages[turn % STAGES]);
+    mbarrier_wait(shared_address(&shared->full[turn % STAGES]), turn / STAGES % 2);
+    wgmma_begin_group();
+#pragma unroll
+    for (int slice = 0; slice < ROW_BYTES / WGMMA_K_BYTES; ++slice) {
+      const ulong a = wgmma_descriptor(boxes + consumer * BOX_BYTES, A_K_MAJOR, slice);
+      const ulong b = wgmma_descriptor(boxes + A_BOXES * BOX_BYTES, B_K_MAJOR, slice);
+      wgmma(sums, a, b);
+    }
+    wgmma_end_group();
+    // One group stays in flight to keep the tensor cores busy, so stages are freed a turn late.
+    wgmma_wait_for_all_but_last();
+    if (p > share.begin) release_stage(shared, turn - 1);
+  }
+  wgmma_wait_for_all(sums);
+  release_stage(shared, turn - 1);
+  return turn;
+}
+
+// Runs of eight columns change places from row to row, which spreads the stores over the banks.
+INLINE __local float* in_patch(__local float* patch, uint row, uint column) {
+  return patch + row * PATCH_COLUMNS + (column ^ row % 4 * 8);
+}
+
+// Of every 8 columns, a lane holds two in one row and two in the row 8 below.
+INLINE void fill_patch(__local float* patch, const float* sums) {
+  const uint lane = (uint)get_local_id(0) % WARP_SIZE;
+#pragma unroll
+  for (int i = 0; i < PATCH_COLUMNS / 4; ++i) {
+    *(__local float2*)in_patch(patch, lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2) =
+        (float2)(sums[2 * i], sums[2 * i + 1]);
   }
 }
 
-// Sends a warpgroup's 64 rows, which start at (top, left), to C through local memory.
-INLINE void store_sums(__local Shared* shared, uint consumer, const float sums[SUMS], int top,
-                       int left, const __global TensorMap* map, __global Out* c, int m, int n,
-                       int pitch) {
-  const uint thread = (uint)get_local_id(0) % WARPGROUP_SIZE, lane = thread % WARP_SIZE;
-  // A warp holds 16 rows. Of every 8 columns, a lane holds two in `row` and two in `row + 8`.
-  const uint row = thread / WARP_SIZE * 16 + lane / 4;
-#pragma unroll
-  for (int i = 0; i < TILE_N / C_BOX_COLUMNS; ++i, left += C_BOX_COLUMNS) {
-    __local uchar* box = shared->c_boxes[consumer][i % 2];
-#pragma unroll
-    for (int column = 0; column < C_BOX_COLUMNS; column += 8) {
-      const float* four = sums + (i * C_BOX_COLUMNS + column) / 2;
-      __local uchar* target = box + swizzle(row, (column + lane % 4 * 2) * OUT);
-      write_pair(target, four[0], four[1]);
-      write_pair(target + 8 * ROW_BYTES, four[2], four[3]);
-    }
-    fence_async_proxy();
-    // The barrier then says two things: this box is written, and the other one is free again.
-    if (thread == 0) tma_wait_for_stores();
-    warpgroup_barrier(consumer);
+// A lane takes a piece of this many elements at a time. A warp's pieces fill whole rows, or half.
+#if SPLITS || WIDTH == 4
+#define PIECE 4
+typedef float4 Piece;
+#else
+#define PIECE 1
+typedef float Piece;
+#endif
 
-    const bool ends_mid_chunk = n * OUT % CHUNK_BYTES != 0 && left < n && n < left + C_BOX_COLUMNS;
-    if (ends_mid_chunk || !rows_are_aligned(c, pitch)) {
-      store_corner(box, m - top, n - left, c + (size_t)top * pitch + left, pitch);
-    } else if (thread == 0) {
-      tma_store(shared_address(box), map, (int2)(left, top));
-    }
-  }
-}
+// Declares the lane's piece number `which` of the patch, and where it belongs.
+#define TAKE_PIECE(which)                                                             \
+  const uint taken = ((which)*WARP_SIZE + (uint)get_local_id(0) % WARP_SIZE) * PIECE; \
+  const int row = top + taken / PATCH_COLUMNS, column = left + taken % PATCH_COLUMNS; \
+  const Piece piece = *(__local Piece*)in_patch(patch, taken / PATCH_COLUMNS, taken % PATCH_COLUMNS)
 
-INLINE void consume(__local Shared* shared, uint consumer, const __global Maps* maps,
-                    __global Out* c, int m, int n, int k, int c_pitch) {
-  const bool issues_stores = (uint)get_local_id(0) % WARPGROUP_SIZE == 0;
-  if (issues_stores) acquire_map(&maps->c);
-  float sums[SUMS];  // never cleared: a tile's first wgmma overwrites them
-  uint turn = 0;
-  for (int tile = get_group_id(0); tile < tile_count(m, n); tile += get_num_groups(0)) {
-    for (int k0 = 0; k0 < k; k0 += TILE_K, ++turn) {
-      const uint boxes = shared_address(shared->stages[turn % STAGES]);
-      mbarrier_wait(shared_address(&shared->full[turn % STAGES]), turn / STAGES % 2);
-      wgmma_begin_group();
-#pragma unroll
-      for (int slice = 0; slice < ROW_BYTES / WGMMA_K_BYTES; ++slice) {
-        const ulong a = wgmma_descriptor(boxes + consumer * BOX_BYTES, A_K_MAJOR, slice);
-        const ulong b = wgmma_descriptor(boxes + A_BOXES * BOX_BYTES, B_K_MAJOR, slice);
-        wgmma(sums, a, b, k0 > 0 || slice > 0);
-      }
-      wgmma_end_group();
-      // One group stays in flight to keep the tensor cores busy, so stages are freed a turn late.
-      wgmma_wait_for_all_but_last();
-      if (k0 > 0) release_stage(shared, turn - 1);
-    }
-    const int2 origin = tile_origin(tile, m, n);
-    wgmma_wait_for_all(sums);
-    release_stage(shared, turn - 1);
-    const int top = origin.x + consumer * WGMMA_M;
-    store_sums(shared, consumer, sums, top, origin.y, &maps->c, c, m, n, c_pitch);
+// Nested, these put the loads of several pieces ahead of every store, so that their latencies
+// overlap. A piece outside C is computed from the last one inside, and dropped.
+#define FINISH_AROUND(which, others)                                                              \
+  {                                                                                               \
+    TAKE_PIECE(which);                                                                            \
+    index_t at[OPERANDS];                                                                         \
+    locate_in_c(arguments, share.batch, min(row, sizes.m - 1), min(column, sizes.n - PIECE), at); \
+    const Piece product = piece * alpha;                                                          \
+    COMPUTE                                                                                       \
+    others;                                                                                       \
+    if (row < sizes.m && column < sizes.n) {                                                      \
+      STORE_OUTPUTS                                                                               \
+    }                                                                                             \
   }
-  if (issues_stores) tma_wait_for_stores();  // local memory must outlive them
+
+INLINE void deliver_patch(ENDING_PARAMETERS, Share share, __local float* patch, int top, int left) {
+#pragma unroll 1
+  for (int first = 0; first < PATCH_ROWS * PATCH_COLUMNS / PIECE / WARP_SIZE; first += 4) {
+#if SPLITS
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      TAKE_PIECE(first + i);
+      DELIVER(row, column, piece);
+    }
+#else
+    FINISH_AROUND(first,
+                  FINISH_AROUND(first + 1, FINISH_AROUND(first + 2, FINISH_AROUND(first + 3, ))))
+#endif
+  }
 }
 
 // A and B are reached through the maps only, but they are arguments too, so that the OpenCL runtime
 // knows that the launch uses them.
-__kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void gemm(
-    const __global uchar* a, long a_offset, int a_pitch, const __global uchar* b, long b_offset,
-    int b_pitch, __global Out* c, long c_offset, int c_pitch, int m, int n, int k,
-    const __global Maps* maps) {
+__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
+    GEMM_PARAMETERS, const __global TensorMap* maps) {
   // Far more than the 48 KB that the driver reports: allowed for a static variable only.
   __local Shared shared __attribute__((aligned(SWIZZLE_BYTES)));
 
-  const uint thread = get_local_id(0);
-  if (thread == 0) {
+  if (get_local_id(0) == 0) {
     for (int stage = 0; stage < STAGES; ++stage) {
       mbarrier_init(shared_address(&shared.full[stage]), 1);
-      mbarrier_init(shared_address(&shared.empty[stage]), CONSUMER_THREADS / WARP_SIZE);
+      mbarrier_init(shared_address(&shared.empty[stage]), CONSUMER_WARPS);
     }
     fence_async_proxy();
   }
@@ -190,13 +166,30 @@ __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void gemm(
 
   // The shuffle proves to ptxas that the value is the same across the warp, which lets it keep the
   // wgmma descriptors in uniform registers.
-  uint warpgroup;
+  uint warp;
   asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;"
-               : "=r"(warpgroup)
-               : "r"(thread / WARPGROUP_SIZE));
-  if (warpgroup < CONSUMERS) {
-    consume(&shared, warpgroup, maps, c + c_offset, m, n, k, c_pitch);
-  } else if (thread == CONSUMER_THREADS) {
-    produce(&shared, maps, m, n, k);
+               : "=r"(warp)
+               : "r"((uint)get_local_id(0) / WARP_SIZE));
+  if (warp == CONSUMER_WARPS) {
+    if (get_local_id(0) % WARP_SIZE == 0) {
+      produce(&shared, maps, sizes, a_layout.batch_step != 0, b_layout.batch_step != 0);
+    }
+    return;
+  }
+
+  uint turn = 0;
+  for (uint number = get_group_id(0); number < share_count(sizes); number += get_num_groups(0)) {
+    const Share share = share_of(sizes, number);
+    float sums[SUMS];
+    turn = multiply(&shared, warp / (WARPGROUP_SIZE / WARP_SIZE), share, turn, sums);
+#pragma unroll
+    for (int column = 0; column < TILE_N; column += PATCH_COLUMNS) {
+      fill_patch(shared.patches[warp], sums + column / 2);
+      warp_barrier();
+      deliver_patch(BUFFER_NAMES arguments, sizes, alpha, partials, row_sums, row_sums_layout,
+                    share, shared.patches[warp], share.top + warp * PATCH_ROWS,
+                    share.left + column);
+      warp_barrier();
+    }
   }
 }

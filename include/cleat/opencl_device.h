@@ -35,7 +35,7 @@ class OpenclDevice final : public Device {
   DeviceInfo info() const override;
 
  private:
-  friend class Kernel;
+  friend struct internal::opencl::Backend;
 
   explicit OpenclDevice(std::unique_ptr<internal::opencl::Backend> backend);
 

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <cstdlib>
 #include <fstream>
 #include <thread>
@@ -68,10 +69,28 @@ std::string Environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::string CacheHome() {
-  if (std::string folder = Environment("XDG_CACHE_HOME"); !folder.empty()) return folder;
+static std::string UserFolder(const char* variable, const char* in_home) {
+  if (std::string folder = Environment(variable); !folder.empty()) return folder;
   const std::string home = Environment("HOME");
-  return home.empty() ? home : home + "/.cache";
+  return home.empty() ? home : home + in_home;
+}
+
+std::string CacheHome() { return UserFolder("XDG_CACHE_HOME", "/.cache"); }
+std::string DataHome() { return UserFolder("XDG_DATA_HOME", "/.local/share"); }
+
+void ReplaceFile(const std::filesystem::path& path, std::string_view contents) {
+  static std::atomic<int> drafts = 0;
+  std::error_code error;
+  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
+  const std::string draft = fmt::format("{}.{}-{}.tmp", path.string(), ProcessId(), drafts++);
+  std::FILE* file = error ? nullptr : std::fopen(draft.c_str(), "wb");
+  bool is_written =
+      file != nullptr && std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
+  is_written = file != nullptr && std::fclose(file) == 0 && is_written;
+  if (is_written && std::rename(draft.c_str(), path.c_str()) == 0) return;
+  if (!error) error.assign(errno, std::generic_category());
+  std::remove(draft.c_str());
+  Fail<Error>("cannot write {}: {}", path.string(), error.message());
 }
 
 int TerminalColumns(std::FILE* stream) {

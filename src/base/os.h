@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,8 +26,13 @@ void AtStartOfExit(void (*hook)());
 // Empty if the variable is unset.
 std::string Environment(const char* name);
 
-// Where this user's caches go; empty if there is no such place.
+// Where this user's caches and data go; empty if there is no such place.
 std::string CacheHome();
+std::string DataHome();
+
+// Writes a file, and its folders, so that readers see all of the old contents or all of the new.
+// Throws Error, naming the cause.
+void ReplaceFile(const std::filesystem::path& path, std::string_view contents);
 
 // The width of the terminal behind `stream`; 0 if it is not a terminal.
 int TerminalColumns(std::FILE* stream);

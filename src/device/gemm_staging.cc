@@ -113,7 +113,7 @@ void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
   };
   const std::optional<View> c = oriented(op.c).Reshaped(shape);
   if (!op.epilogue && c && LayoutOf(*c).pitch > 0 && !LayoutOf(*c).transposed &&
-      can_store(c->dtype) && (requirements.scales || (op.alpha == 1 && op.beta == 0))) {
+      can_store(c->dtype)) {
     staged.c = *c;
     return MultiplyEach(staged, requirements, multiply);
   }
@@ -126,18 +126,11 @@ void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
   }
 
   // The product goes to scratch, in c's own type if it would be rounded to that first anyway.
-  const bool defers_alpha = !requirements.scales && op.alpha != 1;
-  const bool is_narrow = op.beta == 0 && !defers_alpha && can_store(op.c.dtype);
+  const bool is_narrow = op.beta == 0 && can_store(op.c.dtype);
   const View product = plan.Scratch(is_narrow ? op.c.dtype : op.sums, oriented(op.c).shape);
   staged.c = *product.Reshaped(shape);
   staged.epilogue.reset();
-  if (defers_alpha) staged.alpha = 1;
   MultiplyEach(staged, requirements, multiply);
-  if (defers_alpha) {
-    Map scale{Formula(op.name, op.sums, product.shape)};
-    scale.Store(product, op.alpha * scale.formula.Input(product));
-    plan.Add({std::move(scale)});
-  }
   plan.Add({ReadingProduct(op.Ending(), oriented(product))});
 }
 

@@ -12,7 +12,6 @@ struct GemmRequirements {
   DType operands;                 // The sums are kept in ArithmeticFor this.
   bool needs_k_adjacent = false;  // Takes only A * transpose(B).
   int64_t alignment = 1;          // Of the rows of a and b, in bytes.
-  bool scales = true;             // Applies alpha and beta itself.
   bool takes_batches = false;
   // Can run any Gemm::Ending. If not, it stores only the operands' type or that of the sums.
   bool takes_epilogue = false;

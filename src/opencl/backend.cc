@@ -4,7 +4,7 @@
 #include "base/os.h"
 #include "base/text.h"
 #include "device/spec.h"
-#include "opencl/gemm_tensor_cores.h"
+#include "opencl/gemm.h"
 #include "opencl/kernel_call.h"
 #include "opencl/queue_lane.h"
 #include "opencl/runtime.h"
@@ -56,6 +56,7 @@ void FillDefaults(const PhysicalDevice& device, DeviceSpec::Opencl& spec) {
   if (!spec.has_transfer_workers()) spec.set_transfer_workers(std::min(os::UsableCores(), 8));
   if (!spec.has_transfer_chunk()) spec.set_transfer_chunk("2 MiB");
   if (!spec.has_map_transfers()) spec.set_map_transfers(device.shares_host_memory);
+  if (!spec.has_tuning_table()) spec.set_tuning_table(DefaultTuningPath(device));
   if (!spec.has_program_cache()) {
     const std::string home = os::CacheHome();
     spec.set_program_cache(home.empty() ? home : home + "/cleat");
@@ -74,7 +75,6 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
   FillDefaults(device, settings);
   program_cache = settings.program_cache();
   uses_ptx = settings.tensor_cores() && device.nvidia_capability >= kAmpere;
-  allow_tf32 = settings.allow_tf32();
   transfers = {static_cast<int>(settings.transfer_workers()),
                RoundUp(*ParseBytes(settings.transfer_chunk()), 64), settings.map_transfers()};
   if (queue != nullptr) {
@@ -83,16 +83,7 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
       if (!IsExiting()) clReleaseCommandQueue(gone);
     });
   }
-  if (settings.gemm() == DeviceSpec::Opencl::CLBLAST) gemm = GemmChoice::kClblast;
-  if (settings.gemm() == DeviceSpec::Opencl::TENSOR_CORES) gemm = GemmChoice::kTensorCores;
-  if (settings.gemm() == DeviceSpec::Opencl::PORTABLE) gemm = GemmChoice::kPortable;
-  portable = std::make_unique<TiledGemm>(*this, TiledGemm::Kind::kPortable);
-  tensor_cores = std::make_unique<TensorCores>(*this);
-  if (gemm == GemmChoice::kTensorCores) {
-    const std::string obstacle = tensor_cores->Obstacle();
-    Require<Unsupported>(obstacle.empty(), "The spec asks for TENSOR_CORES on {}, but {}",
-                         device.name, obstacle);
-  }
+  multiplier = std::make_unique<Multiplier>(*this, settings);
 }
 
 Backend::~Backend() = default;

@@ -11,6 +11,10 @@
 
 struct _cl_mem;  // NOLINT(bugprone-reserved-identifier): OpenCL's name
 
+namespace cleat {
+class OpenclDevice;
+}  // namespace cleat
+
 namespace cleat::internal {
 struct DeviceSetup;
 }  // namespace cleat::internal
@@ -18,9 +22,8 @@ struct DeviceSetup;
 namespace cleat::internal::opencl {
 
 class FaultBuffer;
+class Multiplier;
 class Runtime;
-class TensorCores;
-class TiledGemm;
 struct CompiledKernel;
 
 struct TransferSettings {
@@ -31,7 +34,7 @@ struct TransferSettings {
 
 // What one OpenclDevice prepares its ops with.
 struct Backend {
-  enum class GemmChoice { kAuto, kClblast, kTensorCores, kPortable };
+  static const Backend& Of(const OpenclDevice& device);
 
   // With a `queue`, in that queue's context and on its device.
   explicit Backend(const DeviceSpec& spec, _cl_command_queue* queue = nullptr);
@@ -52,11 +55,8 @@ struct Backend {
   const PhysicalDevice& device;
   std::shared_ptr<Runtime> runtime;
   std::shared_ptr<FaultBuffer> faults;
-  std::unique_ptr<TensorCores> tensor_cores;
-  std::unique_ptr<TiledGemm> portable;
+  std::unique_ptr<Multiplier> multiplier;
   std::filesystem::path program_cache;
-  GemmChoice gemm = GemmChoice::kAuto;
-  bool allow_tf32 = false;
   bool uses_ptx = false;  // Whether kernels may have inline PTX.
   TransferSettings transfers;
   std::shared_ptr<_cl_command_queue> adopted_queue;  // The default stream, if not null.

@@ -17,6 +17,12 @@ int64_t BitsOf(Scalar value, DType type) {
   return type == DType::kF64 ? std::bit_cast<int64_t>(value.real) : value.integer;
 }
 
+InlineVector<const View*, 4> OutputsOf(const Map& map) {
+  InlineVector<const View*, 4> outputs;
+  for (const Map::Output& output : map.outputs) outputs.push_back(&output.view);
+  return outputs;
+}
+
 // Never zero, which C forbids.
 size_t ScalarSlots(const Formula& formula) { return std::max<size_t>(formula.scalars.size(), 1); }
 
@@ -49,6 +55,9 @@ FormulaKernel::FormulaKernel(const Formula& formula, std::span<const View* const
   }
   if (allow_vectors) width_ = kVectorWidth;
 }
+
+FormulaKernel::FormulaKernel(const Map& map, bool allow_vectors)
+    : FormulaKernel(map.formula, OutputsOf(map), allow_vectors) {}
 
 void FormulaKernel::Reach(const View& view) {
   needs_long_index_ |= view.offset + view.Extent() > kMaxShortIndex;

@@ -20,6 +20,7 @@ class FormulaKernel {
  public:
   // The operands are the formula's inputs and then `outputs`, all of the domain's shape.
   FormulaKernel(const Formula& formula, std::span<const View* const> outputs, bool allow_vectors);
+  FormulaKernel(const Map& map, bool allow_vectors);
 
   int64_t width() const { return width_; }
 

@@ -1,25 +1,232 @@
-// Chooses the provider.
+#include "opencl/gemm.h"
+
+#include <algorithm>
+#include <set>
+
+#include "cleat/device.h"
+#include "cleat/device_spec.pb.h"
+#include "device/gemm_staging.h"
+#include "opencl/gemm_check.h"
 #include "opencl/gemm_clblast.h"
-#include "opencl/gemm_tensor_cores.h"
+#include "opencl/gemm_ranking.h"
 #include "opencl/gemm_tiled.h"
 
 namespace cleat::internal::opencl {
+namespace {
+
+using enum GemmKernel::Kind;
+
+constexpr size_t kMostRememberedProblems = 4096;
+
+// A program may open one device many times.
+void WarnOnce(const std::string& text) {
+  static std::mutex mutex;
+  static auto* given = new std::set<std::string>;
+  std::unique_lock lock(mutex);
+  if (!given->insert(text).second) return;
+  lock.unlock();
+  Log(LogLevel::kWarning, "{}", text);
+}
+
+GemmRequirements RequirementsOf(const GemmKernel& kernel, const Gemm& op) {
+  if (kernel.kind == kClblast) return {.operands = op.sums, .takes_batches = true};
+  const DType operands = op.sums == ArithmeticFor(op.a.dtype) ? op.a.dtype : op.sums;
+  const bool aligns = kernel.kind != kPortable && AlignsOperands(kernel, ProblemOf(op, true));
+  return {.operands = operands,
+          .needs_k_adjacent = kernel.kind == kWgmma && SizeOf(operands) > 2,
+          .alignment = aligns ? kTensorCoreAlignment : 1,
+          .takes_batches = true,
+          .takes_epilogue = true,
+          .takes_row_sums = kernel.kind != kWgmma};
+}
+
+// What `cleat devices` checks the providers on.
+GemmProblem Sample(GemmProvider provider, int64_t size) {
+  const bool tensor_cores = provider == GemmProvider::kTensorCores;
+  return {{tensor_cores ? DType::kBF16 : DType::kF32, tensor_cores}, 1, size, size, size};
+}
+
+}  // namespace
+
+Multiplier::Multiplier(const Backend& backend, const DeviceSpec::Opencl& spec)
+    : backend_(backend), allows_tf32_(spec.allow_tf32()) {
+  try {
+    tuning_ = ReadTuning(spec.tuning_table(), backend.device);
+    if (!tuning_.empty()) tuning_note_ = "tuned by " + spec.tuning_table();
+  } catch (const InvalidArgument& error) {
+    tuning_note_ = fmt::format("ignoring the tuning table {}", error.what());
+    WarnOnce(tuning_note_);
+  }
+  if (spec.gemm() == DeviceSpec::Opencl::CLBLAST) forced_ = GemmProvider::kClblast;
+  if (spec.gemm() == DeviceSpec::Opencl::PORTABLE) forced_ = GemmProvider::kPortable;
+  if (spec.gemm() != DeviceSpec::Opencl::TENSOR_CORES) return;
+  forced_ = GemmProvider::kTensorCores;
+  const std::string obstacle = Obstacle(*forced_);
+  Require<Unsupported>(obstacle.empty(), "The spec asks for TENSOR_CORES on {}, but {}",
+                       backend.device.name, obstacle);
+}
+
+std::string_view Multiplier::ObjectionToAll() const {
+  if (backend_.device.nvidia_capability < kAmpere) {
+    return "our kernels need an NVIDIA GPU of compute capability 8.0 or later";
+  }
+  return backend_.uses_ptx ? "" : "the spec says `tensor_cores: false`";
+}
+
+std::string_view Multiplier::ObjectionTo(const Gemm& op) const {
+  if (!Allows(GemmProvider::kTensorCores)) return "the spec names another provider";
+  if (const std::string_view objection = ObjectionToAll(); !objection.empty()) return objection;
+  if (op.sums == DType::kF32 && SizeOf(op.a.dtype) > 2 && !allows_tf32_) {
+    return "they multiply f32 only as tf32, which needs `allow_tf32: true`";
+  }
+  const int capability = backend_.device.nvidia_capability;
+  if (op.sums == DType::kF64 && capability != kAmpere && capability != kHopper) {
+    return "f64 on them needs compute capability 8.0 or 9.0";
+  }
+  return {};
+}
+
+std::string Multiplier::Failure(const GemmKernel& kernel, DType operands) {
+  if (kernel.is_plain_clblast()) return {};
+  // The portable kernels only widen halves as they load them, so one check serves.
+  if (kernel.kind == kPortable) operands = ArithmeticFor(operands);
+  std::unique_lock lock(mutex_);
+  if (const auto known = failures_.find({kernel, operands}); known != failures_.end()) {
+    return known->second;
+  }
+  lock.unlock();
+  std::string failure;
+  try {
+    CheckKernel(backend_, kernel, operands);
+  } catch (const DeviceFailure& error) {
+    failure =
+        fmt::format("{} for {} failed its check: {}", ToString(kernel), operands, error.what());
+    Log(LogLevel::kWarning, "taking another kernel on {}: {}", backend_.device.name, failure);
+  }
+  lock.lock();
+  return failures_[{kernel, operands}] = failure;
+}
+
+std::string Multiplier::Obstacle(GemmProvider provider) {
+  if (provider == GemmProvider::kTensorCores && !ObjectionToAll().empty()) {
+    return std::string(ObjectionToAll());
+  }
+  // Small kernels are the quickest to build.
+  const GemmProblem sample = Sample(provider, 32);
+  std::vector<GemmMethod> methods = RankMethods(sample, tuning_, backend_.device);
+  std::erase_if(methods,
+                [&](const GemmMethod& each) { return each.kernel.provider() != provider; });
+  if (std::ranges::count(methods, GemmMethod{}) > 0) return {};
+  std::string obstacle = "the device's work-groups or local memory are too small";
+  for (const GemmMethod& method : methods) {
+    obstacle = Failure(method.kernel, sample.type.operands);
+    if (obstacle.empty()) break;
+  }
+  return obstacle;
+}
+
+void Multiplier::Describe(DeviceInfo& info) {
+  using enum GemmProvider;
+  const GemmProblem large = Sample(kTensorCores, 4096);
+  const auto best_for = [&](const GemmProblem& problem) {
+    return RankMethods(problem, tuning_, backend_.device).front().kernel;
+  };
+  const GemmProvider favourite = best_for(Sample(GemmProvider::kPortable, 1024)).provider();
+  const GemmProvider other =
+      favourite == GemmProvider::kClblast ? GemmProvider::kPortable : GemmProvider::kClblast;
+  for (const GemmProvider provider : {kTensorCores, favourite, other}) {
+    const std::string obstacle = Obstacle(provider);
+    if (obstacle.empty()) {
+      info.gemm_providers.emplace_back(ToString(provider));
+    } else if (provider != kTensorCores || backend_.device.nvidia_capability > 0) {
+      info.notes.push_back(fmt::format("no {}: {}", ToString(provider), obstacle));
+    }
+    if (provider != kTensorCores || !obstacle.empty()) continue;
+    const std::string failure = Failure(best_for(large), large.type.operands);
+    if (!failure.empty()) info.notes.push_back("large products are slower: " + failure);
+  }
+  if (!tuning_note_.empty()) info.notes.push_back(tuning_note_);
+}
+
+std::vector<GemmMethod> Multiplier::MethodsFor(const GemmProblem& problem) const {
+  std::vector<GemmMethod> methods = RankMethods(problem, tuning_, backend_.device);
+  std::erase_if(methods, [&](const GemmMethod& each) { return !Allows(each.kernel.provider()); });
+  return methods;
+}
+
+std::shared_ptr<const std::vector<GemmMethod>> Multiplier::RememberedMethods(
+    const GemmProblem& problem) {
+  const std::lock_guard lock(mutex_);
+  if (methods_.size() >= kMostRememberedProblems) methods_.clear();
+  auto& methods = methods_[problem];
+  if (!methods) methods = std::make_shared<const std::vector<GemmMethod>>(MethodsFor(problem));
+  return methods;
+}
+
+void Multiplier::AddLaunches(const Gemm& staged, const GemmMethod& method, Plan& plan) {
+  const GemmKernel::Kind kind = method.kernel.kind;
+  if (kind == kClblast) return AddClblast(staged, method.kernel, backend_, plan);
+  _cl_mem* partials =
+      method.parts > 1
+          ? BufferOf(plan.Scratch(staged.sums, {PartialVectors(staged, method.parts), 4}))
+          : nullptr;
+  const auto maps = kind == kWgmma ? tensor_maps_.For(staged, plan) : nullptr;
+  auto* maps_buffer = maps ? static_cast<_cl_mem*>(maps->block->memory().buffer) : nullptr;
+  std::vector<KernelCall> calls = BindTiled(backend_, staged, method, partials, maps_buffer);
+  if (maps) {
+    plan.Add("tensor cores, wgmma", [maps, encode = BindTensorMaps(backend_, staged, maps_buffer),
+                                     multiply = std::move(calls[0])](Lane& lane) mutable {
+      if (!maps->is_encoded) encode.Enqueue(lane.queue());
+      maps->is_encoded = true;
+      multiply.Enqueue(lane);
+    });
+  } else {
+    calls[0].AddTo(plan, kind == kMma                ? "tensor cores, mma.sync"
+                         : method.kernel.is_direct() ? "gemm_direct.cl"
+                                                     : "gemm_portable.cl");
+  }
+  if (calls.size() > 1) calls[1].AddTo(plan, "gemm_tiled.cl, adding parts");
+}
+
+bool Multiplier::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan) {
+  GemmRequirements requirements = RequirementsOf(method.kernel, op);
+  bool may_work_apart = false;
+  const auto attempt = [&] {
+    bool works = true;
+    StageGemm(op, requirements, plan, [&](const Gemm& staged) {
+      works = Failure(method.kernel, staged.a.dtype).empty();
+      try {
+        if (works) AddLaunches(staged, method, plan);
+      } catch (const DeviceFailure& error) {
+        Log(LogLevel::kInfo, "{}: not using {}: {}", op.name, ToString(method), error.what());
+        works = false;
+        may_work_apart = staged.epilogue.has_value();
+      }
+    });
+    return works;
+  };
+  if (plan.Attempt(attempt)) return true;
+  // If an epilogue makes the kernel too large for the device, it gets a launch of its own. Another
+  // method would add in another order.
+  requirements.takes_epilogue = false;
+  return may_work_apart && plan.Attempt(attempt);
+}
+
+void Multiplier::Prepare(const Gemm& op, Plan& plan) {
+  const std::string_view objection = ObjectionTo(op);
+  Require<Unsupported>(objection.empty() || forced_ != GemmProvider::kTensorCores,
+                       "{}: the spec says `gemm: TENSOR_CORES`, but {}", op.name, objection);
+  const auto methods = RememberedMethods(ProblemOf(op, objection.empty()));
+  for (const GemmMethod& method : *methods) {
+    if (TryPrepare(op, method, plan)) return;
+  }
+  Fail<Unsupported>("{}: no {} kernel{} works on {}; `cleat devices` says why", op.name, op.a.dtype,
+                    forced_ ? fmt::format(" of `gemm: {}`", ToString(*forced_)) : "",
+                    backend_.device.name);
+}
 
 void Prepare(const Gemm& op, const Backend& backend, Plan& plan) {
-  using enum Backend::GemmChoice;
-  if (backend.gemm == kAuto || backend.gemm == kTensorCores) {
-    const std::string_view objection = backend.tensor_cores->ObjectionTo(op);
-    if (objection.empty() && backend.tensor_cores->TryPrepare(op, plan)) return;
-    Require<Unsupported>(backend.gemm == kAuto, "{}: the spec says `gemm: TENSOR_CORES`, but {}",
-                         op.name, objection.empty() ? "no kernel passed its check" : objection);
-  }
-  const bool is_portable_first =
-      backend.gemm == kPortable || (backend.gemm == kAuto && IsPortableFaster(backend.device));
-  if (is_portable_first && backend.portable->TryPrepare(op, plan)) return;
-  Require<Unsupported>(backend.gemm != kPortable,
-                       "{}: the spec says `gemm: PORTABLE`, but no {} kernel of it works on {}",
-                       op.name, op.sums, backend.device.name);
-  PrepareWithClblast(op, backend, plan);
+  backend.multiplier->Prepare(op, plan);
 }
 
 }  // namespace cleat::internal::opencl

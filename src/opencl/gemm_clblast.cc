@@ -3,14 +3,15 @@
 #include <clblast.h>
 
 #include <limits>
-#include <set>
+#include <map>
 
-#include "device/gemm_staging.h"
 #include "device/lane.h"
 #include "opencl/runtime.h"
 
 namespace cleat::internal::opencl {
 namespace {
+
+using Parameters = std::unordered_map<std::string, size_t>;
 
 // CLBlast fills its tuning table and builds its programs on first use, with too little locking. Its
 // calls only enqueue, so taking them one at a time costs little.
@@ -25,96 +26,128 @@ clblast::Transpose TransposeOf(MatrixLayout layout) {
   return layout.transposed ? clblast::Transpose::kYes : clblast::Transpose::kNo;
 }
 
-void BeforeFirstUse(const PhysicalDevice& device, DType dtype) {
-  static std::mutex mutex;
-  static auto* seen = new std::set<std::pair<cl_device_id, DType>>;
-  const std::lock_guard lock(mutex);
-  if (seen->contains({device.id, dtype})) return;
-  RepairClblastTuning(device, dtype);
-  seen->emplace(device.id, dtype);
-  Log(LogLevel::kInfo, "loading CLBlast's {} kernels for {}; the first time, this takes a while",
-      dtype, device.name);
+Parameters XgemmParameters(const GemmKernel& kernel) {
+  const auto [kind, m, n, k, each_m, each_n, width, stages] = kernel;
+  return {{"GEMMK", 0},          {"KREG", 1},           {"KWG", k},       {"KWI", 2},
+          {"MDIMA", m / each_m}, {"MDIMC", m / each_m}, {"MWG", m},       {"VWM", width},
+          {"NDIMB", n / each_n}, {"NDIMC", n / each_n}, {"NWG", n},       {"VWN", width},
+          {"SA", stages},        {"SB", stages},        {"STRM", stages}, {"STRN", stages}};
+}
+
+// CLBlast keeps one tuning for each device and precision, for the whole process. This switches it
+// between what it came with and our kernels. Use it under the mutex.
+class Tunings {
+ public:
+  static Tunings& For(const PhysicalDevice& device, DType dtype) {
+    static auto* all = new std::map<std::pair<cl_device_id, DType>, Tunings>;
+    return all->try_emplace({device.id, dtype}, device, dtype).first->second;
+  }
+
+  Tunings(const PhysicalDevice& device, DType dtype)
+      : device_(device.id),
+        precision_(dtype == DType::kF64 ? clblast::Precision::kDouble
+                                        : clblast::Precision::kSingle) {
+    CheckClblast(clblast::RetrieveParameters(device_, "Xgemm", precision_, own_xgemm_), "Gemm");
+    CheckClblast(clblast::RetrieveParameters(device_, "GemmRoutine", precision_, own_routine_),
+                 "Gemm");
+    // Before CLBlast 1.6.3, its second kernel is wrong on tiles that are not square.
+    if (own_xgemm_["GEMMK"] != 0 && own_xgemm_["MWG"] != own_xgemm_["NWG"]) {
+      own_xgemm_ = XgemmParameters({GemmKernel::Kind::kClblast, 32, 32, 32, 4, 4, 4, 0});
+      Override("Xgemm", own_xgemm_);
+      Log(LogLevel::kInfo, "replaced CLBlast's tuning for {}, which can give wrong results",
+          device.name);
+    }
+    Log(LogLevel::kInfo, "loading CLBlast's {} kernels for {}; the first time, this takes a while",
+        dtype, device.name);
+  }
+
+  void Select(const GemmKernel& kernel) {
+    if (kernel == selected_) return;
+    // Its other kernel, for small products, would ignore our parameters.
+    const Parameters always_xgemm = {{"XGEMM_MIN_INDIRECT_SIZE", 0}};
+    Override("Xgemm", kernel.is_plain_clblast() ? own_xgemm_ : XgemmParameters(kernel));
+    Override("GemmRoutine", kernel.is_plain_clblast() ? own_routine_ : always_xgemm);
+    selected_ = kernel;
+  }
+
+ private:
+  void Override(const char* name, const Parameters& parameters) {
+    CheckClblast(clblast::OverrideParameters(device_, name, precision_, parameters), "Gemm");
+  }
+
+  cl_device_id device_;
+  clblast::Precision precision_;
+  Parameters own_xgemm_;
+  Parameters own_routine_;
+  GemmKernel selected_;
+};
+
+template <typename T>
+size_t ScratchBytes(const Gemm& op, cl_command_queue queue) {
+  const MatrixLayout a = LayoutOf(op.a);
+  const MatrixLayout b = LayoutOf(op.b);
+  size_t bytes = 0;
+  CheckClblast(
+      clblast::GemmTempBufferSize<T>(clblast::Layout::kRowMajor, TransposeOf(a), TransposeOf(b),
+                                     op.m(), op.n(), op.k(), op.a.offset, a.pitch, op.b.offset,
+                                     b.pitch, op.c.offset, LayoutOf(op.c).pitch, &queue, bytes),
+      op.name);
+  return bytes;
 }
 
 template <typename T>
-void PrepareTyped(const Gemm& op, const Backend& backend, Plan& plan) {
+clblast::StatusCode Enqueue(const Gemm& op, cl_command_queue queue, cl_mem scratch) {
   const MatrixLayout a = LayoutOf(op.a);
   const MatrixLayout b = LayoutOf(op.b);
   const MatrixLayout c = LayoutOf(op.c);
-
-  // Given no buffer, CLBlast would allocate one on every call.
-  size_t scratch_bytes = 0;
-  {
-    const std::lock_guard lock(clblast_mutex);
-    cl_command_queue queue = backend.runtime->service_queue()();
-    CheckClblast(
-        clblast::GemmTempBufferSize<T>(clblast::Layout::kRowMajor, TransposeOf(a), TransposeOf(b),
-                                       op.m(), op.n(), op.k(), op.a.offset, a.pitch, op.b.offset,
-                                       b.pitch, op.c.offset, c.pitch, &queue, scratch_bytes),
-        op.name);
-  }
-  // CLBlast casts sizes and offsets to int.
-  int64_t farthest = op.batches() * static_cast<int64_t>(scratch_bytes / sizeof(T));
-  for (const View* matrix : {&op.a, &op.b, &op.c}) {
-    farthest = std::max(farthest, matrix->offset + matrix->Extent());
-  }
-  Require<Unsupported>(farthest <= std::numeric_limits<int32_t>::max(),
-                       "{}: CLBlast reaches 2^31 - 1 elements into a block, and {} by {} needs {}",
-                       op.name, op.a, op.b, farthest);
-
   if (op.batches() > 1) {
-    return plan.Add("CLBlast", [=](Lane& lane) {
-      const std::lock_guard lock(clblast_mutex);
-      cl_command_queue queue = lane.queue();
-      CheckClblast(
-          clblast::GemmStridedBatched<T>(
-              clblast::Layout::kRowMajor, TransposeOf(a), TransposeOf(b), op.m(), op.n(), op.k(),
-              static_cast<T>(op.alpha), BufferOf(op.a), op.a.offset, a.pitch, op.a.strides[0],
-              BufferOf(op.b), op.b.offset, b.pitch, op.b.strides[0], static_cast<T>(op.beta),
-              BufferOf(op.c), op.c.offset, c.pitch, op.c.strides[0], op.batches(), &queue),
-          op.name);
-    });
+    return clblast::GemmStridedBatched<T>(
+        clblast::Layout::kRowMajor, TransposeOf(a), TransposeOf(b), op.m(), op.n(), op.k(),
+        static_cast<T>(op.alpha), BufferOf(op.a), op.a.offset, a.pitch, op.a.strides[0],
+        BufferOf(op.b), op.b.offset, b.pitch, op.b.strides[0], static_cast<T>(op.beta),
+        BufferOf(op.c), op.c.offset, c.pitch, op.c.strides[0], op.batches(), &queue);
   }
-  cl_mem scratch = BufferOf(plan.Scratch(DType::kU8, {static_cast<int64_t>(scratch_bytes)}));
-
-  plan.Add("CLBlast", [=](Lane& lane) {
-    const std::lock_guard lock(clblast_mutex);
-    cl_command_queue queue = lane.queue();
-    CheckClblast(
-        clblast::Gemm<T>(clblast::Layout::kRowMajor, TransposeOf(a), TransposeOf(b), op.m(), op.n(),
-                         op.k(), static_cast<T>(op.alpha), BufferOf(op.a), op.a.offset, a.pitch,
-                         BufferOf(op.b), op.b.offset, b.pitch, static_cast<T>(op.beta),
-                         BufferOf(op.c), op.c.offset, c.pitch, &queue, nullptr, scratch),
-        op.name);
-  });
+  return clblast::Gemm<T>(clblast::Layout::kRowMajor, TransposeOf(a), TransposeOf(b), op.m(),
+                          op.n(), op.k(), static_cast<T>(op.alpha), BufferOf(op.a), op.a.offset,
+                          a.pitch, BufferOf(op.b), op.b.offset, b.pitch, static_cast<T>(op.beta),
+                          BufferOf(op.c), op.c.offset, c.pitch, &queue, nullptr, scratch);
 }
 
 }  // namespace
 
-void RepairClblastTuning(const PhysicalDevice& device, DType dtype) {
-  const auto precision =
-      dtype == DType::kF64 ? clblast::Precision::kDouble : clblast::Precision::kSingle;
+void EnqueueClblast(const Gemm& staged, const GemmKernel& kernel, const PhysicalDevice& device,
+                    cl_command_queue queue, cl_mem scratch) {
   const std::lock_guard lock(clblast_mutex);
-  std::unordered_map<std::string, size_t> tuning;
-  CheckClblast(clblast::RetrieveParameters(device.id, "Xgemm", precision, tuning), "Gemm");
-  // Before CLBlast 1.6.3, its second kernel is wrong on tiles that are not square.
-  if (tuning["GEMMK"] == 0 || tuning["MWG"] == tuning["NWG"]) return;
-  tuning = {{"GEMMK", 0}, {"KREG", 1},  {"KWG", 32},  {"KWI", 2},  {"MDIMA", 8}, {"MDIMC", 8},
-            {"MWG", 32},  {"NDIMB", 8}, {"NDIMC", 8}, {"NWG", 32}, {"SA", 0},    {"SB", 0},
-            {"STRM", 0},  {"STRN", 0},  {"VWM", 4},   {"VWN", 4}};
-  CheckClblast(clblast::OverrideParameters(device.id, "Xgemm", precision, tuning), "Gemm");
-  Log(LogLevel::kInfo, "replaced CLBlast's tuning for {}, which can give wrong results",
-      device.name);
+  Tunings::For(device, staged.sums).Select(kernel);
+  CheckClblast(staged.sums == DType::kF64 ? Enqueue<double>(staged, queue, scratch)
+                                          : Enqueue<float>(staged, queue, scratch),
+               staged.name);
 }
 
-void PrepareWithClblast(const Gemm& op, const Backend& backend, Plan& plan) {
-  StageGemm(op, {.operands = op.sums, .takes_batches = true}, plan, [&](const Gemm& staged) {
-    BeforeFirstUse(backend.device, staged.a.dtype);
-    if (staged.a.dtype == DType::kF64) {
-      PrepareTyped<double>(staged, backend, plan);
-    } else {
-      PrepareTyped<float>(staged, backend, plan);
-    }
+void AddClblast(const Gemm& staged, const GemmKernel& kernel, const Backend& backend, Plan& plan) {
+  int64_t scratch_bytes = 0;
+  {
+    const std::lock_guard lock(clblast_mutex);
+    Tunings::For(backend.device, staged.sums).Select(kernel);
+    cl_command_queue queue = backend.runtime->service_queue()();
+    scratch_bytes =
+        static_cast<int64_t>(staged.sums == DType::kF64 ? ScratchBytes<double>(staged, queue)
+                                                        : ScratchBytes<float>(staged, queue));
+  }
+  // CLBlast casts sizes and offsets to int.
+  int64_t farthest = staged.batches() * (scratch_bytes / static_cast<int64_t>(SizeOf(staged.sums)));
+  for (const View* matrix : {&staged.a, &staged.b, &staged.c}) {
+    farthest = std::max(farthest, matrix->offset + matrix->Extent());
+  }
+  Require<Unsupported>(farthest <= std::numeric_limits<int32_t>::max(),
+                       "{}: CLBlast reaches 2^31 - 1 elements into a block, and {} by {} needs {}",
+                       staged.name, staged.a, staged.b, farthest);
+
+  // Its batched call takes no buffer.
+  cl_mem scratch =
+      staged.batches() > 1 ? nullptr : BufferOf(plan.Scratch(DType::kU8, {scratch_bytes}));
+  plan.Add("CLBlast", [=, &device = backend.device](Lane& lane) {
+    EnqueueClblast(staged, kernel, device, lane.queue(), scratch);
   });
 }
 

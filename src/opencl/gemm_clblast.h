@@ -1,13 +1,15 @@
 #pragma once
 
 #include "opencl/backend.h"
+#include "opencl/gemm_kernel.h"
 
 namespace cleat::internal::opencl {
 
-// Works on every device. 16-bit operands are multiplied as f32 copies.
-void PrepareWithClblast(const Gemm& op, const Backend& backend, Plan& plan);
+// For an op from StageGemm in f32 or f64, and a kernel of CLBlast's kind.
+void AddClblast(const Gemm& staged, const GemmKernel& kernel, const Backend& backend, Plan& plan);
 
-// Replaces CLBlast's tuning for the device if it is of a kind that gives wrong numbers.
-void RepairClblastTuning(const PhysicalDevice& device, DType dtype);
+// The launch itself. Given no `scratch`, CLBlast allocates its own.
+void EnqueueClblast(const Gemm& staged, const GemmKernel& kernel, const PhysicalDevice& device,
+                    _cl_command_queue* queue, _cl_mem* scratch);
 
 }  // namespace cleat::internal::opencl

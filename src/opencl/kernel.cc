@@ -37,7 +37,7 @@ Kernel::Kernel(std::shared_ptr<Device> device, const std::string& source, const 
   Require<Unsupported>(opencl != nullptr,
                        "Kernel \"{}\": needs an OpenCL device; on CppCPU, use Exec", name);
   const std::string key = fmt::format("user {} {}{}", options.size(), options, source);
-  compiled_ = &opencl->backend_->Kernel(key, name.c_str(), [&] {
+  compiled_ = &internal::opencl::Backend::Of(*opencl).Kernel(key, name.c_str(), [&] {
     return internal::opencl::ProgramSource{name, source, options + " -cl-kernel-arg-info"};
   });
 }

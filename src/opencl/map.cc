@@ -1,15 +1,62 @@
 // Map, and Random, which is a Map with a key.
+#include <algorithm>
+
 #include "base/arithmetic.h"
 #include "opencl/formula_kernel.h"
 
 namespace cleat::internal::opencl {
 namespace {
 
+constexpr int64_t kShortestSideWorthSquares = 32;
+
+// Reads the first input that lies across the outputs through local memory, if there is one.
+bool TryTransposing(Map& map, const Backend& backend, Plan& plan) {
+  const int last = map.formula.domain.rank() - 1;
+  if (last == 0 || map.formula.domain[last] < kShortestSideWorthSquares) return false;
+  if (map.formula.IsPositional()) return false;
+  const auto adjacent_axis = [&](const Node& node) {
+    if (node.primitive != Primitive::kInput) return last;
+    const View& input = map.formula.inputs[node.operands[0]];
+    int axis = input.strides[last] > 1 ? 0 : last;
+    while (axis < last &&
+           (input.strides[axis] != 1 || input.shape[axis] < kShortestSideWorthSquares)) {
+      ++axis;
+    }
+    return axis;
+  };
+  const auto crossing = std::ranges::find_if(
+      map.formula.nodes, [&](const Node& node) { return adjacent_axis(node) < last; });
+  if (crossing == map.formula.nodes.end()) return false;
+
+  const int axis = adjacent_axis(*crossing);
+  std::swap(map.formula.domain[axis], map.formula.domain[last - 1]);
+  Visit(map, [&](View& view, Access) {
+    std::swap(view.shape[axis], view.shape[last - 1]);
+    std::swap(view.strides[axis], view.strides[last - 1]);
+  });
+  crossing->primitive = Primitive::kProduct;
+  const DType stored = map.formula.inputs[crossing->operands[0]].dtype;
+  const int64_t side = SizeOf(stored) > 4 ? 32 : 64;  // Half of the least local memory.
+  const FormulaKernel formula(map, /*allow_vectors=*/false);
+  KernelCall call = formula.Call(backend.Kernel(formula.Key('x', map.outputs), "map", [&] {
+    ProgramSource source = formula.Source(backend, "transposing map", crossing->type);
+    source.Define("STORE_OUTPUTS", formula.StoreStatements(map.outputs));
+    source.Define("SIDE", side);
+    source.Define("CROSSING", crossing->operands[0]);
+    source.Define("CROSSING_TYPE", stored);
+    source.Include({"map_transposing.cl"});
+    return source;
+  }));
+  Shape squares = map.formula.domain;
+  for (const int i : {last - 1, last}) squares[i] = CeilDiv(squares[i], side);
+  call.Over(squares.count(), call.group_size()).AddTo(plan, "map_transposing.cl");
+  return true;
+}
+
 void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& plan) {
   SimplifyAxes(map);
-  InlineVector<const View*, 4> outputs;
-  for (const Map::Output& output : map.outputs) outputs.push_back(&output.view);
-  const FormulaKernel formula(map.formula, outputs, /*allow_vectors=*/true);
+  if (random_state == nullptr && TryTransposing(map, backend, plan)) return;
+  const FormulaKernel formula(map, /*allow_vectors=*/true);
 
   CompiledKernel& kernel = backend.Kernel(formula.Key('m', map.outputs), "map", [&] {
     ProgramSource source = formula.Source(backend, "map");

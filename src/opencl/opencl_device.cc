@@ -1,10 +1,12 @@
 #include "cleat/opencl_device.h"
 
+#include <algorithm>
+
 #include "device/engine.h"
 #include "device/spec.h"
 #include "opencl/backend.h"
 #include "opencl/buffers.h"
-#include "opencl/gemm_tensor_cores.h"
+#include "opencl/gemm.h"
 #include "opencl/queue_lane.h"
 
 namespace cleat {
@@ -39,6 +41,8 @@ void RequireComputable(const internal::Op& op, const internal::opencl::PhysicalD
 
 }  // namespace
 
+const Backend& Backend::Of(const OpenclDevice& device) { return *device.backend_; }
+
 OpenclDevice::OpenclDevice() : OpenclDevice(DefaultSpec()) {}
 OpenclDevice::OpenclDevice(const DeviceSpec& spec)
     : OpenclDevice(std::make_unique<Backend>(spec)) {}
@@ -66,25 +70,13 @@ Block* OpenclDevice::WrapBuffer(cl_mem buffer) {
 DeviceInfo OpenclDevice::info() const {
   const internal::opencl::PhysicalDevice& device = backend_->device;
   DeviceInfo info = Summarize(device);
-  const std::string obstacle = backend_->tensor_cores->Obstacle();
+  backend_->multiplier->Describe(info);
   if (device.has_f64) info.precisions.emplace_back("f64");
   info.precisions.emplace_back("f32");
-  if (obstacle.empty()) {
+  if (std::ranges::count(info.gemm_providers, "TENSOR_CORES") > 0) {
     info.precisions.emplace_back("tf32");
-    info.gemm_providers.emplace_back("TENSOR_CORES");
-    const std::string failure = backend_->tensor_cores->WgmmaFailure();
-    if (!failure.empty()) info.notes.push_back("large products are slower: " + failure);
-  } else if (device.nvidia_capability > 0) {
-    info.notes.push_back("no TENSOR_CORES: " + obstacle);
   }
   info.precisions.insert(info.precisions.end(), {"f16", "bf16"});
-  info.gemm_providers.emplace_back("CLBLAST");
-  if (const std::string why = backend_->portable->Obstacle(DType::kF32); why.empty()) {
-    const bool is_first = IsPortableFaster(device);
-    info.gemm_providers.emplace(info.gemm_providers.end() - (is_first ? 1 : 0), "PORTABLE");
-  } else {
-    info.notes.push_back("no PORTABLE: " + why);
-  }
   return info;
 }
 

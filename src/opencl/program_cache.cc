@@ -35,18 +35,11 @@ std::optional<std::string> ReadBinary(const fs::path& path) {
 }
 
 void WriteBinary(const fs::path& path, std::string_view binary) {
-  static std::atomic<int> writes = 0;
   static std::atomic<bool> warned = false;
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  const fs::path draft = fmt::format("{}.{}-{}.tmp", path.string(), os::ProcessId(), writes++);
-  std::ofstream file(draft, std::ios::binary);
-  file << HeaderFor(binary) << '\n' << binary;
-  file.close();
-  if (file) fs::rename(draft, path, error);
-  if (file && !error) return;
-  fs::remove(draft, error);
-  if (!warned.exchange(true)) {
+  try {
+    os::ReplaceFile(path, fmt::format("{}\n{}", HeaderFor(binary), binary));
+  } catch (const Error&) {
+    if (warned.exchange(true)) return;
     Log(LogLevel::kWarning,
         "cannot write to the program cache {}, so kernels are compiled on every run; set "
         "`program_cache` in the spec",

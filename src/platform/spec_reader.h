@@ -2,8 +2,8 @@
 
 #include <string_view>
 
+#include "base/message_reader.h"
 #include "cleat/device_spec.pb.h"
-#include "platform/message_reader.h"
 
 namespace cleat::internal {
 

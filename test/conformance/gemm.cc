@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "conformance/harness.h"
+#include "support/temp_folder.h"
+#include "support/tuning_table.h"
 
 namespace cleat::test {
 namespace {
@@ -33,6 +35,15 @@ struct Provider {
 
 class GemmTest : public DeviceTest {
  protected:
+  // A kernel that gave way to another would otherwise pass every test.
+  GemmTest() {
+    SetLogHandler([](LogLevel /*level*/, std::string_view text) {
+      EXPECT_EQ(text.find("failed its check"), std::string::npos) << text;
+      EXPECT_EQ(text.find("ignoring the tuning table"), std::string::npos) << text;
+    });
+  }
+  ~GemmTest() override { SetLogHandler({}); }
+
   // Not all tensor cores do.
   static bool TakesF64(const std::shared_ptr<Device>& forced) {
     const Tensor x = Zeros(forced, {1, 1}, kF64);
@@ -42,6 +53,7 @@ class GemmTest : public DeviceTest {
 
   // Each provider of the device, with each pair of types that it takes.
   std::vector<Provider> Providers() const {
+    const bool is_gpu = device->info().type == "GPU";
     std::vector<Provider> providers;
     for (const std::string& name : device->info().gemm_providers) {
       const bool is_tensor_cores = name == "TENSOR_CORES";
@@ -50,13 +62,37 @@ class GemmTest : public DeviceTest {
       providers.push_back({forced, name, kF32, kF32, is_tensor_cores ? 0x1p-11 : 0});
       providers.push_back({forced, name, kBF16, kBF16});
       // Each pair of types is a dozen more kernels, which a driver for CPUs is slow to compile.
-      if (name == "PORTABLE" && device->info().type == "CPU") continue;
+      if (name == "PORTABLE" && !is_gpu) continue;
       providers.push_back({forced, name, kBF16, kF32});
       providers.push_back({forced, name, kF16, kF16});
       if (Has(kF64) && (!is_tensor_cores || TakesF64(forced)))
         providers.push_back({forced, name, kF64, kF64});
     }
+    if (IsCpu()) return providers;
+
+    // The kinds of kernel that small products on such a device may not reach by themselves.
+    const std::string portable =
+        is_gpu ? "m: 24 n: 32 k: 16 each_m: 6 each_n: 16 vector_width: 16"
+               : "m: 32 n: 32 k: 8 each_m: 8 each_n: 8 vector_width: 8 stages: 2";
+    providers.push_back({With("PORTABLE", OnlyKernel("", "kind: PORTABLE " + portable)),
+                         "PORTABLE " + portable, kF32, kF32});
+    if (providers[0].name != "TENSOR_CORES") return providers;
+    for (const std::string kernel : {"kind: WGMMA m: 64 n: 128 stages: 4",
+                                     "kind: MMA m: 64 n: 64 each_m: 32 each_n: 32 stages: 3"}) {
+      const auto forced = With(
+          "TENSOR_CORES", OnlyKernel("tensor_cores: true", kernel + " k: 32") +
+                              OnlyKernel("tensor_cores: true operands: HALF", kernel + " k: 64"));
+      providers.push_back({forced, kernel, kF32, kF32, 0x1p-11});
+      providers.push_back({forced, kernel, kBF16, kBF16});
+      providers.push_back({forced, kernel, kF16, kF32});
+    }
     return providers;
+  }
+
+  std::shared_ptr<Device> With(const std::string& provider, const std::string& entries) const {
+    const TempFolder folder;
+    return Reopen("opencl { allow_tf32: true gemm: " + provider + " tuning_table: \"" +
+                  folder.Write("table", TableFor(device->info(), entries)) + "\" }");
   }
 
   static void Check(const Provider& provider, const Product& product) {
@@ -253,7 +289,7 @@ TEST_P(GemmTest, NanReachesOnlyItsOwnRow) {
   }
 }
 
-// Large enough for the biggest tiles and, on Hopper, for wgmma.
+// Large enough for the biggest tiles, and for wgmma's work-groups to take several each.
 TEST_P(GemmTest, ManyTiles) {
   for (const Provider& provider : Providers()) {
     if (device->info().type != "GPU" || provider.name == "CLBLAST") {
@@ -265,6 +301,7 @@ TEST_P(GemmTest, ManyTiles) {
         Check(provider, {2100, 2307, 200, a, b, kPitched});
     }
     Check(provider, {1500, 1801, 331, kShifted, kTransposed, kShifted});
+    Check(provider, {300, 520, 136, kAligned, kAligned, kAligned, 2, -1, {20}, {20}, {20}});
   }
 }
 

@@ -311,6 +311,23 @@ TEST_P(MapTest, BroadcastsOverAnyLayout) {
   Check(subtract, kF32, {deep, kStrided}, {deep, kTransposed}, {deep, kAligned});
 }
 
+// Large enough to go through local memory in squares, with ragged ones at both edges.
+TEST_P(MapTest, AnInputMayLieAcrossTheOutput) {
+  const Shape shape = {70, 3, 131};
+  for (const DType dtype : {DType::kF32, DType::kBF16, DType::kI64}) {
+    const Values x = RandomValues(shape.count(), DType::kI32, -100, 100, 1);
+    const Values y = RandomValues(shape.count(), DType::kI32, -100, 100, 2);
+    const Guarded across(device, {131, 3, 70}, dtype, Layout::kShifted, x);
+    const Guarded sum(device, shape, dtype, Layout::kPitched, y);
+    Add(sum.tensor, Permute(across.tensor, {2, 1, 0}), sum.tensor);
+    Values expected = y;
+    for (int64_t i = 0; i < shape.count(); ++i) {
+      expected[i] += x[(i % 131 * 3 + i / 131 % 3) * 70 + i / 131 / 3];
+    }
+    EXPECT_TRUE(AreNear(sum.Read(), expected)) << ToString(dtype);
+  }
+}
+
 TEST_P(MapTest, WorksInPlace) {
   const Guarded x(device, {1300}, kF32, kAligned, Values(1300, 3));
   Multiply(x.tensor, x.tensor, x.tensor);

@@ -100,16 +100,14 @@ TEST_P(TrainerTest, AdamFollowsTheTextbook) {
   EXPECT_ERROR(InvalidArgument, nn::Adam({&parameter}, {.beta2 = 1}), "Adam", "[0, 1)");
 }
 
-TEST_P(TrainerTest, AStepOfTheMlpIsAFewLaunchesAndAllocatesNothing) {
-  // With one of our own providers, since the libraries take no epilogue.
-  const auto own = IsCpu() ? device : Reopen("opencl { gemm: PORTABLE }");
+void ExpectAFewLaunchesAndNoAllocation(const std::shared_ptr<Device>& own, DType working) {
   nn::Sequential model;
   model.Add(std::make_unique<nn::Linear>(own, 784, 512))
       .Add(std::make_unique<nn::Relu>())
       .Add(std::make_unique<nn::Linear>(own, 512, 256))
       .Add(std::make_unique<nn::Relu>())
       .Add(std::make_unique<nn::Linear>(own, 256, 10));
-  nn::Adam adam(model.Parameters());
+  nn::Adam adam(model.Parameters(), {.working_type = working});
   nn::Trainer trainer(own, adam, [&](const nn::Batch& batch) {
     Tensor loss = CrossEntropy(model.Forward(batch.inputs), batch.labels);
     loss.Backward();
@@ -125,6 +123,17 @@ TEST_P(TrainerTest, AStepOfTheMlpIsAFewLaunchesAndAllocatesNothing) {
   for (int step = 0; step < 3; ++step) trainer.Step(batch);
   EXPECT_EQ(own->memory_stats().driver_calls, before.driver_calls);
   EXPECT_EQ(own->memory_stats().in_use, before.in_use);
+}
+
+// With our own providers, since the libraries take no epilogue.
+TEST_P(TrainerTest, AStepOfTheMlpIsAFewLaunchesAndAllocatesNothing) {
+  ExpectAFewLaunchesAndNoAllocation(IsCpu() ? device : Reopen("opencl { gemm: PORTABLE }"),
+                                    DType::kF32);
+  if (device->info().gemm_providers.at(0) != "TENSOR_CORES") return;
+  for (const DType working : {DType::kF32, DType::kBF16}) {
+    ExpectAFewLaunchesAndNoAllocation(Reopen("opencl { gemm: TENSOR_CORES allow_tf32: true }"),
+                                      working);
+  }
 }
 
 CLEAT_ON_EVERY_DEVICE(TrainerTest);

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "device/engine.h"
-#include "opencl/gemm_tensor_cores.h"
+#include "opencl/tensor_maps.h"
 #include "support/work.h"
 
 namespace cleat::test {
@@ -143,7 +143,7 @@ TEST(TensorCores, AKernelThatFailsItsCheckGivesWayVisibly) {
     });
     const auto device = OpenDevice("opencl { allow_tf32: true }");
     ExpectARightProduct(device);
-    EXPECT_TRUE(MessageHas(warnings, {"not using mma.sync", "failed its check"}));
+    EXPECT_TRUE(MessageHas(warnings, {"mma.sync", "wgmma", "failed its check"}));
     EXPECT_EQ(device->info().gemm_providers, (std::vector<std::string>{"PORTABLE", "CLBLAST"}));
     EXPECT_TRUE(MessageHas(device->info().notes.at(0), {"failed its check"}));
     EXPECT_ERROR(Unsupported, OpenDevice("opencl { gemm: TENSOR_CORES }"), "failed its check");

@@ -1,6 +1,7 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc tune/*.cc)
 add_executable(cleat_command ${sources})
 set_target_properties(cleat_command PROPERTIES OUTPUT_NAME cleat)
+target_include_directories(cleat_command PRIVATE .)
 target_compile_definitions(cleat_command PRIVATE CLEAT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(cleat_command PRIVATE
   cleat::nn cleat_private CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -113,6 +113,8 @@ std::vector<std::string> BenchmarkNames() {
 }
 
 void Bench(const CommonOptions& common, const BenchOptions& options) {
+  std::vector<GemmShape> shapes;
+  for (const std::string& text : options.shapes) shapes.push_back(ParseGemmShape(text));
   Profile profile(common.profile);
   internal::LocatedSpec spec = internal::ReadSpec(common.device);
   if (profile.is_on()) spec.spec.set_profiling(true);
@@ -126,7 +128,7 @@ void Bench(const CommonOptions& common, const BenchOptions& options) {
       const Precision precision(precision_name);
       internal::LocatedSpec own = spec;
       if (benchmark->compares_precisions) own.spec.set_profiling(true);
-      const BenchRun run{precision.Open(own), precision, info.type == "GPU", common.json};
+      const BenchRun run{precision.Open(own), precision, info.type == "GPU", common.json, shapes};
       benchmark->run(run);
       profile.Collect(*run.device, name + " in " + precision.name);
       if (benchmark->compares_precisions) break;

@@ -20,6 +20,14 @@ struct Timing {
   std::string precision = {};  // If it is not the run's.
 };
 
+struct GemmShape {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+GemmShape ParseGemmShape(const std::string& text);  // "MxNxK"
+
 double Median(std::span<double> values);
 
 // The median over 7 rounds of about 0.1 s, each of which ends with `wait`.
@@ -40,6 +48,7 @@ struct BenchRun {
   Precision precision;
   bool is_gpu;  // A GPU gets larger shapes.
   bool json;
+  std::vector<GemmShape> shapes;  // For the products, in place of the standard ones.
 };
 
 void BenchGemm(const BenchRun& run);

@@ -1,3 +1,4 @@
+#include <charconv>
 #include <vector>
 
 #include "bench.h"
@@ -7,14 +8,9 @@
 namespace cleat::command {
 namespace {
 
-struct GemmShape {
-  int64_t m;
-  int64_t n;
-  int64_t k;
-};
-
-std::vector<GemmShape> GemmShapes(bool is_gpu) {
-  if (!is_gpu) return {{32, 32, 32}, {128, 512, 784}, {1024, 1024, 1024}, {1000, 1000, 1000}};
+std::vector<GemmShape> GemmShapes(const BenchRun& run) {
+  if (!run.shapes.empty()) return run.shapes;
+  if (!run.is_gpu) return {{32, 32, 32}, {128, 512, 784}, {1024, 1024, 1024}, {1000, 1000, 1000}};
   return {{128, 512, 784},   {1024, 1024, 1024}, {4096, 4096, 4096}, {8192, 8192, 8192},
           {8192, 3072, 768}, {768, 768, 8192},   {1000, 1000, 1000}, {4099, 4099, 4099}};
 }
@@ -26,7 +22,7 @@ void BenchProducts(const BenchRun& run, std::string_view suite, bool transposes_
     const Shape stored = transposed ? Shape{columns, rows} : Shape{rows, columns};
     return FillNormal(Tensor(run.device, stored, run.precision.working));
   };
-  for (const auto& [m, n, k] : GemmShapes(run.is_gpu)) {
+  for (const auto& [m, n, k] : GemmShapes(run)) {
     const Tensor a = random(m, k, transposes_a);
     const Tensor b = random(k, n, transposes_b);
     const Tensor c = random(m, n, false);
@@ -35,11 +31,23 @@ void BenchProducts(const BenchRun& run, std::string_view suite, bool transposes_
     };
     run.Report({.name = fmt::format("{}/{}x{}x{}", suite, m, n, k),
                 .median_us = run.MedianMicroseconds(step),
-                .operations = 2.0 * static_cast<double>(m * n * k)});
+                .operations = 2.0 * static_cast<double>(m * n) * static_cast<double>(k)});
   }
 }
 
 }  // namespace
+
+GemmShape ParseGemmShape(const std::string& text) {
+  GemmShape shape{};
+  const char* next = text.c_str();
+  for (int64_t* size : {&shape.m, &shape.n, &shape.k}) {
+    next = std::from_chars(next, text.c_str() + text.size(), *size).ptr;
+    internal::Require(
+        *size >= 1 && *size <= INT32_MAX && *next++ == (size == &shape.k ? '\0' : 'x'),
+        "--shape: expected three sizes from 1 to 2^31 - 1, as in 128x512x784, got {}", text);
+  }
+  return shape;
+}
 
 void BenchGemm(const BenchRun& run) { BenchProducts(run, "gemm", false, true); }
 void BenchGemmNn(const BenchRun& run) { BenchProducts(run, "gemm_nn", false, false); }

@@ -15,7 +15,7 @@ struct CommonOptions {
 
 struct TrainOptions {
   std::string job;
-  std::optional<unsigned> epochs;
+  std::optional<unsigned> epochs = std::nullopt;
   std::string precision;
   std::string data;
 };
@@ -23,11 +23,20 @@ struct TrainOptions {
 struct BenchOptions {
   std::vector<std::string> names;
   std::vector<std::string> precisions = {"f32"};
+  std::vector<std::string> shapes;  // "MxNxK"
+};
+
+struct TuneOptions {
+  std::string job;  // Empty for the standard shapes.
+  std::string data;
+  std::vector<std::string> precisions;
+  double seconds = 120;
 };
 
 void Devices(const CommonOptions& common);
 void Train(const CommonOptions& common, const TrainOptions& options);
 void Bench(const CommonOptions& common, const BenchOptions& options);
+void Tune(const CommonOptions& common, const TuneOptions& options);
 
 std::vector<std::string> BenchmarkNames();
 

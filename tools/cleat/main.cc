@@ -47,6 +47,20 @@ int Run(int argc, char** argv) {
       ->check(CLI::IsMember(BenchmarkNames()));
   bench->add_option("--precision", bench_options.precisions, "One or more; the default is f32")
       ->transform(precisions);
+  bench->add_option("--shape", bench_options.shapes, "Products to time, in place of the usual ones")
+      ->type_name("MxNxK");
+
+  TuneOptions tune_options;
+  CLI::App* tune = subcommand("tune", "Find and save the fastest matrix products of a device");
+  CLI::Option* job = tune->add_option("JOB", tune_options.job, "Tune for this job's own shapes");
+  tune->add_option("--seconds", tune_options.seconds, "The time to take; the default is 120")
+      ->check(CLI::Range(1.0, 86400.0));
+  tune->add_option("--precision", tune_options.precisions,
+                   "One or more; the default is the job's, or f32")
+      ->transform(precisions);
+  tune->add_option("--data", tune_options.data, "Overrides the job's data folder")
+      ->type_name("DIR")
+      ->needs(job);
 
   for (CLI::App* sub : {train, bench}) {
     sub->add_option("--profile", common.profile,
@@ -66,6 +80,8 @@ int Run(int argc, char** argv) {
     Train(common, train_options);
   } else if (*bench) {
     Bench(common, bench_options);
+  } else if (*tune) {
+    Tune(common, tune_options);
   } else {
     std::fputs(app.help().c_str(), stderr);
     return kBadInput;

@@ -1,6 +1,7 @@
-# Run with -P: writes OUTPUT, a source file that defines EmbeddedFile for each .cl file under ROOT.
+# Run with -P: writes OUTPUT, a source file that defines EmbeddedFile for each
+# kernel and table under ROOT.
 
-file(GLOB_RECURSE names RELATIVE ${ROOT} ${ROOT}/*.cl)
+file(GLOB_RECURSE names RELATIVE ${ROOT} ${ROOT}/*.cl ${ROOT}/*.textproto)
 set(code "#include \"base/require.h\"\n#include \"opencl/program_source.h\"\n\n")
 string(APPEND code "std::string_view cleat::internal::opencl::EmbeddedFile(std::string_view name) {\n")
 foreach(name IN LISTS names)

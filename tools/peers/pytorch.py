@@ -7,6 +7,8 @@ A ratio above 1 means that cleat is faster. docs/performance.md defines the work
 import argparse
 import itertools
 import json
+import math
+import random
 import statistics
 import subprocess
 import sys
@@ -96,12 +98,26 @@ class Graph:
         self.graph.replay()
 
 
+def random_shapes(count: int, seed: int, on_gpu: bool) -> list[str]:
+    """Sizes are log-uniform. In every other shape they are multiples of 8, as in most models."""
+    generator = random.Random(seed)
+    bounds = (64, 8192) if on_gpu else (16, 2048)
+
+    def size(granule: int) -> int:
+        return int(math.exp(generator.uniform(*map(math.log, bounds)))) // granule * granule
+
+    return ["x".join(str(size(1 if i % 2 else 8)) for _ in "mnk") for i in range(count)]
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=[*PRODUCTS, *NETWORKS])
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--spec", help="cleat's spec for that device, if not the plain one")
-    parser.add_argument("--precision", choices=STORAGE, default="f32")
+    parser.add_argument("--precision", nargs="+", choices=STORAGE, default=["f32"])
+    parser.add_argument("--random", type=int, metavar="N", help="multiply N random shapes instead")
+    parser.add_argument("--seed", type=int, default=0, help="of those shapes")
+    parser.add_argument("--json", action="store_true", help="print rows for tools/plot.py")
     parser.add_argument("--graph", action="store_true", help="train as a CUDA graph")
     parser.add_argument("--cleat", default="build/release/cleat", help="the command")
     arguments = parser.parse_args()
@@ -112,30 +128,37 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    precision, on_gpu = arguments.precision, arguments.device == "gpu"
+def compare(arguments: argparse.Namespace, name: str, precision: str) -> None:
+    on_gpu = arguments.device == "gpu"
     device = "cuda" if on_gpu else "cpu"
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     flags = ["--json", "--precision", precision, "--device", arguments.spec or arguments.device]
+    if arguments.random:
+        flags += ["--shape", *random_shapes(arguments.random, arguments.seed, on_gpu)]
     try:
-        command = [arguments.cleat, "bench", *arguments.names, *flags]
-        output = subprocess.check_output(command, text=True)
+        output = subprocess.check_output([arguments.cleat, "bench", name, *flags], text=True)
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"cannot run cleat: {error}")
 
     ratios = []
     for row in map(json.loads, output.splitlines()):
-        suite, which = row["name"].split("/")
-        if suite in PRODUCTS:
-            step = product(PRODUCTS[suite], which, precision, device)
+        if name in PRODUCTS:
+            step = product(PRODUCTS[name], row["name"].split("/")[1], precision, device)
         else:
-            step = training(which, precision, device, arguments.graph)
+            step = training(name, precision, device, arguments.graph)
         ours, theirs = row["median_us"], microseconds(step, on_gpu)
         ratios.append(theirs / ours)
         times = f"cleat {ours:10.1f} us  PyTorch {theirs:10.1f} us"
-        print(f"{row['name']:28} {precision:5} {times}  {ratios[-1]:5.2f}", flush=True)
-    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
+        line = f"{row['name']:28} {precision:5} {times}  {ratios[-1]:5.2f}"
+        print(json.dumps(row | {"peer_us": theirs}) if arguments.json else line, flush=True)
+    if len(ratios) > 1 and not arguments.json:
+        print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    for name, precision in itertools.product(arguments.names, arguments.precision):
+        compare(arguments, name, precision)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ namespace cleat::internal {
 
 inline constexpr size_t kMaxTextFileBytes = 1 << 20;
 
-// A spec or job as UTF-8, whether it was saved as that or as UTF-16. Throws InvalidArgument.
+// A spec, job or table as UTF-8, whether it was saved as that or as UTF-16. Throws InvalidArgument.
 std::string ReadTextFile(const std::filesystem::path& path);
 
 // Drops a byte-order mark, and ends every line with '\n' alone.

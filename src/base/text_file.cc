@@ -1,4 +1,4 @@
-#include "platform/text_file.h"
+#include "base/text_file.h"
 
 #include <cerrno>
 #include <fstream>
@@ -20,8 +20,8 @@ std::string ReadTextFile(const std::filesystem::path& path) {
   std::string bytes(kMaxTextFileBytes + 1, '\0');
   bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
   Require(!file.bad(), "{}: cannot read it", path.string());
-  Require(bytes.size() <= kMaxTextFileBytes, "{}: a spec or job may be at most {}", path.string(),
-          ByteCount{kMaxTextFileBytes});
+  Require(bytes.size() <= kMaxTextFileBytes, "{}: a spec, job or table may be at most {}",
+          path.string(), ByteCount{kMaxTextFileBytes});
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
     bytes = os::Utf16ToUtf8(bytes).value_or(std::string(1, '\0'));
   }

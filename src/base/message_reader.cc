@@ -1,4 +1,4 @@
-#include "platform/message_reader.h"
+#include "base/message_reader.h"
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/tokenizer.h>
@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "platform/text_file.h"
+#include "base/text_file.h"
 
 namespace cleat::internal {
 namespace {
@@ -263,8 +263,8 @@ InvalidArgument MessageOrigin::Located(const FieldError& error) const {
 MessageOrigin ReadMessage(std::string_view text, std::string name, pb::Message& message) {
   MessageOrigin origin{std::move(name), {}};
   message.Clear();
-  Require(text.size() <= kMaxTextFileBytes, "{}: a spec or job may be at most {}", origin.name,
-          ByteCount{kMaxTextFileBytes});
+  Require(text.size() <= kMaxTextFileBytes, "{}: a spec, job or table may be at most {}",
+          origin.name, ByteCount{kMaxTextFileBytes});
   try {
     Reader(UnescapeSlashes(NormalizeText(text)), origin).Read(message);
   } catch (...) {

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "opencl/tensor_maps.h"
+#include "opencl/tuning.h"
+
+namespace cleat::internal::opencl {
+
+// Prepares a device's products with the best method that works. Each kernel but CLBlast's own must
+// pass a check before its first use; one that the device cannot build, launch or get right gives
+// way to the next.
+class Multiplier {
+ public:
+  // Throws Unsupported if the spec asks for tensor cores that cannot be used.
+  Multiplier(const Backend& backend, const DeviceSpec_Opencl& spec);
+
+  void Prepare(const Gemm& op, Plan& plan);
+
+  // Returns false, with `plan` unchanged, if the method does not work.
+  bool TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan);
+
+  GemmProblem ProblemFor(const Gemm& op) const { return ProblemOf(op, ObjectionTo(op).empty()); }
+
+  // Those that the spec allows, best first.
+  std::vector<GemmMethod> MethodsFor(const GemmProblem& problem) const;
+
+  // Adds the providers that work, and notes on those that do not and on the tuning table.
+  void Describe(DeviceInfo& info);
+
+ private:
+  bool Allows(GemmProvider provider) const { return forced_.value_or(provider) == provider; }
+
+  // Why tensor cores cannot be used at all, or for this op, short of a failed check. Empty if they
+  // can.
+  std::string_view ObjectionToAll() const;
+  std::string_view ObjectionTo(const Gemm& op) const;
+
+  // Why no kernel of the provider works; empty if one does.
+  std::string Obstacle(GemmProvider provider);
+
+  // Why the kernel failed its check; empty if it passed.
+  std::string Failure(const GemmKernel& kernel, DType operands);
+
+  std::shared_ptr<const std::vector<GemmMethod>> RememberedMethods(const GemmProblem& problem);
+  void AddLaunches(const Gemm& staged, const GemmMethod& method, Plan& plan);
+
+  const Backend& backend_;
+  const bool allows_tf32_;
+  std::optional<GemmProvider> forced_;
+  Tuning tuning_;  // The user's own.
+  std::string tuning_note_;
+  TensorMapCache tensor_maps_;
+
+  std::mutex mutex_;
+  std::map<std::pair<GemmKernel, DType>, std::string> failures_;  // Empty for a pass.
+  std::map<GemmProblem, std::shared_ptr<const std::vector<GemmMethod>>> methods_;
+};
+
+}  // namespace cleat::internal::opencl

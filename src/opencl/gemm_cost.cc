@@ -1,0 +1,126 @@
+#include "opencl/gemm_cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+using enum GemmKernel::Kind;
+
+constexpr int64_t kShortestPart = 64;
+constexpr int64_t kMostGroupsPerUnit = 12;  // That a split may come to.
+
+// A guess serves, since a rating is fitted with it.
+GemmKernel TileOf(const GemmKernel& kernel) {
+  return kernel.is_plain_clblast() ? GemmKernel{.m = 32, .n = 32, .k = 16} : kernel;
+}
+
+GemmProblem::Operand OperandOf(const View& view) {
+  const auto [transposed, pitch] = LayoutOf(view);
+  int64_t starts = view.offset | pitch;
+  for (int axis = 0; axis < view.rank() - 2; ++axis) {
+    if (view.shape[axis] > 1) starts |= view.strides[axis];
+  }
+  const int64_t width = view.shape[view.rank() - (transposed ? 2 : 1)];
+  return {transposed, starts * SizeOf(view.dtype) % kTensorCoreAlignment != 0 || width % 4 != 0};
+}
+
+}  // namespace
+
+GemmProblem ProblemOf(const Gemm& op, bool tensor_cores) {
+  const bool swapped = LayoutOf(op.c).transposed;
+  const bool are_halves = SizeOf(op.a.dtype) == 2 && op.sums == DType::kF32;
+  const auto size = [](int64_t value) { return std::max<int64_t>(value, 1); };
+  return {.type = {are_halves ? DType::kBF16 : op.sums, tensor_cores},
+          .batches = size(op.batches()),
+          .m = size(swapped ? op.n() : op.m()),
+          .n = size(swapped ? op.m() : op.n()),
+          .k = size(op.k()),
+          .a = OperandOf(swapped ? op.b.Transposed() : op.a),
+          .b = OperandOf(swapped ? op.a.Transposed() : op.b),
+          .sums_rows = op.row_sums && !swapped};
+}
+
+std::string ToString(const GemmProblem& problem) {
+  return fmt::format("{}{}x{}x{} {}{}",
+                     problem.batches > 1 ? fmt::format("{} of ", problem.batches) : "", problem.m,
+                     problem.n, problem.k, problem.a.transposed ? 'T' : 'N',
+                     problem.b.transposed ? 'T' : 'N');
+}
+
+bool AlignsOperands(const GemmKernel& kernel, const GemmProblem& problem) {
+  // For mma.sync it pays where each element is used many times over.
+  return kernel.kind == kWgmma || (kernel.kind == kMma && std::min(problem.m, problem.n) >= 256 &&
+                                   problem.multiply_adds() >= 0x1p30);
+}
+
+int64_t TileCount(const GemmProblem& problem, const GemmKernel& kernel) {
+  const GemmKernel tile = TileOf(kernel);
+  return problem.batches * CeilDiv(problem.m, tile.m) * CeilDiv(problem.n, tile.n);
+}
+
+int MostParts(const GemmProblem& problem, const GemmKernel& kernel, int64_t compute_units) {
+  if (kernel.kind == kClblast) return 1;
+  const int64_t filling_the_device =
+      kMostGroupsPerUnit * compute_units / TileCount(problem, kernel);
+  return static_cast<int>(
+      std::clamp<int64_t>(std::min(problem.k / kShortestPart, filling_the_device), 1, kMostParts));
+}
+
+double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, int parts) const {
+  const GemmKernel tile = TileOf(rating.kernel);
+  const auto element_bytes = static_cast<int64_t>(SizeOf(problem.type.operands));
+  double time = rating.start_ns;
+  const auto add_launch = [&](int64_t bytes_per_batch) {
+    time += overheads.launch_ns +
+            static_cast<double>(problem.batches * bytes_per_batch) / overheads.bytes_per_ns;
+  };
+
+  const bool aligns = AlignsOperands(rating.kernel, problem);
+  const bool widens = tile.kind == kClblast && element_bytes == 2;
+  const bool turns = tile.kind == kWgmma && element_bytes > 2;
+  if (widens || (aligns && problem.a.unaligned) || (turns && problem.a.transposed)) {
+    add_launch(2 * problem.m * problem.k * element_bytes);
+  }
+  if (widens || (aligns && problem.b.unaligned) || (turns && !problem.b.transposed)) {
+    add_launch(2 * problem.n * problem.k * element_bytes);
+  }
+  if (problem.sums_rows && (tile.kind == kClblast || tile.kind == kWgmma)) {
+    add_launch(problem.m * problem.k * element_bytes);
+  }
+  if (parts > 1 || widens) {
+    add_launch(problem.m * problem.n * 2 * parts * std::max<int64_t>(element_bytes, 4));
+  }
+
+  // The busiest compute unit decides, and needs several work-groups to hide its latencies.
+  const auto groups = static_cast<double>(CeilDiv(TileCount(problem, tile) * parts, compute_units));
+  const double idleness = std::max(1.0, std::cbrt(rating.filling / groups));
+  // Starting and ending cost about as much as a few slices.
+  const auto depth = static_cast<double>(CeilDiv(problem.k, parts) + 4 * tile.k);
+  const bool is_aligned = aligns || (!problem.a.unaligned && !problem.b.unaligned);
+  // A direct kernel skips the blocks of a tile that lie outside C.
+  const auto used = [&](int64_t size, int whole, int block) {
+    return static_cast<double>(
+        tile.is_direct() ? RoundUp(CeilDiv(size, CeilDiv(size, whole)), block) : whole);
+  };
+  const double area = used(problem.m, tile.m, tile.each_m) * used(problem.n, tile.n, tile.each_n);
+  return time +
+         groups * idleness * depth * area / (is_aligned ? rating.rate : rating.unaligned_rate);
+}
+
+int CostModel::BestParts(const GemmProblem& problem, const Rating& rating) const {
+  int best = 1;
+  double best_time = Nanoseconds(problem, rating, 1);
+  for (int parts = MostParts(problem, rating.kernel, compute_units); parts > 1; --parts) {
+    const double time = Nanoseconds(problem, rating, parts);
+    if (time >= best_time) continue;
+    best = parts;
+    best_time = time;
+  }
+  return best;
+}
+
+}  // namespace cleat::internal::opencl

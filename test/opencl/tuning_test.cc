@@ -1,0 +1,186 @@
+#include "opencl/tuning.h"
+
+#include <dlfcn.h>
+
+#include "cleat/device_spec.pb.h"
+#include "opencl/api.h"
+#include "opencl/gemm_ranking.h"
+#include "support/devices.h"
+#include "support/temp_folder.h"
+#include "support/tuning_table.h"
+
+namespace {
+
+// Programs that include a file of this name multiply wrongly, as if the driver miscompiled them.
+std::vector<std::string> miscompiled_files;
+
+}  // namespace
+
+// Takes the place of the loader's function, for the library too.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char** strings,
+                                     const size_t* lengths, cl_int* status) {
+  const auto real = reinterpret_cast<decltype(&clCreateProgramWithSource)>(
+      dlsym(RTLD_NEXT, "clCreateProgramWithSource"));
+  for (const std::string& file : miscompiled_files) {
+    std::string text = strings[0];
+    if (text.find(file + "\"\n") == std::string::npos) continue;
+    for (size_t at = 0; (at = text.find("* alpha", at)) != std::string::npos;) text[at] = '+';
+    const char* changed = text.c_str();
+    return real(context, 1, &changed, nullptr, status);
+  }
+  return real(context, count, strings, lengths, status);
+}
+
+namespace cleat::test {
+namespace {
+
+namespace opencl = internal::opencl;
+
+constexpr const char* kDirect =
+    "kind: PORTABLE m: 8 n: 8 k: 16 each_m: 2 each_n: 4 vector_width: 4";
+
+class TuningTest : public testing::Test {
+ protected:
+  TuningTest() {
+    SetLogHandler([&](LogLevel level, std::string_view text) {
+      warnings += level == LogLevel::kWarning ? text : "";
+    });
+  }
+  ~TuningTest() override {
+    SetLogHandler({});
+    miscompiled_files.clear();
+  }
+
+  std::shared_ptr<Device> OpenWith(const std::string& table, const std::string& fields = "") {
+    return OpenDevice("opencl { " + fields + " tuning_table: \"" + folder.Write("table", table) +
+                      "\" }");
+  }
+
+  // Checks a product of ones, and returns its launches.
+  static std::string Multiply(const std::shared_ptr<Device>& device, int64_t size,
+                              DType dtype = DType::kF32) {
+    const Tensor x =
+        Tensor::FromVector(device, std::vector<float>(size * size, 1), {size, size}, dtype);
+    Tensor y;
+    Sequence sequence(device);
+    sequence.Record([&] { y = MatMul(x, Transpose(x)); }).Run();
+    EXPECT_EQ(y.ToVector<int64_t>(), std::vector(size * size, size));
+    return sequence.Describe();
+  }
+
+  const TempFolder folder;
+  const DeviceInfo info = OpenDevice("opencl")->info();
+  const opencl::PhysicalDevice& physical = opencl::PhysicalDevices().at(0);
+  std::string warnings;
+};
+
+TEST_F(TuningTest, AMeasuredProductComesBeforeTheRatingsAndTheSpecBeforeBoth) {
+  std::string entry = OnlyKernel("operands: F32", kDirect);
+  entry.insert(entry.size() - 2,
+               "products { batches: 1 m: 8 n: 8 k: 8 b { transposed: true } kernel {} parts: 1 }");
+  // As an editor on Windows saves it.
+  std::string table = "\xEF\xBB\xBF";
+  for (const char c : TableFor(info, entry)) table += c == '\n' ? "\r\n" : std::string(1, c);
+  const auto device = OpenWith(table);
+  EXPECT_TRUE(MessageHas(Multiply(device, 8), {"CLBlast"}));
+  EXPECT_TRUE(MessageHas(Multiply(device, 16), {"gemm_direct.cl"}));
+  EXPECT_TRUE(MessageHas(Multiply(OpenWith(table, "gemm: PORTABLE"), 8), {"gemm_direct.cl"}));
+  EXPECT_TRUE(MessageHas(device->info().notes.back(), {"tuned by", "table"}));
+  EXPECT_EQ(warnings, "");
+}
+
+TEST_F(TuningTest, ADamagedOrForeignTableIsIgnoredWithAWarning) {
+  const std::string good = TableFor(info, OnlyKernel("operands: F32", ""));
+  const auto changed = [&](const std::string& from, const std::string& to) {
+    return std::string(good).replace(good.find(from), from.size(), to);
+  };
+  const std::string untuned = Multiply(OpenWith(TableFor(info, "")), 8);
+  for (const auto& [table, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"", "cut short"},
+           {good.substr(0, good.find("device:")), "cut short"},
+           {good.substr(0, good.find("rate:")), "has no }"},
+           {std::string("\x08\x01\0\xff", 4), "table"},
+           {changed("version: 1", "version: 2"), "upgrade cleat"},
+           {changed("device: \"", "device: \"Other "), "it is for Other"},
+           {changed("driver: \"", "driver: \"older "), "with older"},
+           {changed("rate: 100", "rate: 0"), "table:3: gemm[0].ratings[0]"},
+           {changed("kernel {", "kernel { kind: PORTABLE m: 8"), "there is no kernel"},
+           {changed("kernel {", "kernel { kind: MMA m: 4294967295"), "there is no kernel"},
+           {changed("ratings", "products { parts: 0 } ratings"), "parts"}}) {
+    warnings.clear();
+    const auto device = OpenWith(table);
+    EXPECT_TRUE(MessageHas(warnings, {"ignoring the tuning table", cause}));
+    EXPECT_EQ(Multiply(device, 8), untuned);
+  }
+}
+
+TEST_F(TuningTest, ASavedTableReadsBackWhole) {
+  opencl::PhysicalDevice device = physical;
+  device.name = "a \"quoted\" \\ név\n}";
+  const opencl::GemmClass type{DType::kBF16, true};
+  const opencl::GemmKernel kernel{opencl::GemmKernel::Kind::kMma, 64, 32, 128, 32, 16, 0, 3};
+  const opencl::GemmProblem problem{type, 2, 3, 4, 5, {true, false}, {false, true}, true};
+  const opencl::MeasuredProduct product{problem, {kernel, 7}, 12.25};
+  const std::filesystem::path path = folder.path / "new/table";
+  SaveTuning(path, device, {{type, {{5000, 1.5}, {{kernel, 2e5, 0.25, 9, 3}}, {600, product}}}});
+
+  const opencl::GemmTuning read = ReadTuning(path, device).at(type);
+  EXPECT_EQ(std::pair(read.overheads.launch_ns, read.overheads.bytes_per_ns), std::pair(5e3, 1.5));
+  const auto [rated, rate, unaligned_rate, start_ns, filling] = read.ratings.at(0);
+  EXPECT_EQ(std::tuple(rated, rate, unaligned_rate, start_ns, filling),
+            std::tuple(kernel, 2e5, 0.25, 9.0, 3));
+  EXPECT_EQ(read.products.size(), 500);
+  EXPECT_EQ(read.products.at(0).problem, problem);
+  EXPECT_EQ(read.products.at(0).method, product.method);
+  EXPECT_EQ(read.products.at(0).microseconds, 12.25);
+}
+
+TEST_F(TuningTest, ADeviceWithNoTableGetsTensorCoresOrElseClblast) {
+  using enum opencl::GemmProvider;
+  const auto first_for = [](const opencl::PhysicalDevice& device, opencl::GemmClass type) {
+    return RankMethods({type, 1, 2048, 2048, 2048}, {}, device).at(0).kernel.provider();
+  };
+  opencl::PhysicalDevice device;
+  device.compute_units = 40;
+  device.largest_group = 256;
+  device.local_memory_bytes = 32 << 10;
+  for (const DType operands : {DType::kF64, DType::kF32, DType::kBF16}) {
+    for (const int capability : {0, 86, opencl::kHopper}) {
+      device.nvidia_capability = capability;
+      EXPECT_EQ(first_for(device, {operands}),
+                capability == opencl::kHopper ? kPortable : kClblast);
+      if (capability > 0) {
+        EXPECT_EQ(first_for(device, {operands, true}), kTensorCores);
+      }
+    }
+  }
+  device.largest_group = 1;
+  EXPECT_EQ(first_for(device, {}), kPortable);
+}
+
+// In a context of its own, so that its programs are built afresh and then forgotten.
+TEST_F(TuningTest, AKernelThatGivesWrongNumbersGivesWayToTheNext) {
+  const bool is_hopper = physical.nvidia_capability == opencl::kHopper;
+  const std::string wgmma = "kind: WGMMA m: 64 n: 64 k: 64 stages: 4";
+  const std::string table = TableFor(
+      info, OnlyKernel("operands: HALF tensor_cores: true", wgmma) + OnlyKernel("", kDirect));
+  const DeviceSpec spec = OpenWith(table, "program_cache: ''")->spec();
+  std::vector<std::pair<std::string, std::string>> steps = {{"gemm_direct.cl", "CLBlast"}};
+  if (physical.nvidia_capability >= opencl::kAmpere) {
+    steps.insert(steps.begin(), {"gemm_mma.cl", "gemm_direct.cl"});
+  }
+  if (is_hopper) steps.insert(steps.begin(), {"gemm_wgmma.cl", "mma.sync"});
+  for (const auto& [broken, next] : steps) {
+    miscompiled_files.push_back(broken);
+    warnings.clear();
+    const cl::Context context{cl::Device(physical.id, /*retainObject=*/true)};
+    const cl::CommandQueue queue(context);
+    const auto device = std::make_shared<OpenclDevice>(context(), queue(), spec);
+    EXPECT_TRUE(MessageHas(Multiply(device, 64, DType::kBF16), {next}));
+    EXPECT_TRUE(MessageHas(warnings, {"failed its check", "wrong product"}));
+  }
+}
+
+}  // namespace
+}  // namespace cleat::test

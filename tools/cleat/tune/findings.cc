@@ -1,0 +1,140 @@
+#include "tune/findings.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace cleat::command {
+namespace {
+
+using internal::opencl::CostModel;
+using internal::opencl::GemmProvider;
+using internal::opencl::Rating;
+
+// Each kernel that a table rates may have to be built, so it must be worth this much somewhere.
+constexpr double kWorthAKernel = 1.03;
+
+double Misfit(const Rating& rating, const Findings& findings, const CostModel& model) {
+  double sum = 0;
+  for (const ProductFindings& product : findings.products) {
+    for (const auto& [method, microseconds] : product.measurements) {
+      if (method.kernel != rating.kernel) continue;
+      const double error = std::log(model.Nanoseconds(product.problem, rating, method.parts) /
+                                    (1000 * microseconds));
+      // It matters most where the kernel is a contender.
+      const double weight = product.BestOf(rating.kernel.provider())->microseconds / microseconds;
+      sum += weight * error * error;
+    }
+  }
+  return sum;
+}
+
+// By steps in one number at a time, which get finer when none helps.
+Rating Fit(const GemmKernel& kernel, const Findings& findings, const CostModel& model) {
+  Rating best{kernel};
+  for (const int filling : {1, 2, 3, 4, 6, 8, 12, 16, 32}) {
+    Rating rating{kernel, 0.01, 0.01, model.overheads.launch_ns, filling};
+    double misfit = Misfit(rating, findings, model);
+    double step = 2;
+    for (int turn = 0; turn < 200 && step > 1.002; ++turn) {
+      const double before = misfit;
+      for (double* number : {&rating.rate, &rating.unaligned_rate, &rating.start_ns}) {
+        for (const double factor : {step, 1 / step}) {
+          *number *= factor;
+          const double changed = Misfit(rating, findings, model);
+          changed < misfit ? misfit = changed : * number /= factor;
+        }
+      }
+      if (misfit > 0.9999 * before) step = std::sqrt(step);
+    }
+    if (filling == 1 || misfit < Misfit(best, findings, model)) best = rating;
+  }
+  // Operands that it always has aligned, or none that were not, tell nothing of this rate.
+  if (best.unaligned_rate < 0.011 || best.unaligned_rate > best.rate) {
+    best.unaligned_rate = best.rate;
+  }
+  return best;
+}
+
+// How much slower the provider's worst product gets if `kernel` leaves `kept`.
+double LossWithout(const GemmKernel& kernel, const std::vector<GemmKernel>& kept,
+                   const Findings& findings) {
+  double loss = 0;
+  for (const ProductFindings& product : findings.products) {
+    const std::optional<Measurement> best = product.BestOf(kernel.provider());
+    const std::optional<Measurement> left = product.Best([&](const GemmKernel& other) {
+      return other != kernel && other.provider() == kernel.provider() &&
+             std::ranges::count(kept, other) > 0;
+    });
+    if (best) loss = std::max(loss, left ? left->microseconds / best->microseconds : INFINITY);
+  }
+  return loss;
+}
+
+std::vector<GemmKernel> WorthRating(const Findings& findings) {
+  std::vector<GemmKernel> kept = findings.surveyed;
+  while (!kept.empty()) {
+    const auto loss = [&](const GemmKernel& kernel) { return LossWithout(kernel, kept, findings); };
+    const auto least = std::ranges::min_element(kept, {}, loss);
+    if (loss(*least) > kWorthAKernel) break;
+    kept.erase(least);
+  }
+  return kept;
+}
+
+}  // namespace
+
+Family FamilyOf(const GemmKernel& kernel) {
+  using enum GemmKernel::Kind;
+  if (kernel.is_plain_clblast()) return Family::kPlainClblast;
+  if (kernel.is_direct()) return Family::kDirect;
+  return kernel.kind == kClblast    ? Family::kClblast
+         : kernel.kind == kPortable ? Family::kPortable
+         : kernel.kind == kMma      ? Family::kMma
+                                    : Family::kWgmma;
+}
+
+std::optional<Measurement> ProductFindings::BestOf(Family family) const {
+  return Best([&](const GemmKernel& kernel) { return FamilyOf(kernel) == family; });
+}
+
+std::optional<Measurement> ProductFindings::BestOf(const GemmKernel& kernel) const {
+  return Best([&](const GemmKernel& other) { return other == kernel; });
+}
+
+std::optional<Measurement> ProductFindings::BestOf(GemmProvider provider) const {
+  return Best([&](const GemmKernel& kernel) { return kernel.provider() == provider; });
+}
+
+Measurement ProductFindings::Best() const {
+  return *Best([](const GemmKernel&) { return true; });
+}
+
+void Findings::AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) const {
+  using enum GemmProvider;
+  if (products.empty()) return;
+  internal::opencl::GemmTuning& entry = tuning[products[0].problem.type];
+  for (const ProductFindings& product : products) {
+    std::erase_if(entry.products, [&](const internal::opencl::MeasuredProduct& earlier) {
+      return earlier.problem == product.problem;
+    });
+    const Measurement winner = product.Best();
+    const auto add = [&](const GemmMethod& method, double microseconds) {
+      entry.products.insert(entry.products.begin(), {product.problem, method, microseconds});
+    };
+    // These are for specs that name another provider. In a tie, the earlier entry wins.
+    for (const GemmProvider provider : {kClblast, kPortable, kTensorCores}) {
+      const std::optional<Measurement> best = product.BestOf(provider);
+      if (!best || provider == winner.method.kernel.provider()) continue;
+      add(best->method, std::max(best->microseconds, winner.microseconds));
+    }
+    add(winner.method, winner.microseconds);
+  }
+  if (!overheads) return;
+  entry.overheads = *overheads;
+  entry.ratings.clear();
+  for (const GemmKernel& kernel : WorthRating(*this)) {
+    entry.ratings.push_back(Fit(kernel, *this, {*overheads, compute_units}));
+  }
+}
+
+}  // namespace cleat::command

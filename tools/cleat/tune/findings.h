@@ -1,0 +1,59 @@
+// What a search has measured, and what a tuning table keeps of it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "opencl/tuning.h"
+
+namespace cleat::command {
+
+using internal::opencl::GemmKernel;
+using internal::opencl::GemmMethod;
+using internal::opencl::GemmProblem;
+
+// Kernels that share their source. Each family is searched by itself.
+enum class Family { kPlainClblast, kClblast, kDirect, kPortable, kMma, kWgmma };
+Family FamilyOf(const GemmKernel& kernel);
+
+struct Measurement {
+  GemmMethod method;
+  double microseconds;
+};
+
+struct ProductFindings {
+  // Among the kernels that `accepts` takes. An earlier one stays unless a later is clearly faster.
+  template <typename Accepts>
+  std::optional<Measurement> Best(const Accepts& accepts) const {
+    constexpr double kClearGain = 0.98;
+    std::optional<Measurement> best;
+    for (const Measurement& each : measurements) {
+      if (!accepts(each.method.kernel)) continue;
+      if (!best || each.microseconds < kClearGain * best->microseconds) best = each;
+    }
+    return best;
+  }
+  std::optional<Measurement> BestOf(Family family) const;
+  std::optional<Measurement> BestOf(const GemmKernel& kernel) const;
+  std::optional<Measurement> BestOf(internal::opencl::GemmProvider provider) const;
+  Measurement Best() const;
+
+  GemmProblem problem;
+  std::vector<Measurement> measurements;  // The first is of the method that was in use.
+};
+
+// For one class of products.
+struct Findings {
+  // Replaces the entries for these products and, if the findings are enough for that, the ratings.
+  void AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) const;
+
+  std::vector<ProductFindings> products;  // The smallest first.
+  std::vector<GemmKernel> surveyed;       // Those that were tried on all of them.
+  // Known once the products are varied enough, and every kernel in use has been surveyed.
+  std::optional<internal::opencl::Overheads> overheads;
+  int64_t tried = 0;
+  std::vector<std::string> rejections;
+};
+
+}  // namespace cleat::command

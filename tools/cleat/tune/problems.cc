@@ -1,0 +1,63 @@
+#include "tune/problems.h"
+
+#include <algorithm>
+
+#include "cleat/cleat.h"
+#include "cleat/nn/optimizer.h"
+#include "device/thread_state.h"
+
+namespace cleat::command {
+
+using internal::opencl::GemmProblem;
+
+std::vector<GemmProblem> StandardProblems(DType operands) {
+  std::vector<GemmProblem> problems;
+  const auto add = [&](std::string_view layout, int64_t m, int64_t n, int64_t k) {
+    const bool is_ragged = k % 2 != 0;
+    problems.push_back(
+        {{operands}, 1, m, n, k, {layout[0] == 'T', is_ragged}, {layout[1] == 'T', is_ragged}});
+  };
+  add("NT", 16, 16, 16);
+  add("NN", 96, 128, 64);
+  add("NT", 96, 384, 512);
+  add("TN", 640, 384, 96);
+  add("NT", 301, 203, 403);
+  add("NT", 16, 2048, 2048);
+  add("NN", 384, 640, 512);
+  add("TN", 192, 256, 4096);
+  add("NT", 768, 896, 640);
+  add("NT", 1101, 903, 999);
+  add("NN", 1280, 1536, 1024);
+  add("NT", 896, 640, 6144);
+  add("TN", 2048, 1920, 1536);
+  add("NT", 6144, 2304, 768);
+  add("NT", 3001, 2503, 2001);
+  add("NT", 4608, 5376, 3072);
+  return problems;
+}
+
+// Ops are the same on every device, and on the CPU nothing has to be compiled first.
+std::vector<GemmProblem> ProblemsOf(const JobFile& file) {
+  const std::shared_ptr<Device> cpu = OpenDevice("cpu");
+  const DataSet data = file.LoadData(cpu);
+  const std::unique_ptr<nn::Layer> model = file.BuildModel(cpu, data);
+  const nn::Adam optimizer(model->Parameters(), {.working_type = file.precision().working});
+  Shape shape = data.train.inputs.shape();
+  shape[0] = std::min<int64_t>(shape[0], file.job().batch_size());
+  const Tensor inputs(cpu, shape, file.precision().working);
+  const Tensor labels(cpu, {shape[0]}, DType::kI64);
+
+  std::vector<GemmProblem> problems;
+  Sequence(cpu).Record([&] {
+    CrossEntropy(model->Forward(inputs), labels).Backward();
+    for (const internal::Step& step : internal::Recording::Current()->steps) {
+      const auto* gemm = step.op ? std::get_if<internal::Gemm>(&step.op->value) : nullptr;
+      if (gemm == nullptr) continue;
+      const GemmProblem problem = internal::opencl::ProblemOf(*gemm, /*tensor_cores=*/false);
+      if (std::ranges::count(problems, problem) == 0) problems.push_back(problem);
+    }
+  });
+  return problems;
+}
+
+}  // namespace cleat::command

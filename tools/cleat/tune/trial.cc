@@ -1,0 +1,167 @@
+// The operands are small integers, so that every method gives the same bits. A's rows and B's
+// columns repeat, so that the host can afford the whole product, but with periods that no tile has.
+#include "tune/trial.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <random>
+
+#include "base/arithmetic.h"
+#include "device/engine.h"
+#include "op/elements.h"
+#include "opencl/gemm.h"
+#include "progress.h"
+
+namespace cleat::command {
+namespace {
+
+using internal::Engine;
+using internal::View;
+using Lines = std::vector<std::vector<int64_t>>;
+
+constexpr int64_t kRowPeriod = 37;
+constexpr int64_t kColumnPeriod = 41;
+constexpr double kRoundSeconds = 0.004;
+constexpr int kRounds = 5;
+constexpr std::byte kPoison{0xff};  // A NaN in every type.
+
+Lines RandomLines(int64_t count, int64_t length) {
+  std::minstd_rand random(count);
+  Lines lines(count, std::vector<int64_t>(length));
+  for (std::vector<int64_t>& line : lines) {
+    for (int64_t& value : line) value = static_cast<int64_t>(random() % 15) - 7;
+  }
+  return lines;
+}
+
+std::vector<std::byte> Stored(const std::vector<int64_t>& values, DType dtype) {
+  std::vector<std::byte> bytes(values.size() * SizeOf(dtype));
+  internal::StorerFor(dtype, DType::kI64)(bytes.data(), 1, values.data(), 1, std::ssize(values));
+  return bytes;
+}
+
+// The block of an operand [batches, m or n, k], whose line i in batch j is lines[i + j].
+std::vector<std::byte> BlockOf(const View& operand, const Lines& lines) {
+  std::vector<std::byte> bytes(operand.block->size(), kPoison);
+  const auto store = internal::StorerFor(operand.dtype, DType::kI64);
+  for (int64_t batch = 0; batch < operand.shape[0]; ++batch) {
+    for (int64_t i = 0; i < operand.shape[1]; ++i) {
+      const int64_t first = operand.offset + batch * operand.strides[0] + i * operand.strides[1];
+      store(&bytes[first * SizeOf(operand.dtype)], operand.strides[2],
+            lines[(i + batch) % lines.size()].data(), 1, operand.shape[2]);
+    }
+  }
+  return bytes;
+}
+
+View Whole(const View& view) {
+  return View::Packed(view.block, DType::kU8, {static_cast<int64_t>(view.block->size())});
+}
+
+}  // namespace
+
+Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) {
+  const auto& [type, batches, m, n, k, a, b, sums_rows] = wanted;
+  const View left = Allocate(type.operands, {batches, m, k}, a);
+  const View right = Allocate(type.operands, {batches, k, n}, b);
+  op_ = {"MatMul", left, right,
+         Allocate(type.operands, {batches, m, n}, {.unaligned = n % 4 != 0})};
+  const Lines rows = RandomLines(kRowPeriod, k);
+  const Lines columns = RandomLines(kColumnPeriod, k);
+  Upload(op_.a, BlockOf(op_.a, rows));
+  Upload(op_.b, BlockOf(op_.b.Transposed(), columns));
+
+  for (const std::vector<int64_t>& row : rows) {
+    std::vector<int64_t> sums(n + kColumnPeriod);
+    for (size_t j = 0; j < sums.size(); ++j) {
+      sums[j] = j < columns.size()
+                    ? std::inner_product(row.begin(), row.end(), columns[j].begin(), int64_t{0})
+                    : sums[j - kColumnPeriod];
+    }
+    expected_rows_.push_back(Stored(sums, type.operands));
+  }
+  if (sums_rows) {
+    for (View* view : {&op_.a, &op_.b, &op_.c}) *view = view->WithoutAxis(0);
+    blocks_.push_back(Engine::Of(device).NewBlock(m * SizeOf(op_.sums), Place::kDevice));
+    op_.row_sums = View::Packed(blocks_.back().get(), op_.sums, {m});
+    std::vector<int64_t> sums(m);
+    for (int64_t i = 0; i < m; ++i) {
+      sums[i] = std::reduce(rows[i % kRowPeriod].begin(), rows[i % kRowPeriod].end());
+    }
+    expected_row_sums_ = Stored(sums, op_.sums);
+  }
+  problem_ = internal::opencl::Backend::Of(device).multiplier->ProblemFor(op_);
+}
+
+View Trial::Allocate(DType dtype, const Shape& shape, GemmProblem::Operand how) {
+  const int64_t width = shape[how.transposed ? 1 : 2];
+  const int64_t pitch = how.unaligned ? width : internal::RoundUp(width, 8);
+  const int64_t offset = how.unaligned && width % 4 == 0 ? 1 : 0;
+  const Shape stored = {shape[0], shape[how.transposed ? 2 : 1], pitch};
+  blocks_.push_back(
+      Engine::Of(device_).NewBlock((offset + stored.count()) * SizeOf(dtype), Place::kDevice));
+  const View view = View::Packed(blocks_.back().get(), dtype, stored, offset).Sliced(2, 0, width);
+  return how.transposed ? view.Transposed() : view;
+}
+
+void Trial::Upload(const View& view, const std::vector<std::byte>& bytes) {
+  Engine::Of(device_).Upload("tune", Whole(view), bytes.data(), DType::kU8);
+}
+
+std::vector<std::byte> Trial::Download(const View& view) {
+  std::vector<std::byte> bytes(view.block->size());
+  Engine::Of(device_).Download("tune", bytes.data(), DType::kU8, Whole(view));
+  return bytes;
+}
+
+bool Trial::IsRight() {
+  const std::vector<std::byte> product = Download(op_.c);
+  const size_t size = SizeOf(op_.c.dtype);
+  const int64_t pitch = op_.c.strides[op_.c.rank() - 2];
+  for (int64_t line = 0; line < op_.batches() * op_.m(); ++line) {
+    const int64_t batch = line / op_.m();
+    const std::vector<std::byte>& expected = expected_rows_[(line % op_.m() + batch) % kRowPeriod];
+    if (std::memcmp(&product[line * pitch * size], &expected[batch % kColumnPeriod * size],
+                    op_.n() * size) != 0) {
+      return false;
+    }
+  }
+  return !op_.row_sums || Download(*op_.row_sums) == expected_row_sums_;
+}
+
+double Trial::Microseconds(const GemmMethod& method, double mark_us) {
+  Engine& engine = Engine::Of(device_);
+  internal::Work once{"MatMul", FootprintOf(internal::Op{op_})};
+  internal::Plan plan(engine, once);
+  internal::Require<DeviceFailure>(
+      internal::opencl::Backend::Of(device_).multiplier->TryPrepare(op_, method, plan),
+      "it did not build, or failed its check");
+  // As a Sequence runs it, so that preparing does not hide the time of a short kernel.
+  const auto seconds_each = [&](int64_t repeats) {
+    const auto run = [&](internal::Lane& lane) {
+      for (int64_t i = 0; i < repeats; ++i) {
+        for (const internal::Launch& launch : once.launches) launch.run(lane);
+      }
+    };
+    const Clock::time_point start = Clock::now();
+    engine.Submit({{once.name, once.footprint, {{"tune", run}}}});
+    device_.Sync();
+    return SecondsSince(start) / static_cast<double>(repeats);
+  };
+
+  Upload(op_.c, std::vector(op_.c.block->size(), kPoison));
+  if (op_.row_sums) Upload(*op_.row_sums, std::vector(op_.row_sums->block->size(), kPoison));
+  seconds_each(1);
+  internal::Require<DeviceFailure>(IsRight(), "it gave a wrong product");
+
+  // The least, since whatever else the machine does only adds.
+  double least = seconds_each(1);
+  for (int round = 0; round < kRounds; ++round) {
+    if (least > kRoundSeconds && least * 1e6 > 2 * mark_us) break;
+    least = std::min(least, seconds_each(1 + static_cast<int64_t>(kRoundSeconds / least)));
+  }
+  return least * 1e6;
+}
+
+}  // namespace cleat::command
