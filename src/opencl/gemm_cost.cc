@@ -11,7 +11,8 @@ namespace {
 using enum GemmKernel::Kind;
 
 constexpr int64_t kShortestPart = 64;
-constexpr int64_t kMostGroupsPerUnit = 12;  // That a split may come to.
+constexpr int64_t kMostGroupsPerUnit = 12;   // That a split may come to.
+constexpr double kGapBetweenLaunches = 0.4;  // On the device, as a share of the host's time.
 
 // A guess serves, since a rating is fitted with it.
 GemmKernel TileOf(const GemmKernel& kernel) {
@@ -73,10 +74,12 @@ int MostParts(const GemmProblem& problem, const GemmKernel& kernel, int64_t comp
 double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, int parts) const {
   const GemmKernel tile = TileOf(rating.kernel);
   const auto element_bytes = static_cast<int64_t>(SizeOf(problem.type.operands));
-  double time = rating.start_ns;
+  double host = overheads.launch_ns;
+  double device = rating.start_ns;
   const auto add_launch = [&](int64_t bytes_per_batch) {
-    time += overheads.launch_ns +
-            static_cast<double>(problem.batches * bytes_per_batch) / overheads.bytes_per_ns;
+    host += overheads.launch_ns;
+    device += kGapBetweenLaunches * overheads.launch_ns +
+              static_cast<double>(problem.batches * bytes_per_batch) / overheads.bytes_per_ns;
   };
 
   const bool aligns = AlignsOperands(rating.kernel, problem);
@@ -97,9 +100,8 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
 
   // The busiest compute unit decides, and needs several work-groups to hide its latencies.
   const auto groups = static_cast<double>(CeilDiv(TileCount(problem, tile) * parts, compute_units));
-  const double idleness = std::max(1.0, std::cbrt(rating.filling / groups));
-  // Starting and ending cost about as much as a few slices.
-  const auto depth = static_cast<double>(CeilDiv(problem.k, parts) + 4 * tile.k);
+  const double idleness = std::max(1.0, std::sqrt(rating.filling / groups));
+  const double depth = static_cast<double>(CeilDiv(problem.k, parts)) + rating.extra_k;
   const bool is_aligned = aligns || (!problem.a.unaligned && !problem.b.unaligned);
   // A direct kernel skips the blocks of a tile that lie outside C.
   const auto used = [&](int64_t size, int whole, int block) {
@@ -107,8 +109,9 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
         tile.is_direct() ? RoundUp(CeilDiv(size, CeilDiv(size, whole)), block) : whole);
   };
   const double area = used(problem.m, tile.m, tile.each_m) * used(problem.n, tile.n, tile.each_n);
-  return time +
-         groups * idleness * depth * area / (is_aligned ? rating.rate : rating.unaligned_rate);
+  device += groups * idleness * depth * area / (is_aligned ? rating.rate : rating.unaligned_rate);
+  // The two overlap. The last term settles the ties among products that are all launch.
+  return std::max(host, device) + 0.01 * std::min(host, device);
 }
 
 int CostModel::BestParts(const GemmProblem& problem, const Rating& rating) const {

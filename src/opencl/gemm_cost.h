@@ -59,6 +59,7 @@ struct Rating {
   double rate = 1;
   double unaligned_rate = 1;
   double start_ns = 0;
+  double extra_k = 0;
   int filling = 1;
 };
 

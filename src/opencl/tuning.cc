@@ -43,11 +43,12 @@ GemmTuning GemmFrom(const TuningTable::Gemm& stored, GemmClass type, const std::
                prefix, "launch_ns must be at least 0, and bytes_per_ns above 0");
   for (const TuningTable::Rating& rating : stored.ratings()) {
     const std::string path = fmt::format("{}.ratings[{}]", prefix, tuning.ratings.size());
-    RequireField(rating.rate() > 0 && rating.unaligned_rate() > 0 && rating.start_ns() >= 0 &&
-                     rating.filling() >= 1 && rating.filling() <= 1024,
-                 path, "the rates must be above 0, start_ns at least 0, and filling 1 to 1024");
+    RequireField(
+        rating.rate() > 0 && rating.unaligned_rate() > 0 && rating.start_ns() >= 0 &&
+            rating.extra_k() >= 0 && rating.filling() >= 1 && rating.filling() <= 1024,
+        path, "the rates must be above 0, start_ns and extra_k at least 0, and filling 1 to 1024");
     tuning.ratings.push_back({KernelFrom(rating.kernel(), type.operands, path), rating.rate(),
-                              rating.unaligned_rate(), rating.start_ns(),
+                              rating.unaligned_rate(), rating.start_ns(), rating.extra_k(),
                               static_cast<int>(rating.filling())});
   }
   for (const TuningTable::Product& product : stored.products()) {
@@ -122,8 +123,9 @@ std::string TextOf(GemmClass type, const GemmTuning& tuning) {
   for (const Rating& rating : tuning.ratings) {
     text += fmt::format(
         "  ratings {{ {}\n            rate: {:.4g} unaligned_rate: {:.4g} start_ns: {:.0f} "
-        "filling: {} }}\n",
-        TextOf(rating.kernel), rating.rate, rating.unaligned_rate, rating.start_ns, rating.filling);
+        "extra_k: {:.0f} filling: {} }}\n",
+        TextOf(rating.kernel), rating.rate, rating.unaligned_rate, rating.start_ns, rating.extra_k,
+        rating.filling);
   }
   for (size_t i = 0; i < std::min(tuning.products.size(), kMostProducts); ++i) {
     const auto& [problem, method, microseconds] = tuning.products[i];

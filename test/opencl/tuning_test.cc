@@ -123,13 +123,14 @@ TEST_F(TuningTest, ASavedTableReadsBackWhole) {
   const opencl::GemmProblem problem{type, 2, 3, 4, 5, {true, false}, {false, true}, true};
   const opencl::MeasuredProduct product{problem, {kernel, 7}, 12.25};
   const std::filesystem::path path = folder.path / "new/table";
-  SaveTuning(path, device, {{type, {{5000, 1.5}, {{kernel, 2e5, 0.25, 9, 3}}, {600, product}}}});
+  SaveTuning(path, device,
+             {{type, {{5000, 1.5}, {{kernel, 2e5, 0.25, 9, 40, 3}}, {600, product}}}});
 
   const opencl::GemmTuning read = ReadTuning(path, device).at(type);
   EXPECT_EQ(std::pair(read.overheads.launch_ns, read.overheads.bytes_per_ns), std::pair(5e3, 1.5));
-  const auto [rated, rate, unaligned_rate, start_ns, filling] = read.ratings.at(0);
-  EXPECT_EQ(std::tuple(rated, rate, unaligned_rate, start_ns, filling),
-            std::tuple(kernel, 2e5, 0.25, 9.0, 3));
+  const auto [rated, rate, unaligned_rate, start_ns, extra_k, filling] = read.ratings.at(0);
+  EXPECT_EQ(std::tuple(rated, rate, unaligned_rate, start_ns, extra_k, filling),
+            std::tuple(kernel, 2e5, 0.25, 9.0, 40.0, 3));
   EXPECT_EQ(read.products.size(), 500);
   EXPECT_EQ(read.products.at(0).problem, problem);
   EXPECT_EQ(read.products.at(0).method, product.method);

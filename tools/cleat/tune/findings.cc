@@ -13,46 +13,65 @@ using internal::opencl::Rating;
 // Each kernel that a table rates may have to be built, so it must be worth this much somewhere.
 constexpr double kWorthAKernel = 1.03;
 
-double Misfit(const Rating& rating, const Findings& findings, const CostModel& model) {
-  double sum = 0;
+struct Sample {
+  GemmProblem problem;
+  int parts;
+  double nanoseconds;
+  double weight;
+};
+
+std::vector<Sample> SamplesOf(const GemmKernel& kernel, const Findings& findings) {
+  std::vector<Sample> samples;
   for (const ProductFindings& product : findings.products) {
     for (const auto& [method, microseconds] : product.measurements) {
-      if (method.kernel != rating.kernel) continue;
-      const double error = std::log(model.Nanoseconds(product.problem, rating, method.parts) /
-                                    (1000 * microseconds));
-      // It matters most where the kernel is a contender.
-      const double weight = product.BestOf(rating.kernel.provider())->microseconds / microseconds;
-      sum += weight * error * error;
+      if (method.kernel != kernel) continue;
+      // A prediction matters most where the kernel is a contender.
+      const double weight = product.BestOf(kernel.provider())->microseconds / microseconds;
+      samples.push_back({product.problem, method.parts, 1000 * microseconds, weight});
     }
+  }
+  return samples;
+}
+
+double Misfit(const Rating& rating, const std::vector<Sample>& samples, const CostModel& model) {
+  double sum = 0;
+  for (const auto& [problem, parts, nanoseconds, weight] : samples) {
+    const double error = weight * std::log(model.Nanoseconds(problem, rating, parts) / nanoseconds);
+    sum += error * error;
   }
   return sum;
 }
 
 // By steps in one number at a time, which get finer when none helps.
-Rating Fit(const GemmKernel& kernel, const Findings& findings, const CostModel& model) {
+Rating Fit(const GemmKernel& kernel, const std::vector<Sample>& samples, const CostModel& model) {
+  double rate = 0;
+  for (const Sample& sample : samples) {
+    rate = std::max(rate, sample.problem.multiply_adds() / sample.nanoseconds);
+  }
+  rate /= static_cast<double>(model.compute_units);
   Rating best{kernel};
   for (const int filling : {1, 2, 3, 4, 6, 8, 12, 16, 32}) {
-    Rating rating{kernel, 0.01, 0.01, model.overheads.launch_ns, filling};
-    double misfit = Misfit(rating, findings, model);
-    double step = 2;
+    Rating rating{kernel, rate, rate, model.overheads.launch_ns / 2, 100, filling};
+    double misfit = Misfit(rating, samples, model);
+    double step = 1.5;
     for (int turn = 0; turn < 200 && step > 1.002; ++turn) {
       const double before = misfit;
-      for (double* number : {&rating.rate, &rating.unaligned_rate, &rating.start_ns}) {
+      for (double* number :
+           {&rating.rate, &rating.unaligned_rate, &rating.start_ns, &rating.extra_k}) {
         for (const double factor : {step, 1 / step}) {
           *number *= factor;
-          const double changed = Misfit(rating, findings, model);
+          const double changed = Misfit(rating, samples, model);
           changed < misfit ? misfit = changed : * number /= factor;
         }
       }
       if (misfit > 0.9999 * before) step = std::sqrt(step);
     }
-    if (filling == 1 || misfit < Misfit(best, findings, model)) best = rating;
+    if (filling == 1 || misfit < Misfit(best, samples, model)) best = rating;
   }
-  // Operands that it always has aligned, or none that were not, tell nothing of this rate.
-  if (best.unaligned_rate < 0.011 || best.unaligned_rate > best.rate) {
-    best.unaligned_rate = best.rate;
-  }
-  return best;
+  // The measurements may tell nothing of the second rate, as when the kernel always repacks.
+  Rating even = best;
+  even.unaligned_rate = even.rate;
+  return Misfit(even, samples, model) <= Misfit(best, samples, model) ? even : best;
 }
 
 // How much slower the provider's worst product gets if `kernel` leaves `kept`.
@@ -133,7 +152,7 @@ void Findings::AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) co
   entry.overheads = *overheads;
   entry.ratings.clear();
   for (const GemmKernel& kernel : WorthRating(*this)) {
-    entry.ratings.push_back(Fit(kernel, *this, {*overheads, compute_units}));
+    entry.ratings.push_back(Fit(kernel, SamplesOf(kernel, *this), {*overheads, compute_units}));
   }
 }
 

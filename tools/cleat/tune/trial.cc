@@ -1,8 +1,9 @@
-// The operands are small integers, so that every method gives the same bits. A's rows and B's
+// The operands are integers, so that every method gives the same bits. A's rows and B's
 // columns repeat, so that the host can afford the whole product, but with periods that no tile has.
 #include "tune/trial.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <random>
@@ -26,11 +27,14 @@ constexpr double kRoundSeconds = 0.004;
 constexpr int kRounds = 5;
 constexpr std::byte kPoison{0xff};  // A NaN in every type.
 
+// With as many bits as bf16 holds and the sums allow, since plainer numbers take less power and
+// would flatter a wasteful kernel.
 Lines RandomLines(int64_t count, int64_t length) {
+  const auto most = static_cast<int64_t>(std::clamp(1400 / std::pow(length, 0.25), 1.0, 127.0));
   std::minstd_rand random(count);
   Lines lines(count, std::vector<int64_t>(length));
   for (std::vector<int64_t>& line : lines) {
-    for (int64_t& value : line) value = static_cast<int64_t>(random() % 15) - 7;
+    for (int64_t& value : line) value = static_cast<int64_t>(random()) % (2 * most + 1) - most;
   }
   return lines;
 }
