@@ -4,14 +4,14 @@
 // Work split: a work-item computes blocks of EACH_M by EACH_N, alone, so a work-group may have any
 // size. Vectors run the way that B lies: along n, or else along k, as dot products.
 //
-// Parameters: VECTOR_WIDTH is 4, 8 or 16, and divides EACH_N. EACH_M is even or a multiple of 3.
+// Parameters: VECTOR_WIDTH is 4, 8 or 16, and divides EACH_N. EACH_M is even.
 
 #define BLOCKS_M (TILE_M / EACH_M)
 #define BLOCKS_N (TILE_N / EACH_N)
 #define VECTORS (EACH_N / VECTOR_WIDTH)
 
 // Dot products take a vector for each sum, so they go four columns and these many rows at a time.
-#define DOT_ROWS (EACH_M % 3 == 0 ? 3 : 2)
+#define DOT_ROWS 2
 
 typedef JOIN(REAL, VECTOR_WIDTH) vector;
 

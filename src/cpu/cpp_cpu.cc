@@ -1,8 +1,10 @@
 #include "cleat/cpp_cpu.h"
 
 #include "base/os.h"
+#include "base/text.h"
 #include "cpu/gemm.h"
 #include "cpu/gemm_kernel.h"
+#include "cpu/onednn.h"
 #include "cpu/ops.h"
 #include "cpu/worker_lane.h"
 #include "device/engine.h"
@@ -27,7 +29,20 @@ internal::DeviceSetup SetupFor(const DeviceSpec& spec) {
   internal::Require<Unsupported>(
       spec.cpu().gemm() != DeviceSpec::Cpu::HIGHWAY || internal::cpu::HasGemmKernel(),
       "The spec asks for HIGHWAY products, but they need an x86 processor with AVX2");
+  if (!spec.cpu().has_packed_weights()) {
+    setup.spec.mutable_cpu()->set_packed_weights(spec.has_memory_limit() ? "0" : "1 GiB");
+  }
   return setup;
+}
+
+void PrepareProduct(const internal::Gemm& op, const DeviceSpec::Cpu& spec, internal::Plan& plan) {
+  namespace cpu = internal::cpu;
+  const auto threads = static_cast<int>(spec.threads());
+  if (spec.gemm() != DeviceSpec::Cpu::HIGHWAY && cpu::TryNativeBf16(op, threads, plan)) return;
+  if (spec.gemm() == DeviceSpec::Cpu::ONEDNN || !cpu::HasGemmKernel()) {
+    return cpu::PrepareWithLibrary(op, threads, plan);
+  }
+  cpu::PrepareWithHighway(op, threads, *internal::ParseBytes(spec.packed_weights()), plan);
 }
 
 }  // namespace
@@ -46,6 +61,7 @@ DeviceInfo CppCPU::info() const {
   info.precisions = {"f64", "f32", "f16", "bf16"};
   if (internal::cpu::HasGemmKernel()) info.gemm_providers.emplace_back("HIGHWAY");
   info.gemm_providers.emplace_back("ONEDNN");
+  if (internal::cpu::HasNativeBf16()) info.notes.emplace_back("multiplies bf16 natively");
   return info;
 }
 
@@ -61,12 +77,15 @@ std::shared_ptr<internal::Lane> CppCPU::MakeLane(bool is_default) {
 
 void CppCPU::Prepare(internal::Op&& op, internal::Plan& plan) {
   const auto threads = static_cast<int>(spec().cpu().threads());
-  const auto* gemm = std::get_if<internal::Gemm>(&op.value);
-  if (gemm != nullptr && spec().cpu().gemm() == DeviceSpec::Cpu::ONEDNN) {
-    return internal::cpu::PrepareWithLibrary(*gemm, threads, plan);
-  }
-  std::visit([&](auto& value) { internal::cpu::Prepare(std::move(value), threads, plan); },
-             op.value);
+  std::visit(
+      [&]<typename Kind>(Kind& value) {
+        if constexpr (std::is_same_v<Kind, internal::Gemm>) {
+          PrepareProduct(value, spec().cpu(), plan);
+        } else {
+          internal::cpu::Prepare(std::move(value), threads, plan);
+        }
+      },
+      op.value);
 }
 
 }  // namespace cleat

@@ -7,7 +7,7 @@
 
 #include "cpu/evaluator.h"
 #include "cpu/gemm_kernel.h"
-#include "cpu/ops.h"
+#include "cpu/packed_weights.h"
 #include "device/gemm_staging.h"
 #include "device/parallel.h"
 
@@ -16,6 +16,11 @@ namespace {
 
 constexpr int64_t kMostBlockColumns = 1024;
 constexpr int64_t kFewestBlockRows = 24;
+
+// With more rows than this, packing B is under a tenth of the work. A smaller B is packed in less
+// time than it takes to find its copy.
+constexpr int64_t kMostRowsToKeepPacking = 64;
+constexpr int64_t kFewestWeightsToKeep = 1 << 12;
 
 template <typename T>
 Matrix<T> MatrixOf(const View& view, int64_t batch) {
@@ -27,23 +32,23 @@ Matrix<T> MatrixOf(const View& view, int64_t batch) {
 template <typename T>
 class Product {
  public:
-  Product(const Gemm& op, int threads, Plan& plan)
+  Product(const Gemm& op, int threads, size_t packed_limit, Plan& plan)
       : op_(op),
         threads_(threads),
+        packed_limit_(packed_limit),
         workers_(std::clamp<int64_t>(op.c.count() * op.k() / kProductsPerThread, 1, threads)),
         down_(CeilDiv(op.m(), MostBlockRows(sizeof(T)))),
         across_(CeilDiv(op.n(), kMostBlockColumns)) {
-    const int64_t tile_width = TileBytes() / static_cast<int64_t>(sizeof(T));
     // More blocks, each as square as may be, until the workers' shares are nearly equal.
     while (blocks() % workers_ != 0 && blocks() < 8 * workers_) {
       const bool is_tall = op.m() / down_ > op.n() / across_;
-      if (is_tall ? op.m() / down_ < kFewestBlockRows : op.n() / across_ <= tile_width) {
+      if (is_tall ? op.m() / down_ < kFewestBlockRows : op.n() / across_ <= TileWidth()) {
         break;
       }
       ++(is_tall ? down_ : across_);
     }
     rows_ = CeilDiv(op.m(), down_);
-    columns_ = RoundUp(CeilDiv(op.n(), across_), tile_width);
+    columns_ = RoundUp(CeilDiv(op.n(), across_), TileWidth());
     down_ = CeilDiv(op.m(), rows_);
     across_ = CeilDiv(op.n(), columns_);
 
@@ -54,18 +59,34 @@ class Product {
   }
 
   void Run() const {
+    const std::shared_ptr<const Memory> kept = KeptWeights();
+    const T* packed = kept ? reinterpret_cast<const T*>(kept->host) : nullptr;
     ParallelFor(threads_, workers_, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t worker = begin; worker < end; ++worker) RunShare(worker);
+      for (int64_t worker = begin; worker < end; ++worker) RunShare(worker, packed);
     });
   }
 
  private:
-  void RunShare(int64_t worker) const {
+  static int64_t TileWidth() { return TileBytes() / static_cast<int64_t>(sizeof(T)); }
+  int64_t packed_columns() const { return RoundUp(op_.n(), TileWidth()); }
+
+  std::shared_ptr<const Memory> KeptWeights() const {
+    if (op_.m() > kMostRowsToKeepPacking || op_.b.count() < kFewestWeightsToKeep ||
+        op_.batches() > 1 || packed_limit_ == 0) {
+      return nullptr;
+    }
+    return PackedWeights(
+        op_.b, op_.k() * packed_columns() * sizeof(T), packed_limit_, [&](std::byte* to) {
+          PackColumns(MatrixOf<const T>(op_.b, 0), op_.k(), op_.n(), reinterpret_cast<T*>(to));
+        });
+  }
+
+  void RunShare(int64_t worker, const T* packed) const {
     T* scratch = reinterpret_cast<T*>(scratch_.host()) + worker * scratch_.strides[0];
     std::optional<Evaluator> evaluator;
     if (epilogue_) evaluator.emplace(*epilogue_);
     for (int64_t i = blocks() * worker / workers_; i < blocks() * (worker + 1) / workers_; ++i) {
-      MultiplyOne(i, scratch, evaluator);
+      MultiplyOne(i, scratch, packed, evaluator);
     }
     if (op_.row_sums) SumRows(op_.m() * worker / workers_, op_.m() * (worker + 1) / workers_);
   }
@@ -75,7 +96,8 @@ class Product {
   // Of a block that waits for the epilogue. The padding keeps its rows in different cache sets.
   int64_t pitch() const { return columns_ + kLineBytes / sizeof(T); }
 
-  void MultiplyOne(int64_t block, T* scratch, std::optional<Evaluator>& evaluator) const {
+  void MultiplyOne(int64_t block, T* scratch, const T* packed,
+                   std::optional<Evaluator>& evaluator) const {
     const int64_t batch = block / (down_ * across_);
     const int64_t top = block / across_ % down_ * rows_;
     const int64_t left = block % across_ * columns_;
@@ -84,8 +106,15 @@ class Product {
     const Matrix<T> c = evaluator ? Matrix<T>{scratch + kernel_scratch_, pitch(), 1}
                                   : MatrixOf<T>(op_.c, batch).At(top, left);
     MultiplyBlock({MatrixOf<const T>(op_.a, batch).At(top, 0),
-                   MatrixOf<const T>(op_.b, batch).At(0, left), c, rows, columns, op_.k(),
-                   static_cast<T>(op_.alpha), static_cast<T>(op_.beta), scratch});
+                   MatrixOf<const T>(op_.b, batch).At(0, left),
+                   c,
+                   rows,
+                   columns,
+                   op_.k(),
+                   static_cast<T>(op_.alpha),
+                   static_cast<T>(op_.beta),
+                   scratch,
+                   {packed, packed_columns(), left}});
     for (int64_t i = 0; evaluator && i < rows; ++i) {
       for (int64_t j = 0; j < columns; j += kTileSize) {
         evaluator->Evaluate((batch * op_.m() + top + i) * op_.n() + left + j,
@@ -120,6 +149,7 @@ class Product {
 
   Gemm op_;
   int threads_;
+  size_t packed_limit_;
   int64_t workers_;
   int64_t down_;  // Blocks in each direction, and their size.
   int64_t across_;
@@ -132,16 +162,15 @@ class Product {
 
 }  // namespace
 
-void Prepare(const Gemm& op, int threads, Plan& plan) {
-  if (!HasGemmKernel()) return PrepareWithLibrary(op, threads, plan);
+void PrepareWithHighway(const Gemm& op, int threads, size_t packed_limit, Plan& plan) {
   const GemmRequirements requirements{
       .operands = op.sums, .takes_batches = true, .takes_epilogue = true, .takes_row_sums = true};
   StageGemm(op, requirements, plan, [&](const Gemm& staged) {
     const auto add = [&](auto product) {
       plan.Add("highway", [product = std::move(product)](Lane&) { product.Run(); });
     };
-    op.sums == DType::kF64 ? add(Product<double>(staged, threads, plan))
-                           : add(Product<float>(staged, threads, plan));
+    op.sums == DType::kF64 ? add(Product<double>(staged, threads, packed_limit, plan))
+                           : add(Product<float>(staged, threads, packed_limit, plan));
   });
 }
 

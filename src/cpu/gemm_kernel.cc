@@ -207,19 +207,32 @@ Block<T> PackBlock(Matrix<const T> a, int64_t rows, int64_t depth, int64_t colum
   return {{to, 1, kTileRows}, tile_step};
 }
 
+// Equal steps, so that the last is not a short one.
+int64_t StepFor(int64_t k) { return RoundUp(CeilDiv(k, CeilDiv<int64_t>(k, kMostDepth)), 4); }
+
+template <typename T>
+void PackAll(Matrix<const T> b, int64_t k, int64_t n, T* to) {
+  for (int64_t p = 0; p < k; p += StepFor(k)) {
+    const int64_t depth = std::min(StepFor(k), k - p);
+    for (int64_t j = 0; j < n; j += kWidth<T>, to += depth * kWidth<T>) {
+      PackPanel(b.At(p, j), depth, std::min(kWidth<T>, n - j), to);
+    }
+  }
+}
+
 template <typename T>
 void MultiplyAll(const BlockProduct<T>& product) {
-  const auto& [a, b, c, m, n, k, alpha, beta, scratch] = product;
-  // Equal steps, so that the last is not a short one.
-  const int64_t step = RoundUp(CeilDiv(k, CeilDiv<int64_t>(k, kMostDepth)), 4);
-  T* const panel = scratch;
+  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept] = product;
+  const int64_t step = StepFor(k);
   T* const packed = scratch + step * kWidth<T>;
   for (int64_t p = 0; p < k; p += step) {
     const int64_t depth = std::min(step, k - p);
     const Block<T> block = PackBlock(a.At(0, p), m, depth, n, packed);
     for (int64_t j = 0; j < n; j += kWidth<T>) {
       const int64_t columns = std::min(kWidth<T>, n - j);
-      PackPanel(b.At(p, j), depth, columns, panel);
+      if (kept.data == nullptr) PackPanel(b.At(p, j), depth, columns, scratch);
+      const T* const panel =
+          kept.data == nullptr ? scratch : kept.data + p * kept.count + (kept.first + j) * depth;
       const bool is_last = j + columns == n;
       const int64_t next_p = is_last ? p + depth : p;
       const int64_t next_j = is_last ? 0 : j + columns;
@@ -232,7 +245,7 @@ void MultiplyAll(const BlockProduct<T>& product) {
         if (block.tile_step == 0 && m - i > kTileRows && m - i < 2 * kTileRows) rows = (m - i) / 2;
         const Tile<T> tile{block.RowsFrom(i), panel, depth, c.At(i, j).data, c.row, alpha,
                            p == 0 ? beta : 1};
-        prefetcher.Advance();
+        if (kept.data == nullptr) prefetcher.Advance();
         columns == kWidth<T> ? MultiplyRows(rows, tile) : MultiplyRagged(rows, columns, tile);
         i += rows;
       }
@@ -245,10 +258,14 @@ void MultiplyAll(const BlockProduct<T>& product) {
 int64_t WidthInBytes() { return kWidth<float> * sizeof(float); }
 void MultiplyFloats(const BlockProduct<float>& product) { MultiplyAll(product); }
 void MultiplyDoubles(const BlockProduct<double>& product) { MultiplyAll(product); }
+void PackFloats(Matrix<const float> b, int64_t k, int64_t n, float* to) { PackAll(b, k, n, to); }
+void PackDoubles(Matrix<const double> b, int64_t k, int64_t n, double* to) { PackAll(b, k, n, to); }
 #else
 int64_t WidthInBytes() { return 0; }
 void MultiplyFloats(const BlockProduct<float>& /*product*/) {}
 void MultiplyDoubles(const BlockProduct<double>& /*product*/) {}
+void PackFloats(Matrix<const float> /*b*/, int64_t /*k*/, int64_t /*n*/, float* /*to*/) {}
+void PackDoubles(Matrix<const double> /*b*/, int64_t /*k*/, int64_t /*n*/, double* /*to*/) {}
 #endif
 
 }  // namespace cleat::internal::cpu::HWY_NAMESPACE
@@ -260,8 +277,18 @@ namespace cleat::internal::cpu {
 HWY_EXPORT(WidthInBytes);
 HWY_EXPORT(MultiplyFloats);
 HWY_EXPORT(MultiplyDoubles);
+HWY_EXPORT(PackFloats);
+HWY_EXPORT(PackDoubles);
 
 int64_t TileBytes() { return HWY_DYNAMIC_DISPATCH(WidthInBytes)(); }
+
+void PackColumns(Matrix<const float> b, int64_t k, int64_t n, float* to) {
+  HWY_DYNAMIC_DISPATCH(PackFloats)(b, k, n, to);
+}
+
+void PackColumns(Matrix<const double> b, int64_t k, int64_t n, double* to) {
+  HWY_DYNAMIC_DISPATCH(PackDoubles)(b, k, n, to);
+}
 
 void MultiplyBlock(const BlockProduct<float>& product) {
   HWY_DYNAMIC_DISPATCH(MultiplyFloats)(product);

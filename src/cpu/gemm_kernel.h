@@ -18,6 +18,14 @@ struct Matrix {
   int64_t column;
 };
 
+// Stands in for B, unless `data` is null: from column `first` on, of what PackColumns made.
+template <typename T>
+struct PackedColumns {
+  const T* data = nullptr;
+  int64_t count = 0;  // Of all columns, rounded up to whole tiles.
+  int64_t first = 0;
+};
+
 // c = alpha * a * b + beta * c, for one thread. c's rows are adjacent elements.
 template <typename T>
 struct BlockProduct {
@@ -30,6 +38,7 @@ struct BlockProduct {
   T alpha;
   T beta;
   T* scratch;  // BlockScratchBytes of them, aligned to a cache line.
+  PackedColumns<T> packed = {};
 };
 
 inline constexpr int64_t kLineBytes = 64;
@@ -50,6 +59,10 @@ int64_t TileBytes();
 
 // Whether the processor has the wide vectors and fused multiply-adds that the loops are made for.
 inline bool HasGemmKernel() { return TileBytes() > 0; }
+
+// Packs all of a k by n matrix as MultiplyBlock would, with n rounded up to whole tiles.
+void PackColumns(Matrix<const float> b, int64_t k, int64_t n, float* to);
+void PackColumns(Matrix<const double> b, int64_t k, int64_t n, double* to);
 
 void MultiplyBlock(const BlockProduct<float>& product);
 void MultiplyBlock(const BlockProduct<double>& product);

@@ -6,18 +6,22 @@
 #include <mutex>
 
 #include "cpu/gemm.h"
-#include "cpu/ops.h"
+#include "cpu/onednn.h"
 #include "device/gemm_staging.h"
 #include "device/parallel.h"
 
 namespace cleat::internal::cpu {
 namespace {
 
-// dnnl_sgemm is the same in oneDNN 2 and 3.
+int TeamFor(const Gemm& op, int threads) {
+  return op.c.count() * op.k() < 2 * kProductsPerThread ? 1 : threads;
+}
+
+// For what no primitive does. dnnl_sgemm is the same in oneDNN 2 and 3.
 void MultiplyF32(const Gemm& op, int threads) {
   const MatrixLayout a = LayoutOf(op.a);
   const MatrixLayout b = LayoutOf(op.b);
-  const ThreadCountScope scope(op.c.count() * op.k() < 2 * kProductsPerThread ? 1 : threads);
+  const ThreadCountScope scope(threads);
   const dnnl_status_t status =
       dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', op.m(), op.n(), op.k(),
                  static_cast<float>(op.alpha), reinterpret_cast<const float*>(op.a.host()), a.pitch,
@@ -60,17 +64,24 @@ void MultiplyF64(const Gemm& op, int threads) {
 
 void PrepareWithLibrary(const Gemm& op, int threads, Plan& plan) {
   StageGemm(op, {.operands = op.sums}, plan, [&](const Gemm& staged) {
-    if (staged.a.dtype == DType::kF32) {
-      plan.Add("oneDNN", [=](Lane&) { MultiplyF32(staged, threads); });
-    } else {
+    const int team = TeamFor(staged, threads);
+    if (staged.a.dtype == DType::kF64) {
       plan.Add("CBLAS", [=](Lane&) { MultiplyF64(staged, threads); });
+    } else if (!TryMatmulPrimitive(staged, team, plan)) {
+      plan.Add("oneDNN", [=](Lane&) { MultiplyF32(staged, team); });
     }
   });
 }
 
-std::string OneDnnVersion() {
-  const dnnl_version_t& version = *dnnl_version();
-  return fmt::format("oneDNN {}.{}.{}", version.major, version.minor, version.patch);
+bool TryNativeBf16(const Gemm& op, int threads, Plan& plan) {
+  if (op.a.dtype != DType::kBF16 || op.sums != DType::kF32 || !HasNativeBf16()) return false;
+  return plan.Attempt([&] {
+    bool works = true;
+    StageGemm(op, {.operands = DType::kBF16}, plan, [&](const Gemm& staged) {
+      works = works && TryMatmulPrimitive(staged, TeamFor(staged, threads), plan);
+    });
+    return works;
+  });
 }
 
 }  // namespace cleat::internal::cpu

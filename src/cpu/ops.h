@@ -1,4 +1,4 @@
-// How the CPU does each op. Each function is in the file that has its op's name.
+// How the CPU does each op but Gemm. Each function is in the file that has its op's name.
 #pragma once
 
 #include "device/plan.h"
@@ -9,11 +9,8 @@ void Prepare(const Copy& op, int threads, Plan& plan);
 void Prepare(Map op, int threads, Plan& plan);
 void Prepare(Random op, int threads, Plan& plan);
 void Prepare(Reduce op, int threads, Plan& plan);
-void Prepare(const Gemm& op, int threads, Plan& plan);
 void Prepare(Index op, int threads, Plan& plan);
 void Prepare(Softmax op, int threads, Plan& plan);
 void Prepare(const CrossEntropy& op, int threads, Plan& plan);
-
-std::string OneDnnVersion();
 
 }  // namespace cleat::internal::cpu

@@ -19,6 +19,10 @@ void ValidateSpec(const DeviceSpec& spec) {
     RequireField(spec.cpu().threads() >= 1 && spec.cpu().threads() <= kMaxThreads, "cpu.threads",
                  "must be from 1 to {}, got {}", kMaxThreads, spec.cpu().threads());
   }
+  RequireField(
+      !spec.cpu().has_packed_weights() || ParseBytes(spec.cpu().packed_weights()).has_value(),
+      "cpu.packed_weights", R"(must be a size, such as "1 GiB" or "0", got "{}")",
+      spec.cpu().packed_weights());
   RequireField(DeviceSpec::Cpu::Gemm_IsValid(spec.cpu().gemm()), "cpu.gemm", "has no value {}",
                static_cast<int>(spec.cpu().gemm()));
   const DeviceSpec::Opencl& opencl = spec.opencl();

@@ -107,6 +107,13 @@ void AwaitHostAccess(BlockImpl& block, Access access) {
   if (access == Access::kWrite) block.NoteWrite();
 }
 
+std::optional<uint64_t> SettledVersion(const BlockImpl& block) {
+  const Memory& memory = block.memory();
+  const std::lock_guard lock(tracking_mutex);
+  if (block.is_exposed() || !memory.last_write.Reached()) return std::nullopt;
+  return block.version();
+}
+
 bool IsIdle(const Memory& memory) {
   const std::vector<Moment> moments = Conflicts(memory, Access::kWrite);
   return std::all_of(moments.begin(), moments.end(),

@@ -6,6 +6,7 @@
 // dependency points backwards, so waiting on dependencies cannot deadlock.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -38,6 +39,10 @@ std::vector<Moment> Track(const Footprint& footprint, const Moment& moment);
 
 // Waits until the calling thread may touch the block's bytes.
 void AwaitHostAccess(BlockImpl& block, Access access);
+
+// The block's version, if it says what the block holds now: no write is under way or waiting, and
+// none can happen unnoticed.
+std::optional<uint64_t> SettledVersion(const BlockImpl& block);
 
 // Whether all work on `memory` is known to have ended.
 bool IsIdle(const Memory& memory);

@@ -15,6 +15,7 @@ void* HostAddress(const Block& block, internal::Access access) {
                     "buffer from the Context of an Exec",
                     impl);
   internal::AwaitHostAccess(impl, access);
+  if (access == internal::Access::kWrite) impl.Expose();
   return impl.host();
 }
 

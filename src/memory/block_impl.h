@@ -53,6 +53,12 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void NoteWrite() { version_.fetch_add(1, std::memory_order_relaxed); }
 
+  // Whether the user has its address, and so may write to it at any time.
+  bool is_exposed() const { return is_exposed_ || place() == Place::kBorrowed; }
+  void Expose() { is_exposed_ = true; }
+
+  std::shared_ptr<void> attachment;  // A backend's, under a lock of its own.
+
  private:
   Memory& TakeMemory() const;
 
@@ -60,6 +66,7 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   std::shared_ptr<Recycler> recycler_;
   const void* address_space_;
   std::atomic<uint64_t> version_ = 0;
+  std::atomic<bool> is_exposed_ = false;
 };
 
 using BlockHandle = std::shared_ptr<BlockImpl>;

@@ -32,7 +32,7 @@ bool IsWellFormedPortable(const GemmKernel& kernel) {
   const auto [kind, m, n, k, each_m, each_n, width, stages] = kernel;
   if (!Divides(4, width) || !Divides(width, 16) || !Divides(width, each_n)) return false;
   // Its k only rounds the parts of a split.
-  if (kernel.is_direct()) return (each_m % 2 == 0 || each_m % 3 == 0) && k == 16;
+  if (kernel.is_direct()) return each_m % 2 == 0 && k == 16;
   const int items_n = n / each_n;
   return stages == 2 && Divides(4, each_m) && Divides(8, k) && (items_n < 8 || items_n % 8 == 0) &&
          Divides(4 * kernel.items(), m * k) && Divides(4 * kernel.items(), n * k);

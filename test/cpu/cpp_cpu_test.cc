@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "memory/block_impl.h"
 #include "support/devices.h"
 
 namespace cleat::test {
@@ -36,6 +37,80 @@ TEST(CppCpu, OneThreadStartsNoOtherAndLeavesTheCallersSetting) {
     EXPECT_LE(threads(), before);
     EXPECT_EQ(omp_get_max_threads(), 7);
   });
+}
+
+// Few rows by the same weights again and again, which are then kept packed.
+class PackedWeightsTest : public testing::Test {
+ protected:
+  void ExpectEveryProductToBe(float weight) {
+    for (int i = 0; i < 3; ++i) {
+      EXPECT_EQ(MatMul(x, Transpose(w)).ToVector<float>(), std::vector(3 * 70, 600 * weight));
+    }
+  }
+
+  const std::shared_ptr<Device> device = OpenDevice("cpu");
+  const Tensor x = Fill(Tensor(device, {3, 600}), 1);
+  Tensor w = Fill(Tensor(device, {70, 600}), 1);
+};
+
+TEST_F(PackedWeightsTest, GiveTheBitsOfTheFirstProduct) {
+  for (const DType dtype : {DType::kF32, DType::kF64}) {
+    const Tensor rows = FillNormal(Tensor(device, {13, 601}, dtype));
+    const Tensor weights = FillNormal(Tensor(device, {601, 601}, dtype));
+    for (const Tensor& b : {weights, Transpose(weights), Slice(weights, 1, 5, 100)}) {
+      const std::vector<double> first = MatMul(rows, b).ToVector<double>();
+      for (int i = 0; i < 3; ++i) EXPECT_EQ(MatMul(rows, b).ToVector<double>(), first);
+    }
+    EXPECT_EQ(internal::Impl(*weights.block()).attachment != nullptr,
+              device->info().gemm_providers[0] == "HIGHWAY");
+  }
+}
+
+TEST_F(PackedWeightsTest, FollowEveryKindOfWrite) {
+  ExpectEveryProductToBe(1);
+  Fill(w, 2);
+  ExpectEveryProductToBe(2);
+
+  std::array<Tensor, 3> products;
+  Sequence sequence(device);
+  sequence.Record([&] {
+    for (Tensor& product : products) {
+      product = MatMul(x, Transpose(w));
+      Add(w, 1, w);
+    }
+  });
+  sequence.Run();
+  EXPECT_EQ(products[2].ToVector<float>()[0], 600 * 4);
+  ExpectEveryProductToBe(5);
+
+  auto* address = static_cast<float*>(w.block()->mutable_data());
+  ExpectEveryProductToBe(5);
+  std::fill_n(address, w.count(), 6.0F);
+  ExpectEveryProductToBe(6);
+}
+
+TEST_F(PackedWeightsTest, AreNotTakenForThoseOfAWriteThatStillWaits) {
+  {
+    Stream stream(device);
+    const StreamScope scope(stream);
+    std::promise<void> all_submitted;
+    device->Exec([&](Context*) { all_submitted.get_future().wait(); }, {}, {});
+    for (int i = 0; i < 3; ++i) MatMul(x, Transpose(w));
+    Fill(w, 2);
+    all_submitted.set_value();
+    stream.Sync();
+  }
+  ExpectEveryProductToBe(2);
+}
+
+TEST(CppCpu, AOneDnnPrimitiveRunsOnOtherThreadsThanItsOwn) {
+  const auto multiply = [] {
+    const Tensor x = Fill(Tensor(OpenDevice("cpu { gemm: ONEDNN }"), {200, 200}), 1);
+    return MatMul(x, x).ToVector<float>();
+  };
+  EXPECT_EQ(multiply(), std::vector(size_t{200} * 200, 200.0F));
+  auto other = std::async(std::launch::async, multiply);
+  EXPECT_EQ(std::async(std::launch::async, multiply).get(), other.get());
 }
 
 TEST(CppCpu, AStreamsWorkerCallsExecAndItsFailureReachesTheNextWait) {

@@ -1,0 +1,19 @@
+// The one place that knows how oneDNN 2 and 3 differ.
+#pragma once
+
+#include <string>
+
+#include "device/plan.h"
+
+namespace cleat::internal::cpu {
+
+std::string OneDnnVersion();
+
+// Whether the processor has instructions for products of bf16, and this oneDNN uses them.
+bool HasNativeBf16();
+
+// For an op from StageGemm with one batch, in f32 or bf16. Primitives are kept by shape. Returns
+// false, with `plan` unchanged, if oneDNN has no fast one for it.
+bool TryMatmulPrimitive(const Gemm& staged, int threads, Plan& plan);
+
+}  // namespace cleat::internal::cpu
