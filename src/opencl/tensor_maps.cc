@@ -2,16 +2,22 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "device/engine.h"
+#include "opencl/gemm_cost.h"
 
 namespace cleat::internal::opencl {
 namespace {
 
 constexpr size_t kMaxCachedMaps = 1024;
 
-// Stored, in cl/nvidia/tensor_maps.cl.
+// Stored, in cl/nvidia/tensor_maps.cl, of an operand [batches, m or n, k]. It must be that way
+// round, as the kernel sees it, because a single row or column fits either layout.
 std::array<int64_t, 6> StoredFormOf(const View& matrix) {
-  const auto [transposed, pitch] = LayoutOf(matrix);
+  const bool transposed = LayoutOf(matrix).transposed;
+  // Only that of a single row can need rounding.
+  const int64_t pitch = RoundUp(LayoutOf(matrix).pitch,
+                                kTensorCoreAlignment / static_cast<int64_t>(SizeOf(matrix.dtype)));
   const int64_t rows = matrix.shape[transposed ? 2 : 1];
   const int64_t columns = matrix.shape[transposed ? 1 : 2];
   const bool has_batches = matrix.shape[0] > 1 && matrix.strides[0] != 0;
@@ -29,16 +35,16 @@ KernelCall BindTensorMaps(const Backend& backend, const Gemm& staged, _cl_mem* m
     source.Include({"nvidia/tensor_maps.cl"});
     return source;
   }));
-  call.With(staged.a, StoredFormOf(staged.a), staged.b, StoredFormOf(staged.b), maps);
+  call.With(staged.a, StoredFormOf(staged.a), staged.b, StoredFormOf(staged.b.Transposed()), maps);
   return call;
 }
 
 std::shared_ptr<TensorMapCache::Maps> TensorMapCache::For(const Gemm& staged, Plan& plan) {
   std::array<int64_t, 15> key = {static_cast<int64_t>(staged.a.dtype)};
   int64_t* end = key.begin() + 1;
-  for (const View* operand : {&staged.a, &staged.b}) {
-    *end++ = static_cast<int64_t>(operand->block->memory().id);
-    end = std::ranges::copy(StoredFormOf(*operand), end).out;
+  for (const View& operand : {staged.a, staged.b.Transposed()}) {
+    *end++ = static_cast<int64_t>(operand.block->memory().id);
+    end = std::ranges::copy(StoredFormOf(operand), end).out;
   }
   const std::lock_guard lock(mutex_);
   auto known = maps_.find(key);

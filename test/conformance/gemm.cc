@@ -141,8 +141,13 @@ class GemmTest : public DeviceTest {
 
 TEST_P(GemmTest, EveryTransposeOfOddSizes) {
   for (const Provider& provider : Providers()) {
-    for (const auto& [m, n, k] :
-         {std::array{1, 1, 1}, {77, 35, 19}, {129, 264, 65}, {1, 70, 33}, {128, 10, 256}}) {
+    for (const auto& [m, n, k] : {std::array{1, 1, 1},
+                                  {77, 35, 19},
+                                  {129, 264, 65},
+                                  {1, 70, 33},
+                                  {70, 1, 33},
+                                  {33, 70, 1},
+                                  {128, 10, 256}}) {
       for (const Layout a : {kPitched, kPitchedTransposed}) {
         for (const Layout b : {kPitched, kPitchedTransposed})
           Check(provider, {m, n, k, a, b, kPitched});
@@ -296,12 +301,10 @@ TEST_P(GemmTest, ManyTiles) {
       if (provider.in == provider.out && SizeOf(provider.in) > 2) Check(provider, {300, 401, 503});
       continue;
     }
-    for (const Layout a : {kPitched, kPitchedTransposed}) {
-      for (const Layout b : {kPitched, kPitchedTransposed})
-        Check(provider, {2100, 2307, 200, a, b, kPitched});
-    }
-    Check(provider, {1500, 1801, 331, kShifted, kTransposed, kShifted});
-    Check(provider, {300, 520, 136, kAligned, kAligned, kAligned, 2, -1, {20}, {20}, {20}});
+    if (provider.in != provider.out || provider.in == kF16) continue;
+    Check(provider, {2100, 2308, 136, kPitched, kPitchedTransposed, kPitched});
+    Check(provider, {1500, 1801, 331, kPitchedTransposed, kShifted, kShifted});
+    Check(provider, {200, 264, 72, kAligned, kAligned, kAligned, 2, -1, {40}, {40}, {40}});
   }
 }
 

@@ -34,7 +34,8 @@ std::vector<Sample> SamplesOf(const GemmKernel& kernel, const Findings& findings
 }
 
 double Misfit(const Rating& rating, const std::vector<Sample>& samples, const CostModel& model) {
-  double sum = 0;
+  // Where the launch hides the start, this keeps it near half of a launch.
+  double sum = 0.01 * std::pow(std::log(2 * rating.start_ns / model.overheads.launch_ns), 2);
   for (const auto& [problem, parts, nanoseconds, weight] : samples) {
     const double error = weight * std::log(model.Nanoseconds(problem, rating, parts) / nanoseconds);
     sum += error * error;
