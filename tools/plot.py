@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
-"""Draws the chart of docs/performance.md from the output of `cleat bench precision --json`.
+"""Draws a chart of docs/performance.md.
 
 Usage: tools/plot.py ROWS.jsonl TITLE > chart.svg
+
+The rows come from `cleat bench precision --json`, or from `tools/peers/pytorch.py gemm --json`.
 """
 
 import json
@@ -24,6 +26,11 @@ STYLES = {
     "f64": ("f64", "#0072b2", "none"),
     "f32": ("f32", "#d55e00", "none"),
     "f64_as_f32": ("stored f64, computed f32", "#009e73", "6 4"),
+}
+LAYOUTS = {
+    "gemm": ("A·Bᵀ", "#0072b2"),
+    "gemm_nn": ("A·B", "#d55e00"),
+    "gemm_tn": ("Aᵀ·B", "#009e73"),
 }
 
 
@@ -67,12 +74,16 @@ def panel(
         yield line([place(x, y) for x, y in each], *STYLES[precision][1:])
 
 
-def chart(rows: list[dict[str, Any]], title: str) -> Iterator[str]:
-    width, height = LEFT + 2 * PANEL_WIDTH + GAP + 25, TOP + 2 * PANEL_HEIGHT + GAP + 50
+def opening(width: float, height: float, title: str) -> Iterator[str]:
     font = 'font-family="sans-serif" font-size="13"'
     yield f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" {font}>'
     yield '<rect width="100%" height="100%" fill="white"/>'
     yield text(LEFT, 24, title, "start", "bold")
+
+
+def precision_chart(rows: list[dict[str, Any]], title: str) -> Iterator[str]:
+    width = LEFT + 2 * PANEL_WIDTH + GAP + 25
+    yield from opening(width, TOP + 2 * PANEL_HEIGHT + GAP + 50, title)
     for index, (name, colour, dashes) in enumerate(STYLES.values()):
         x = width - 400 + 90 * index
         yield line([(x, 20), (x + 30, 20)], colour, dashes)
@@ -95,14 +106,53 @@ def chart(rows: list[dict[str, Any]], title: str) -> Iterator[str]:
     yield "</svg>"
 
 
+def products_chart(rows: list[dict[str, Any]], title: str) -> Iterator[str]:
+    """A column for each precision, and in it a bar for each shape and layout, from a ratio of 1."""
+    shapes = list(dict.fromkeys(row["name"].split("/")[1] for row in rows))
+    precisions = list(dict.fromkeys(row["precision"] for row in rows))
+    margin, column, band = 140, 190, 34
+    width, bottom = margin + column * max(len(precisions), 4), TOP + band * len(shapes)
+
+    def place(precision: str, ratio: float) -> float:
+        doublings = min(max(math.log2(ratio), -1.2), 2.2)
+        return margin + column * precisions.index(precision) + 45 * (1.4 + doublings)
+
+    yield from opening(width, bottom + 55, title)
+    for index, (name, colour) in enumerate(LAYOUTS.values()):
+        x = width - 250 + 80 * index
+        yield line([(x, 20), (x + 20, 20)], colour, width=7)
+        yield text(x + 26, 24, name, "start")
+    for index, shape in enumerate(shapes):
+        yield text(margin - 8, TOP + band * (index + 0.62), shape, "end")
+    for precision in precisions:
+        yield text(place(precision, 1), TOP - 12, precision, weight="bold")
+        for ratio in 0.5, 1, 2, 4:
+            tick = place(precision, ratio)
+            colour = "#555555" if ratio == 1 else "#dddddd"
+            yield line([(tick, TOP), (tick, bottom)], colour, width=1)
+            yield text(tick, bottom + 18, f"{ratio:g}")
+    yield text((margin + width) / 2, bottom + 42, "cleat's speed over PyTorch's")
+    for row in rows:
+        suite, shape = row["name"].split("/")
+        y = TOP + band * shapes.index(shape) + 9 + 8 * list(LAYOUTS).index(suite)
+        ends = (
+            place(row["precision"], 1),
+            place(row["precision"], row["peer_us"] / row["median_us"]),
+        )
+        yield line([(end, y) for end in ends], LAYOUTS[suite][1], width=7)
+    yield "</svg>"
+
+
 def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     rows = [json.loads(each) for each in Path(sys.argv[1]).read_text().splitlines()]
-    rows = [row for row in rows if row["name"].startswith("precision/")]
-    if not rows:
-        sys.exit(f"{sys.argv[1]} has no rows of `cleat bench precision --json`")
-    print("\n".join(chart(rows, sys.argv[2])))
+    if precisions := [row for row in rows if row["name"].startswith("precision/")]:
+        print("\n".join(precision_chart(precisions, sys.argv[2])))
+    elif products := [r for r in rows if "peer_us" in r and r["name"].split("/")[0] in LAYOUTS]:
+        print("\n".join(products_chart(products, sys.argv[2])))
+    else:
+        sys.exit(f"{sys.argv[1]} has no rows to draw.\n\n{__doc__}")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ std::atomic<size_t> bytes_held = 0;
 std::shared_ptr<const Memory> PackedWeights(const View& weights, size_t bytes, size_t limit,
                                             const std::function<void(std::byte*)>& pack) {
   const std::optional<uint64_t> version = SettledVersion(*weights.block);
-  const std::lock_guard lock(mutex);
+  std::unique_lock lock(mutex);
   std::shared_ptr<void>& attachment = weights.block->attachment;
   auto* sightings = static_cast<Sightings*>(attachment.get());
   if (sightings == nullptr || sightings->version != version) {
@@ -39,17 +39,25 @@ std::shared_ptr<const Memory> PackedWeights(const View& weights, size_t bytes, s
       sightings->views.emplace_back(weights, nullptr);
     return nullptr;
   }
-  if (seen->second || bytes_held + bytes > limit) return seen->second;
-
-  std::unique_ptr<Memory> copy = AllocateHostMemory(bytes);
-  if (!copy) return nullptr;
-  pack(copy->host);
+  if (seen->second) return seen->second;
+  if (bytes_held + bytes > limit) return nullptr;
+  std::unique_ptr<Memory> memory = AllocateHostMemory(bytes);
+  if (!memory) return nullptr;
   bytes_held += bytes;
-  seen->second = {copy.release(), [bytes](const Memory* gone) {
-                    bytes_held -= bytes;
-                    delete gone;
-                  }};
-  return seen->second;
+  std::shared_ptr<const Memory> copy(memory.release(), [bytes](const Memory* gone) {
+    bytes_held -= bytes;
+    delete gone;
+  });
+
+  // Other products need not wait for this. If the block gets new sightings meanwhile, the copy goes
+  // with the old ones.
+  const std::shared_ptr<void> held = attachment;
+  const auto index = seen - sightings->views.begin();
+  lock.unlock();
+  pack(copy->host);
+  lock.lock();
+  sightings->views[index].second = copy;
+  return copy;
 }
 
 }  // namespace cleat::internal::cpu

@@ -131,4 +131,10 @@ int64_t ToInteger(double value, DType dtype) {
   return dtype == DType::kBool ? ConvertOne<StoredBool>(value).byte : ConvertOne<int64_t>(value);
 }
 
+std::vector<std::byte> StoredAs(DType storage, const std::vector<int64_t>& values) {
+  std::vector<std::byte> bytes(values.size() * SizeOf(storage));
+  StorerFor(storage, DType::kI64)(bytes.data(), 1, values.data(), 1, std::ssize(values));
+  return bytes;
+}
+
 }  // namespace cleat::internal

@@ -1,6 +1,8 @@
 // Moves elements between strided views of any storage type and packed arrays of an arithmetic type.
 #pragma once
 
+#include <vector>
+
 #include "op/view.h"
 
 namespace cleat::internal {
@@ -10,6 +12,8 @@ using Converter = void (*)(void* to, int64_t to_stride, const void* from, int64_
                            int64_t count);
 Converter LoaderFor(DType storage, DType arithmetic);
 Converter StorerFor(DType storage, DType arithmetic);
+
+std::vector<std::byte> StoredAs(DType storage, const std::vector<int64_t>& values);
 
 // Elements are counted in the view's row-major order, and `values` have the type `arithmetic`.
 class Elements {

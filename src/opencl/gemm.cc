@@ -6,7 +6,6 @@
 #include "cleat/device.h"
 #include "cleat/device_spec.pb.h"
 #include "device/gemm_staging.h"
-#include "opencl/gemm_check.h"
 #include "opencl/gemm_clblast.h"
 #include "opencl/gemm_ranking.h"
 #include "opencl/gemm_tiled.h"
@@ -86,25 +85,23 @@ std::string_view Multiplier::ObjectionTo(const Gemm& op) const {
   return {};
 }
 
-std::string Multiplier::Failure(const GemmKernel& kernel, DType operands) {
-  if (kernel.is_plain_clblast()) return {};
+std::string Multiplier::Failure(CheckedKernel checked) {
+  if (checked.kernel.is_plain_clblast()) return {};
   // The portable kernels only widen halves as they load them, so one check serves.
-  if (kernel.kind == kPortable) operands = ArithmeticFor(operands);
+  if (checked.kernel.kind == kPortable) checked.operands = ArithmeticFor(checked.operands);
   std::unique_lock lock(mutex_);
-  if (const auto known = failures_.find({kernel, operands}); known != failures_.end()) {
-    return known->second;
-  }
+  if (const auto known = failures_.find(checked); known != failures_.end()) return known->second;
   lock.unlock();
   std::string failure;
   try {
-    CheckKernel(backend_, kernel, operands);
+    CheckKernel(backend_, checked);
   } catch (const DeviceFailure& error) {
-    failure =
-        fmt::format("{} for {} failed its check: {}", ToString(kernel), operands, error.what());
+    failure = fmt::format("{} for {} failed its check: {}", ToString(checked.kernel),
+                          checked.operands, error.what());
     Log(LogLevel::kWarning, "taking another kernel on {}: {}", backend_.device.name, failure);
   }
   lock.lock();
-  return failures_[{kernel, operands}] = failure;
+  return failures_[checked] = failure;
 }
 
 std::string Multiplier::Obstacle(GemmProvider provider) {
@@ -113,13 +110,13 @@ std::string Multiplier::Obstacle(GemmProvider provider) {
   }
   // Small kernels are the quickest to build.
   const GemmProblem sample = Sample(provider, 32);
-  std::vector<GemmMethod> methods = RankMethods(sample, tuning_, backend_.device);
+  std::vector<GemmMethod> methods = MethodsFor(sample);
   std::erase_if(methods,
                 [&](const GemmMethod& each) { return each.kernel.provider() != provider; });
   if (std::ranges::count(methods, GemmMethod{}) > 0) return {};
   std::string obstacle = "the device's work-groups or local memory are too small";
   for (const GemmMethod& method : methods) {
-    obstacle = Failure(method.kernel, sample.type.operands);
+    obstacle = Failure({method.kernel, sample.type.operands});
     if (obstacle.empty()) break;
   }
   return obstacle;
@@ -129,7 +126,8 @@ void Multiplier::Describe(DeviceInfo& info) {
   using enum GemmProvider;
   const GemmProblem large = Sample(kTensorCores, 4096);
   const auto best_for = [&](const GemmProblem& problem) {
-    return RankMethods(problem, tuning_, backend_.device).front().kernel;
+    const std::vector<GemmMethod> methods = MethodsFor(problem);
+    return methods.empty() ? GemmKernel{} : methods[0].kernel;
   };
   const GemmProvider favourite = best_for(Sample(GemmProvider::kPortable, 1024)).provider();
   const GemmProvider other =
@@ -142,16 +140,14 @@ void Multiplier::Describe(DeviceInfo& info) {
       info.notes.push_back(fmt::format("no {}: {}", ToString(provider), obstacle));
     }
     if (provider != kTensorCores || !obstacle.empty()) continue;
-    const std::string failure = Failure(best_for(large), large.type.operands);
+    const std::string failure = Failure({best_for(large), large.type.operands});
     if (!failure.empty()) info.notes.push_back("large products are slower: " + failure);
   }
   if (!tuning_note_.empty()) info.notes.push_back(tuning_note_);
 }
 
 std::vector<GemmMethod> Multiplier::MethodsFor(const GemmProblem& problem) const {
-  std::vector<GemmMethod> methods = RankMethods(problem, tuning_, backend_.device);
-  std::erase_if(methods, [&](const GemmMethod& each) { return !Allows(each.kernel.provider()); });
-  return methods;
+  return RankMethods(problem, tuning_, backend_.device);
 }
 
 std::shared_ptr<const std::vector<GemmMethod>> Multiplier::RememberedMethods(
@@ -194,13 +190,18 @@ bool Multiplier::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan
   const auto attempt = [&] {
     bool works = true;
     StageGemm(op, requirements, plan, [&](const Gemm& staged) {
-      works = Failure(method.kernel, staged.a.dtype).empty();
+      works = Failure({method.kernel, staged.a.dtype, !LayoutOf(staged.a).transposed,
+                       !LayoutOf(staged.b.Transposed()).transposed})
+                  .empty();
       try {
         if (works) AddLaunches(staged, method, plan);
       } catch (const DeviceFailure& error) {
         Log(LogLevel::kInfo, "{}: not using {}: {}", op.name, ToString(method), error.what());
         works = false;
         may_work_apart = staged.epilogue.has_value();
+      } catch (const Unsupported&) {
+        if (forced_ || method.kernel.kind != kClblast) throw;
+        works = false;  // Our own kernels reach farther into a block.
       }
     });
     return works;
@@ -218,7 +219,7 @@ void Multiplier::Prepare(const Gemm& op, Plan& plan) {
                        "{}: the spec says `gemm: TENSOR_CORES`, but {}", op.name, objection);
   const auto methods = RememberedMethods(ProblemOf(op, objection.empty()));
   for (const GemmMethod& method : *methods) {
-    if (TryPrepare(op, method, plan)) return;
+    if (Allows(method.kernel.provider()) && TryPrepare(op, method, plan)) return;
   }
   Fail<Unsupported>("{}: no {} kernel{} works on {}; `cleat devices` says why", op.name, op.a.dtype,
                     forced_ ? fmt::format(" of `gemm: {}`", ToString(*forced_)) : "",

@@ -4,14 +4,15 @@
 #include <mutex>
 #include <optional>
 
+#include "opencl/gemm_check.h"
 #include "opencl/tensor_maps.h"
 #include "opencl/tuning.h"
 
 namespace cleat::internal::opencl {
 
 // Prepares a device's products with the best method that works. Each kernel but CLBlast's own must
-// pass a check before its first use; one that the device cannot build, launch or get right gives
-// way to the next.
+// pass a check before its first use on a layout; one that the device cannot build, launch or get
+// right gives way to the next.
 class Multiplier {
  public:
   // Throws Unsupported if the spec asks for tensor cores that cannot be used.
@@ -24,15 +25,14 @@ class Multiplier {
 
   GemmProblem ProblemFor(const Gemm& op) const { return ProblemOf(op, ObjectionTo(op).empty()); }
 
-  // Those that the spec allows, best first.
+  // Best first, and of every provider, whichever the spec allows.
   std::vector<GemmMethod> MethodsFor(const GemmProblem& problem) const;
+  bool Allows(GemmProvider provider) const { return forced_.value_or(provider) == provider; }
 
   // Adds the providers that work, and notes on those that do not and on the tuning table.
   void Describe(DeviceInfo& info);
 
  private:
-  bool Allows(GemmProvider provider) const { return forced_.value_or(provider) == provider; }
-
   // Why tensor cores cannot be used at all, or for this op, short of a failed check. Empty if they
   // can.
   std::string_view ObjectionToAll() const;
@@ -42,7 +42,7 @@ class Multiplier {
   std::string Obstacle(GemmProvider provider);
 
   // Why the kernel failed its check; empty if it passed.
-  std::string Failure(const GemmKernel& kernel, DType operands);
+  std::string Failure(CheckedKernel checked);
 
   std::shared_ptr<const std::vector<GemmMethod>> RememberedMethods(const GemmProblem& problem);
   void AddLaunches(const Gemm& staged, const GemmMethod& method, Plan& plan);
@@ -55,7 +55,7 @@ class Multiplier {
   TensorMapCache tensor_maps_;
 
   std::mutex mutex_;
-  std::map<std::pair<GemmKernel, DType>, std::string> failures_;  // Empty for a pass.
+  std::map<CheckedKernel, std::string> failures_;  // Empty for a pass.
   std::map<GemmProblem, std::shared_ptr<const std::vector<GemmMethod>>> methods_;
 };
 

@@ -12,10 +12,11 @@
 namespace cleat::internal::opencl {
 namespace {
 
-std::vector<std::byte> Stored(const std::vector<int64_t>& values, DType dtype) {
-  std::vector<std::byte> bytes(values.size() * SizeOf(dtype));
-  StorerFor(dtype, DType::kI64)(bytes.data(), 1, values.data(), 1, std::ssize(values));
-  return bytes;
+std::vector<int64_t> Turned(const std::vector<int64_t>& matrix, int64_t columns) {
+  const int64_t rows = std::ssize(matrix) / columns;
+  std::vector<int64_t> turned(matrix.size());
+  for (int64_t i = 0; i < rows * columns; ++i) turned[i % columns * rows + i / columns] = matrix[i];
+  return turned;
 }
 
 // Outside the pool and the streams, since the caller may be in the middle of using them.
@@ -28,11 +29,12 @@ BlockHandle Uploaded(const Backend& backend, const std::vector<std::byte>& bytes
 
 }  // namespace
 
-void CheckKernel(const Backend& backend, const GemmKernel& kernel, DType operands) {
+void CheckKernel(const Backend& backend, const CheckedKernel& checked) {
+  const auto& [kernel, operands, a_k_major, b_k_major] = checked;
   const DType sums = ArithmeticFor(operands);
   // Whole vectors, since that program is the likeliest to be wanted anyway. k goes round the ring.
-  const int64_t m = kernel.m + 5;
-  const int64_t n = kernel.n + 4;
+  const int64_t m = kernel.m / 8 * 8 + 8;
+  const int64_t n = kernel.n / 8 * 8 + 8;
   const int64_t k = (kernel.stages + 2) * kernel.k + 8;
   std::vector<int64_t> a(m * k);
   std::vector<int64_t> b(n * k);
@@ -44,12 +46,16 @@ void CheckKernel(const Backend& backend, const GemmKernel& kernel, DType operand
     expected[i] = std::inner_product(row, row + k, b.begin() + i % n * k, int64_t{0});
   }
 
-  const std::array blocks = {Uploaded(backend, Stored(a, operands)),
-                             Uploaded(backend, Stored(b, operands)),
+  const std::array blocks = {Uploaded(backend, StoredAs(operands, a_k_major ? a : Turned(a, k))),
+                             Uploaded(backend, StoredAs(operands, b_k_major ? b : Turned(b, k))),
                              Uploaded(backend, std::vector(m * n * SizeOf(sums), std::byte{0xff})),
                              Uploaded(backend, std::vector<std::byte>(kTensorMapsBytes))};
-  const Gemm op{"MatMul", View::Packed(blocks[0].get(), operands, {1, m, k}),
-                View::Packed(blocks[1].get(), operands, {1, n, k}).Transposed(),
+  const auto operand = [&](size_t which, int64_t size, bool k_major) {
+    const View view = View::Packed(blocks[which].get(), checked.operands,
+                                   k_major ? Shape{1, size, k} : Shape{1, k, size});
+    return k_major ? view : view.Transposed();
+  };
+  const Gemm op{"MatMul", operand(0, m, a_k_major), operand(1, n, b_k_major).Transposed(),
                 View::Packed(blocks[2].get(), sums, {1, m, n})};
   auto* maps = static_cast<cl_mem>(blocks[3]->memory().buffer);
   cl_command_queue queue = backend.runtime->service_queue()();
@@ -62,7 +68,7 @@ void CheckKernel(const Backend& backend, const GemmKernel& kernel, DType operand
   }
   std::vector<std::byte> product(op.c.block->size());
   TransferBlocking(op.c.block->memory(), 0, product.data(), product.size(), /*is_upload=*/false);
-  Require<DeviceFailure>(product == Stored(expected, sums), "it gave a wrong product");
+  Require<DeviceFailure>(product == StoredAs(sums, expected), "it gave a wrong product");
 }
 
 }  // namespace cleat::internal::opencl

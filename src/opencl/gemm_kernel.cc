@@ -16,7 +16,7 @@ constexpr int kLargestTile = 512;
 constexpr int kMostSumsPerItem = 256;
 constexpr int kMostItems = 256;
 constexpr int kMostStages = 12;
-constexpr int kPlainClblastItems = 64;  // The fewest that its own tunings ask for.
+constexpr int kClblastItems = 64;  // What its own tunings ask for at least, also for its copies.
 
 bool Divides(int divisor, int value) { return divisor > 0 && value > 0 && value % divisor == 0; }
 bool IsPowerOfTwo(int value) { return std::has_single_bit(static_cast<unsigned>(value)); }
@@ -77,7 +77,7 @@ GemmProvider GemmKernel::provider() const {
 }
 
 int GemmKernel::items() const {
-  if (is_plain_clblast()) return kPlainClblastItems;
+  if (is_plain_clblast()) return kClblastItems;
   if (kind == kWgmma) return (m / 16 + 1) * kWarpSize;
   return m / each_m * (n / each_n) * (kind == kMma ? kWarpSize : 1);
 }
@@ -121,6 +121,7 @@ bool Fits(const GemmKernel& kernel, DType operands, const PhysicalDevice& device
   if (kernel.is_direct()) return true;
   const int capability = device.nvidia_capability;
   if (kernel.kind == kWgmma && capability != kHopper) return false;
+  if (kernel.kind == kClblast && device.largest_group < kClblastItems) return false;
   // NVIDIA's driver allows a kernel far more local memory than it reports.
   const int64_t limit = kernel.provider() != GemmProvider::kTensorCores  ? device.local_memory_bytes
                         : kernel.kind == kWgmma                          ? 227 << 10

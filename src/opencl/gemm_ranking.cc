@@ -73,7 +73,14 @@ std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& ow
   ranking.AddRated({&own, &shipped}, widened);
   ranking.Add({});
   ranking.AddRated({&GenericTuning()}, widened);
-  return ranking.Take();
+  std::vector<GemmMethod> methods = ranking.Take();
+  for (const GemmClass type : {problem.type, GemmClass{operands}, widened}) {
+    if (!own.contains(type)) continue;
+    std::erase_if(methods, [&](const GemmMethod& method) {
+      return std::ranges::count(own.at(type).wrong, method.kernel) > 0;
+    });
+  }
+  return methods;
 }
 
 }  // namespace cleat::internal::opencl

@@ -125,7 +125,8 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
   KernelCall& multiply = calls.emplace_back(call_of("gemm"));
   const int64_t items =
       tile.is_direct() ? std::min<int64_t>(tile.items(), multiply.group_size()) : tile.items();
-  // wgmma takes a few more than our other kernels ever do; its check has shown that it runs.
+  // group_size() stops at 256, which wgmma passes. NVIDIA's compiler fits its registers to the
+  // size.
   Require<DeviceFailure>(multiply.group_size() >= items || tile.kind == kWgmma,
                          "the device runs it in work-groups of at most {}", multiply.group_size());
   int64_t groups =

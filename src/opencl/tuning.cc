@@ -68,6 +68,9 @@ GemmTuning GemmFrom(const TuningTable::Gemm& stored, GemmClass type, const std::
                                {kernel, static_cast<int>(product.parts())},
                                product.microseconds()});
   }
+  for (const TuningTable::Kernel& kernel : stored.wrong()) {
+    tuning.wrong.push_back(KernelFrom(kernel, type.operands, prefix));
+  }
   return tuning;
 }
 
@@ -88,8 +91,8 @@ Tuning Embedded(const std::string& name) {
 }
 
 std::string TextOf(const GemmKernel& kernel) {
-  std::string text = "kernel { kind: " + TuningTable::Kernel::Kind_Name(
-                                             static_cast<TuningTable::Kernel::Kind>(kernel.kind));
+  std::string text = "{ kind: " + TuningTable::Kernel::Kind_Name(
+                                      static_cast<TuningTable::Kernel::Kind>(kernel.kind));
   for (const auto& [name, value] : {std::pair{"m", kernel.m},
                                     {"n", kernel.n},
                                     {"k", kernel.k},
@@ -122,16 +125,18 @@ std::string TextOf(GemmClass type, const GemmTuning& tuning) {
       tuning.overheads.bytes_per_ns);
   for (const Rating& rating : tuning.ratings) {
     text += fmt::format(
-        "  ratings {{ {}\n            rate: {:.4g} unaligned_rate: {:.4g} start_ns: {:.0f} "
+        "  ratings {{ kernel {}\n            rate: {:.4g} unaligned_rate: {:.4g} start_ns: {:.0f} "
         "extra_k: {:.0f} filling: {} }}\n",
         TextOf(rating.kernel), rating.rate, rating.unaligned_rate, rating.start_ns, rating.extra_k,
         rating.filling);
   }
   for (size_t i = 0; i < std::min(tuning.products.size(), kMostProducts); ++i) {
     const auto& [problem, method, microseconds] = tuning.products[i];
-    text += fmt::format("  products {{ {}\n             {} parts: {} microseconds: {:.2f} }}\n",
-                        TextOf(problem), TextOf(method.kernel), method.parts, microseconds);
+    text +=
+        fmt::format("  products {{ {}\n             kernel {} parts: {} microseconds: {:.2f} }}\n",
+                    TextOf(problem), TextOf(method.kernel), method.parts, microseconds);
   }
+  for (const GemmKernel& kernel : tuning.wrong) text += "  wrong " + TextOf(kernel) + "\n";
   return text + "}\n";
 }
 

@@ -19,6 +19,7 @@ struct GemmTuning {
   Overheads overheads;
   std::vector<Rating> ratings;
   std::vector<MeasuredProduct> products;  // The latest first.
+  std::vector<GemmKernel> wrong = {};
 };
 
 using Tuning = std::map<GemmClass, GemmTuning>;

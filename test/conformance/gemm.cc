@@ -186,7 +186,6 @@ TEST_P(GemmTest, BatchesBroadcast) {
 
 TEST_P(GemmTest, EveryLengthHasARightTail) {
   for (const Provider& provider : Providers()) {
-    // CLBlast needs work-groups of 64, and this is also run with smaller ones.
     if (provider.in != kF32 || provider.name == "CLBLAST") continue;
     for (int64_t size = 1; size <= 67; ++size) {
       const Layout a = size % 2 == 0 ? kAligned : kTransposed;

@@ -4,6 +4,8 @@
 
 #include "device/engine.h"
 #include "opencl/tensor_maps.h"
+#include "support/temp_folder.h"
+#include "support/tuning_table.h"
 #include "support/work.h"
 
 namespace cleat::test {
@@ -52,7 +54,10 @@ TEST(Clblast, ItsPathWithScratchUsesThePoolAndAWrongTuningIsReplaced) {
                                  {"STRN", 0},
                                  {"VWM", 1},
                                  {"VWN", 1}});
-    const auto device = OpenDevice("opencl { gemm: CLBLAST }");
+    const TempFolder folder;
+    const std::string as_it_comes = TableFor(OpenDevice("opencl")->info(), OnlyKernel("", ""));
+    const auto device =
+        OpenDevice("opencl { tuning_table: \"" + folder.Write("table", as_it_comes) + "\" }");
     ExpectARightProduct(device);
     EXPECT_GT(device->memory_stats().peak, 4 * sizeof(float) * 33 * 33);
   });

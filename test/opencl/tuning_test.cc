@@ -11,8 +11,8 @@
 
 namespace {
 
-// Programs that include a file of this name multiply wrongly, as if the driver miscompiled them.
-std::vector<std::string> miscompiled_files;
+// Programs whose source has one of these multiply wrongly, as if the driver miscompiled them.
+std::vector<std::string> miscompiled;
 
 }  // namespace
 
@@ -22,9 +22,9 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
                                      const size_t* lengths, cl_int* status) {
   const auto real = reinterpret_cast<decltype(&clCreateProgramWithSource)>(
       dlsym(RTLD_NEXT, "clCreateProgramWithSource"));
-  for (const std::string& file : miscompiled_files) {
+  for (const std::string& mark : miscompiled) {
     std::string text = strings[0];
-    if (text.find(file + "\"\n") == std::string::npos) continue;
+    if (text.find(mark) == std::string::npos) continue;
     for (size_t at = 0; (at = text.find("* alpha", at)) != std::string::npos;) text[at] = '+';
     const char* changed = text.c_str();
     return real(context, 1, &changed, nullptr, status);
@@ -49,22 +49,29 @@ class TuningTest : public testing::Test {
   }
   ~TuningTest() override {
     SetLogHandler({});
-    miscompiled_files.clear();
+    miscompiled.clear();
   }
 
   std::shared_ptr<Device> OpenWith(const std::string& table, const std::string& fields = "") {
-    return OpenDevice("opencl { " + fields + " tuning_table: \"" + folder.Write("table", table) +
-                      "\" }");
+    // A new name each time, since a warning is not repeated.
+    const std::string path = folder.Write(std::to_string(++tables) + ".table", table);
+    return OpenDevice("opencl { " + fields + " tuning_table: \"" + path + "\" }");
+  }
+
+  // Its programs are built afresh, and then forgotten.
+  std::shared_ptr<Device> InANewContext(const DeviceSpec& spec) const {
+    const cl::Context context{cl::Device(physical.id, /*retainObject=*/true)};
+    return std::make_shared<OpenclDevice>(context(), cl::CommandQueue(context)(), spec);
   }
 
   // Checks a product of ones, and returns its launches.
   static std::string Multiply(const std::shared_ptr<Device>& device, int64_t size,
-                              DType dtype = DType::kF32) {
+                              DType dtype = DType::kF32, bool transposes = true) {
     const Tensor x =
         Tensor::FromVector(device, std::vector<float>(size * size, 1), {size, size}, dtype);
     Tensor y;
     Sequence sequence(device);
-    sequence.Record([&] { y = MatMul(x, Transpose(x)); }).Run();
+    sequence.Record([&] { y = MatMul(x, transposes ? Transpose(x) : x); }).Run();
     EXPECT_EQ(y.ToVector<int64_t>(), std::vector(size * size, size));
     return sequence.Describe();
   }
@@ -73,6 +80,7 @@ class TuningTest : public testing::Test {
   const DeviceInfo info = OpenDevice("opencl")->info();
   const opencl::PhysicalDevice& physical = opencl::PhysicalDevices().at(0);
   std::string warnings;
+  int tables = 0;
 };
 
 TEST_F(TuningTest, AMeasuredProductComesBeforeTheRatingsAndTheSpecBeforeBoth) {
@@ -88,6 +96,16 @@ TEST_F(TuningTest, AMeasuredProductComesBeforeTheRatingsAndTheSpecBeforeBoth) {
   EXPECT_TRUE(MessageHas(Multiply(OpenWith(table, "gemm: PORTABLE"), 8), {"gemm_direct.cl"}));
   EXPECT_TRUE(MessageHas(device->info().notes.back(), {"tuned by", "table"}));
   EXPECT_EQ(warnings, "");
+}
+
+TEST_F(TuningTest, AKernelThatWasSeenToBeWrongIsNotUsedThoughItIsShipped) {
+  for (const DType operands : {DType::kF32, DType::kBF16}) {
+    const opencl::GemmProblem problem{{operands}, 1, 100, 200, 300};
+    const opencl::GemmKernel first = RankMethods(problem, {}, physical).at(0).kernel;
+    opencl::Tuning own;
+    own[{}].wrong = {first};
+    EXPECT_NE(RankMethods(problem, own, physical).at(0).kernel, first);
+  }
 }
 
 TEST_F(TuningTest, ADamagedOrForeignTableIsIgnoredWithAWarning) {
@@ -124,13 +142,14 @@ TEST_F(TuningTest, ASavedTableReadsBackWhole) {
   const opencl::MeasuredProduct product{problem, {kernel, 7}, 12.25};
   const std::filesystem::path path = folder.path / "new/table";
   SaveTuning(path, device,
-             {{type, {{5000, 1.5}, {{kernel, 2e5, 0.25, 9, 40, 3}}, {600, product}}}});
+             {{type, {{5000, 1.5}, {{kernel, 2e5, 0.25, 9, 40, 3}}, {600, product}, {kernel}}}});
 
   const opencl::GemmTuning read = ReadTuning(path, device).at(type);
   EXPECT_EQ(std::pair(read.overheads.launch_ns, read.overheads.bytes_per_ns), std::pair(5e3, 1.5));
   const auto [rated, rate, unaligned_rate, start_ns, extra_k, filling] = read.ratings.at(0);
   EXPECT_EQ(std::tuple(rated, rate, unaligned_rate, start_ns, extra_k, filling),
             std::tuple(kernel, 2e5, 0.25, 9.0, 40.0, 3));
+  EXPECT_EQ(read.wrong, std::vector{kernel});
   EXPECT_EQ(read.products.size(), 500);
   EXPECT_EQ(read.products.at(0).problem, problem);
   EXPECT_EQ(read.products.at(0).method, product.method);
@@ -160,7 +179,16 @@ TEST_F(TuningTest, ADeviceWithNoTableGetsTensorCoresOrElseClblast) {
   EXPECT_EQ(first_for(device, {}), kPortable);
 }
 
-// In a context of its own, so that its programs are built afresh and then forgotten.
+TEST_F(TuningTest, EachLayoutHasACheckOfItsOwn) {
+  const std::string table = TableFor(info, OnlyKernel("", kDirect));
+  miscompiled = {"#define B_K_MAJOR 0"};
+  const auto device = InANewContext(OpenWith(table, "program_cache: ''")->spec());
+  EXPECT_TRUE(MessageHas(Multiply(device, 8), {"gemm_direct.cl"}));
+  EXPECT_EQ(warnings, "");
+  Multiply(device, 8, DType::kF32, /*transposes=*/false);
+  EXPECT_TRUE(MessageHas(warnings, {"failed its check"}));
+}
+
 TEST_F(TuningTest, AKernelThatGivesWrongNumbersGivesWayToTheNext) {
   const bool is_hopper = physical.nvidia_capability == opencl::kHopper;
   const std::string wgmma = "kind: WGMMA m: 64 n: 64 k: 64 stages: 4";
@@ -173,11 +201,9 @@ TEST_F(TuningTest, AKernelThatGivesWrongNumbersGivesWayToTheNext) {
   }
   if (is_hopper) steps.insert(steps.begin(), {"gemm_wgmma.cl", "mma.sync"});
   for (const auto& [broken, next] : steps) {
-    miscompiled_files.push_back(broken);
+    miscompiled.push_back(broken + "\"\n");
     warnings.clear();
-    const cl::Context context{cl::Device(physical.id, /*retainObject=*/true)};
-    const cl::CommandQueue queue(context);
-    const auto device = std::make_shared<OpenclDevice>(context(), queue(), spec);
+    const auto device = InANewContext(spec);
     EXPECT_TRUE(MessageHas(Multiply(device, 64, DType::kBF16), {next}));
     EXPECT_TRUE(MessageHas(warnings, {"failed its check", "wrong product"}));
   }

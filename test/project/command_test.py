@@ -1,71 +1,18 @@
 """The `cleat` command, as a user meets it."""
 
-import gzip
 import json
 import os
 import pty
-import random
-import struct
 import subprocess
 import unittest
 from xml.etree import ElementTree
 
-from support import BUILD, SOURCE, FolderTest, run
+from support import CLEAT, JOB, SOURCE, JobTest, idx, rows
 
-CLEAT = BUILD / "cleat"
 MLP = SOURCE / "examples/jobs/mlp.textproto"
-JOB = """data { directory: "data" divide_by: 255 }
-layers { flatten {} }
-layers { linear { outputs: 8 } }
-layers { relu {} }
-layers { linear { outputs: 3 } }
-optimizer { learning_rate: 0.05 schedule: COSINE }
-batch_size: 32
-epochs: 4
-device { cpu {} seed: 1 }
-"""
 
 
-def rows(output):
-    return [json.loads(line) for line in output.splitlines()]
-
-
-def idx(shape, values):
-    return struct.pack(f">2xBB{len(shape)}I", 8, len(shape), *shape) + bytes(values)
-
-
-class CommandTest(FolderTest):
-    def setUp(self):
-        super().setUp()
-        self.data = self.folder / "data"
-        self.data.mkdir()
-        generator = random.Random(0)
-        for prefix, count in ("train", 300), ("t10k", 50):
-            # The class is the row of the image that is bright.
-            labels = [generator.randrange(3) for _ in range(count)]
-            pixels = [
-                generator.randrange(100) + 150 * (i // 4 == label)
-                for label in labels
-                for i in range(12)
-            ]
-            images = gzip.compress(idx((count, 3, 4), pixels))
-            (self.data / f"{prefix}-images-idx3-ubyte.gz").write_bytes(images)
-            (self.data / f"{prefix}-labels-idx1-ubyte").write_bytes(idx((count,), labels))
-
-    def job(self, text=JOB):
-        path = self.folder / "job.textproto"
-        path.write_text(text)
-        return path
-
-    def train(self, *arguments):
-        return rows(self.succeed(CLEAT, "train", "--json", *arguments))
-
-    def fail_with(self, status, parts, *arguments, **variables):
-        result = run(CLEAT, *arguments, **variables)
-        self.assertEqual(result.returncode, status, result.stdout + result.stderr)
-        for part in parts:
-            self.assertIn(str(part), result.stderr)
-
+class CommandTest(JobTest):
     def test_devices_are_listed_with_the_specs_that_open_them(self):
         devices = rows(self.succeed(CLEAT, "devices", "--json"))
         self.assertEqual([device["spec"] for device in devices[:2]], ["cpu", "opencl:0"])
@@ -196,8 +143,18 @@ class CommandTest(FolderTest):
         chart = self.succeed(SOURCE / "tools/plot.py", self.folder / "rows", "A & B")
         self.assertIn("A & B", ElementTree.fromstring(chart).itertext())
 
+    def test_products_of_any_shape_can_be_timed_and_plotted(self):
+        flags = ["--device", "cpu", "--json", "--shape", "3x5x7", "8x1x2"]
+        timed = rows(self.succeed(CLEAT, "bench", "gemm_tn", *flags))
+        self.assertEqual([row["name"] for row in timed], ["gemm_tn/3x5x7", "gemm_tn/8x1x2"])
+        (self.folder / "rows").write_text("\n".join(json.dumps(r | {"peer_us": 9}) for r in timed))
+        chart = self.succeed(SOURCE / "tools/plot.py", self.folder / "rows", "CPU")
+        self.assertIn("8x1x2", ElementTree.fromstring(chart).itertext())
+        for shape in "3x5", "3x5x7x9", "0x1x1", "1x1x99999999999999999999", "a":
+            self.fail_with(2, ["128x512x784", shape], "bench", "gemm", "--shape", shape)
+
     def test_bad_usage_exits_with_2(self):
-        self.fail_with(2, ["devices", "train", "bench"])
+        self.fail_with(2, ["devices", "train", "bench", "tune"])
         self.fail_with(2, ["JOB"], "train")
         self.fail_with(2, ["missing", "No such file"], "train", "missing")
         self.fail_with(2, ["--epochs"], "train", self.job(), "--epochs", "0")

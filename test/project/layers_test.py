@@ -17,7 +17,7 @@ USES = {
     "nn": ["tensor"],
 }
 PUBLIC_HEADERS = {
-    "base": "error log dtype shape device_spec.pb",
+    "base": "error log dtype shape device_spec.pb tuning.pb",
     "memory": "block",
     "device": "device context kernel_argument stream sequence",
     "cpu": "cpp_cpu",

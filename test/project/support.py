@@ -1,6 +1,10 @@
 """What the tests of the built programs share. CTest sets CLEAT_BUILD_DIR."""
 
+import gzip
+import json
 import os
+import random
+import struct
 import subprocess
 import tempfile
 import unittest
@@ -8,6 +12,17 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CLEAT_BUILD_DIR", SOURCE / "build/release"))
+CLEAT = BUILD / "cleat"
+JOB = """data { directory: "data" divide_by: 255 }
+layers { flatten {} }
+layers { linear { outputs: 8 } }
+layers { relu {} }
+layers { linear { outputs: 3 } }
+optimizer { learning_rate: 0.05 schedule: COSINE }
+batch_size: 32
+epochs: 4
+device { cpu {} seed: 1 }
+"""
 
 
 def run(*command, **variables):
@@ -30,3 +45,46 @@ class FolderTest(unittest.TestCase):
         result = run(*command, **variables)
         self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
         return result.stdout
+
+
+def rows(output):
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def idx(shape, values):
+    return struct.pack(f">2xBB{len(shape)}I", 8, len(shape), *shape) + bytes(values)
+
+
+class JobTest(FolderTest):
+    """With a small data set, for JOB."""
+
+    def setUp(self):
+        super().setUp()
+        self.data = self.folder / "data"
+        self.data.mkdir()
+        generator = random.Random(0)
+        for prefix, count in ("train", 300), ("t10k", 50):
+            # The class is the row of the image that is bright.
+            labels = [generator.randrange(3) for _ in range(count)]
+            pixels = [
+                generator.randrange(100) + 150 * (i // 4 == label)
+                for label in labels
+                for i in range(12)
+            ]
+            images = gzip.compress(idx((count, 3, 4), pixels))
+            (self.data / f"{prefix}-images-idx3-ubyte.gz").write_bytes(images)
+            (self.data / f"{prefix}-labels-idx1-ubyte").write_bytes(idx((count,), labels))
+
+    def job(self, text=JOB):
+        path = self.folder / "job.textproto"
+        path.write_text(text)
+        return path
+
+    def train(self, *arguments):
+        return rows(self.succeed(CLEAT, "train", "--json", *arguments))
+
+    def fail_with(self, status, parts, *arguments, **variables):
+        result = run(CLEAT, *arguments, **variables)
+        self.assertEqual(result.returncode, status, result.stdout + result.stderr)
+        for part in parts:
+            self.assertIn(str(part), result.stderr)

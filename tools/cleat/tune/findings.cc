@@ -76,15 +76,18 @@ Rating Fit(const GemmKernel& kernel, const std::vector<Sample>& samples, const C
 }
 
 // How much slower the provider's worst product gets if `kernel` leaves `kept`.
-double LossWithout(const GemmKernel& kernel, const std::vector<GemmKernel>& kept,
+double LossWithout(const GemmKernel& kernel, std::vector<GemmKernel> kept,
                    const Findings& findings) {
+  std::erase(kept, kernel);
   double loss = 0;
   for (const ProductFindings& product : findings.products) {
-    const std::optional<Measurement> best = product.BestOf(kernel.provider());
-    const std::optional<Measurement> left = product.Best([&](const GemmKernel& other) {
-      return other != kernel && other.provider() == kernel.provider() &&
-             std::ranges::count(kept, other) > 0;
-    });
+    const auto best_of = [&](const std::vector<GemmKernel>& kernels) {
+      return product.Best([&](const GemmKernel& other) {
+        return other.provider() == kernel.provider() && std::ranges::count(kernels, other) > 0;
+      });
+    };
+    const std::optional<Measurement> best = best_of(findings.surveyed);
+    const std::optional<Measurement> left = best_of(kept);
     if (best) loss = std::max(loss, left ? left->microseconds / best->microseconds : INFINITY);
   }
   return loss;
@@ -133,9 +136,12 @@ void Findings::AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) co
   using enum GemmProvider;
   if (products.empty()) return;
   internal::opencl::GemmTuning& entry = tuning[products[0].problem.type];
+  for (const GemmKernel& kernel : wrong) {
+    if (std::ranges::count(entry.wrong, kernel) == 0) entry.wrong.push_back(kernel);
+  }
   for (const ProductFindings& product : products) {
     std::erase_if(entry.products, [&](const internal::opencl::MeasuredProduct& earlier) {
-      return earlier.problem == product.problem;
+      return earlier.problem == product.problem && product.BestOf(earlier.method.kernel.provider());
     });
     const Measurement winner = product.Best();
     const auto add = [&](const GemmMethod& method, double microseconds) {

@@ -40,7 +40,8 @@ struct ProductFindings {
   Measurement Best() const;
 
   GemmProblem problem;
-  std::vector<Measurement> measurements;  // The first is of the method that was in use.
+  std::optional<Measurement> before = std::nullopt;  // Of the method that the spec was using.
+  std::vector<Measurement> measurements = {};
 };
 
 // For one class of products.
@@ -49,11 +50,12 @@ struct Findings {
   void AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) const;
 
   std::vector<ProductFindings> products;  // The smallest first.
-  std::vector<GemmKernel> surveyed;       // Those that were tried on all of them.
+  std::vector<GemmKernel> surveyed;       // Tried on all of them, unless they proved far too slow.
   // Known once the products are varied enough, and every kernel in use has been surveyed.
   std::optional<internal::opencl::Overheads> overheads;
   int64_t tried = 0;
-  std::vector<std::string> rejections;
+  std::vector<GemmKernel> wrong;        // Those that gave a wrong product.
+  std::vector<std::string> rejections;  // Says why these, and others, were passed over.
 };
 
 }  // namespace cleat::command

@@ -29,7 +29,7 @@ class Search {
     MeasureMethodsInUse();
     if (trials_.empty()) return;
     for (const GemmKernel& kernel : KnownKernels()) Survey(kernel);
-    if (IsOver()) return;
+    if (IsOver() || findings_.products[0].measurements.empty()) return;
     if (options_.are_standard) findings_.overheads = MeasureOverheads();
     publish_(findings_);
 
@@ -72,6 +72,9 @@ class Search {
       product.measurements.push_back({method, trials_[which].Microseconds(method, mark)});
       works = true;
     } catch (const OutOfMemory&) {  // For its scratch, which says nothing of the kernel.
+    } catch (const WrongProduct& error) {
+      findings_.wrong.push_back(method.kernel);
+      Reject(method.kernel, error.what());
     } catch (const DeviceFailure& error) {
       Reject(method.kernel, error.what());
     }
@@ -79,7 +82,6 @@ class Search {
     return works;
   }
 
-  // One wrong product condemns it everywhere.
   void Reject(const GemmKernel& kernel, std::string_view why) {
     rejected_.insert(kernel);
     std::erase(findings_.surveyed, kernel);
@@ -118,13 +120,17 @@ class Search {
         if (options_.are_standard && !trials_.empty()) return;
         throw;
       }
-      findings_.products.push_back({trials_.back().problem(), {}});
-      const std::vector<Measurement>& found = findings_.products.back().measurements;
+      findings_.products.push_back({trials_.back().problem()});
+      ProductFindings& product = findings_.products.back();
       for (const GemmMethod& method : backend_.multiplier->MethodsFor(trials_.back().problem())) {
-        if (Measure(trials_.size() - 1, method)) break;
+        if (!backend_.multiplier->Allows(method.kernel.provider())) continue;
+        if (!Measure(trials_.size() - 1, method)) continue;
+        product.before = product.measurements[0];
+        publish_(findings_);
+        break;
       }
-      if (options_.are_standard && !found.empty() &&
-          found[0].microseconds > kLongProductMicroseconds) {
+      if (options_.are_standard && product.before &&
+          product.before->microseconds > kLongProductMicroseconds) {
         return;
       }
     }
@@ -169,8 +175,8 @@ class Search {
 
   // The smallest standard product is all launch.
   internal::opencl::Overheads MeasureOverheads() {
-    const auto bytes =
-        static_cast<size_t>(std::min<uint64_t>(32 << 20, device_.memory_stats().limit / 16));
+    const MemoryStats memory = device_.memory_stats();
+    const size_t bytes = std::clamp<size_t>((memory.limit - memory.in_use) / 8, 1, 32 << 20);
     Block* from = device_.NewBlock(bytes);
     Block* to = device_.NewBlock(bytes);
     double least = INFINITY;

@@ -18,6 +18,7 @@ namespace cleat::command {
 namespace {
 
 using internal::Engine;
+using internal::StoredAs;
 using internal::View;
 using Lines = std::vector<std::vector<int64_t>>;
 
@@ -37,12 +38,6 @@ Lines RandomLines(int64_t count, int64_t length) {
     for (int64_t& value : line) value = static_cast<int64_t>(random()) % (2 * most + 1) - most;
   }
   return lines;
-}
-
-std::vector<std::byte> Stored(const std::vector<int64_t>& values, DType dtype) {
-  std::vector<std::byte> bytes(values.size() * SizeOf(dtype));
-  internal::StorerFor(dtype, DType::kI64)(bytes.data(), 1, values.data(), 1, std::ssize(values));
-  return bytes;
 }
 
 // The block of an operand [batches, m or n, k], whose line i in batch j is lines[i + j].
@@ -83,7 +78,7 @@ Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) 
                     ? std::inner_product(row.begin(), row.end(), columns[j].begin(), int64_t{0})
                     : sums[j - kColumnPeriod];
     }
-    expected_rows_.push_back(Stored(sums, type.operands));
+    expected_rows_.push_back(StoredAs(type.operands, sums));
   }
   if (sums_rows) {
     for (View* view : {&op_.a, &op_.b, &op_.c}) *view = view->WithoutAxis(0);
@@ -93,7 +88,7 @@ Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) 
     for (int64_t i = 0; i < m; ++i) {
       sums[i] = std::reduce(rows[i % kRowPeriod].begin(), rows[i % kRowPeriod].end());
     }
-    expected_row_sums_ = Stored(sums, op_.sums);
+    expected_row_sums_ = StoredAs(op_.sums, sums);
   }
   problem_ = internal::opencl::Backend::Of(device).multiplier->ProblemFor(op_);
 }
@@ -157,7 +152,7 @@ double Trial::Microseconds(const GemmMethod& method, double mark_us) {
   Upload(op_.c, std::vector(op_.c.block->size(), kPoison));
   if (op_.row_sums) Upload(*op_.row_sums, std::vector(op_.row_sums->block->size(), kPoison));
   seconds_each(1);
-  internal::Require<DeviceFailure>(IsRight(), "it gave a wrong product");
+  if (!IsRight()) throw WrongProduct("it gave a wrong product");
 
   // The least, since whatever else the machine does only adds.
   double least = seconds_each(1);

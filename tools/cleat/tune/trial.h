@@ -1,8 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
+#include "cleat/error.h"
 #include "cleat/opencl_device.h"
 #include "opencl/gemm_cost.h"
 
@@ -10,6 +10,10 @@ namespace cleat::command {
 
 using internal::opencl::GemmMethod;
 using internal::opencl::GemmProblem;
+
+struct WrongProduct : DeviceFailure {
+  using DeviceFailure::DeviceFailure;
+};
 
 // A product on the device whose every element is known, to check and time methods on.
 class Trial {
@@ -19,7 +23,7 @@ class Trial {
   // As the device sees it: whether tensor cores may be used is for its spec to say.
   const GemmProblem& problem() const { return problem_; }
 
-  // Throws DeviceFailure if the method does not build, run or give the right product. One that is
+  // Throws DeviceFailure if the method does not build or run, or else WrongProduct. One that is
   // far slower than `mark_us` is timed only roughly.
   double Microseconds(const GemmMethod& method, double mark_us);
 

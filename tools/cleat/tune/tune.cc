@@ -7,7 +7,7 @@
 
 #include "cleat/platform.h"
 #include "commands.h"
-#include "opencl/backend.h"
+#include "opencl/gemm.h"
 #include "output.h"
 #include "tune/problems.h"
 #include "tune/search.h"
@@ -33,15 +33,13 @@ struct Task {
   Findings findings = {};
 };
 
-// Every provider competes, whichever the spec names.
 std::shared_ptr<OpenclDevice> ForTuning(const std::shared_ptr<Device>& device) {
-  DeviceSpec spec = device->spec();
+  const DeviceSpec& spec = device->spec();
   Require(spec.has_opencl(),
           "the CPU backend has nothing to tune; name an OpenCL device, as in --device opencl");
   Require(!spec.opencl().tuning_table().empty(),
           "there is nowhere to save the table; set `tuning_table` in the spec");
-  spec.mutable_opencl()->clear_gemm();
-  return std::make_shared<OpenclDevice>(spec);
+  return std::static_pointer_cast<OpenclDevice>(device);
 }
 
 std::vector<Task> TasksFor(const CommonOptions& common, const TuneOptions& options) {
@@ -83,9 +81,15 @@ opencl::Tuning TableToExtend(const std::string& path, const opencl::PhysicalDevi
 
 // Returns how many products it shows.
 int64_t Report(const Task& task, bool json) {
-  for (const auto& product : task.findings.products) {
-    const Measurement& before = product.measurements.front();
-    const Measurement after = product.Best();
+  const opencl::Multiplier& multiplier = *opencl::Backend::Of(*task.device).multiplier;
+  int64_t shown = 0;
+  for (const ProductFindings& product : task.findings.products) {
+    const std::optional<Measurement> best = product.Best(
+        [&](const GemmKernel& kernel) { return multiplier.Allows(kernel.provider()); });
+    if (!product.before || !best) continue;
+    ++shown;
+    const Measurement& before = *product.before;
+    const Measurement& after = *best;
     const auto rounded = [](double microseconds) { return std::round(microseconds * 100) / 100; };
     if (json) {
       PrintJson({{"name", ToString(product.problem)},
@@ -103,7 +107,7 @@ int64_t Report(const Task& task, bool json) {
   for (const std::string& rejection : task.findings.rejections) {
     PrintMessage("passed over " + rejection);
   }
-  return std::ssize(task.findings.products);
+  return shown;
 }
 
 class Tuner {
@@ -113,8 +117,7 @@ class Tuner {
         json_(common.json),
         tasks_(TasksFor(common, options)),
         device_(opencl::Backend::Of(*tasks_[0].device).device),
-        path_(tasks_[0].device->spec().opencl().tuning_table()),
-        earlier_(TableToExtend(path_, device_)) {}
+        path_(tasks_[0].device->spec().opencl().tuning_table()) {}
 
   void Run() {
     Save(tasks_);  // If it cannot be, say so now.
@@ -125,8 +128,7 @@ class Tuner {
     int status = 0;
     try {
       has_ended = Watch(search);
-      if (has_ended) search.get();
-      Conclude();
+      Conclude(search, has_ended);
     } catch (const Error& error) {
       if (has_ended) throw;
       PrintMessage(error.what());
@@ -180,12 +182,13 @@ class Tuner {
   }
 
   void Save(const std::vector<Task>& tasks) const {
-    opencl::Tuning tuning = earlier_;
+    opencl::Tuning tuning = TableToExtend(path_, device_);  // Another run may be adding to it too.
     for (const Task& task : tasks) task.findings.AddTo(tuning, device_.compute_units);
     opencl::SaveTuning(path_, device_, tuning);
   }
 
-  void Conclude() {
+  // What a failed search had found until then is saved and shown too.
+  void Conclude(std::future<void>& search, bool has_ended) {
     const std::vector<Task> tasks = Snapshot();
     Save(tasks);
     if (!json_) {
@@ -195,13 +198,15 @@ class Tuner {
     int64_t products = 0;
     for (const Task& task : tasks) {
       products += Report(task, json_);
-      if (task.options.are_standard && !task.findings.overheads) {
+      if (task.options.are_standard && !task.findings.products.empty() &&
+          !task.findings.overheads) {
         PrintMessage(
             fmt::format("there was no time to rate the {} kernels for other shapes; run it again, "
                         "or for longer",
                         task.precision));
       }
     }
+    if (has_ended) search.get();
     Require<Error>(products > 0, "no product was timed in {} s; give more with --seconds",
                    seconds_);
     if (json_) {
@@ -221,7 +226,6 @@ class Tuner {
   std::vector<Task> tasks_;
   const opencl::PhysicalDevice& device_;
   const std::string path_;
-  const opencl::Tuning earlier_;
 };
 
 }  // namespace
