@@ -146,12 +146,13 @@ __kernel void gemm(GEMM_PARAMETERS) {
                        share.begin,
                        share.end};
     if (task.top >= sizes.m || task.left >= sizes.n) continue;
-    real block[EACH_M][EACH_N];
+    real block[EACH_M][EACH_N] __attribute__((aligned(sizeof(real4))));
     multiply_block(task, block);
 #pragma unroll 1
-    for (int i = 0; i < EACH_M * EACH_N; i += 4) {
+    for (int i = 0; i < EACH_M * EACH_N; i += PIECE) {
       const int row = task.top + i / EACH_N, column = task.left + i % EACH_N;
-      DELIVER(row, column, vload4(0, &block[i / EACH_N][i % EACH_N]));
+      const Piece piece = *(Piece*)&block[i / EACH_N][i % EACH_N];
+      DELIVER(row, column, piece);
     }
 #ifdef ROW_SUMS
     if (task.left > 0) continue;

@@ -7,7 +7,7 @@
 // neighbours read adjacent vectors.
 //
 // Parameters: VECTOR_WIDTH is 4, 8 or 16, and divides EACH_N. EACH_M is a multiple of 4, and TILE_K
-// of 8.
+// of 8. ITEMS_M is at most twice TILE_K.
 
 #define ITEMS_M (TILE_M / EACH_M)
 #define ITEMS_N (TILE_N / EACH_N)
@@ -156,6 +156,7 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
 #endif
 #pragma unroll
   for (int i = 0; i < EACH_M; ++i) {
+#if PIECE == 4
 #pragma unroll
     for (int j = 0; j < EACH_N / 4; ++j) {
       const int row = top + (i / 4 * ITEMS_M + item_m) * 4 + i % 4;
@@ -163,5 +164,22 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
       const real4 four = ((real4*)&sums[i][j / QUARTETS])[j % QUARTETS];
       DELIVER(row, column, four);
     }
+#else
+    // One row of each work-item goes through local memory, so that neighbours store side by side.
+    __local vector* lines = (__local vector*)b_slices;
+#pragma unroll
+    for (int j = 0; j < VECTORS; ++j) {
+      lines[item_m * B_PITCH / QUARTETS + j * ITEMS_N + item_n] = sums[i][j];
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll 4
+    for (int j = 0; j < EACH_N; ++j) {
+      const uint line = (item + j * ITEMS) / TILE_N, along = (item + j * ITEMS) % TILE_N;
+      const int row = top + (i / 4 * ITEMS_M + line) * 4 + i % 4, column = left + along;
+      const real one = ((__local real*)lines)[line * 4 * B_PITCH + along];
+      DELIVER(row, column, one);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+#endif
   }
 }

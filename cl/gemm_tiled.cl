@@ -68,24 +68,13 @@ INLINE void locate_in_c(const Arguments arguments, int batch, int row, int colum
   }
 }
 
-// Runs the formula on the four elements of the product from (batch, row, column) on.
-INLINE void finish(BUFFERS const Arguments arguments, int batch, int row, int column, real4 four) {
+// Runs the formula on the WIDTH elements of the product from (batch, row, column) on.
+INLINE void finish(BUFFERS const Arguments arguments, int batch, int row, int column,
+                   JOIN(REAL, VEC) product) {
   index_t at[OPERANDS];
   locate_in_c(arguments, batch, row, column, at);
-#if WIDTH == 4
-  const real4 product = four;
   COMPUTE
   STORE_OUTPUTS
-#else
-#pragma unroll 1
-  for (int left = min(4, (int)arguments.size[2] - column); left > 0; --left, four = four.s1230) {
-    const real product = four.s0;
-    COMPUTE
-    STORE_OUTPUTS
-#pragma unroll
-    for (int j = 0; j < OPERANDS; ++j) at[j] += (index_t)arguments.stride[j][2];
-  }
-#endif
 }
 
 // Where a vector of partial sums is. Their rows are padded to whole vectors.
@@ -107,32 +96,42 @@ INLINE size_t partial_at(Sizes sizes, int part, int batch, int row, int column) 
   ENDING_PARAMETERS, const __global bits *a, Operand a_layout, const __global bits *b, \
       Operand b_layout
 
+// A product hands over its sums in pieces of this many adjacent ones.
+#if SPLITS || WIDTH == 4
+#define PIECE 4
+typedef real4 Piece;
+#else
+#define PIECE 1
+typedef real Piece;
+#endif
+
 // For a kernel with those parameters and a `share`. What lies outside C is ignored.
 #if SPLITS
-#define DELIVER(row, column, four)       \
+#define DELIVER(row, column, piece)      \
   if (row < sizes.m && column < sizes.n) \
-  partials[partial_at(sizes, share.part, share.batch, row, column)] = four
+  partials[partial_at(sizes, share.part, share.batch, row, column)] = piece
 #define DELIVER_ROW_SUM(row, sum) \
   if (row < sizes.m) PARTIAL_ROW_SUM(share.part, row) = sum
 #else
-#define DELIVER(row, column, four)       \
+#define DELIVER(row, column, piece)      \
   if (row < sizes.m && column < sizes.n) \
-  finish(BUFFER_NAMES arguments, share.batch, row, column, four* alpha)
+  finish(BUFFER_NAMES arguments, share.batch, row, column, piece* alpha)
 #define DELIVER_ROW_SUM(row, sum) \
   if (row < sizes.m) STORE_ROW_SUM(row, sum)
 #endif
 
 #if SPLITS
-// One work-item for each vector of C.
+// One work-item for each WIDTH elements of C.
 __kernel void add_parts(ENDING_PARAMETERS) {
-  const uint vectors = (sizes.n + 3) / 4, line = (uint)get_global_id(0) / vectors;
-  const int column = (uint)get_global_id(0) % vectors * 4;
+  const uint vectors = sizes.n / WIDTH, line = (uint)get_global_id(0) / vectors;
+  const int column = (uint)get_global_id(0) % vectors * WIDTH;
   const int row = line % sizes.m, batch = line / sizes.m;
   if (batch >= sizes.batches) return;
-  real4 total = 0;
+  JOIN(REAL, VEC) total = 0;
 #pragma unroll 4
   for (int part = 0; part < sizes.parts; ++part) {
-    total += partials[partial_at(sizes, part, batch, row, column)];
+    const __global real4* four = partials + partial_at(sizes, part, batch, row, column);
+    total += ((const __global JOIN(REAL, VEC)*)four)[column % 4];
   }
   finish(BUFFER_NAMES arguments, batch, row, column, total * alpha);
 #ifdef ROW_SUMS

@@ -1,15 +1,13 @@
 // Matrix product on tensor cores through mma.sync, from Ampere on. Follows gemm_tiled.cl, which has
-// the layout and most parameters. f32 operands are multiplied as tf32.
+// the layout and most parameters, and patches.cl. f32 operands are multiplied as tf32.
 //
 // Layout: a ring of STAGES slices in local memory, which cp.async fills in chunks of 16 bytes. A
 // slice lies as its operand does, with each line padded so that a fragment covers all the banks.
 //
-// Work split: a warp holds EACH_M by EACH_N sums, multiples of 16, as fragments of 16 by 8. Lane
-// 4g + t has columns 2t and 2t + 1 of a fragment's rows g and g + 8.
+// Work split: a warp holds EACH_M by EACH_N sums, each 16, 32 or 64, as fragments.
 //
 // Parameters: IN_BYTES, the size of IN. IN_NAME, PTX's name for it. IS_HOPPER, from Hopper on.
 
-#define WARP_SIZE 32
 #define WARPS_N (TILE_N / EACH_N)
 #define ITEMS (TILE_M / EACH_M * WARPS_N * WARP_SIZE)
 #define FRAGMENTS_M (EACH_M / 16)
@@ -67,7 +65,7 @@ typedef uint2 Half;
 INLINE Square load_square(const __local bits* slice, int pitch, int i, int p, bool k_major,
                           bool is_a) {
   // Lanes 8q to 8q + 7 give the addresses of the lines of quarter q.
-  const uint lane = (uint)get_local_id(0) % WARP_SIZE;
+  const uint lane = lane_number();
   i += (is_a ? lane / 8 % 2 : lane / 16) * 8;
   p += (is_a ? lane / 16 : lane / 8 % 2) * 8;
   uint x, y, z, w;
@@ -107,7 +105,7 @@ typedef double2 Half;
 
 INLINE Square load_square(const __local bits* slice, int pitch, int i, int p, bool k_major,
                           bool is_a) {
-  const uint lane = (uint)get_local_id(0) % WARP_SIZE;
+  const uint lane = lane_number();
   const int i_step = k_major ? pitch : 1, p_step = k_major ? 1 : pitch;
   slice += (i + lane / 4) * i_step + (p + lane % 4) * p_step;
   const int first = is_a ? 8 * i_step : 4 * p_step, second = is_a ? 4 * p_step : 8 * i_step;
@@ -158,25 +156,6 @@ INLINE double4 mma(Square a, Half b, double4 c) {
 }
 #endif
 
-INLINE uint neighbours_word(uint word) {
-  asm volatile("shfl.sync.bfly.b32 %0, %0, 1, 31, -1;" : "+r"(word));
-  return word;
-}
-
-// Neighbouring lanes trade halves, after which the even one has four columns of row g, and the odd
-// one of row g + 8.
-INLINE real4 as_one_row(real4 sums, bool is_odd) {
-#if IN_BYTES == 8
-  const uint4 given = as_uint4(is_odd ? sums.lo : sums.hi);
-  const double2 taken = as_double2((uint4)(neighbours_word(given.x), neighbours_word(given.y),
-                                           neighbours_word(given.z), neighbours_word(given.w)));
-#else
-  const uint2 given = as_uint2(is_odd ? sums.lo : sums.hi);
-  const float2 taken = as_float2((uint2)(neighbours_word(given.x), neighbours_word(given.y)));
-#endif
-  return is_odd ? (real4)(taken, sums.hi) : (real4)(sums.lo, taken);
-}
-
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMETERS) {
   // May be more than the 48 KB that the driver reports: allowed for a static variable only.
   __local bits ring[STAGES][A_SLICE + B_SLICE] __attribute__((aligned(128)));
@@ -184,7 +163,7 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
   const Share share = share_of(sizes, get_group_id(0));
   a += a_layout.offset + share.batch * a_layout.batch_step;
   b += b_layout.offset + share.batch * b_layout.batch_step;
-  const uint lane = (uint)get_local_id(0) % WARP_SIZE, warp = (uint)get_local_id(0) / WARP_SIZE;
+  const uint lane = lane_number(), warp = (uint)get_local_id(0) / WARP_SIZE;
   const int warp_row = warp / WARPS_N * EACH_M, warp_column = warp % WARPS_N * EACH_N;
   const bool sums_rows = share.left + warp_column == 0;
 
@@ -237,19 +216,18 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
     asm volatile("cp.async.commit_group;" : : : "memory");
   }
 
-  const bool is_odd = lane % 2 != 0;
+  barrier(CLK_LOCAL_MEM_FENCE);  // The ring is free for the patches.
+  __local real* patch = (__local real*)ring + warp * PATCH_SIZE;
 #pragma unroll
   for (int i = 0; i < FRAGMENTS_M; ++i) {
-    const int row = share.top + warp_row + 16 * i + lane / 4 + (is_odd ? 8 : 0);
+    const int top = share.top + warp_row + 16 * i;
 #ifdef ROW_SUMS
-    const real row_sum = is_odd ? sums[i][FRAGMENTS_N].z : sums[i][FRAGMENTS_N].x;
+    const real row_sum = lane % 2 != 0 ? sums[i][FRAGMENTS_N].z : sums[i][FRAGMENTS_N].x;
+    const int row = top + lane / 4 + lane % 2 * 8;
     if (sums_rows && lane % 4 < 2) DELIVER_ROW_SUM(row, row_sum);
 #endif
 #pragma unroll
-    for (int j = 0; j < FRAGMENTS_N; ++j) {
-      const int column = share.left + warp_column + 8 * j + lane % 4 / 2 * 4;
-      const real4 four = as_one_row(sums[i][j], is_odd);
-      DELIVER(row, column, four);
-    }
+    for (int j = 0; j < FRAGMENTS_N; ++j) put_fragment(patch, j, sums[i][j]);
+    DELIVER_PATCH(patch, top, share.left + warp_column);
   }
 }

@@ -1,10 +1,10 @@
 // Matrix product for Hopper. Follows gemm_tiled.cl, which has the layout and most parameters, and
-// wgmma.cl. The rows of A and B must start on 16-byte boundaries. It makes no row sums.
+// wgmma.cl and patches.cl. The rows of A and B must start on 16-byte boundaries. It makes no row
+// sums.
 //
 // Work split: one producer thread keeps a ring of STAGES slices filled by TMA, and consumer
 // warpgroups multiply them with wgmma, 64 rows of the tile each. Work-groups loop over shares, so
-// any number of them may be launched. A warp hands its 16 rows to the formula as patches of 64
-// columns in local memory, from which neighbouring lanes take adjacent elements.
+// any number of them may be launched.
 //
 // Parameters: TILE_M is 64 or 128, and TILE_N a multiple of 64 up to 256. TILE_K is a box's row.
 
@@ -16,12 +16,9 @@
 #define B_BOXES (TILE_N / BOX_ROWS)
 #define STAGE_BYTES ((A_BOXES + B_BOXES) * BOX_BYTES)
 
-#define PATCH_ROWS 16
-#define PATCH_COLUMNS 64
-
 typedef struct {
   uchar stages[STAGES][STAGE_BYTES];
-  float patches[CONSUMER_WARPS][PATCH_ROWS * PATCH_COLUMNS];
+  float patches[CONSUMER_WARPS][PATCH_SIZE];
   ulong full[STAGES];   // mbarriers: the stage's bytes have arrived
   ulong empty[STAGES];  // mbarriers: every consumer warp is done with the stage
 } Shared;
@@ -57,8 +54,7 @@ INLINE void produce(__local Shared* shared, const __global TensorMap* maps, Size
 }
 
 INLINE void release_stage(__local Shared* shared, uint turn) {
-  const uint lane = (uint)get_local_id(0) % WARP_SIZE;
-  if (lane == 0) mbarrier_arrive(shared_address(&shared->empty[turn % STAGES]));
+  if (lane_number() == 0) mbarrier_arrive(shared_address(&shared->empty[turn % STAGES]));
 }
 
 // Leaves the product of a warpgroup's rows in `sums`, and returns the next turn.
@@ -87,67 +83,6 @@ INLINE uint multiply(__local Shared* shared, uint consumer, Share share, uint tu
   return turn;
 }
 
-// Runs of eight columns change places from row to row, which spreads the stores over the banks.
-INLINE __local float* in_patch(__local float* patch, uint row, uint column) {
-  return patch + row * PATCH_COLUMNS + (column ^ row % 4 * 8);
-}
-
-// Of every 8 columns, a lane holds two in one row and two in the row 8 below.
-INLINE void fill_patch(__local float* patch, const float* sums) {
-  const uint lane = (uint)get_local_id(0) % WARP_SIZE;
-#pragma unroll
-  for (int i = 0; i < PATCH_COLUMNS / 4; ++i) {
-    *(__local float2*)in_patch(patch, lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2) =
-        (float2)(sums[2 * i], sums[2 * i + 1]);
-  }
-}
-
-// A lane takes a piece of this many elements at a time. A warp's pieces fill whole rows, or half.
-#if SPLITS || WIDTH == 4
-#define PIECE 4
-typedef float4 Piece;
-#else
-#define PIECE 1
-typedef float Piece;
-#endif
-
-// Declares the lane's piece number `which` of the patch, and where it belongs.
-#define TAKE_PIECE(which)                                                             \
-  const uint taken = ((which)*WARP_SIZE + (uint)get_local_id(0) % WARP_SIZE) * PIECE; \
-  const int row = top + taken / PATCH_COLUMNS, column = left + taken % PATCH_COLUMNS; \
-  const Piece piece = *(__local Piece*)in_patch(patch, taken / PATCH_COLUMNS, taken % PATCH_COLUMNS)
-
-// Nested, these put the loads of several pieces ahead of every store, so that their latencies
-// overlap. A piece outside C is computed from the last one inside, and dropped.
-#define FINISH_AROUND(which, others)                                                              \
-  {                                                                                               \
-    TAKE_PIECE(which);                                                                            \
-    index_t at[OPERANDS];                                                                         \
-    locate_in_c(arguments, share.batch, min(row, sizes.m - 1), min(column, sizes.n - PIECE), at); \
-    const Piece product = piece * alpha;                                                          \
-    COMPUTE                                                                                       \
-    others;                                                                                       \
-    if (row < sizes.m && column < sizes.n) {                                                      \
-      STORE_OUTPUTS                                                                               \
-    }                                                                                             \
-  }
-
-INLINE void deliver_patch(ENDING_PARAMETERS, Share share, __local float* patch, int top, int left) {
-#pragma unroll 1
-  for (int first = 0; first < PATCH_ROWS * PATCH_COLUMNS / PIECE / WARP_SIZE; first += 4) {
-#if SPLITS
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      TAKE_PIECE(first + i);
-      DELIVER(row, column, piece);
-    }
-#else
-    FINISH_AROUND(first,
-                  FINISH_AROUND(first + 1, FINISH_AROUND(first + 2, FINISH_AROUND(first + 3, ))))
-#endif
-  }
-}
-
 // A and B are reached through the maps only, but they are arguments too, so that the OpenCL runtime
 // knows that the launch uses them.
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
@@ -171,7 +106,7 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
                : "=r"(warp)
                : "r"((uint)get_local_id(0) / WARP_SIZE));
   if (warp == CONSUMER_WARPS) {
-    if (get_local_id(0) % WARP_SIZE == 0) {
+    if (lane_number() == 0) {
       produce(&shared, maps, sizes, a_layout.batch_step != 0, b_layout.batch_step != 0);
     }
     return;
@@ -184,12 +119,12 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
     turn = multiply(&shared, warp / (WARPGROUP_SIZE / WARP_SIZE), share, turn, sums);
 #pragma unroll
     for (int column = 0; column < TILE_N; column += PATCH_COLUMNS) {
-      fill_patch(shared.patches[warp], sums + column / 2);
-      warp_barrier();
-      deliver_patch(BUFFER_NAMES arguments, sizes, alpha, partials, row_sums, row_sums_layout,
-                    share, shared.patches[warp], share.top + warp * PATCH_ROWS,
-                    share.left + column);
-      warp_barrier();
+#pragma unroll
+      for (int j = 0; j < PATCH_COLUMNS / 8; ++j) {
+        const float* four = sums + column / 2 + 4 * j;
+        put_fragment(shared.patches[warp], j, (float4)(four[0], four[1], four[2], four[3]));
+      }
+      DELIVER_PATCH(shared.patches[warp], share.top + warp * PATCH_ROWS, share.left + column);
     }
   }
 }

@@ -7,8 +7,6 @@
 // comments, and the host uncomments them (RetargetToSm90a). One prefix covers one line.
 #define SM90A "//sm90a "
 
-#define WARP_SIZE 32
-
 // The 32-bit address that PTX's .shared instructions take.
 INLINE uint shared_address(const __local void* pointer) { return (uint)(size_t)pointer; }
 
@@ -49,9 +47,6 @@ INLINE void mbarrier_wait(uint mbarrier, uint parity) {
     if (tries == MAX_WAIT_TRIES) asm volatile("trap;");
   }
 }
-
-// barrier() for one warp.
-INLINE void warp_barrier(void) { asm volatile("bar.warp.sync -1;" : : : "memory"); }
 
 // ---- TMA: one thread moves a box from a matrix to local memory ----
 

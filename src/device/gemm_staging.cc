@@ -11,6 +11,9 @@ namespace {
 // Every provider counts in 32-bit integers, and a tile may reach past the last element.
 constexpr int64_t kMaxElements = (int64_t{1} << 31) - 1024;
 
+constexpr int64_t kPaddedRowBytes =
+    128;  // Rows that are copied for alignment get the best there is.
+
 Shape AsBatch(const View& view) {
   const int64_t rows = view.shape[view.rank() - 2];
   const int64_t columns = view.shape[view.rank() - 1];
@@ -36,7 +39,10 @@ View StageOperand(std::string_view name, const View& operand, const GemmRequirem
   // Keeping the direction of the rows keeps the copy sequential.
   Shape padded = transposed ? source.Transposed().shape : source.shape;
   const int last = padded.rank() - 1;
-  const int64_t width = std::exchange(padded[last], RoundUp(padded[last], granule));
+  const int64_t padding =
+      granule > 1 ? kPaddedRowBytes / static_cast<int64_t>(SizeOf(requirements.operands)) : 1;
+  const int64_t width = padded[last];
+  padded[last] = RoundUp(width, width >= padding ? padding : granule);
   View copy = plan.Scratch(requirements.operands, padded).Sliced(last, 0, width);
   if (transposed) copy = copy.Transposed();
   plan.Add({ConversionMap(name, copy, source)});

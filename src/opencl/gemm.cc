@@ -30,10 +30,9 @@ void WarnOnce(const std::string& text) {
 GemmRequirements RequirementsOf(const GemmKernel& kernel, const Gemm& op) {
   if (kernel.kind == kClblast) return {.operands = op.sums, .takes_batches = true};
   const DType operands = op.sums == ArithmeticFor(op.a.dtype) ? op.a.dtype : op.sums;
-  const bool aligns = kernel.kind != kPortable && AlignsOperands(kernel, ProblemOf(op, true));
   return {.operands = operands,
           .needs_k_adjacent = kernel.kind == kWgmma && SizeOf(operands) > 2,
-          .alignment = aligns ? kTensorCoreAlignment : 1,
+          .alignment = kernel.kind == kPortable ? 1 : AlignmentFor(kernel, ProblemOf(op, true)),
           .takes_batches = true,
           .takes_epilogue = true,
           .takes_row_sums = kernel.kind != kWgmma};

@@ -26,7 +26,9 @@ GemmProblem::Operand OperandOf(const View& view) {
     if (view.shape[axis] > 1) starts |= view.strides[axis];
   }
   const int64_t width = view.shape[view.rank() - (transposed ? 2 : 1)];
-  return {transposed, starts * SizeOf(view.dtype) % kTensorCoreAlignment != 0 || width % 4 != 0};
+  starts *= static_cast<int64_t>(SizeOf(view.dtype));
+  if (starts % kChunkBytes != 0 || width % 4 != 0) return {transposed, 1};
+  return {transposed, starts % kLineBytes != 0 ? kChunkBytes : kLineBytes};
 }
 
 }  // namespace
@@ -52,10 +54,13 @@ std::string ToString(const GemmProblem& problem) {
                      problem.b.transposed ? 'T' : 'N');
 }
 
-bool AlignsOperands(const GemmKernel& kernel, const GemmProblem& problem) {
-  // For mma.sync it pays where each element is used many times over.
-  return kernel.kind == kWgmma || (kernel.kind == kMma && std::min(problem.m, problem.n) >= 256 &&
-                                   problem.multiply_adds() >= 0x1p30);
+int64_t AlignmentFor(const GemmKernel& kernel, const GemmProblem& problem) {
+  // A copy pays where each element is used many times over.
+  const auto is_at_least = [&](int64_t side, double multiply_adds) {
+    return std::min(problem.m, problem.n) >= side && problem.multiply_adds() >= multiply_adds;
+  };
+  if (kernel.kind == kWgmma) return is_at_least(2048, 0x1p33) ? kLineBytes : kChunkBytes;
+  return kernel.kind == kMma && is_at_least(256, 0x1p30) ? kChunkBytes : 1;
 }
 
 int64_t TileCount(const GemmProblem& problem, const GemmKernel& kernel) {
@@ -82,15 +87,22 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
               static_cast<double>(problem.batches * bytes_per_batch) / overheads.bytes_per_ns;
   };
 
-  const bool aligns = AlignsOperands(rating.kernel, problem);
   const bool widens = tile.kind == kClblast && element_bytes == 2;
-  const bool turns = tile.kind == kWgmma && element_bytes > 2;
-  if (widens || (aligns && problem.a.unaligned) || (turns && problem.a.transposed)) {
-    add_launch(2 * problem.m * problem.k * element_bytes);
-  }
-  if (widens || (aligns && problem.b.unaligned) || (turns && !problem.b.transposed)) {
-    add_launch(2 * problem.n * problem.k * element_bytes);
-  }
+  const bool needs_k_major = tile.kind == kWgmma && element_bytes > 2;
+  // The time of a multiply-add, if that of loading this operand decided it.
+  const auto pace_for = [&](GemmProblem::Operand operand, bool is_k_major, int64_t size) {
+    if (widens || operand.alignment < AlignmentFor(tile, problem) ||
+        (needs_k_major && !is_k_major)) {
+      add_launch(2 * size * problem.k * element_bytes);
+      operand.alignment = kLineBytes;
+    }
+    const bool is_aligned = operand.alignment >= (tile.kind == kWgmma ? kLineBytes : kChunkBytes);
+    return (is_k_major || needs_k_major ? rating.k_major_cost : 1) /
+           (is_aligned ? rating.rate : rating.unaligned_rate);
+  };
+  const double pace = (tile.m * pace_for(problem.a, !problem.a.transposed, problem.m) +
+                       tile.n * pace_for(problem.b, problem.b.transposed, problem.n)) /
+                      (tile.m + tile.n);
   if (problem.sums_rows && (tile.kind == kClblast || tile.kind == kWgmma)) {
     add_launch(problem.m * problem.k * element_bytes);
   }
@@ -102,14 +114,13 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
   const auto groups = static_cast<double>(CeilDiv(TileCount(problem, tile) * parts, compute_units));
   const double idleness = std::max(1.0, std::sqrt(rating.filling / groups));
   const double depth = static_cast<double>(CeilDiv(problem.k, parts)) + rating.extra_k;
-  const bool is_aligned = aligns || (!problem.a.unaligned && !problem.b.unaligned);
   // A direct kernel skips the blocks of a tile that lie outside C.
   const auto used = [&](int64_t size, int whole, int block) {
     return static_cast<double>(
         tile.is_direct() ? RoundUp(CeilDiv(size, CeilDiv(size, whole)), block) : whole);
   };
   const double area = used(problem.m, tile.m, tile.each_m) * used(problem.n, tile.n, tile.each_n);
-  device += groups * idleness * depth * area / (is_aligned ? rating.rate : rating.unaligned_rate);
+  device += groups * idleness * depth * area * pace;
   // The two overlap. The last term settles the ties among products that are all launch.
   return std::max(host, device) + 0.01 * std::min(host, device);
 }

@@ -6,7 +6,9 @@
 
 namespace cleat::internal::opencl {
 
-inline constexpr int64_t kTensorCoreAlignment = 16;  // Of rows that they copy at speed, in bytes.
+// Alignments of rows. Tensor cores copy chunks, and TMA is only half as fast across lines.
+inline constexpr int64_t kChunkBytes = 16;
+inline constexpr int64_t kLineBytes = 64;
 
 // The products that the same kernels compete for.
 struct GemmClass {
@@ -25,7 +27,7 @@ struct GemmProblem {
     auto operator<=>(const Operand&) const = default;
 
     bool transposed = false;
-    bool unaligned = false;
+    int64_t alignment = kLineBytes;  // Or kChunkBytes, or 1.
   };
 
   double multiply_adds() const {
@@ -50,14 +52,15 @@ GemmProblem ProblemOf(const Gemm& op, bool tensor_cores);
 
 std::string ToString(const GemmProblem& problem);  // "128x512x784 NT"
 
-// Whether operands with unaligned rows are first copied to aligned ones.
-bool AlignsOperands(const GemmKernel& kernel, const GemmProblem& problem);
+// Operands whose rows have a lower alignment are first copied.
+int64_t AlignmentFor(const GemmKernel& kernel, const GemmProblem& problem);
 
 // proto/cleat/tuning.proto describes the fields of these two.
 struct Rating {
   GemmKernel kernel;
   double rate = 1;
   double unaligned_rate = 1;
+  double k_major_cost = 1;
   double start_ns = 0;
   double extra_k = 0;
   int filling = 1;

@@ -34,13 +34,16 @@ bool IsWellFormedPortable(const GemmKernel& kernel) {
   // Its k only rounds the parts of a split.
   if (kernel.is_direct()) return each_m % 2 == 0 && k == 16;
   const int items_n = n / each_n;
-  return stages == 2 && Divides(4, each_m) && Divides(8, k) && (items_n < 8 || items_n % 8 == 0) &&
-         Divides(4 * kernel.items(), m * k) && Divides(4 * kernel.items(), n * k);
+  return stages == 2 && Divides(4, each_m) && Divides(8, k) && m / each_m <= 2 * k &&
+         (items_n < 8 || items_n % 8 == 0) && Divides(4 * kernel.items(), m * k) &&
+         Divides(4 * kernel.items(), n * k);
 }
 
 bool IsWellFormedMma(const GemmKernel& kernel, int element_bytes) {
   const auto [kind, m, n, k, each_m, each_n, width, stages] = kernel;
-  if (!Divides(16, each_m) || !Divides(16, each_n)) return false;
+  if (!Divides(16, each_m) || !Divides(16, each_n) || !Divides(each_n, 64)) return false;
+  const int patch_bytes = m / each_m * 16 * n * std::max(element_bytes, 4);
+  if (patch_bytes > stages * (m + n) * k * element_bytes) return false;
   const int copied_together = kernel.items() * 16 / element_bytes;
   return Divides(element_bytes == 2 ? 16 : 8, k) && Divides(copied_together, m * k) &&
          Divides(copied_together, n * k) && width == 0 && stages >= 2;

@@ -35,7 +35,7 @@ struct Side {
     const int64_t width = view.shape[is_k_major ? 2 : 1];
     const int64_t starts = layout.offset | layout.batch_step | layout.pitch;
     is_aligned = tile.kind == kPortable ? !tile.is_direct() && (starts | width) % kVectorWidth == 0
-                                        : starts * SizeOf(view.dtype) % kTensorCoreAlignment == 0;
+                                        : starts * SizeOf(view.dtype) % kChunkBytes == 0;
   }
 
   Operand layout;
@@ -66,12 +66,15 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
                 fmt::format("\"{}{}\"", op.a.dtype == DType::kF32 ? "t" : "", op.a.dtype));
   if (tile.kind == kWgmma) {
     source.Define("BAND_TILES", 16);
+    source.Define("PATCH_COLUMNS", 64);
     IncludeHopper(source, op.a.dtype);
-    source.Include({"nvidia/wgmma.cl", "gemm_tiled.cl", "nvidia/gemm_wgmma.cl"});
+    source.Include(
+        {"nvidia/wgmma.cl", "gemm_tiled.cl", "nvidia/patches.cl", "nvidia/gemm_wgmma.cl"});
   } else if (tile.kind == kMma) {
     source.Define("IN_BYTES", SizeOf(op.a.dtype));
+    source.Define("PATCH_COLUMNS", tile.each_n);
     source.Define("IS_HOPPER", backend.device.nvidia_capability >= kHopper);
-    source.Include({"gemm_tiled.cl", "nvidia/gemm_mma.cl"});
+    source.Include({"gemm_tiled.cl", "nvidia/patches.cl", "nvidia/gemm_mma.cl"});
   } else {
     source.Include({"gemm_tiled.cl", tile.is_direct() ? "gemm_direct.cl" : "gemm_portable.cl"});
   }
@@ -142,7 +145,7 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
   multiply.Over(groups, items);
   if (parts == 1) return calls;
   KernelCall& add = calls.emplace_back(call_of("add_parts"));
-  const int64_t vectors = staged.batches() * staged.m() * CeilDiv(staged.n(), kVectorWidth);
+  const int64_t vectors = staged.c.count() / formula.width();
   add.Over(CeilDiv(vectors, add.group_size()), add.group_size());
   return calls;
 }

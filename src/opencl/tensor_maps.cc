@@ -16,8 +16,8 @@ constexpr size_t kMaxCachedMaps = 1024;
 std::array<int64_t, 6> StoredFormOf(const View& matrix) {
   const bool transposed = LayoutOf(matrix).transposed;
   // Only that of a single row can need rounding.
-  const int64_t pitch = RoundUp(LayoutOf(matrix).pitch,
-                                kTensorCoreAlignment / static_cast<int64_t>(SizeOf(matrix.dtype)));
+  const int64_t pitch =
+      RoundUp(LayoutOf(matrix).pitch, kChunkBytes / static_cast<int64_t>(SizeOf(matrix.dtype)));
   const int64_t rows = matrix.shape[transposed ? 2 : 1];
   const int64_t columns = matrix.shape[transposed ? 1 : 2];
   const bool has_batches = matrix.shape[0] > 1 && matrix.strides[0] != 0;

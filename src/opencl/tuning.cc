@@ -37,19 +37,26 @@ GemmKernel KernelFrom(const TuningTable::Kernel& stored, DType operands, const s
   return kernel;
 }
 
+GemmProblem::Operand OperandFrom(const TuningTable::Operand& stored) {
+  return {stored.transposed(), stored.has_alignment() ? stored.alignment() : kLineBytes};
+}
+
 GemmTuning GemmFrom(const TuningTable::Gemm& stored, GemmClass type, const std::string& prefix) {
   GemmTuning tuning{{stored.launch_ns(), stored.bytes_per_ns()}, {}, {}};
   RequireField(stored.ratings().empty() || (stored.launch_ns() >= 0 && stored.bytes_per_ns() > 0),
                prefix, "launch_ns must be at least 0, and bytes_per_ns above 0");
   for (const TuningTable::Rating& rating : stored.ratings()) {
     const std::string path = fmt::format("{}.ratings[{}]", prefix, tuning.ratings.size());
-    RequireField(
-        rating.rate() > 0 && rating.unaligned_rate() > 0 && rating.start_ns() >= 0 &&
-            rating.extra_k() >= 0 && rating.filling() >= 1 && rating.filling() <= 1024,
-        path, "the rates must be above 0, start_ns and extra_k at least 0, and filling 1 to 1024");
+    const double k_major_cost = rating.has_k_major_cost() ? rating.k_major_cost() : 1;
+    RequireField(k_major_cost > 0 && rating.rate() > 0 && rating.unaligned_rate() > 0 &&
+                     rating.start_ns() >= 0 && rating.extra_k() >= 0 && rating.filling() >= 1 &&
+                     rating.filling() <= 1024,
+                 path,
+                 "the rates and k_major_cost must be above 0, start_ns and extra_k at least 0, and "
+                 "filling 1 to 1024");
     tuning.ratings.push_back({KernelFrom(rating.kernel(), type.operands, path), rating.rate(),
-                              rating.unaligned_rate(), rating.start_ns(), rating.extra_k(),
-                              static_cast<int>(rating.filling())});
+                              rating.unaligned_rate(), k_major_cost, rating.start_ns(),
+                              rating.extra_k(), static_cast<int>(rating.filling())});
   }
   for (const TuningTable::Product& product : stored.products()) {
     const std::string path = fmt::format("{}.products[{}]", prefix, tuning.products.size());
@@ -57,16 +64,11 @@ GemmTuning GemmFrom(const TuningTable::Gemm& stored, GemmClass type, const std::
     const unsigned most_parts = kernel.kind == GemmKernel::Kind::kClblast ? 1 : kMostParts;
     RequireField(product.parts() >= 1 && product.parts() <= most_parts, path + ".parts",
                  "must be from 1 to {}, got {}", most_parts, product.parts());
-    tuning.products.push_back({{type,
-                                product.batches(),
-                                product.m(),
-                                product.n(),
-                                product.k(),
-                                {product.a().transposed(), product.a().unaligned()},
-                                {product.b().transposed(), product.b().unaligned()},
-                                product.sums_rows()},
-                               {kernel, static_cast<int>(product.parts())},
-                               product.microseconds()});
+    tuning.products.push_back(
+        {{type, product.batches(), product.m(), product.n(), product.k(), OperandFrom(product.a()),
+          OperandFrom(product.b()), product.sums_rows()},
+         {kernel, static_cast<int>(product.parts())},
+         product.microseconds()});
   }
   for (const TuningTable::Kernel& kernel : stored.wrong()) {
     tuning.wrong.push_back(KernelFrom(kernel, type.operands, prefix));
@@ -107,8 +109,9 @@ std::string TextOf(const GemmKernel& kernel) {
 
 std::string TextOf(const GemmProblem& problem) {
   const auto operand = [](GemmProblem::Operand side) {
-    return fmt::format("{{{}{} }}", side.transposed ? " transposed: true" : "",
-                       side.unaligned ? " unaligned: true" : "");
+    return fmt::format(
+        "{{{}{} }}", side.transposed ? " transposed: true" : "",
+        side.alignment < kLineBytes ? fmt::format(" alignment: {}", side.alignment) : "");
   };
   return fmt::format("batches: {} m: {} n: {} k: {} a {} b {}{}", problem.batches, problem.m,
                      problem.n, problem.k, operand(problem.a), operand(problem.b),
@@ -125,10 +128,11 @@ std::string TextOf(GemmClass type, const GemmTuning& tuning) {
       tuning.overheads.bytes_per_ns);
   for (const Rating& rating : tuning.ratings) {
     text += fmt::format(
-        "  ratings {{ kernel {}\n            rate: {:.4g} unaligned_rate: {:.4g} start_ns: {:.0f} "
+        "  ratings {{ kernel {}\n            rate: {:.4g} unaligned_rate: {:.4g} k_major_cost: "
+        "{:.3g} start_ns: {:.0f} "
         "extra_k: {:.0f} filling: {} }}\n",
-        TextOf(rating.kernel), rating.rate, rating.unaligned_rate, rating.start_ns, rating.extra_k,
-        rating.filling);
+        TextOf(rating.kernel), rating.rate, rating.unaligned_rate, rating.k_major_cost,
+        rating.start_ns, rating.extra_k, rating.filling);
   }
   for (size_t i = 0; i < std::min(tuning.products.size(), kMostProducts); ++i) {
     const auto& [problem, method, microseconds] = tuning.products[i];

@@ -85,15 +85,16 @@ class TuningTest : public testing::Test {
 
 TEST_F(TuningTest, AMeasuredProductComesBeforeTheRatingsAndTheSpecBeforeBoth) {
   std::string entry = OnlyKernel("operands: F32", kDirect);
-  entry.insert(entry.size() - 2,
-               "products { batches: 1 m: 8 n: 8 k: 8 b { transposed: true } kernel {} parts: 1 }");
+  entry.insert(
+      entry.size() - 2,
+      "products { batches: 1 m: 16 n: 16 k: 16 b { transposed: true } kernel {} parts: 1 }");
   // As an editor on Windows saves it.
   std::string table = "\xEF\xBB\xBF";
   for (const char c : TableFor(info, entry)) table += c == '\n' ? "\r\n" : std::string(1, c);
   const auto device = OpenWith(table);
-  EXPECT_TRUE(MessageHas(Multiply(device, 8), {"CLBlast"}));
-  EXPECT_TRUE(MessageHas(Multiply(device, 16), {"gemm_direct.cl"}));
-  EXPECT_TRUE(MessageHas(Multiply(OpenWith(table, "gemm: PORTABLE"), 8), {"gemm_direct.cl"}));
+  EXPECT_TRUE(MessageHas(Multiply(device, 16), {"CLBlast"}));
+  EXPECT_TRUE(MessageHas(Multiply(device, 32), {"gemm_direct.cl"}));
+  EXPECT_TRUE(MessageHas(Multiply(OpenWith(table, "gemm: PORTABLE"), 16), {"gemm_direct.cl"}));
   EXPECT_TRUE(MessageHas(device->info().notes.back(), {"tuned by", "table"}));
   EXPECT_EQ(warnings, "");
 }
@@ -138,17 +139,19 @@ TEST_F(TuningTest, ASavedTableReadsBackWhole) {
   device.name = "a \"quoted\" \\ név\n}";
   const opencl::GemmClass type{DType::kBF16, true};
   const opencl::GemmKernel kernel{opencl::GemmKernel::Kind::kMma, 64, 32, 128, 32, 16, 0, 3};
-  const opencl::GemmProblem problem{type, 2, 3, 4, 5, {true, false}, {false, true}, true};
+  const opencl::GemmProblem problem{type, 2, 3, 4, 5, {true, 16}, {false, 1}, true};
   const opencl::MeasuredProduct product{problem, {kernel, 7}, 12.25};
   const std::filesystem::path path = folder.path / "new/table";
-  SaveTuning(path, device,
-             {{type, {{5000, 1.5}, {{kernel, 2e5, 0.25, 9, 40, 3}}, {600, product}, {kernel}}}});
+  SaveTuning(
+      path, device,
+      {{type, {{5000, 1.5}, {{kernel, 2e5, 0.25, 1.5, 9, 40, 3}}, {600, product}, {kernel}}}});
 
   const opencl::GemmTuning read = ReadTuning(path, device).at(type);
   EXPECT_EQ(std::pair(read.overheads.launch_ns, read.overheads.bytes_per_ns), std::pair(5e3, 1.5));
-  const auto [rated, rate, unaligned_rate, start_ns, extra_k, filling] = read.ratings.at(0);
-  EXPECT_EQ(std::tuple(rated, rate, unaligned_rate, start_ns, extra_k, filling),
-            std::tuple(kernel, 2e5, 0.25, 9.0, 40.0, 3));
+  const auto [rated, rate, unaligned_rate, k_major_cost, start_ns, extra_k, filling] =
+      read.ratings.at(0);
+  EXPECT_EQ(std::tuple(rated, rate, unaligned_rate, k_major_cost, start_ns, extra_k, filling),
+            std::tuple(kernel, 2e5, 0.25, 1.5, 9.0, 40.0, 3));
   EXPECT_EQ(read.wrong, std::vector{kernel});
   EXPECT_EQ(read.products.size(), 500);
   EXPECT_EQ(read.products.at(0).problem, problem);

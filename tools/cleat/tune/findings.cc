@@ -34,8 +34,12 @@ std::vector<Sample> SamplesOf(const GemmKernel& kernel, const Findings& findings
 }
 
 double Misfit(const Rating& rating, const std::vector<Sample>& samples, const CostModel& model) {
-  // Where the launch hides the start, this keeps it near half of a launch.
-  double sum = 0.01 * std::pow(std::log(2 * rating.start_ns / model.overheads.launch_ns), 2);
+  // These keep what the samples say little about near what is likely.
+  double sum = 0;
+  for (const double ratio : {2 * rating.start_ns / model.overheads.launch_ns,
+                             rating.unaligned_rate / rating.rate, rating.k_major_cost}) {
+    sum += 0.01 * std::pow(std::log(ratio), 2);
+  }
   for (const auto& [problem, parts, nanoseconds, weight] : samples) {
     const double error = weight * std::log(model.Nanoseconds(problem, rating, parts) / nanoseconds);
     sum += error * error;
@@ -52,13 +56,13 @@ Rating Fit(const GemmKernel& kernel, const std::vector<Sample>& samples, const C
   rate /= static_cast<double>(model.compute_units);
   Rating best{kernel};
   for (const int filling : {1, 2, 3, 4, 6, 8, 12, 16, 32}) {
-    Rating rating{kernel, rate, rate, model.overheads.launch_ns / 2, 100, filling};
+    Rating rating{kernel, rate, rate, 1, model.overheads.launch_ns / 2, 100, filling};
     double misfit = Misfit(rating, samples, model);
     double step = 1.5;
     for (int turn = 0; turn < 200 && step > 1.002; ++turn) {
       const double before = misfit;
-      for (double* number :
-           {&rating.rate, &rating.unaligned_rate, &rating.start_ns, &rating.extra_k}) {
+      for (double* number : {&rating.rate, &rating.unaligned_rate, &rating.k_major_cost,
+                             &rating.start_ns, &rating.extra_k}) {
         for (const double factor : {step, 1 / step}) {
           *number *= factor;
           const double changed = Misfit(rating, samples, model);
@@ -69,10 +73,7 @@ Rating Fit(const GemmKernel& kernel, const std::vector<Sample>& samples, const C
     }
     if (filling == 1 || misfit < Misfit(best, samples, model)) best = rating;
   }
-  // The measurements may tell nothing of the second rate, as when the kernel always repacks.
-  Rating even = best;
-  even.unaligned_rate = even.rate;
-  return Misfit(even, samples, model) <= Misfit(best, samples, model) ? even : best;
+  return best;
 }
 
 // How much slower the provider's worst product gets if `kernel` leaves `kept`.

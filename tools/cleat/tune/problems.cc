@@ -8,14 +8,19 @@
 
 namespace cleat::command {
 
+using internal::View;
 using internal::opencl::GemmProblem;
 
 std::vector<GemmProblem> StandardProblems(DType operands) {
   std::vector<GemmProblem> problems;
   const auto add = [&](std::string_view layout, int64_t m, int64_t n, int64_t k) {
-    const bool is_ragged = k % 2 != 0;
-    problems.push_back(
-        {{operands}, 1, m, n, k, {layout[0] == 'T', is_ragged}, {layout[1] == 'T', is_ragged}});
+    const auto packed = [&](int64_t rows, int64_t columns, char how) {
+      return how == 'T' ? View::Packed(nullptr, operands, {columns, rows}).Transposed()
+                        : View::Packed(nullptr, operands, {rows, columns});
+    };
+    const internal::Gemm op{"", packed(m, k, layout[0]), packed(k, n, layout[1]),
+                            packed(m, n, 'N')};
+    problems.push_back(internal::opencl::ProblemOf(op, /*tensor_cores=*/false));
   };
   add("NT", 16, 16, 16);
   add("NN", 96, 128, 64);
@@ -25,10 +30,17 @@ std::vector<GemmProblem> StandardProblems(DType operands) {
   add("NT", 16, 2048, 2048);
   add("NN", 384, 640, 512);
   add("TN", 192, 256, 4096);
+  add("NT", 2500, 1111, 84);
+  add("NT", 3584, 200, 360);
   add("NT", 768, 896, 640);
+  add("NT", 720, 3600, 256);
   add("NT", 1101, 903, 999);
   add("NN", 1280, 1536, 1024);
+  add("NT", 1800, 520, 2920);
   add("NT", 896, 640, 6144);
+  add("NT", 232, 6000, 3072);
+  add("NT", 3400, 2800, 440);
+  add("NN", 1200, 4777, 800);
   add("TN", 2048, 1920, 1536);
   add("NT", 6144, 2304, 768);
   add("NT", 3001, 2503, 2001);

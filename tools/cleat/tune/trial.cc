@@ -20,6 +20,8 @@ namespace {
 using internal::Engine;
 using internal::StoredAs;
 using internal::View;
+using internal::opencl::kChunkBytes;
+using internal::opencl::kLineBytes;
 using Lines = std::vector<std::vector<int64_t>>;
 
 constexpr int64_t kRowPeriod = 37;
@@ -65,7 +67,7 @@ Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) 
   const View left = Allocate(type.operands, {batches, m, k}, a);
   const View right = Allocate(type.operands, {batches, k, n}, b);
   op_ = {"MatMul", left, right,
-         Allocate(type.operands, {batches, m, n}, {.unaligned = n % 4 != 0})};
+         Allocate(type.operands, {batches, m, n}, {.alignment = n % 4 != 0 ? 1 : kLineBytes})};
   const Lines rows = RandomLines(kRowPeriod, k);
   const Lines columns = RandomLines(kColumnPeriod, k);
   Upload(op_.a, BlockOf(op_.a, rows));
@@ -95,8 +97,12 @@ Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) 
 
 View Trial::Allocate(DType dtype, const Shape& shape, GemmProblem::Operand how) {
   const int64_t width = shape[how.transposed ? 1 : 2];
-  const int64_t pitch = how.unaligned ? width : internal::RoundUp(width, 8);
-  const int64_t offset = how.unaligned && width % 4 == 0 ? 1 : 0;
+  // Packed, unless that has another alignment than is wanted.
+  const auto size = static_cast<int64_t>(SizeOf(dtype));
+  const int64_t pitch = internal::RoundUp(width, internal::CeilDiv(how.alignment, size));
+  const int64_t coarser = how.alignment == 1 ? kChunkBytes : kLineBytes;
+  const bool is_too_even = how.alignment < kLineBytes && pitch * size % coarser == 0;
+  const int64_t offset = is_too_even ? internal::CeilDiv(how.alignment, size) : 0;
   const Shape stored = {shape[0], shape[how.transposed ? 2 : 1], pitch};
   blocks_.push_back(
       Engine::Of(device_).NewBlock((offset + stored.count()) * SizeOf(dtype), Place::kDevice));
