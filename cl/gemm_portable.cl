@@ -92,12 +92,12 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
 #pragma unroll
     for (int i = 0; i < A_CHUNKS; ++i) {
       const int2 at = chunk_start(i, TILE_M, A_K_MAJOR) + (int2)(top, p);
-      a_chunks[i] = fetch(a, a_layout.pitch, at.x, sizes.m, at.y, end, A_K_MAJOR, A_ALIGNED);
+      a_chunks[i] = fetch(a, a_layout.pitch, at.x, sizes.m, at.y, end, A_K_MAJOR, A_RUN == 4);
     }
 #pragma unroll
     for (int i = 0; i < B_CHUNKS; ++i) {
       const int2 at = chunk_start(i, TILE_N, B_K_MAJOR) + (int2)(left, p);
-      b_chunks[i] = fetch(b, b_layout.pitch, at.x, sizes.n, at.y, end, B_K_MAJOR, B_ALIGNED);
+      b_chunks[i] = fetch(b, b_layout.pitch, at.x, sizes.n, at.y, end, B_K_MAJOR, B_RUN == 4);
     }
 
     if (p > begin) {

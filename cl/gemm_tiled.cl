@@ -8,9 +8,9 @@
 // Work split: a work-group computes one TILE_M by TILE_N tile of C over one part of k, TILE_K at a
 // time. With several parts, `add_parts` follows and adds them in order.
 //
-// Parameters: IN, the operands' storage type. A_K_MAJOR and B_K_MAJOR. A_ALIGNED and B_ALIGNED, if
-// each row starts with an aligned chunk and, for gemm_portable.cl, ends with a whole one.
-// SPLITS, if there are several parts. ROW_SUMS, their storage type, if they are wanted.
+// Parameters: IN, the operands' storage type. A_K_MAJOR and B_K_MAJOR. A_RUN and B_RUN, the
+// elements that one aligned load can take from the start of any row; in gemm_portable.cl, up to its
+// end. SPLITS, if there are several parts. ROW_SUMS, their storage type, if they are wanted.
 
 // Tiles are numbered down bands, so that those in flight share their operands in the cache.
 #ifndef BAND_TILES

@@ -24,10 +24,11 @@
 // The 32-bit address that PTX's .shared instructions take.
 INLINE uint shared_address(const __local void* pointer) { return (uint)(size_t)pointer; }
 
-// Starts copying a slice, with zeros for what lies outside the matrix or past the end of k.
+// Starts copying a slice, with zeros for what lies outside the matrix or past the end of k, `width`
+// elements at a time.
 INLINE void copy_slice(__local bits* slice, int tile, const __global bits* matrix, uint pitch,
-                       int first, int size, int first_p, int end, bool k_major, bool aligned) {
-  const int width = aligned ? CHUNK : 1, per_line = (k_major ? TILE_K : tile) / width;
+                       int first, int size, int first_p, int end, bool k_major, int width) {
+  const int per_line = (k_major ? TILE_K : tile) / width;
 #pragma unroll 8
   for (int done = 0; done < tile * TILE_K / width; done += ITEMS) {
     const uint piece = (uint)get_local_id(0) + done;
@@ -36,12 +37,12 @@ INLINE void copy_slice(__local bits* slice, int tile, const __global bits* matri
     const int valid = i >= size || p >= end ? 0 : min(width, k_major ? end - p : size - i);
     const __global bits* from = matrix + (valid == 0 ? 0 : k_major ? i * pitch + p : p * pitch + i);
     __local bits* to = slice + line * PITCH(tile, k_major) + along;
-    if (aligned) {
+    if (width == CHUNK) {
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                    :
                    : "r"(shared_address(to)), "l"(from), "r"(valid * IN_BYTES)
                    : "memory");
-    } else if (IN_BYTES > 2) {
+    } else if (width * IN_BYTES > 2) {
       asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
                    :
                    : "r"(shared_address(to)), "l"(from), "n"(IN_BYTES > 2 ? IN_BYTES : 4),
@@ -208,9 +209,9 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
       __local bits* stage = ring[(uint)ahead % STAGES];
       const int p = share.begin + ahead * TILE_K;
       copy_slice(stage, TILE_M, a, a_layout.pitch, share.top, sizes.m, p, share.end, A_K_MAJOR,
-                 A_ALIGNED);
+                 A_RUN);
       copy_slice(stage + A_SLICE, TILE_N, b, b_layout.pitch, share.left, sizes.n, p, share.end,
-                 B_K_MAJOR, B_ALIGNED);
+                 B_K_MAJOR, B_RUN);
     }
     // Even if it is empty, because wait_group counts groups.
     asm volatile("cp.async.commit_group;" : : : "memory");

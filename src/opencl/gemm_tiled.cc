@@ -34,13 +34,16 @@ struct Side {
     is_k_major = !matrix.transposed;
     const int64_t width = view.shape[is_k_major ? 2 : 1];
     const int64_t starts = layout.offset | layout.batch_step | layout.pitch;
-    is_aligned = tile.kind == kPortable ? !tile.is_direct() && (starts | width) % kVectorWidth == 0
-                                        : starts * SizeOf(view.dtype) % kChunkBytes == 0;
+    const auto chunk = static_cast<int>(kChunkBytes / SizeOf(view.dtype));
+    if (tile.kind == kMma)
+      run = starts % chunk == 0 ? chunk : chunk == 8 && starts % 2 == 0 ? 2 : 1;
+    if (tile.kind == kPortable && !tile.is_direct() && (starts | width) % kVectorWidth == 0)
+      run = kVectorWidth;
   }
 
   Operand layout;
   bool is_k_major;
-  bool is_aligned;  // False for a direct kernel, which then needs fewer programs.
+  int run = 1;  // For the kernels that care.
 };
 
 ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel& tile, bool splits,
@@ -51,7 +54,7 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
   for (const auto& [name, side] :
        {std::pair{'A', Side(op.a, tile)}, {'B', Side(op.b.Transposed(), tile)}}) {
     source.Define(fmt::format("{}_K_MAJOR", name), side.is_k_major);
-    source.Define(fmt::format("{}_ALIGNED", name), side.is_aligned);
+    source.Define(fmt::format("{}_RUN", name), side.run);
   }
   source.Define("TILE_M", tile.m);
   source.Define("TILE_N", tile.n);
@@ -100,8 +103,9 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
 
   std::string key = formula.Key('g', ending.outputs);
   key.append(reinterpret_cast<const char*>(&tile), sizeof tile);
-  for (const bool flag : {a.is_k_major, a.is_aligned, b.is_k_major, b.is_aligned, parts > 1}) {
-    key += flag ? '1' : '0';
+  for (const int flag :
+       std::initializer_list<int>{a.is_k_major, a.run, b.is_k_major, b.run, parts > 1}) {
+    key += static_cast<char>(flag);
   }
   key += {static_cast<char>(staged.a.dtype), static_cast<char>(staged.sums)};
   if (staged.row_sums) key += static_cast<char>(staged.row_sums->dtype);

@@ -8,6 +8,8 @@ namespace cleat::internal::opencl {
 namespace {
 
 constexpr int64_t kShortestSideWorthSquares = 32;
+constexpr int64_t kFewestElementsToUnroll = 1 << 19;
+constexpr size_t kMostNodesToUnroll = 12;
 
 // Reads the first input that lies across the outputs through local memory, if there is one.
 bool TryTransposing(Map& map, const Backend& backend, Plan& plan) {
@@ -58,21 +60,28 @@ void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& p
   if (random_state == nullptr && TryTransposing(map, backend, plan)) return;
   const FormulaKernel formula(map, /*allow_vectors=*/true);
 
-  CompiledKernel& kernel = backend.Kernel(formula.Key('m', map.outputs), "map", [&] {
-    ProgramSource source = formula.Source(backend, "map");
-    source.Define("STORE_OUTPUTS", formula.StoreStatements(map.outputs));
-    source.Define("IS_RANDOM", map.formula.uniforms > 0);
-    if (map.formula.uniforms > 0) source.Include({"random.cl"});
-    source.Include({"map.cl"});
-    return source;
-  });
-
   const int64_t count = map.formula.domain.count();
+  // With one small load for each work-item, too few are in flight to keep the memory busy.
+  const bool is_unrolled = formula.width() == 1 && count >= kFewestElementsToUnroll &&
+                           map.formula.nodes.size() <= kMostNodesToUnroll &&
+                           random_state == nullptr;
+
+  CompiledKernel& kernel =
+      backend.Kernel(formula.Key(is_unrolled ? 'u' : 'm', map.outputs), "map", [&] {
+        ProgramSource source = formula.Source(backend, "map");
+        source.Define("STORE_OUTPUTS", formula.StoreStatements(map.outputs));
+        source.Define("IS_UNROLLED", is_unrolled);
+        source.Define("IS_RANDOM", map.formula.uniforms > 0);
+        if (map.formula.uniforms > 0) source.Include({"random.cl"});
+        source.Include({"map.cl"});
+        return source;
+      });
+
   KernelCall call = formula.Call(kernel);
   const int64_t group = call.group_size();
   call.With(count);
   if (map.formula.uniforms > 0) call.With(random_state);
-  call.Over(CeilDiv(count / formula.width(), group), group);
+  call.Over(CeilDiv(count, group * (is_unrolled ? 4 : formula.width())), group);
   call.AddTo(plan, "map.cl");
 }
 

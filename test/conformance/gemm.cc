@@ -161,6 +161,7 @@ TEST_P(GemmTest, AnyOffsetAndStride) {
     Check(provider, {67, 131, 45, kShifted, kShifted, kShifted});
     Check(provider, {67, 131, 45, kTransposed, kAligned, kTransposed});
     Check(provider, {67, 131, 45, kStrided, kStrided, kStrided});
+    Check(provider, {66, 130, 46, kAligned, kAligned, kAligned});  // Rows of whole pairs.
     Check(provider, {40, 1, 24, kTransposed, kShifted, kStrided});
   }
 }

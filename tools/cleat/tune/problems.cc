@@ -27,6 +27,7 @@ std::vector<GemmProblem> StandardProblems(DType operands) {
   add("NT", 96, 384, 512);
   add("TN", 640, 384, 96);
   add("NT", 301, 203, 403);
+  add("NT", 120, 1900, 610);
   add("NT", 16, 2048, 2048);
   add("NN", 384, 640, 512);
   add("TN", 192, 256, 4096);
