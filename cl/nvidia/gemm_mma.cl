@@ -4,7 +4,8 @@
 // Layout: a ring of STAGES slices in local memory, which cp.async fills in chunks of 16 bytes. A
 // slice lies as its operand does, with each line padded so that a fragment covers all the banks.
 //
-// Work split: a warp holds EACH_M by EACH_N sums, each 16, 32 or 64, as fragments.
+// Work split: a warp holds EACH_M by EACH_N sums, as fragments. Both are multiples of 16, and
+// EACH_N is the width of a patch.
 //
 // Parameters: IN_BYTES, the size of IN. IN_NAME, PTX's name for it. IS_HOPPER, from Hopper on.
 

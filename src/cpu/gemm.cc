@@ -17,9 +17,9 @@ namespace {
 constexpr int64_t kMostBlockColumns = 1024;
 constexpr int64_t kFewestBlockRows = 24;
 
-// With more rows than this, packing B is under a tenth of the work. A smaller B is packed in less
+// With more rows than this, packing B is a small part of the work. A smaller B is packed in less
 // time than it takes to find its copy.
-constexpr int64_t kMostRowsToKeepPacking = 64;
+constexpr int64_t kMostRowsToKeepPacking = 32;
 constexpr int64_t kFewestWeightsToKeep = 1 << 12;
 
 template <typename T>

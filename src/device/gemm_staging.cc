@@ -11,8 +11,7 @@ namespace {
 // Every provider counts in 32-bit integers, and a tile may reach past the last element.
 constexpr int64_t kMaxElements = (int64_t{1} << 31) - 1024;
 
-constexpr int64_t kPaddedRowBytes =
-    128;  // Rows that are copied for alignment get the best there is.
+constexpr int64_t kPaddedRowBytes = 128;  // Long rows that are copied for alignment get this.
 
 Shape AsBatch(const View& view) {
   const int64_t rows = view.shape[view.rank() - 2];
@@ -61,17 +60,6 @@ std::optional<Map> StageEnding(Map map, bool swapped, const Shape& shape) {
   return fits ? std::optional(std::move(map)) : std::nullopt;
 }
 
-// What is left of the op if the product is all zeros.
-Map WithoutProduct(const Gemm& op) {
-  Map map = op.Ending();
-  for (Node& node : map.formula.nodes) {
-    if (node.primitive != Primitive::kProduct) continue;
-    node = {Primitive::kScalar, node.type, {static_cast<NodeId>(map.formula.scalars.size())}};
-    map.formula.scalars.emplace_back(0);
-  }
-  return map;
-}
-
 Reduce RowSums(const Gemm& op) {
   Reduce reduce{Reduce::Fold::kSum, Formula(op.name, op.sums, op.a.shape), *op.row_sums};
   reduce.formula.Input(op.a);
@@ -99,7 +87,7 @@ void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
     plan.Add({RowSums(op)});
     staged.row_sums.reset();
   }
-  if (is_trivial) return plan.Add({WithoutProduct(op)});
+  if (is_trivial) return plan.Add({WithZeroProduct(op.Ending())});
   for (const View* matrix : {&op.a, &op.b, &op.c}) {
     View one = *matrix;
     while (one.rank() > 2) one = one.WithoutAxis(0);

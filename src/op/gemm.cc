@@ -3,6 +3,18 @@
 #include "op/op.h"
 
 namespace cleat::internal {
+namespace {
+
+template <typename Leaf>
+void ReplaceProduct(Formula& formula, Primitive kind, std::vector<Leaf>& leaves, const Leaf& leaf) {
+  for (Node& node : formula.nodes) {
+    if (node.primitive != Primitive::kProduct) continue;
+    node = {kind, node.type, {static_cast<NodeId>(leaves.size())}};
+    leaves.push_back(leaf);
+  }
+}
+
+}  // namespace
 
 void Visit(Gemm& op, const ViewVisitor& visit) {
   visit(op.a, Access::kRead);
@@ -47,12 +59,12 @@ MatrixLayout LayoutOf(const View& matrix) {
 }
 
 Map ReadingProduct(Map map, const View& product) {
-  Formula& formula = map.formula;
-  for (Node& node : formula.nodes) {
-    if (node.primitive != Primitive::kProduct) continue;
-    node = {Primitive::kInput, node.type, {static_cast<NodeId>(formula.inputs.size())}};
-    formula.inputs.push_back(product);
-  }
+  ReplaceProduct(map.formula, Primitive::kInput, map.formula.inputs, product);
+  return map;
+}
+
+Map WithZeroProduct(Map map) {
+  ReplaceProduct(map.formula, Primitive::kScalar, map.formula.scalars, Scalar(0));
   return map;
 }
 

@@ -43,7 +43,8 @@ struct MatrixLayout {
 };
 MatrixLayout LayoutOf(const View& matrix);  // Of its last two axes.
 
-// `map` with its kProduct node replaced by a load from `product`.
+// `map` with its kProduct node replaced by a load from `product`, or by 0.
 Map ReadingProduct(Map map, const View& product);
+Map WithZeroProduct(Map map);
 
 }  // namespace cleat::internal

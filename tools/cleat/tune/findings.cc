@@ -135,8 +135,8 @@ Measurement ProductFindings::Best() const {
 
 void Findings::AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) const {
   using enum GemmProvider;
-  if (products.empty()) return;
-  internal::opencl::GemmTuning& entry = tuning[products[0].problem.type];
+  if (products.empty() && wrong.empty()) return;
+  internal::opencl::GemmTuning& entry = tuning[type];
   for (const GemmKernel& kernel : wrong) {
     if (std::ranges::count(entry.wrong, kernel) == 0) entry.wrong.push_back(kernel);
   }

@@ -49,6 +49,7 @@ struct Findings {
   // Replaces the entries for these products and, if the findings are enough for that, the ratings.
   void AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) const;
 
+  internal::opencl::GemmClass type;
   std::vector<ProductFindings> products;  // The smallest first.
   std::vector<GemmKernel> surveyed;       // Tried on all of them, unless they proved far too slow.
   // Known once the products are varied enough, and every kernel in use has been surveyed.

@@ -33,7 +33,7 @@ class Search {
     if (options_.are_standard) findings_.overheads = MeasureOverheads();
     publish_(findings_);
 
-    const internal::opencl::GemmClass type = trials_[0].problem().type;
+    const internal::opencl::GemmClass type = findings_.type;
     using enum Family;
     for (const Family family : type.tensor_cores ? std::vector{kWgmma, kMma}
                                                  : std::vector{kDirect, kPortable, kClblast}) {
@@ -120,6 +120,7 @@ class Search {
         if (options_.are_standard && !trials_.empty()) return;
         throw;
       }
+      findings_.type = trials_.back().problem().type;
       findings_.products.push_back({trials_.back().problem()});
       ProductFindings& product = findings_.products.back();
       for (const GemmMethod& method : backend_.multiplier->MethodsFor(trials_.back().problem())) {

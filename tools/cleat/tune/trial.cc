@@ -127,8 +127,8 @@ bool Trial::IsRight() {
   for (int64_t line = 0; line < op_.batches() * op_.m(); ++line) {
     const int64_t batch = line / op_.m();
     const std::vector<std::byte>& expected = expected_rows_[(line % op_.m() + batch) % kRowPeriod];
-    if (std::memcmp(&product[line * pitch * size], &expected[batch % kColumnPeriod * size],
-                    op_.n() * size) != 0) {
+    if (std::memcmp(&product[(op_.c.offset + line * pitch) * size],
+                    &expected[batch % kColumnPeriod * size], op_.n() * size) != 0) {
       return false;
     }
   }
