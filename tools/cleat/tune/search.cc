@@ -154,7 +154,7 @@ class Search {
         is_rated = is_rated && !kernel.is_plain_clblast();
       }
     }
-    std::ranges::stable_partition(kernels, [](const GemmKernel& kernel) {
+    std::stable_partition(kernels.begin(), kernels.end(), [](const GemmKernel& kernel) {
       return kernel.provider() != GemmProvider::kClblast;
     });
     return kernels;
