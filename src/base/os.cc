@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <thread>
+#include <utility>
 
 #include "base/text.h"
 
@@ -78,19 +79,45 @@ static std::string UserFolder(const char* variable, const char* in_home) {
 std::string CacheHome() { return UserFolder("XDG_CACHE_HOME", "/.cache"); }
 std::string DataHome() { return UserFolder("XDG_DATA_HOME", "/.local/share"); }
 
-void ReplaceFile(const std::filesystem::path& path, std::string_view contents) {
+FileDraft::FileDraft(const std::filesystem::path& path) : name_(path.string()), target_(path) {
+  namespace fs = std::filesystem;
   static std::atomic<int> drafts = 0;
   std::error_code error;
-  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
-  const std::string draft = fmt::format("{}.{}-{}.tmp", path.string(), ProcessId(), drafts++);
-  std::FILE* file = error ? nullptr : std::fopen(draft.c_str(), "wb");
-  bool is_written =
-      file != nullptr && std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
-  is_written = file != nullptr && std::fclose(file) == 0 && is_written;
-  if (is_written && std::rename(draft.c_str(), path.c_str()) == 0) return;
-  if (!error) error.assign(errno, std::generic_category());
-  std::remove(draft.c_str());
-  Fail<Error>("cannot write {}: {}", path.string(), error.message());
+  const fs::file_status earlier = fs::status(path, error);
+  error.clear();
+  if (fs::exists(earlier)) {
+    Require<Error>(fs::is_regular_file(earlier), "cannot write {}: it is not a regular file",
+                   name_);
+    Check(access(name_.c_str(), W_OK) == 0);  // Renaming would get round its being read-only.
+    target_ = fs::canonical(path, error);
+  } else if (path.has_parent_path()) {
+    fs::create_directories(path.parent_path(), error);
+  }
+  Require<Error>(!error, "cannot write {}: {}", name_, error.message());
+  draft_ = fmt::format("{}.{}-{}.tmp", target_.string(), ProcessId(), drafts++);
+  file_ = std::fopen(draft_.c_str(), "wb");
+  Check(file_ != nullptr);
+  if (fs::exists(earlier)) fs::permissions(draft_, earlier.permissions(), error);
+}
+
+FileDraft::~FileDraft() {
+  if (file_ != nullptr) std::fclose(file_);
+  if (!draft_.empty()) std::remove(draft_.c_str());
+}
+
+void FileDraft::Check(bool ok) const {
+  if (!ok) Fail<Error>("cannot write {}: {}", name_, std::generic_category().message(errno));
+}
+
+void FileDraft::Write(std::string_view bytes) {
+  Check(std::fwrite(bytes.data(), 1, bytes.size(), file_) == bytes.size());
+}
+
+void FileDraft::Commit(bool durably) {
+  Check(std::fflush(file_) == 0 && (!durably || fsync(fileno(file_)) == 0));
+  Check(std::fclose(std::exchange(file_, nullptr)) == 0);
+  Check(std::rename(draft_.c_str(), target_.c_str()) == 0);
+  draft_.clear();
 }
 
 int TerminalColumns(std::FILE* stream) {

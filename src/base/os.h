@@ -31,8 +31,25 @@ std::string CacheHome();
 std::string DataHome();
 
 // Writes a file, and its folders, so that readers see all of the old contents or all of the new.
-// Throws Error, naming the cause.
-void ReplaceFile(const std::filesystem::path& path, std::string_view contents);
+// Each call throws Error, naming the cause.
+class FileDraft {
+ public:
+  explicit FileDraft(const std::filesystem::path& path);
+  FileDraft(const FileDraft&) = delete;
+  FileDraft& operator=(const FileDraft&) = delete;
+  ~FileDraft();  // Discards it, unless it was committed.
+
+  void Write(std::string_view bytes);
+  void Commit(bool durably = false);  // If `durably`, a power cut cannot leave a part of it.
+
+ private:
+  void Check(bool ok) const;
+
+  std::string name_;
+  std::filesystem::path target_;  // Where the path leads, if it is a link.
+  std::string draft_;
+  std::FILE* file_ = nullptr;
+};
 
 // The width of the terminal behind `stream`; 0 if it is not a terminal.
 int TerminalColumns(std::FILE* stream);

@@ -37,7 +37,10 @@ std::optional<std::string> ReadBinary(const fs::path& path) {
 void WriteBinary(const fs::path& path, std::string_view binary) {
   static std::atomic<bool> warned = false;
   try {
-    os::ReplaceFile(path, fmt::format("{}\n{}", HeaderFor(binary), binary));
+    os::FileDraft file(path);
+    file.Write(HeaderFor(binary) + "\n");
+    file.Write(binary);
+    file.Commit();
   } catch (const Error&) {
     if (warned.exchange(true)) return;
     Log(LogLevel::kWarning,

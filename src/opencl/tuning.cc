@@ -200,7 +200,9 @@ void SaveTuning(const std::filesystem::path& path, const PhysicalDevice& device,
   owner.set_driver(DriverOf(device));
   std::string names;
   google::protobuf::TextFormat::PrintToString(owner, &names);
-  os::ReplaceFile(path, text + names);
+  os::FileDraft file(path);
+  file.Write(text + names);
+  file.Commit(/*durably=*/true);
 }
 
 }  // namespace cleat::internal::opencl

@@ -1,0 +1,130 @@
+#include "tensor/files.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "tensor/tensor_impl.h"
+
+namespace cleat::internal {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+using enum DType;
+
+constexpr std::array kFileTypes = {
+    FileType{"F64", "f8", kF64},         FileType{"F32", "f4", kF32},
+    FileType{"F16", "f2", kF16},         FileType{"BF16", "", kBF16},
+    FileType{"I64", "i8", kI64},         FileType{"I32", "i4", kI32},
+    FileType{"U8", "u1", kU8},           FileType{"BOOL", "b1", kBool},
+    FileType{"I8", "i1", kI32, 1, true}, FileType{"I16", "i2", kI32, 2, true},
+    FileType{"U16", "u2", kI32, 2},      FileType{"U32", "u4", kI64, 4}};
+
+constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kOtherFormats = {{
+    {"PK\x03\x04", "a zip archive, as .npz and PyTorch's .pt files are"},
+    {"version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"},
+    {"<!DOCTYPE", "a web page; download the file itself"},
+}};
+
+// In place, from the end, since the elements grow.
+void Widen(std::byte* bytes, size_t count, const FileType& type) {
+  const size_t wide = SizeOf(type.loaded);
+  for (size_t i = count; i-- > 0;) {
+    const std::byte* from = bytes + i * type.size;
+    const bool is_negative = type.is_signed && from[type.size - 1] >= std::byte{0x80};
+    std::copy_backward(from, from + type.size, bytes + i * wide + type.size);
+    std::fill(bytes + i * wide + type.size, bytes + (i + 1) * wide,
+              is_negative ? std::byte{0xff} : std::byte{0});
+  }
+}
+
+}  // namespace
+
+std::span<const FileType> FileTypes() { return kFileTypes; }
+
+const FileType& FileTypeOf(DType dtype) {
+  return *std::ranges::find(kFileTypes, dtype, &FileType::loaded);
+}
+
+TensorReader::TensorReader(const std::filesystem::path& path) : name_(path.string()) {
+  std::error_code error;
+  bytes_left_ = std::filesystem::file_size(path, error);
+  Require(!error, "cannot open: {}", error.message());
+  file_.open(path, std::ios::binary);
+  Require(file_.is_open(), "cannot open: {}", std::generic_category().message(errno));
+
+  std::string start(std::min<uint64_t>(bytes_left_, 32), '\0');
+  file_.read(start.data(), std::ssize(start)).seekg(0);
+  for (const auto& [magic, what] : kOtherFormats) {
+    // A safetensors file may start with any four bytes, but has its header's brace at the ninth.
+    Require(!start.starts_with(magic) || start.find('{') == 8, "is {}", what);
+  }
+}
+
+void TensorReader::Read(void* bytes, uint64_t size, std::string_view what) {
+  file_.read(static_cast<char*>(bytes), static_cast<std::streamsize>(size));
+  Require(file_.good(), "cannot read {}", what);
+  bytes_left_ -= size;
+}
+
+std::string TensorReader::ReadText(uint64_t size, std::string_view what) {
+  Require(size <= bytes_left_, "is cut short: {} takes {} bytes, and {} are left", what, size,
+          bytes_left_);
+  std::string text(size, '\0');
+  Read(text.data(), size, what);
+  return text;
+}
+
+uint64_t TensorReader::ReadLittleEndian(size_t size, std::string_view what) {
+  uint64_t number = 0;
+  ReadText(size, what).copy(reinterpret_cast<char*>(&number), size);
+  return number;
+}
+
+uint64_t TensorReader::SetShape(StoredArray& array, std::span<const uint64_t> sizes,
+                                std::string_view what) const {
+  Require(sizes.size() <= Shape::kMaxRank, "{} has {} axes, and a tensor at most {}", what,
+          sizes.size(), Shape::kMaxRank);
+  double count = 1;
+  for (const uint64_t size : sizes) {
+    count *= static_cast<double>(std::max<uint64_t>(size, 1));
+    Require(count < 0x1p56, "{} has a shape that is too large", what);
+    array.shape.push_back(static_cast<int64_t>(size));
+  }
+  return array.shape.count() * array.type->size;
+}
+
+Tensor TensorReader::ReadTensor(const StoredArray& array, const std::shared_ptr<Device>& device,
+                                Place place) {
+  const FileType& type = *array.type;
+  Tensor tensor(device, array.shape, type.loaded, place);
+  const auto count = static_cast<size_t>(tensor.count());
+  std::vector<std::byte> bytes(count * SizeOf(type.loaded));
+  Read(bytes.data(), count * type.size, "the elements");
+  for (size_t i = 0; array.is_big_endian && i < count; ++i) {
+    std::reverse(&bytes[i * type.size], &bytes[i * type.size] + type.size);
+  }
+  if (type.size < SizeOf(type.loaded)) Widen(bytes.data(), count, type);
+  if (type.loaded == kBool) {
+    for (std::byte& value : bytes) value = std::min(value, std::byte{1});
+  }
+  Shape order;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    order.push_back(array.is_column_major ? tensor.rank() - 1 - axis : axis);
+  }
+  EngineOf(tensor).Upload("Load", ViewOf(tensor).Permuted(order), bytes.data(), type.loaded);
+  return tensor;
+}
+
+void WriteElements(std::string_view op, const Tensor& tensor, os::FileDraft& file) {
+  std::string bytes(tensor.count() * SizeOf(tensor.dtype()), '\0');
+  EngineOf(tensor).Download(op, bytes.data(), tensor.dtype(), ViewOf(tensor));
+  file.Write(bytes);
+}
+
+std::string LittleEndian(uint64_t number, size_t size) {
+  return {reinterpret_cast<const char*>(&number), size};
+}
+
+}  // namespace cleat::internal

@@ -1,0 +1,153 @@
+// A u64 length, that many bytes of JSON, and then the elements of every tensor, with no gaps.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "cleat/files.h"
+#include "tensor/files.h"
+#include "tensor/tensor_impl.h"
+
+namespace cleat {
+namespace {
+
+using internal::TensorReader;
+using nlohmann::json;
+
+constexpr uint64_t kMostHeaderBytes = 100'000'000;
+constexpr int kDeepestHeader = 16;
+constexpr std::string_view kMetadata = "__metadata__";
+
+struct Entry {
+  std::string name;
+  internal::StoredArray array = {};
+  std::pair<uint64_t, uint64_t> span = {};
+};
+
+json ReadHeader(TensorReader& reader) {
+  const uint64_t length = reader.ReadLittleEndian(8, "the length of a safetensors header");
+  reader.Require(length <= kMostHeaderBytes,
+                 "is not a safetensors file: its header would be {} bytes, and the most is {}",
+                 length, kMostHeaderBytes);
+  const std::string text = reader.ReadText(length, "its header");
+  reader.Require(text.starts_with('{'), "is not a safetensors file: its header must start with {{");
+  std::set<std::string> names;
+  const auto watch = [&](int depth, json::parse_event_t event, const json& parsed) {
+    reader.Require(depth <= kDeepestHeader, "its header nests more than {} deep", kDeepestHeader);
+    if (depth == 1 && event == json::parse_event_t::key) {
+      const auto& name = parsed.get_ref<const std::string&>();
+      reader.Require(names.insert(name).second, "has two tensors named \"{}\"", name);
+    }
+    return true;
+  };
+  json header = json::parse(text, watch, /*allow_exceptions=*/false);
+  reader.Require(header.is_object(), "its header is not valid JSON in UTF-8");
+  return header;
+}
+
+Entry EntryFrom(const std::string& name, const json& fields, const TensorReader& reader) {
+  const std::string what = fmt::format("the tensor \"{}\"", name);
+  const auto numbers = [&](const char* field) {
+    const auto found = fields.find(field);
+    reader.Require(found != fields.end() && found->is_array() &&
+                       std::all_of(found->begin(), found->end(),
+                                   [](const json& each) { return each.is_number_unsigned(); }),
+                   "{} needs `{}`, a list of whole numbers", what, field);
+    return found->get<std::vector<uint64_t>>();
+  };
+  const auto dtype = fields.find("dtype");
+  reader.Require(dtype != fields.end() && dtype->is_string(), "{} needs a `dtype`", what);
+  Entry entry{name};
+  std::vector<std::string> known;
+  for (const internal::FileType& type : internal::FileTypes()) {
+    known.emplace_back(type.safetensors);
+    if (known.back() == dtype->get<std::string>()) entry.array.type = &type;
+  }
+  reader.Require(entry.array.type != nullptr, "{} has the type {}, and cleat reads only {}", what,
+                 dtype->get<std::string>(), internal::Join(known, ", "));
+  const uint64_t bytes = reader.SetShape(entry.array, numbers("shape"), what);
+  const std::vector<uint64_t> offsets = numbers("data_offsets");
+  reader.Require(
+      offsets.size() == 2 && offsets[0] <= offsets[1] && offsets[1] - offsets[0] == bytes,
+      "{} is {}{}, so its `data_offsets` must be two numbers {} apart", what,
+      entry.array.type->safetensors, entry.array.shape, bytes);
+  entry.span = {offsets[0], offsets[1]};
+  return entry;
+}
+
+}  // namespace
+
+Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
+                            const std::filesystem::path& path, Place place) {
+  TensorReader reader(path);
+  const json header = ReadHeader(reader);
+  Safetensors contents;
+  std::vector<Entry> entries;
+  for (const auto& item : header.items()) {
+    const json& value = item.value();
+    if (item.key() != kMetadata) {
+      entries.push_back(EntryFrom(item.key(), value, reader));
+    } else if (!value.is_null()) {
+      reader.Require(
+          value.is_object() && std::all_of(value.begin(), value.end(),
+                                           [](const json& each) { return each.is_string(); }),
+          "{} may hold only strings", kMetadata);
+      value.get_to(contents.metadata);
+    }
+  }
+
+  std::ranges::sort(entries, {}, &Entry::span);
+  uint64_t end = 0;
+  for (const Entry& entry : entries) {
+    reader.Require(entry.span.first == end, "the tensor \"{}\" {}", entry.name,
+                   entry.span.first < end ? "overlaps another" : "follows a gap");
+    end = entry.span.second;
+  }
+  reader.Require(end == reader.bytes_left(), "{}: its tensors take {} bytes, and it holds {}",
+                 end > reader.bytes_left() ? "is cut short" : "is too long", end,
+                 reader.bytes_left());
+  for (const Entry& entry : entries) {
+    contents.tensors[entry.name] = reader.ReadTensor(entry.array, device, place);
+  }
+  return contents;
+}
+
+void SaveSafetensors(const std::filesystem::path& path, const Safetensors& contents) {
+  constexpr std::string_view kOp = "SaveSafetensors";
+  std::vector<std::pair<std::string, Tensor>> tensors;
+  for (const auto& [name, tensor] : contents.tensors) {
+    internal::Require(name != kMetadata, "{}: a tensor cannot be named {}", kOp, name);
+    internal::Require(tensor.defined(), "{}: the tensor \"{}\" is undefined", kOp, name);
+    tensors.emplace_back(name, tensor);
+  }
+  // Wide types first, so that every tensor is aligned for a reader that maps the file.
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const auto& each) { return SizeOf(each.second.dtype()); });
+  json header = json::object();
+  if (!contents.metadata.empty()) header[std::string(kMetadata)] = contents.metadata;
+  uint64_t end = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const uint64_t begin = std::exchange(end, end + tensor.count() * SizeOf(tensor.dtype()));
+    header[name] = {{"dtype", internal::FileTypeOf(tensor.dtype()).safetensors},
+                    {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
+                    {"data_offsets", {begin, end}}};
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const json::type_error&) {
+    internal::Fail("{}: names and metadata must be UTF-8", kOp);
+  }
+  text.resize(internal::RoundUp(text.size(), 8), ' ');
+  internal::Require(text.size() <= kMostHeaderBytes,
+                    "{}: the header may be at most {} bytes, got {}", kOp, kMostHeaderBytes,
+                    text.size());
+
+  internal::os::FileDraft file(path);
+  file.Write(internal::LittleEndian(text.size(), 8) + text);
+  for (const auto& [name, tensor] : tensors) internal::WriteElements(kOp, tensor, file);
+  file.Commit(/*durably=*/true);
+}
+
+}  // namespace cleat

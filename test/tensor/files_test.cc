@@ -1,0 +1,206 @@
+#include <sys/resource.h>
+
+#include <csignal>
+#include <sstream>
+
+#include "support/devices.h"
+#include "support/temp_folder.h"
+
+namespace cleat::test {
+namespace {
+
+using namespace std::string_literals;
+using enum DType;
+using Values = std::vector<double>;
+
+std::string Length(uint64_t number, size_t size) {
+  return {reinterpret_cast<const char*>(&number), size};
+}
+
+std::string SafetensorsFile(const std::string& header, const std::string& data) {
+  return Length(header.size(), 8) + header + data;
+}
+
+std::string Entry(const std::string& name, const std::string& dtype, const std::string& shape,
+                  const std::string& offsets) {
+  return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":[)" + shape +
+         R"(],"data_offsets":[)" + offsets + "]}";
+}
+
+std::string NpyFile(const std::string& type, const std::string& shape, const std::string& data,
+                    const std::string& order = "False", int version = 1) {
+  const std::string dict =
+      "{'descr': " + type + ", 'fortran_order': " + order + ", 'shape': " + shape + ", }\n";
+  return "\x93NUMPY" + Length(version, 2) + Length(dict.size(), version == 1 ? 2 : 4) + dict + data;
+}
+
+class FilesTest : public DeviceTest {
+ protected:
+  std::string Contents() const {
+    std::ostringstream bytes;
+    bytes << std::ifstream(path, std::ios::binary).rdbuf();
+    return bytes.str();
+  }
+
+  Safetensors Load(const std::string& bytes) const {
+    return LoadSafetensors(device, folder.Write("file", bytes));
+  }
+  Tensor LoadArray(const std::string& bytes) const {
+    return LoadNpy(device, folder.Write("file", bytes));
+  }
+
+  static void ExpectEqual(const Tensor& actual, const Tensor& expected) {
+    EXPECT_EQ(actual.dtype(), expected.dtype());
+    EXPECT_EQ(actual.shape(), expected.shape());
+    EXPECT_EQ(actual.ToVector<double>(), expected.ToVector<double>());
+  }
+
+  const TempFolder folder;
+  const std::filesystem::path path = folder.path / "file";
+};
+
+TEST_P(FilesTest, EveryTypeAndShapeComesBack) {
+  Safetensors saved{{{"scalar", Tensor::FromVector<float>(device, {7}, {})},
+                     {"empty \"é\"\n", Tensor(device, {0, 3})}},
+                    {{"note", "a \"quoted\" \\ line\n"}}};
+  for (const DType dtype : {kF64, kF32, kF16, kBF16, kI64, kI32, kU8, kBool}) {
+    saved.tensors[std::string(ToString(dtype))] =
+        Tensor::FromVector<double>(device, {0, 1, 2.5, 3, 200}, {5}, dtype);
+  }
+  saved.tensors["view"] = Transpose(Tensor::FromVector<float>(device, {0, 1, 2, 3, 4, 5}, {2, 3}));
+  SaveSafetensors(path, saved);
+  EXPECT_EQ(Contents()[0] % 8, 0);
+  const Safetensors loaded = LoadSafetensors(device, path);
+  EXPECT_EQ(loaded.metadata, saved.metadata);
+  EXPECT_EQ(loaded.tensors.size(), saved.tensors.size());
+  for (const auto& [name, tensor] : saved.tensors) {
+    ExpectEqual(loaded.tensors.at(name), tensor);
+    if (tensor.dtype() == kBF16) continue;
+    SaveNpy(path, tensor);
+    ExpectEqual(LoadNpy(device, path, Place::kHost), tensor);
+  }
+}
+
+TEST_P(FilesTest, AnArrayIsWrittenAsNumpyWritesIt) {
+  SaveNpy(path, Tensor::FromVector<int32_t>(device, {1, -2}, {2}));
+  std::string header =
+      "\x93NUMPY\x01\0\x76\0{'descr': '<i4', 'fortran_order': False, 'shape': (2,), }"s;
+  header.resize(127, ' ');
+  EXPECT_EQ(Contents(), header + "\n\x01\0\0\0\xfe\xff\xff\xff"s);
+}
+
+TEST_P(FilesTest, SafetensorsMayComeInAnyOrderAndAlignment) {
+  const Safetensors loaded =
+      Load(SafetensorsFile("{" + Entry("a", "F32", "", "3,7") + "," + Entry("b", "I8", "3", "0,3") +
+                               R"(,"__metadata__":null} )",
+                           "\x01\xff\x80\0\0\xc0\x3f"s));
+  EXPECT_EQ(loaded.tensors.at("a").Item<float>(), 1.5);
+  ExpectEqual(loaded.tensors.at("b"), Tensor::FromVector<int32_t>(device, {1, -1, -128}, {3}));
+  EXPECT_TRUE(Load(SafetensorsFile("{}", "")).tensors.empty());
+}
+
+TEST_P(FilesTest, ArraysMayHaveAnyVersionByteOrderAndAxisOrder) {
+  ExpectEqual(LoadArray(NpyFile("'|u1'", "(3, 2)", "\0\1\2\3\4\5"s, "True", 2)),
+              Tensor::FromVector<uint8_t>(device, {0, 3, 1, 4, 2, 5}, {3, 2}));
+  const auto values = [&](const std::string& type, const std::string& data) {
+    return LoadArray(NpyFile(type, "(2L,)", data, "False", 3)).ToVector<double>();
+  };
+  EXPECT_EQ(values("'>f4'", "\x3f\xc0\0\0\xc0\0\0\0"s), (Values{1.5, -2}));
+  EXPECT_EQ(values("'>i2'", "\x01\x02\xff\xfe"), (Values{258, -2}));
+  EXPECT_EQ(values("\"<u2\"", "\x01\x02\xff\xff"), (Values{513, 65535}));
+  EXPECT_EQ(values("'<u4'", "\x01\0\0\0\xff\xff\xff\xff"s), (Values{1, 4294967295}));
+  EXPECT_EQ(values("'|b1'", "\0\x07"s), (Values{0, 1}));
+}
+
+TEST_P(FilesTest, ABadSafetensorsFileIsRefusedWithItsCause) {
+  const auto file = [](const std::string& entries, size_t bytes) {
+    return SafetensorsFile("{" + entries + "}", std::string(bytes, '\0'));
+  };
+  const std::string first = Entry("a", "U8", "2", "0,2");
+  for (const auto& [bytes, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"1234567", "cut short"},
+           {Length(uint64_t{1} << 63, 8), "not a safetensors file"},
+           {Length(99, 8) + "{}", "cut short"},
+           {SafetensorsFile("[]", ""), "must start with {"},
+           {SafetensorsFile("{\"\xff\":1}", ""), "not valid JSON"},
+           {SafetensorsFile("{\"a\":" + std::string(100'000, '['), ""), "nests"},
+           {file(first + "," + Entry("b", "U8", "1", "3,4"), 4), "\"b\" follows a gap"},
+           {file(first + "," + Entry("b", "U8", "2", "1,3"), 3), "\"b\" overlaps"},
+           {file(first + "," + first, 2), "two tensors named \"a\""},
+           {file(first, 3), "too long"},
+           {file(first, 1), "cut short"},
+           {file(Entry("a", "F32", "4294967296,4294967296", "0,0"), 0), "too large"},
+           {file(Entry("a", "F32", "3", "0,8"), 8), "12 apart"},
+           {file(Entry("a", "F32", "-1", "0,8"), 8), "whole numbers"},
+           {file(Entry("a", "U8", "1,1,1,1,1,1,1,1,1", "0,1"), 1), "9 axes"},
+           {file(Entry("a", "F8_E4M3", "1", "0,1"), 1), "F8_E4M3"},
+           {file(R"("a":3)", 0), "dtype"},
+           {file(R"("__metadata__":{"step":3})", 0), "only strings"},
+           {"PK\x03\x04 and more", "zip archive"},
+           {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"}}) {
+    const std::string& held = bytes;
+    EXPECT_ERROR(InvalidArgument, Load(held), path.string(), cause);
+  }
+  EXPECT_ERROR(InvalidArgument, LoadSafetensors(device, folder.path / "none"), "No such file");
+  EXPECT_ERROR(InvalidArgument, LoadSafetensors(device, folder.path), "directory");
+}
+
+TEST_P(FilesTest, ABadArrayIsRefusedWithItsCause) {
+  for (const auto& [bytes, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"", "not an NPY file"},
+           {NpyFile("'|u1'", "()", "1", "False", 4), "version 4"},
+           {"\x93NUMPY\x02\0"s + Length(1 << 30, 4), "the most is 10000"},
+           {NpyFile("'|O'", "(1,)", "1"), "pickled"},
+           {NpyFile("[('shape', '<f4')]", "(1,)", "1234"), "records"},
+           {NpyFile("'<c8'", "()", "12345678"), "type c8"},
+           {NpyFile("'|u1'", "(-1,)", "1"), "whole numbers"},
+           {NpyFile("'|u1'", "(1, 2", "12"), "whole numbers"},
+           {NpyFile("'|u1'", "()", "1", "0"), "True or False"},
+           {NpyFile("'<f4'", "(1000000000000,)", "1234"), "cut short"},
+           {NpyFile("'|u1'", "()", "12"), "more than one array"}}) {
+    const std::string& held = bytes;
+    EXPECT_ERROR(InvalidArgument, LoadArray(held), path.string(), cause);
+  }
+}
+
+TEST_P(FilesTest, ASaveThatFailsLeavesTheEarlierFile) {
+  folder.Write("file", "earlier");
+  const Tensor x = Zeros(device, {1 << 16});
+  EXPECT_ERROR(InvalidArgument, SaveNpy(path, Tensor(device, {1}, kBF16)), "no bf16");
+  EXPECT_ERROR(InvalidArgument, SaveSafetensors(path, {{{"\xff", x}}}), "UTF-8");
+  EXPECT_ERROR(InvalidArgument, SaveSafetensors(path, {{{"__metadata__", x}}}), "named");
+  EXPECT_ERROR(InvalidArgument, SaveSafetensors(path, {{{"w", Tensor()}}}), "\"w\" is undefined");
+  EXPECT_ERROR(Error, SaveNpy(folder.path, x), "not a regular file");
+
+  // As a full disk would.
+  device->Sync();
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit small{1000, limit.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  const std::string message = MessageOf<Error>([&] { SaveSafetensors(path, {{{"w", x}}}); });
+  setrlimit(RLIMIT_FSIZE, &limit);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_TRUE(MessageHas(message, {"cannot write", path.string(), "File too large"}));
+
+  EXPECT_EQ(Contents(), "earlier");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path), {}), 1);
+}
+
+TEST_P(FilesTest, ASaveKeepsALinkAndThePermissions) {
+  namespace fs = std::filesystem;
+  folder.Write("file", "earlier");
+  const fs::perms private_file = fs::perms::owner_read | fs::perms::owner_write;
+  fs::permissions(path, private_file);
+  fs::create_symlink("file", folder.path / "latest");
+  SaveNpy(folder.path / "latest", Zeros(device, {2}));
+  EXPECT_TRUE(fs::is_symlink(folder.path / "latest"));
+  EXPECT_EQ(LoadNpy(device, path).count(), 2);
+  EXPECT_EQ(fs::status(path).permissions(), private_file);
+}
+
+CLEAT_ON_EVERY_DEVICE(FilesTest);
+
+}  // namespace
+}  // namespace cleat::test
