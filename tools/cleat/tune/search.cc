@@ -193,7 +193,7 @@ class Search {
             2 * static_cast<double>(bytes) / least / 1e9};
   }
 
-  // Families share the time, and one that lags far behind on the largest product gets little of it.
+  // Families share the time, and one that lags far behind on the larger products gets little.
   double Reluctance(Family family, const Climb& climb) const {
     double lag = INFINITY;
     for (size_t which = trials_.size() / 2; which < trials_.size(); ++which) {
