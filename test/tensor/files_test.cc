@@ -126,7 +126,7 @@ TEST_P(FilesTest, ABadSafetensorsFileIsRefusedWithItsCause) {
            {SafetensorsFile("{\"a\":" + std::string(100'000, '['), ""), "nests"},
            {file(first + "," + Entry("b", "U8", "1", "3,4"), 4), "\"b\" follows a gap"},
            {file(first + "," + Entry("b", "U8", "2", "1,3"), 3), "\"b\" overlaps"},
-           {file(first + "," + first, 2), "two tensors named \"a\""},
+           {file(first + "," + Entry("a", "U8", "2", "0,2"), 2), "two tensors named \"a\""},
            {file(first, 3), "too long"},
            {file(first, 1), "cut short"},
            {file(Entry("a", "F32", "4294967296,4294967296", "0,0"), 0), "too large"},
