@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(cleat VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "The device layer under a neural-net trainer")
 
 option(CLEAT_BUILD_TESTS "Build the tests and cleat-conformance" ${PROJECT_IS_TOP_LEVEL})
+option(CLEAT_BUILD_PYTHON "Build the Python package, which needs nanobind and NumPy" OFF)
 option(CLEAT_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -19,14 +20,23 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include(GNUInstallDirs)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${bin_to_lib}")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # For dependencies outside the system's folders.
 
 # Without contraction, the same formula gives the same bits on every instruction set.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off
                     $<$<BOOL:${CLEAT_WARNINGS_AS_ERRORS}>:-Werror>)
+# A parent project without a build type would otherwise get math that is many times slower.
+add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
+# With the newer RUNPATH, a conda interpreter would get the system's older libstdc++ on importing
+# cleat, and then fail to import PyTorch.
+add_link_options($<$<BOOL:${CLEAT_BUILD_PYTHON}>:LINKER:--disable-new-dtags>)
 
 include(tools/cmake/Dependencies.cmake)
 add_subdirectory(src)
 add_subdirectory(tools/cleat)
+if(CLEAT_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(CLEAT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(test)

@@ -58,6 +58,10 @@ INLINE integers integer_power(integers base, integers exponent) {
   return (exponent < 0) & (base != 1) & (base != -1) ? (integers)0 : CONVERT(long, VEC)(result);
 }
 
+// A processor may trap on a divisor of 0, and on the least integer over -1.
+#define TRAPS(b) (((b) == 0) | ((b) == -1))
+#define SAFE_DIVISOR(V, b) (TRAPS(b) ? (V)1 : (b))
+
 // The primitives of src/op/formula.h. V is the type of the operands and the result.
 #define op_negate(V, a) (-(a))
 #define op_abs(V, a) fabs(a)
@@ -76,6 +80,9 @@ INLINE integers integer_power(integers base, integers exponent) {
 #define op_subtract(V, a, b) ((a) - (b))
 #define op_multiply(V, a, b) ((a) * (b))
 #define op_divide(V, a, b) ((a) / (b))
+#define op_integer_divide(V, a, b) (TRAPS(b) ? (a) * (b) : (a) / SAFE_DIVISOR(V, b))
+#define op_modulo(V, a, b) fmod(a, b)
+#define op_integer_modulo(V, a, b) ((a) % SAFE_DIVISOR(V, b))
 #define op_power(V, a, b) pow(a, b)
 #define op_integer_power(V, a, b) integer_power(a, b)
 // fmax and fmin would drop a NaN.

@@ -54,8 +54,11 @@ add_library(cleat_singa INTERFACE)
 target_compile_definitions(cleat_singa INTERFACE USE_OPENCL)
 target_link_libraries(cleat_singa INTERFACE cleat)
 
-set_target_properties(cleat cleat_nn PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# A wheel holds no links, so there each of the names would be a whole copy.
+if(NOT SKBUILD)
+  set_target_properties(cleat cleat_nn PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 set_target_properties(cleat_nn PROPERTIES EXPORT_NAME nn)
 set_target_properties(cleat_singa PROPERTIES EXPORT_NAME singa)
 add_library(cleat::cleat ALIAS cleat)

@@ -27,6 +27,10 @@ class Block {
   const void* data() const;
   void* mutable_data();
 
+  // The same bytes, for another library that may read or write them whenever no work on the block
+  // is pending. It waits as mutable_data() does, but Backward does not count it as a write.
+  void* shared_data();
+
  protected:
   Block(size_t size, Place place) : size_(size), place_(place) {}
   ~Block() = default;

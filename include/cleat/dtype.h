@@ -19,6 +19,9 @@ constexpr size_t SizeOf(DType dtype) {
 
 constexpr bool IsFloating(DType dtype) { return dtype <= DType::kBF16; }
 
+// What operands of two types give: the wider one, and a float beats an integer.
+DType CommonType(DType a, DType b);
+
 std::string_view ToString(DType dtype);  // "f32", "bf16", "bool", ...
 
 // The 16-bit floats, for storage only. Conversion from float rounds to nearest, ties to even.

@@ -17,6 +17,12 @@ class InvalidArgument : public Error {
   using Error::Error;
 };
 
+// An axis, index or label is out of range.
+class OutOfRange : public InvalidArgument {
+ public:
+  using InvalidArgument::InvalidArgument;
+};
+
 // A block does not fit, even after idle memory was given back.
 class OutOfMemory : public Error {
  public:

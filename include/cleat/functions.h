@@ -76,7 +76,7 @@ struct RowIndices {
 
 // As Copy, with destination[scatter[i]] = source[gather[i]]. Indices are checked on every run. One
 // out of range leaves the row that it was for unspecified and touches nothing else, and the next
-// wait or read throws InvalidArgument.
+// wait or read throws OutOfRange.
 Tensor CopyRows(const Tensor& destination, const Tensor& source, const RowIndices& rows);
 
 // These two return `x` itself if there is nothing to change. A float becomes an integer by
@@ -91,9 +91,13 @@ Tensor Concatenate(const std::vector<Tensor>& parts, int axis = 0, const Tensor&
 Tensor Pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& widths,
            double value = 0, const Tensor& out = {});
 
+// Zeros above, or below, a diagonal of each matrix. 0 is the main one, and 1 the next above it.
+Tensor LowerTriangle(const Tensor& x, int64_t diagonal = 0);
+Tensor UpperTriangle(const Tensor& x, int64_t diagonal = 0);
+
 // ---- Indexing ----
 // Indices are integers, and negative ones count from the end. One out of range reads 0 and writes
-// nothing, and the next wait or read throws InvalidArgument. Sums repeat bit for bit.
+// nothing, and the next wait or read throws OutOfRange. Sums repeat bit for bit.
 
 // For axis 0, result[i][j] = x[indices[i][j]][j]. `indices` has x's rank, and is no larger than x
 // on the other axes. The result has its shape.
@@ -117,9 +121,9 @@ Tensor Permute(const Tensor& x, const Shape& axes);  // Axis i of the result is 
 // Repeats `x` to fill `shape`, as broadcasting does. A size of -1 keeps x's own.
 Tensor Expand(const Tensor& x, const Shape& shape);
 
-// Positions [begin, end) of an axis. As in Python, negative ones count from the end, and ones out
-// of range are clipped.
-Tensor Slice(const Tensor& x, int axis, int64_t begin, int64_t end);
+// Every step-th of positions [begin, end) of an axis. As in Python, negative ones count from the
+// end, and ones out of range are clipped. `step` is positive.
+Tensor Slice(const Tensor& x, int axis, int64_t begin, int64_t end, int64_t step = 1);
 
 // ---- Elementwise ----
 // Multiply is also the Hadamard product. Add(matrix, vector) adds to every row, and
@@ -136,6 +140,12 @@ Tensor Negative(const Tensor& x, const Tensor& out = {});
 Tensor Abs(const Tensor& x, const Tensor& out = {});
 Tensor Sign(const Tensor& x, const Tensor& out = {});
 Tensor Floor(const Tensor& x, const Tensor& out = {});
+Tensor Ceil(const Tensor& x, const Tensor& out = {});
+Tensor Round(const Tensor& x, const Tensor& out = {});  // Halves go to the even neighbour.
+
+// Python's // and %: the remainder has the sign of `b`. For integers, both are 0 where `b` is.
+Tensor FloorDivide(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor Remainder(const Operand& a, const Operand& b, const Tensor& out = {});
 
 // Integers wrap, and for them a negative exponent gives the truncated reciprocal, or 0 for 0.
 Tensor Power(const Operand& base, const Operand& exponent, const Tensor& out = {});
@@ -144,6 +154,7 @@ Tensor Power(const Operand& base, const Operand& exponent, const Tensor& out = {
 Tensor Divide(const Operand& a, const Operand& b, const Tensor& out = {});
 Tensor Sqrt(const Tensor& x, const Tensor& out = {});
 Tensor Exp(const Tensor& x, const Tensor& out = {});
+Tensor Expm1(const Tensor& x, const Tensor& out = {});
 Tensor Log(const Tensor& x, const Tensor& out = {});
 Tensor Log1p(const Tensor& x, const Tensor& out = {});
 Tensor Sin(const Tensor& x, const Tensor& out = {});
@@ -162,6 +173,9 @@ Tensor LogicalAnd(const Operand& a, const Operand& b, const Tensor& out = {});
 Tensor LogicalOr(const Operand& a, const Operand& b, const Tensor& out = {});
 Tensor LogicalXor(const Operand& a, const Operand& b, const Tensor& out = {});
 Tensor LogicalNot(const Tensor& x, const Tensor& out = {});
+Tensor IsNan(const Tensor& x, const Tensor& out = {});
+Tensor IsInf(const Tensor& x, const Tensor& out = {});
+Tensor IsFinite(const Tensor& x, const Tensor& out = {});
 
 inline Tensor operator+(const Operand& a, const Operand& b) { return Add(a, b); }
 inline Tensor operator-(const Operand& a, const Operand& b) { return Subtract(a, b); }
@@ -223,6 +237,10 @@ Tensor Min(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor ArgMax(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor ArgMin(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 
+// These give bool.
+Tensor All(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
+Tensor Any(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
+
 // ---- Products, of operands with one type and any strides ----
 // For a transposed operand, pass the view: MatMul(a, Transpose(b)).
 
@@ -256,7 +274,9 @@ struct LossOptions {
   Reduction reduction = Reduction::kMean;
 };
 
-// (prediction - target)^2, for one shape. A mean divides by the sum of the weights.
+// |prediction - target|, and its square, for one shape. A mean divides by the sum of the weights.
+Tensor AbsoluteError(const Tensor& prediction, const Tensor& target,
+                     const LossOptions& options = {});
 Tensor SquaredError(const Tensor& prediction, const Tensor& target,
                     const LossOptions& options = {});
 
@@ -267,9 +287,14 @@ Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& targets,
 
 // -log softmax(logits[row])[labels[row]], for logits[rows, classes]. A row with `ignored_label`
 // counts for nothing, and a mean divides by the sum of the other rows' weights. Any other label
-// outside [0, classes) gives NaN, and the next wait or read throws InvalidArgument.
+// outside [0, classes) gives NaN, and the next wait or read throws OutOfRange.
 Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOptions& options = {},
                     std::optional<int64_t> ignored_label = std::nullopt);
+
+// The same for rows that have been through LogSoftmax. A label out of range is reported alike.
+Tensor NegativeLogLikelihood(const Tensor& log_probabilities, const Tensor& labels,
+                             const LossOptions& options = {},
+                             std::optional<int64_t> ignored_label = std::nullopt);
 
 // The sum of |x|, and of x^2. `weights` are as in LossOptions.
 Tensor L1Penalty(const Tensor& x, const Tensor& weights = {});
@@ -293,8 +318,10 @@ Tensor FillHeNormal(const Tensor& out, double gain = 1);
 // ---- Your own functions ----
 
 // Returns `result`, which you computed from `inputs`, as part of the graph. `backward` takes the
-// gradient of the result and returns one for each input, or an undefined tensor for none.
+// gradient of the result and returns one for each input, or an undefined tensor for none. List
+// the tensors that it reads in `saved`, and Backward throws if one has been written meanwhile.
 Tensor WithGradient(const Tensor& result, const std::vector<Tensor>& inputs,
-                    std::function<std::vector<Tensor>(const Tensor&)> backward);
+                    std::function<std::vector<Tensor>(const Tensor&)> backward,
+                    const std::vector<Tensor>& saved = {});
 
 }  // namespace cleat

@@ -22,6 +22,13 @@ class KernelArgument {
     value_.assign(bytes.begin(), bytes.end());
   }
 
+  // A value whose type is known only at run time. `bytes` is not empty.
+  static KernelArgument FromBytes(std::span<const std::byte> bytes) {
+    KernelArgument argument(nullptr, 0, false);
+    argument.value_.assign(bytes.begin(), bytes.end());
+    return argument;
+  }
+
   // `offset` reaches the kernel as it is, so it counts whatever the kernel takes it to.
   friend KernelArgument Read(const Block* block, int64_t offset);
   friend KernelArgument Write(Block* block, int64_t offset);

@@ -29,8 +29,9 @@ class OpenclDevice final : public Device {
   _cl_context* context() const;
 
   // A kDevice block over the whole of your buffer, which is of this context and is retained. It
-  // does not count towards the memory limit. FreeBlock waits for the work on it.
-  Block* WrapBuffer(_cl_mem* buffer);
+  // does not count towards the memory limit. `release` is as for BorrowBlock; without one,
+  // FreeBlock waits for the work on it.
+  Block* WrapBuffer(_cl_mem* buffer, std::function<void()> release = {});
 
   DeviceInfo info() const override;
 

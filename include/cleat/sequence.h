@@ -9,6 +9,10 @@
 
 namespace cleat {
 
+namespace internal {
+struct Recording;
+}  // namespace internal
+
 // Work that is recorded once and run many times. Before the first run it is fused, given memory and
 // bound; after that a run only enqueues. The results have the very bits of running its ops one by
 // one, unless a driver gives a fused sum smaller work-groups than a plain one. It keeps the blocks
@@ -47,11 +51,28 @@ class Sequence {
   static bool IsRecording();
 
  private:
+  friend class RecordScope;
   struct State;
 
   Event Submit();
 
   std::unique_ptr<State> state_;
+};
+
+// Sequence::Record without the callback. It records the calling thread until Commit, which appends
+// that to the sequence. If it goes before that, the sequence stays as it was.
+class RecordScope {
+ public:
+  explicit RecordScope(Sequence& sequence);
+  RecordScope(const RecordScope&) = delete;
+  RecordScope& operator=(const RecordScope&) = delete;
+  ~RecordScope();
+
+  void Commit();
+
+ private:
+  Sequence::State& state_;
+  std::unique_ptr<internal::Recording> recording_;
 };
 
 }  // namespace cleat

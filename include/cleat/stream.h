@@ -61,4 +61,9 @@ class StreamScope {
   ~StreamScope();
 };
 
+// Lets long waits be interrupted, as by Ctrl-C. A thread that waits for a device, a stream, an
+// event or a result calls `check` about 20 times a second, holding no lock. If that throws, so does
+// the wait, and the work goes on. Null, the default, is a little quicker to notice the end.
+void SetInterruptCheck(void (*check)());
+
 }  // namespace cleat

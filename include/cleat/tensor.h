@@ -85,18 +85,28 @@ class Tensor {
   // the same shape and any floating-point type, the gradient is always written there.
   const Tensor& RequireGrad(const Tensor& buffer = {}) const;
 
-  // Whether this is such a leaf, or was computed from one outside a NoGradScope.
+  // Keeps a leaf out of later graphs, until the next RequireGrad. It keeps its buffer.
+  void Freeze() const;
+
+  // Whether RequireGrad has been called on it.
+  bool is_leaf() const;
+
+  // Whether this is a leaf that is not frozen, or was computed from one outside a NoGradScope.
   bool requires_grad() const;
 
   // Adds the gradient of this tensor, which has one element, to that of each leaf behind it, and
-  // frees the graph. Throws InvalidArgument if a tensor that it needs has been written since.
-  void Backward() const;
+  // frees the graph. A larger one needs the `gradient` that it is to pass back, of its own shape.
+  // Throws InvalidArgument if a tensor that it needs has been written since.
+  void Backward(const Tensor& gradient = {}) const;
 
   // A leaf's gradient; undefined if no Backward has reached it since ClearGrad.
   Tensor grad() const;
 
   // Makes the next gradient replace this leaf's, which costs less than adding to zeros.
   void ClearGrad() const;
+
+  // Makes a leaf's gradient a copy of `gradient`, which has its shape.
+  void SetGrad(const Tensor& gradient) const;
 
   // The same elements, cut off from the graph.
   Tensor Detach() const;
@@ -113,6 +123,10 @@ class Tensor {
 // A row-major tensor as the argument of a Kernel: its block, and its offset in elements.
 KernelArgument Read(const Tensor& tensor);
 KernelArgument Write(const Tensor& tensor);
+
+// Whether functions called on this thread record what Backward needs. At first they do.
+bool IsGradEnabled();
+void SetGradEnabled(bool enabled);
 
 // While it lives, functions called on this thread record nothing for Backward.
 class NoGradScope {

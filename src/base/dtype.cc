@@ -15,6 +15,13 @@ constexpr int kDroppedBits = 23 - 10;
 
 }  // namespace
 
+DType CommonType(DType a, DType b) {
+  if (a == b) return a;
+  if (IsFloating(a) != IsFloating(b)) return IsFloating(a) ? a : b;
+  if (SizeOf(a) != SizeOf(b)) return SizeOf(a) > SizeOf(b) ? a : b;
+  return IsFloating(a) ? DType::kF32 : DType::kU8;  // f16 with bf16; u8 with bool.
+}
+
 std::string_view ToString(DType dtype) {
   constexpr std::array kNames = {"f64", "f32", "f16", "bf16", "i64", "i32", "u8", "bool"};
   const auto index = static_cast<size_t>(dtype);

@@ -1,7 +1,7 @@
 // Formatted errors and log messages.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 #include <utility>
@@ -12,12 +12,12 @@
 #include "cleat/shape.h"
 
 // Lets fmt print a type through its ToString. A macro, because fmt needs a specialisation per type.
-#define CLEAT_FORMAT_WITH_TO_STRING(Type)                           \
-  template <>                                                       \
-  struct fmt::formatter<Type> : fmt::formatter<fmt::string_view> {  \
-    auto format(const Type& value, format_context& context) const { \
-      return fmt::format_to(context.out(), "{}", ToString(value));  \
-    }                                                               \
+#define CLEAT_FORMAT_WITH_TO_STRING(Type)                              \
+  template <>                                                          \
+  struct fmt::formatter<Type> : fmt::formatter<fmt::string_view> {     \
+    auto format(const Type& value, format_context& context) const {    \
+      return formatter<string_view>::format(ToString(value), context); \
+    }                                                                  \
   }
 
 CLEAT_FORMAT_WITH_TO_STRING(cleat::DType);

@@ -123,6 +123,11 @@ int64_t IntegerPower(int64_t base, int64_t exponent) {
   return static_cast<int64_t>(result);
 }
 
+// The processor traps on a divisor of 0, and on the least integer over -1.
+int64_t IntegerQuotient(int64_t a, int64_t b) {
+  return b == 0 || b == -1 ? static_cast<int64_t>(uint64_t{1} * a * b) : a / b;
+}
+
 template <Primitive kPrimitive, class D, class V = hn::Vec<D>>
 V Compute(D d, V a, V b, V c) {
   using enum Primitive;
@@ -173,6 +178,12 @@ void Elementwise(const void* first, const void* second, const void* third, void*
     std::transform(a, a + count, b, out, IntegerPower);
   } else if constexpr (kPrimitive == Primitive::kPower) {
     for (size_t i = 0; i < count; ++i) out[i] = std::pow(a[i], b[i]);
+  } else if constexpr (kPrimitive == Primitive::kDivide && std::is_integral_v<T>) {
+    std::transform(a, a + count, b, out, IntegerQuotient);
+  } else if constexpr (kPrimitive == Primitive::kModulo && std::is_integral_v<T>) {
+    for (size_t i = 0; i < count; ++i) out[i] = b[i] == 0 || b[i] == -1 ? 0 : a[i] % b[i];
+  } else if constexpr (kPrimitive == Primitive::kModulo) {
+    for (size_t i = 0; i < count; ++i) out[i] = std::fmod(a[i], b[i]);
   } else if constexpr (kPrimitive == Primitive::kMultiply && std::is_integral_v<T>) {
     // Highway 1.0 has no 64-bit product on most targets. Unsigned, so that overflow wraps.
     for (size_t i = 0; i < count; ++i) out[i] = static_cast<T>(uint64_t{1} * a[i] * b[i]);

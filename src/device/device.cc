@@ -55,7 +55,9 @@ Block* Device::NewBlock(size_t size, Place place) {
 }
 
 Block* Device::BorrowBlock(void* data, size_t size, std::function<void()> release) {
-  return engine_->Keep(engine_->Borrow(data, size, std::move(release)));
+  Require(data != nullptr || size == 0, "BorrowBlock: the pointer is null");
+  return engine_->Keep(
+      engine_->Borrow(internal::CallersMemory(data, size), Place::kBorrowed, std::move(release)));
 }
 
 void Device::FreeBlock(Block* block) {

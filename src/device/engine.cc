@@ -90,10 +90,13 @@ void Engine::GiveMemory(const BlockImpl& block) {
   block.memory();
 }
 
-BlockHandle Engine::Borrow(void* data, size_t size, std::function<void()> release) {
-  Require(data != nullptr || size == 0, "BorrowBlock: the pointer is null");
+BlockHandle Engine::Borrow(std::unique_ptr<Memory> memory, Place place,
+                           std::function<void()> release) {
+  const size_t size = memory->capacity;
   const std::shared_ptr<Reaper> reaper = release ? reaper_ : nullptr;
-  return BorrowBlock(data, size, std::move(release), reaper);
+  memory->release = std::move(release);
+  return std::make_shared<BlockImpl>(size, place, std::move(memory), reaper,
+                                     place == Place::kDevice ? address_space_ : nullptr);
 }
 
 void Engine::TrimMemory() {
@@ -155,6 +158,7 @@ void Engine::Download(std::string_view name, void* destination, DType dtype, con
   RequireNotRecording(name);
   const size_t size = source.count() * SizeOf(dtype);
   Require(destination != nullptr || size == 0, "{}: the host pointer is null", name);
+  if (is_host()) OfferInterrupts({.reads = {source.block->shared_from_this()}, .writes = {}});
   const BlockHandle block = BorrowBlock(destination, size);
   const Moment end = Run({Copy{name, View::Packed(block.get(), dtype, source.shape), source}});
   end.timeline->Wait(end.serial);
@@ -190,8 +194,20 @@ Moment Engine::SubmitNow(Step&& step) {
   } else {
     Compile(std::move(step), *work);
   }
+  if (work->stalls) OfferInterrupts(work->footprint);
   Lane& lane = CurrentLane();
   return {lane.shared_from_this(), lane.Submit(work)};
+}
+
+// A launch cannot be interrupted, so what it would wait for is awaited before it is submitted.
+void Engine::OfferInterrupts(const Footprint& footprint) {
+  if (interrupt_check == nullptr) return;
+  footprint.ForEach([](BlockImpl& block, Access access) {
+    for (const Moment& moment : Conflicts(block.memory(), access)) {
+      static_cast<Lane&>(*moment.timeline).OfferInterrupts(moment.serial);
+    }
+  });
+  CurrentLane().OfferInterrupts(CurrentLane().submitted());
 }
 
 void Engine::Compile(Step&& step, Work& work, ScratchShelf* shelf) {
@@ -252,7 +268,11 @@ void Engine::Sync() {
     return;
   }
   // A failure must not cut the wait short.
-  for (const std::shared_ptr<Lane>& lane : Lanes()) lane->WaitQuietly(lane->submitted());
+  for (const std::shared_ptr<Lane>& lane : Lanes()) {
+    const uint64_t last = lane->submitted();
+    lane->OfferInterrupts(last);
+    lane->WaitQuietly(last);
+  }
   failure_->ThrowIfSet();
 }
 

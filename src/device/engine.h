@@ -41,7 +41,7 @@ class Engine {
   // Under Sequence::Record a block of the device's own is deferred, since it may be a temporary.
   BlockHandle NewBlock(size_t size, Place place);
   void GiveMemory(const BlockImpl& block);
-  BlockHandle Borrow(void* data, size_t size, std::function<void()> release);
+  BlockHandle Borrow(std::unique_ptr<Memory> memory, Place place, std::function<void()> release);
   Pool& PoolFor(Place place) const;
   void TrimMemory();
 
@@ -99,6 +99,7 @@ class Engine {
 
  private:
   Moment SubmitNow(Step&& step);
+  void OfferInterrupts(const Footprint& footprint);
   std::vector<std::shared_ptr<Lane>> Lanes();
 
   Device& device_;

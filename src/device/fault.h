@@ -16,6 +16,6 @@ struct Fault {
   int64_t limit = 0;
 };
 
-InvalidArgument ToError(const Fault& fault);
+OutOfRange ToError(const Fault& fault);
 
 }  // namespace cleat::internal

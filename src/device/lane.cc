@@ -103,8 +103,27 @@ bool Lane::Await(uint64_t serial, Deadline deadline) {
   return AwaitIssue(serial, deadline) && AwaitEnd(serial, deadline);
 }
 
+bool Lane::AwaitInterruptibly(uint64_t serial, Deadline deadline) {
+  const auto check = interrupt_check.load();
+  while (check != nullptr && !Reached(serial) && WorkScope::Innermost() == nullptr) {
+    const auto pause = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
+    if ((deadline && *deadline <= pause) || Await(serial, pause)) break;
+    check();
+  }
+  return Await(serial, deadline);
+}
+
+void Lane::OfferInterrupts(uint64_t serial) {
+  if (interrupt_check == nullptr || WorkScope::Innermost() != nullptr) return;
+  try {
+    AwaitInterruptibly(serial, std::nullopt);
+  } catch (const Error&) {
+    failure_->Set(std::current_exception());
+  }
+}
+
 bool Lane::WaitUntil(uint64_t serial, Deadline deadline) {
-  if (!Await(serial, deadline)) return false;
+  if (!AwaitInterruptibly(serial, deadline)) return false;
   failure_->ThrowIfSet();
   return true;
 }

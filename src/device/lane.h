@@ -38,6 +38,8 @@ class PendingFailure {
   std::exception_ptr last_inherited_;
 };
 
+inline std::atomic<void (*)()> interrupt_check = nullptr;  // See SetInterruptCheck.
+
 // By itself, a lane that computes on the submitting thread.
 class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
  public:
@@ -57,6 +59,7 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   virtual uint64_t Mark() { return submitted_; }
 
   void Wait(uint64_t serial) final { WaitUntil(serial, std::nullopt); }
+  void OfferInterrupts(uint64_t serial);  // Waits, but only if there is a check to call meanwhile.
   void WaitQuietly(uint64_t serial) noexcept final;
   bool WaitUntil(uint64_t serial, Deadline deadline);  // False if the deadline came first.
   void Drain() override {}
@@ -107,6 +110,7 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
 
  private:
   bool Await(uint64_t serial, Deadline deadline);
+  bool AwaitInterruptibly(uint64_t serial, Deadline deadline);
 
   const std::shared_ptr<PendingFailure> failure_;
 

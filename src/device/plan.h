@@ -48,6 +48,8 @@ class Plan {
 
   void EndInEvent() { work_.likely_awaited = true; }
 
+  void Stall() { work_.stalls = true; }
+
   Engine& engine() const { return engine_; }
 
  private:

@@ -85,16 +85,9 @@ Sequence& Sequence::operator=(Sequence&&) noexcept = default;
 Sequence::~Sequence() = default;
 
 Sequence& Sequence::Record(const std::function<void()>& callback) {
-  Engine& engine = Engine::Of(*state_->device);
-  std::vector<Step> steps;
-  {
-    internal::Recording recording(engine);
-    callback();
-    steps = std::move(recording.steps);
-  }
-  GiveMemoryUnlessTemporary(steps, engine);
-  std::move(steps.begin(), steps.end(), std::back_inserter(state_->steps));
-  state_->compiled = nullptr;
+  RecordScope scope(*this);
+  callback();
+  scope.Commit();
   return *this;
 }
 
@@ -130,5 +123,20 @@ std::string Sequence::Describe() {
 }
 
 bool Sequence::IsRecording() { return internal::Recording::Current() != nullptr; }
+
+RecordScope::RecordScope(Sequence& sequence)
+    : state_(*sequence.state_),
+      recording_(std::make_unique<internal::Recording>(Engine::Of(*state_.device))) {}
+
+RecordScope::~RecordScope() = default;
+
+void RecordScope::Commit() {
+  internal::Require(recording_ != nullptr, "RecordScope::Commit: it has been committed already");
+  std::vector<Step> steps = std::move(recording_->steps);
+  recording_.reset();
+  GiveMemoryUnlessTemporary(steps, Engine::Of(*state_.device));
+  std::move(steps.begin(), steps.end(), std::back_inserter(state_.steps));
+  state_.compiled = nullptr;
+}
 
 }  // namespace cleat

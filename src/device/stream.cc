@@ -65,4 +65,6 @@ StreamScope::StreamScope(Stream& stream) {
 
 StreamScope::~StreamScope() { internal::PopCurrentLane(); }
 
+void SetInterruptCheck(void (*check)()) { internal::interrupt_check = check; }
+
 }  // namespace cleat

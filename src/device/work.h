@@ -24,6 +24,7 @@ struct Work {
   std::vector<Launch> launches = {};
   // Worth an event of its own, so that waiting on it does not wait for later work too.
   bool likely_awaited = false;
+  bool stalls = false;  // Whether a launch makes the host wait for all earlier work.
 };
 
 }  // namespace cleat::internal

@@ -37,14 +37,14 @@ void AddConflicts(const Memory& memory, Access access, const Timeline* except,
   for (const Moment& read : memory.reads_since) add(read);
 }
 
+}  // namespace
+
 std::vector<Moment> Conflicts(const Memory& memory, Access access) {
   std::vector<Moment> conflicts;
   const std::lock_guard lock(tracking_mutex);
   AddConflicts(memory, access, nullptr, conflicts);
   return conflicts;
 }
-
-}  // namespace
 
 void Footprint::Add(BlockImpl& block, Access access) {
   (access == Access::kRead ? reads : writes).push_back(block.shared_from_this());
@@ -104,7 +104,6 @@ void AwaitHostAccess(BlockImpl& block, Access access) {
   for (const Moment& moment : Conflicts(block.memory(), access)) {
     moment.timeline->Wait(moment.serial);
   }
-  if (access == Access::kWrite) block.NoteWrite();
 }
 
 std::optional<uint64_t> SettledVersion(const BlockImpl& block) {

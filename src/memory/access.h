@@ -37,6 +37,9 @@ struct Footprint {
 // on other timelines: at most one moment for each.
 std::vector<Moment> Track(const Footprint& footprint, const Moment& moment);
 
+// What an access to `memory` would have to follow, were it made now.
+std::vector<Moment> Conflicts(const Memory& memory, Access access);
+
 // Waits until the calling thread may touch the block's bytes.
 void AwaitHostAccess(BlockImpl& block, Access access);
 

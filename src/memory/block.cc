@@ -22,7 +22,13 @@ void* HostAddress(const Block& block, internal::Access access) {
 }  // namespace
 
 const void* Block::data() const { return HostAddress(*this, internal::Access::kRead); }
-void* Block::mutable_data() { return HostAddress(*this, internal::Access::kWrite); }
+void* Block::shared_data() { return HostAddress(*this, internal::Access::kWrite); }
+
+void* Block::mutable_data() {
+  void* bytes = shared_data();
+  internal::Impl(*this).NoteWrite();
+  return bytes;
+}
 
 std::string_view ToString(Place place) {
   constexpr std::array kNames = {"borrowed", "host", "pinned", "device"};
@@ -61,19 +67,8 @@ void BlockImpl::AwaitIfBorrowed() const noexcept {
   if (!recycler_ && size() > 0) AwaitIdle(memory());
 }
 
-BlockHandle BorrowBlock(const void* data, size_t size, std::function<void()> release,
-                        std::shared_ptr<Recycler> recycler) {
-  struct BorrowedMemory final : Memory {
-    ~BorrowedMemory() override {
-      if (release) release();
-    }
-    std::function<void()> release;
-  };
-  auto memory = std::make_unique<BorrowedMemory>();
-  memory->release = std::move(release);
-  memory->capacity = size;
-  memory->host = static_cast<std::byte*>(const_cast<void*>(data));
-  return std::make_shared<BlockImpl>(size, Place::kBorrowed, std::move(memory), std::move(recycler),
+BlockHandle BorrowBlock(const void* data, size_t size) {
+  return std::make_shared<BlockImpl>(size, Place::kBorrowed, CallersMemory(data, size), nullptr,
                                      nullptr);
 }
 

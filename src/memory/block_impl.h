@@ -76,9 +76,8 @@ inline BlockImpl& Impl(const Block& block) {
   return static_cast<BlockImpl&>(const_cast<Block&>(block));
 }
 
-// A block over the caller's memory. `release` is called when the memory is destroyed.
-BlockHandle BorrowBlock(const void* data, size_t size, std::function<void()> release = {},
-                        std::shared_ptr<Recycler> recycler = nullptr);
+// A block over the caller's memory, which waits for the work on it when it goes.
+BlockHandle BorrowBlock(const void* data, size_t size);
 
 std::string ToString(const BlockImpl& block);  // "a device block of 4096 bytes"
 

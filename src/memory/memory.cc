@@ -18,6 +18,17 @@ struct HostMemory final : Memory {
 
 Memory::Memory() : id(next_id++) {}
 
+Memory::~Memory() {
+  if (release) release();
+}
+
+std::unique_ptr<Memory> CallersMemory(const void* data, size_t size) {
+  auto memory = std::make_unique<Memory>();
+  memory->capacity = size;
+  memory->host = static_cast<std::byte*>(const_cast<void*>(data));
+  return memory;
+}
+
 std::unique_ptr<Memory> AllocateHostMemory(size_t size) {
   auto memory = std::make_unique<HostMemory>();
   memory->host = static_cast<std::byte*>(os::AllocateAligned(size));

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -16,12 +17,13 @@ struct Memory {
   Memory();
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
-  virtual ~Memory() = default;
+  virtual ~Memory();
 
   const uint64_t id;  // Never repeats, unlike an address.
   size_t capacity = 0;
-  std::byte* host = nullptr;  // Null for device memory.
-  void* buffer = nullptr;     // The driver's handle, for device memory.
+  std::byte* host = nullptr;      // Null for device memory.
+  void* buffer = nullptr;         // The driver's handle, for device memory.
+  std::function<void()> release;  // Tells the owner of borrowed memory that it has it back.
 
   // Whether commands in a queue may ever have been given `host`.
   std::atomic<bool> known_to_queues = false;
@@ -40,5 +42,7 @@ class Recycler {
 
 // Pageable memory, aligned for any vector load; null if there is none.
 std::unique_ptr<Memory> AllocateHostMemory(size_t size);
+
+std::unique_ptr<Memory> CallersMemory(const void* data, size_t size);
 
 }  // namespace cleat::internal

@@ -1,8 +1,10 @@
+// What all optimizers share: the flat tensors, and which parts of them a step updates.
 #include "cleat/nn/optimizer.h"
 
 #include <cmath>
 #include <numbers>
 #include <set>
+#include <utility>
 
 #include "require.h"
 #include "submit.h"
@@ -16,50 +18,96 @@ int64_t PaddedCount(const Parameter& parameter) {
   return (parameter.value.count() + kAlignment - 1) / kAlignment * kAlignment;
 }
 
+Tensor ShapedPart(const Tensor& flat, int64_t begin, const Shape& shape) {
+  return Reshape(Slice(flat, 0, begin, begin + shape.count()), shape);
+}
+
+DType WideEnoughFor(DType dtype) { return CommonType(dtype, DType::kF32); }
+
 }  // namespace
 
 Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_rate,
-                     std::optional<DType> working_type) {
+                     std::optional<DType> working_type, std::vector<std::string> moments)
+    : moment_names_(std::move(moments)) {
+  Require(!Sequence::IsRecording(), "Optimizer: make it before recording, or each run starts anew");
   Require(!parameters.empty(), "Optimizer: there are no parameters");
   Require(std::set(parameters.begin(), parameters.end()).size() == parameters.size(),
           "Optimizer: a parameter is listed twice");
   const std::shared_ptr<Device> device = parameters[0]->value.device();
   const DType dtype = parameters[0]->value.dtype();
-  Require(IsFloating(working_type.value_or(dtype)), "Optimizer: needs floating-point parameters");
+  Require(IsFloating(dtype) && IsFloating(working_type.value_or(dtype)),
+          "Optimizer: needs floating-point parameters");
   int64_t total = 0;
   for (const Parameter* parameter : parameters) {
     Require(parameter->value.device() == device && parameter->value.dtype() == dtype,
-            "Optimizer: {} and {} differ in device or type", parameters[0]->name, parameter->name);
+            "Optimizer: parameters {} and {} differ in device or type", parameters[0]->name,
+            parameter->name);
     total += PaddedCount(*parameter);
   }
-  values_ = Zeros(device, {total}, dtype);
-  gradients_ = Zeros(device, {total}, dtype);
-  if (working_type.value_or(dtype) != dtype)
-    working_copies_ = Tensor(device, {total}, *working_type);
-  learning_rate_ = Tensor(device, {}, dtype == DType::kF64 ? dtype : DType::kF32);
+  learning_rate_ = Tensor(device, {}, WideEnoughFor(dtype));
   SetLearningRate(learning_rate);
-
-  int64_t offset = 0;
-  for (Parameter* parameter : parameters) {
-    const Tensor old = parameter->value.Detach();
-    const auto part_of = [&](const Tensor& flat) {
-      return Reshape(Slice(flat, 0, offset, offset + old.count()), old.shape());
-    };
-    parameter->value = Copy(part_of(values_), old);
-    parameter->working = working_copies_.defined() ? part_of(working_copies_) : parameter->value;
-    slots_.push_back({parameter->working, part_of(gradients_)});
-    parameter->working.RequireGrad(slots_.back().gradient);
-    offset += PaddedCount(*parameter);
+  whole_ = {Zeros(device, {total}, dtype),
+            Zeros(device, {total}, dtype),
+            {},
+            Zeros(device, {std::ssize(parameters)}, DType::kI64)};
+  while (whole_.moments.size() < moment_names_.size()) {
+    whole_.moments.push_back(Zeros(device, {total}, WideEnoughFor(dtype)));
   }
-  if (working_copies_.defined()) Copy(working_copies_, values_);
+  if (working_type.value_or(dtype) != dtype) {
+    working_copies_ = Tensor(device, {total}, *working_type);
+  }
+
+  int64_t begin = 0;
+  for (Parameter* parameter : parameters) {
+    const Parameter old = *parameter;
+    const auto part_of = [&](const Tensor& flat) {
+      return ShapedPart(flat, begin, old.value.shape());
+    };
+    parameter->value = Copy(part_of(whole_.values), old.value.Detach());
+    const Tensor leaf = working_copies_.defined() ? part_of(working_copies_) : parameter->value;
+    parameter->working = leaf.RequireGrad(part_of(whole_.gradients));
+    if (old.working.defined() && old.working.is_leaf()) {
+      if (old.working.grad().defined()) leaf.SetGrad(old.working.grad());
+      if (!old.working.requires_grad()) leaf.Freeze();
+    }
+    slots_.push_back({old.name, leaf, begin, begin + PaddedCount(old)});
+    begin = slots_.back().end;
+  }
+  if (working_copies_.defined()) Copy(working_copies_, whole_.values);
 }
 
 void Optimizer::Step() {
-  for (const Slot& slot : slots_) {
-    if (!slot.leaf.grad().defined()) Fill(slot.gradient, 0);
+  std::vector<bool> has_gradient(slots_.size());
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    has_gradient[i] = slots_[i].leaf.grad().defined();
+    slots_[i].starts_part |= i > 0 && has_gradient[i] != has_gradient[i - 1];
   }
-  ClearGradients();
-  Update();
+  if (Sequence::IsRecording()) return UpdateParts(has_gradient);
+  if (has_gradient != recorded_for_) {
+    Sequence sequence(learning_rate_.device());
+    recorded_ = std::move(sequence.Record([&] { UpdateParts(has_gradient); }));
+    recorded_for_ = has_gradient;
+  }
+  Submit(*recorded_, *learning_rate_.device());
+}
+
+void Optimizer::UpdateParts(const std::vector<bool>& has_gradient) const {
+  for (int64_t first = 0, last = 0; first < std::ssize(slots_); first = ++last) {
+    while (last + 1 < std::ssize(slots_) && !slots_[last + 1].starts_part) ++last;
+    if (!has_gradient[first]) continue;
+    const auto part_of = [&](const Tensor& flat) {
+      return Slice(flat, 0, slots_[first].begin, slots_[last].end);
+    };
+    const DType wide = learning_rate_.dtype();
+    const Tensor steps = Slice(whole_.steps, 0, first, last + 1);
+    Part part{part_of(whole_.values),
+              Cast(part_of(whole_.gradients), wide),
+              {},
+              Cast(Add(steps, 1, steps), wide)};
+    for (const Tensor& moment : whole_.moments) part.moments.push_back(part_of(moment));
+    Update(part);
+    if (working_copies_.defined()) Copy(part_of(working_copies_), part.values);
+  }
 }
 
 void Optimizer::ClearGradients() {
@@ -72,40 +120,46 @@ void Optimizer::SetLearningRate(double rate) {
   Fill(learning_rate_, rate);
 }
 
-Adam::Adam(const std::vector<Parameter*>& parameters, const AdamOptions& options)
-    : Optimizer(parameters, options.learning_rate, options.working_type), options_(options) {
-  const auto is_fraction = [](double beta) { return beta >= 0 && beta < 1; };
-  Require(is_fraction(options.beta1) && is_fraction(options.beta2) && options.epsilon >= 0,
-          "Adam: betas must be in [0, 1) and epsilon at least 0, got {}, {} and {}", options.beta1,
-          options.beta2, options.epsilon);
-  const auto zeros = [&](const Shape& shape) {
-    return Zeros(values().device(), shape, learning_rate().dtype());
-  };
-  mean_ = zeros(values().shape());
-  variance_ = zeros(values().shape());
-  mean_correction_ = zeros({});
-  variance_correction_ = zeros({});
+std::map<std::string, Tensor> Optimizer::State() const {
+  std::map<std::string, Tensor> state;
+  for (int64_t i = 0; i < std::ssize(slots_); ++i) {
+    const Slot& slot = slots_[i];
+    Require(state.emplace(slot.name + ".step", ShapedPart(whole_.steps, i, {})).second,
+            "Optimizer: two parameters are named \"{}\"", slot.name);
+    for (size_t moment = 0; moment < moment_names_.size(); ++moment) {
+      state[slot.name + "." + moment_names_[moment]] =
+          ShapedPart(whole_.moments[moment], slot.begin, slot.leaf.shape());
+    }
+  }
+  return state;
 }
 
-void Adam::Update() {
-  if (Sequence::IsRecording()) return Apply();
-  if (!recorded_) recorded_ = std::move(Sequence(values().device()).Record([&] { Apply(); }));
-  Submit(*recorded_, *values().device());
+void Optimizer::LoadState(const std::map<std::string, Tensor>& state) {
+  const std::map<std::string, Tensor> own = State();
+  for (const auto& [name, tensor] : own) {
+    Require(state.contains(name), "Optimizer: the state has no \"{}\"", name);
+    Require(state.at(name).shape() == tensor.shape(),
+            "Optimizer: \"{}\" must have shape {}, got {}", name, ToString(tensor.shape()),
+            ToString(state.at(name).shape()));
+  }
+  for (const auto& [name, tensor] : own) Copy(tensor, state.at(name).Detach());
+  const std::vector<int64_t> steps = whole_.steps.ToVector<int64_t>();
+  for (size_t i = 1; i < slots_.size(); ++i) slots_[i].starts_part = steps[i] != steps[i - 1];
+  recorded_for_.clear();
 }
 
-// In a Sequence this is two launches: one for the scalars, and one pass over the weights.
-void Adam::Apply() const {
-  // As an average of ones, a correction comes to 1 - beta^t with no cancellation.
-  const auto decay = [](const Tensor& average, const Operand& sample, double beta) {
-    return Add(average, (sample - average) * (1 - beta), average);
-  };
-  const Tensor step = learning_rate() / decay(mean_correction_, 1, options_.beta1);
-  const Tensor unbias = 1 / Sqrt(decay(variance_correction_, 1, options_.beta2));
-  const Tensor gradient = Cast(gradients(), mean_.dtype());
-  decay(mean_, gradient, options_.beta1);
-  decay(variance_, gradient * gradient, options_.beta2);
-  Subtract(values(), step * (mean_ / (Sqrt(variance_) * unbias + options_.epsilon)), values());
-  if (working_copies().defined()) Copy(working_copies(), values());
+Tensor ClipNorm(const std::vector<Tensor>& gradients, double most) {
+  Require(!gradients.empty(), "ClipNorm: there are no gradients");
+  Require(most > 0, "ClipNorm: the largest norm must be positive, got {}", most);
+  const NoGradScope no_grad;
+  Tensor squares;
+  for (const Tensor& gradient : gradients) {
+    squares = squares.defined() ? squares + L2Penalty(gradient) : L2Penalty(gradient);
+  }
+  Tensor norm = Sqrt(squares);
+  const Tensor factor = Minimum(most / (norm + 1e-6), 1);
+  for (const Tensor& gradient : gradients) Multiply(gradient, factor, gradient);
+  return norm;
 }
 
 double CosineDecay(double peak, int64_t step, int64_t steps) {

@@ -1,7 +1,7 @@
 // nn's own check, since it may include public headers only.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -41,6 +41,7 @@ Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
   step.sequence.Record([&] {
     const Tensor loss = Reshape(gradient_(step.batch).Detach(), {});
     optimizer_.Step();
+    optimizer_.ClearGradients();
     step.loss_sum = Tensor(device_, {}, loss.dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
     Add(step.loss_sum, loss, step.loss_sum);
   });

@@ -36,8 +36,9 @@ enum class Primitive : uint8_t {
   kAdd,
   kSubtract,
   kMultiply,
-  kDivide,
-  kPower,  // For integers, a negative exponent gives the truncated reciprocal.
+  kDivide,  // Integers truncate, and give 0 for a divisor of 0.
+  kModulo,  // C's fmod, or what that division leaves.
+  kPower,   // For integers, a negative exponent gives the truncated reciprocal.
   kMaximum,
   kMinimum,
   kLess,
@@ -59,8 +60,9 @@ constexpr PrimitiveInfo InfoOf(Primitive primitive) {
       {"floor", 1, false},   {"sqrt", 1, false},   {"exp", 1, false},     {"expm1", 1, false},
       {"log", 1, false},     {"log1p", 1, false},  {"sin", 1, false},     {"cos", 1, false},
       {"tanh", 1, false},    {"erf", 1, false},    {"add", 2, true},      {"subtract", 2, true},
-      {"multiply", 2, true}, {"divide", 2, false}, {"power", 2, true},    {"maximum", 2, true},
-      {"minimum", 2, true},  {"less", 2, true},    {"equal", 2, true},    {"select", 3, true},
+      {"multiply", 2, true}, {"divide", 2, true},  {"modulo", 2, true},   {"power", 2, true},
+      {"maximum", 2, true},  {"minimum", 2, true}, {"less", 2, true},     {"equal", 2, true},
+      {"select", 3, true},
   }};
   return kInfo[static_cast<size_t>(primitive)];
 }
@@ -193,6 +195,7 @@ inline Expr operator+(Term a, Term b) { return Apply(Primitive::kAdd, {a, b}); }
 inline Expr operator-(Term a, Term b) { return Apply(Primitive::kSubtract, {a, b}); }
 inline Expr operator*(Term a, Term b) { return Apply(Primitive::kMultiply, {a, b}); }
 inline Expr operator/(Term a, Term b) { return Apply(Primitive::kDivide, {a, b}); }
+inline Expr Modulo(Term a, Term b) { return Apply(Primitive::kModulo, {a, b}); }
 inline Expr Power(Term a, Term b) { return Apply(Primitive::kPower, {a, b}); }
 inline Expr Maximum(Term a, Term b) { return Apply(Primitive::kMaximum, {a, b}); }
 inline Expr Minimum(Term a, Term b) { return Apply(Primitive::kMinimum, {a, b}); }

@@ -84,6 +84,7 @@ void PrepareTransfer(const Copy& op, const Backend& backend, Plan& plan) {
       IsOf(*backend.runtime, host.block->memory())) {
     return PrepareDirectTransfer(host, device, is_upload, plan);
   }
+  if (!is_upload || backend.transfers.maps) plan.Stall();
   auto run = [side = HostSide(host, is_upload ? op.gather : op.scatter), device, is_upload,
               settings = backend.transfers](Lane& lane) mutable {
     side.LoadIndices(lane);
@@ -105,6 +106,7 @@ class ForeignView {
   const View& near() const { return near_; }
 
   void Transfer(bool to_foreign, Plan& plan) const {
+    plan.Stall();
     plan.Add("between devices", [*this, to_foreign](Lane& lane) {
       lane.Drain();
       TransferBlocking(foreign_.block->memory(), ByteOffset(foreign_), near_.host(),

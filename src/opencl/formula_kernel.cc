@@ -107,7 +107,8 @@ std::string FormulaKernel::Value(const Node& node) const {
                        ClTypeName(formula_.nodes[first].type), first);
   }
   const bool differs =
-      !IsFloating(node.type) && (node.primitive == kAbs || node.primitive == kPower);
+      !IsFloating(node.type) && (node.primitive == kAbs || node.primitive == kDivide ||
+                                 node.primitive == kModulo || node.primitive == kPower);
   std::string call = fmt::format("op_{}{}({}{}", differs ? "integer_" : "",
                                  InfoOf(node.primitive).name, type, Suffix(width_));
   for (const NodeId source : node.sources()) call += fmt::format(", v{}", source);

@@ -1,6 +1,6 @@
 #include "opencl/gemm_kernel.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

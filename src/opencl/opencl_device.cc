@@ -60,11 +60,10 @@ OpenclDevice::~OpenclDevice() = default;
 
 cl_context OpenclDevice::context() const { return backend_->runtime->context()(); }
 
-Block* OpenclDevice::WrapBuffer(cl_mem buffer) {
-  std::unique_ptr<internal::Memory> memory = WrapMemory(backend_->runtime, buffer);
-  const size_t size = memory->capacity;
-  return internal::Engine::Of(*this).Keep(std::make_shared<internal::BlockImpl>(
-      size, Place::kDevice, std::move(memory), nullptr, backend_->runtime.get()));
+Block* OpenclDevice::WrapBuffer(cl_mem buffer, std::function<void()> release) {
+  internal::Engine& engine = internal::Engine::Of(*this);
+  return engine.Keep(
+      engine.Borrow(WrapMemory(backend_->runtime, buffer), Place::kDevice, std::move(release)));
 }
 
 DeviceInfo OpenclDevice::info() const {

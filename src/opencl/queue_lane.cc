@@ -157,10 +157,13 @@ uint64_t QueueLane::Mark() {
 bool QueueLane::AwaitMarker(const Marker& marker, Deadline deadline) {
   if (marker.event() == nullptr) return true;
   runtime_->RequireNotForked();
-  // OpenCL has no wait with a time limit.
+  // OpenCL has no wait with a time limit. The shortest sleep would double a short wait.
+  using std::chrono::microseconds, std::chrono::steady_clock;
+  const auto drowsy = steady_clock::now() + microseconds(500);
   while (deadline && StatusOf(marker.event) > CL_COMPLETE) {
-    if (std::chrono::steady_clock::now() >= *deadline) return false;
-    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    const auto now = steady_clock::now();
+    if (now >= *deadline) return false;
+    now < drowsy ? std::this_thread::yield() : std::this_thread::sleep_for(microseconds(50));
   }
   cl_int status = WaitForOutcome(marker.event);
 

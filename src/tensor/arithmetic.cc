@@ -25,6 +25,25 @@ Expr ShareOfLarger(Expr own, Expr other, Expr dy) {
 
 Expr NoSlope(Expr x, Expr /*dy*/) { return x.formula->Constant(0); }
 
+Expr Nearest(Expr x) {
+  if (!IsFloating(x.type())) return x;
+  const Expr below = Floor(x);
+  const Expr rest = x - below;
+  const Expr is_odd = below - 2 * Floor(below * 0.5);
+  return below + Select(IsEqual(rest, 0.5), is_odd, IsLess(0.5, rest));
+}
+
+// 1 where C's remainder has the wrong sign for Python's.
+Expr Overshoots(Expr rest, Expr b) {
+  return Select(IsLess(b, 0), IsLess(0, rest), IsLess(rest, 0));
+}
+
+// The floor of the rounded a / b would be 1 too large just below a whole number.
+Expr FlooredQuotient(Expr a, Expr b) {
+  const Expr rest = Modulo(a, b);
+  return Select(b, Nearest((a - rest) / b) - Overshoots(rest, b), a / b);
+}
+
 }  // namespace
 
 Tensor Add(const Operand& a, const Operand& b, const Tensor& out) {
@@ -75,6 +94,22 @@ Tensor Divide(const Operand& a, const Operand& b, const Tensor& out) {
       gradients.Add(1, Compute(kName, kCommon, {}, slope, dy, p.get(), q.get()));
     };
   });
+}
+
+Tensor FloorDivide(const Operand& a, const Operand& b, const Tensor& out) {
+  const auto flat = [](Expr p, Expr /*q*/, Expr dy) { return NoSlope(p, dy); };
+  return Binary("FloorDivide", kCommon, a, b, out, FlooredQuotient, flat, flat);
+}
+
+Tensor Remainder(const Operand& a, const Operand& b, const Tensor& out) {
+  return Binary(
+      "Remainder", kCommon, a, b, out,
+      [](Expr p, Expr q) {
+        const Expr rest = Modulo(p, q);
+        return Select(Overshoots(rest, q), rest + q, rest);
+      },
+      [](Expr, Expr, Expr dy) { return dy; },
+      [](Expr p, Expr q, Expr dy) { return -dy * FlooredQuotient(p, q); });
 }
 
 Tensor Power(const Operand& base, const Operand& exponent, const Tensor& out) {
@@ -153,6 +188,16 @@ Tensor Floor(const Tensor& x, const Tensor& out) {
       From::kResult, NoSlope);
 }
 
+Tensor Ceil(const Tensor& x, const Tensor& out) {
+  return Unary(
+      "Ceil", kCommon, x, out, [](Expr p) { return IsFloating(p.type()) ? -Floor(-p) : p; },
+      From::kResult, NoSlope);
+}
+
+Tensor Round(const Tensor& x, const Tensor& out) {
+  return Unary("Round", kCommon, x, out, Nearest, From::kResult, NoSlope);
+}
+
 Tensor Sqrt(const Tensor& x, const Tensor& out) {
   return Unary(
       "Sqrt", kFloating, x, out, [](Expr p) { return Sqrt(p); }, From::kResult,
@@ -163,6 +208,12 @@ Tensor Exp(const Tensor& x, const Tensor& out) {
   return Unary(
       "Exp", kFloating, x, out, [](Expr p) { return Exp(p); }, From::kResult,
       [](Expr y, Expr dy) { return dy * y; });
+}
+
+Tensor Expm1(const Tensor& x, const Tensor& out) {
+  return Unary(
+      "Expm1", kFloating, x, out, [](Expr p) { return Expm1(p); }, From::kInput,
+      [](Expr p, Expr dy) { return dy * Exp(p); });
 }
 
 Tensor Log(const Tensor& x, const Tensor& out) {

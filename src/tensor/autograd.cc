@@ -45,6 +45,7 @@ struct GradNode {
   // Of a leaf.
   Tensor buffer;
   Tensor grad;
+  bool is_frozen = false;
 };
 
 namespace {
@@ -64,7 +65,7 @@ Tensor SumToShape(const Tensor& gradient, const GradNode& node, const Tensor& ou
 
 class BackwardPass final : public Gradients {
  public:
-  explicit BackwardPass(Tensor seed) : seed_(std::move(seed)) {}
+  BackwardPass(Tensor seed, bool is_one) : seed_(std::move(seed)), is_one_(is_one) {}
   BackwardPass(const BackwardPass&) = delete;
   BackwardPass& operator=(const BackwardPass&) = delete;
   ~BackwardPass() { ExchangeArithmetic(callers_arithmetic_); }
@@ -85,7 +86,7 @@ class BackwardPass final : public Gradients {
   bool needed(size_t input) const override { return inputs_[input] != nullptr; }
 
   bool IsSeed(const Tensor& dy) const override {
-    return dy.block() == seed_.block() && ViewOf(dy).block->version() == seed_version_;
+    return is_one_ && dy.block() == seed_.block() && ViewOf(dy).block->version() == seed_version_;
   }
 
   Tensor Destination(size_t input) override { return DestinationFor(*inputs_[input]); }
@@ -121,6 +122,7 @@ class BackwardPass final : public Gradients {
   }
 
   const Tensor seed_;
+  const bool is_one_;
   const uint64_t seed_version_ = ViewOf(seed_).block->version();
   const std::optional<DType> callers_arithmetic_ = ChosenArithmetic();
   std::map<uint64_t, std::pair<std::shared_ptr<GradNode>, Tensor>, std::greater<>> pending_;
@@ -132,6 +134,13 @@ GradNode& LeafOf(std::string_view op, const Tensor& tensor) {
   Require(node != nullptr && node->is_leaf(),
           "{}: only a tensor on which RequireGrad was called keeps a gradient", op);
   return *node;
+}
+
+void RequireGradientFor(std::string_view op, const Tensor& tensor, const Tensor& gradient) {
+  RequireSameDevice(op, tensor, gradient);
+  Require(gradient.shape() == tensor.shape() && IsFloating(gradient.dtype()),
+          "{}: the gradient of {} must be floating-point and of that shape, got {}", op,
+          ViewOf(tensor), ViewOf(gradient));
 }
 
 }  // namespace
@@ -164,8 +173,8 @@ void Attach(std::string_view op, const Tensor& result, std::span<const Tensor* c
   node->op = op;
   node->backward = std::move(backward);
   for (const Tensor* input : inputs) {
-    node->inputs.push_back(input != nullptr && input->defined() ? TensorImpl::Of(*input).node
-                                                                : nullptr);
+    const bool is_needed = input != nullptr && NeedsGrad(*input);
+    node->inputs.push_back(is_needed ? TensorImpl::Of(*input).node : nullptr);
   }
   TensorImpl::Of(result).node = std::move(node);
 }
@@ -176,6 +185,9 @@ using internal::Require;
 using internal::TensorImpl;
 using internal::ViewOf;
 
+bool IsGradEnabled() { return internal::grad_enabled; }
+void SetGradEnabled(bool enabled) { internal::grad_enabled = enabled; }
+
 NoGradScope::NoGradScope() : was_enabled_(std::exchange(internal::grad_enabled, false)) {}
 NoGradScope::~NoGradScope() { internal::grad_enabled = was_enabled_; }
 
@@ -184,13 +196,9 @@ const Tensor& Tensor::RequireGrad(const Tensor& buffer) const {
   Require(IsFloating(dtype()), "RequireGrad: needs a floating-point tensor, got {}", impl.view);
   Require(!impl.node || impl.node->is_leaf(),
           "RequireGrad: the tensor is a function's result; Detach it first");
-  if (buffer.defined()) {
-    internal::RequireSameDevice("RequireGrad", *this, buffer);
-    Require(buffer.shape() == shape() && IsFloating(buffer.dtype()),
-            "RequireGrad: the buffer for {} must be floating-point and of that shape, got {}",
-            impl.view, ViewOf(buffer));
-  }
+  if (buffer.defined()) internal::RequireGradientFor("RequireGrad", *this, buffer);
   if (!impl.node) impl.node = std::make_shared<internal::GradNode>(*this);
+  impl.node->is_frozen = false;
   if (buffer.defined()) {
     impl.node->buffer = buffer.Detach();
     impl.node->grad = {};
@@ -198,18 +206,42 @@ const Tensor& Tensor::RequireGrad(const Tensor& buffer) const {
   return *this;
 }
 
-bool Tensor::requires_grad() const { return TensorImpl::Of(*this).node != nullptr; }
+bool Tensor::is_leaf() const {
+  const internal::GradNode* node = TensorImpl::Of(*this).node.get();
+  return node != nullptr && node->is_leaf();
+}
+
+bool Tensor::requires_grad() const {
+  const internal::GradNode* node = TensorImpl::Of(*this).node.get();
+  return node != nullptr && !node->is_frozen;
+}
+
+void Tensor::Freeze() const { internal::LeafOf("Freeze", *this).is_frozen = true; }
 Tensor Tensor::grad() const { return internal::LeafOf("grad", *this).grad; }
 void Tensor::ClearGrad() const { internal::LeafOf("ClearGrad", *this).grad = {}; }
 
-void Tensor::Backward() const {
+void Tensor::SetGrad(const Tensor& gradient) const {
+  internal::GradNode& leaf = internal::LeafOf("SetGrad", *this);
+  internal::RequireGradientFor("SetGrad", *this, gradient);
+  leaf.grad = Copy(leaf.buffer.defined() ? leaf.buffer : Tensor(device(), shape(), dtype()),
+                   gradient.Detach());
+}
+
+void Tensor::Backward(const Tensor& gradient) const {
   Require(requires_grad(), "Backward: the tensor does not depend on any that requires a gradient");
-  Require(count() == 1, "Backward: needs a tensor of one element, got {}", impl_->view);
-  internal::BackwardPass(Fill(Tensor(device(), shape(), dtype()), 1)).Run(impl_->node);
+  if (gradient.defined()) {
+    internal::RequireGradientFor("Backward", *this, gradient);
+    return internal::BackwardPass(gradient.Detach(), /*is_one=*/false).Run(impl_->node);
+  }
+  Require(count() == 1, "Backward: needs a tensor of one element, or a gradient; got {}",
+          impl_->view);
+  internal::BackwardPass(Fill(Tensor(device(), shape(), dtype()), 1), /*is_one=*/true)
+      .Run(impl_->node);
 }
 
 Tensor WithGradient(const Tensor& result, const std::vector<Tensor>& inputs,
-                    std::function<std::vector<Tensor>(const Tensor&)> backward) {
+                    std::function<std::vector<Tensor>(const Tensor&)> backward,
+                    const std::vector<Tensor>& saved) {
   constexpr std::string_view kName = "WithGradient";
   Require(IsFloating(result.dtype()), "{}: the result must be floating-point, got {}", kName,
           ViewOf(result));
@@ -221,9 +253,13 @@ Tensor WithGradient(const Tensor& result, const std::vector<Tensor>& inputs,
     pointers.push_back(&input);
     shapes.push_back(input.shape());
   }
+  std::vector<internal::Saved> watched;
+  watched.reserve(saved.size());
+  for (const Tensor& tensor : saved) watched.emplace_back(kName, tensor);
   internal::Attach(
       kName, attached, pointers,
       [=, backward = std::move(backward)](const Tensor& dy, internal::Gradients& gradients) {
+        for (const internal::Saved& tensor : watched) tensor.get();
         const std::vector<Tensor> results = backward(dy);
         Require(results.size() == shapes.size(), "{}: expected {} gradients, got {}", kName,
                 shapes.size(), results.size());

@@ -12,13 +12,6 @@ double Rounded(double value, DType floating) {
 
 }  // namespace
 
-DType CommonType(DType a, DType b) {
-  if (a == b) return a;
-  if (IsFloating(a) != IsFloating(b)) return IsFloating(a) ? a : b;
-  if (SizeOf(a) != SizeOf(b)) return SizeOf(a) > SizeOf(b) ? a : b;
-  return IsFloating(a) ? DType::kF32 : DType::kU8;  // f16 with bf16; u8 with bool.
-}
-
 Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands, ResultType type,
                          const Tensor& out)
     : compares_(type == ResultType::kBool) {

@@ -12,8 +12,6 @@ namespace cleat::internal {
 // How a function's result type follows from the common type of its operands.
 enum class ResultType { kCommon, kFloating, kWideFloating /* f32 for halves too */, kBool };
 
-DType CommonType(DType a, DType b);
-
 inline const Tensor* TensorIn(const Operand& operand) {
   return std::get_if<Tensor>(&operand.value);
 }

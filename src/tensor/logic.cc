@@ -1,4 +1,6 @@
 // Comparisons, logic, and choosing by them.
+#include <cmath>
+
 #include "tensor/elementwise.h"
 
 namespace cleat {
@@ -59,6 +61,18 @@ Tensor LogicalXor(const Operand& a, const Operand& b, const Tensor& out) {
 Tensor LogicalNot(const Tensor& x, const Tensor& out) {
   const NoGradScope no_grad;
   return Compute("LogicalNot", kBool, out, Not, x);
+}
+
+Tensor IsNan(const Tensor& x, const Tensor& out) {
+  return Test("IsNan", x, x, out, [](Expr p, Expr q) { return Not(IsEqual(p, q)); });
+}
+
+Tensor IsInf(const Tensor& x, const Tensor& out) {
+  return Test("IsInf", x, INFINITY, out, [](Expr p, Expr q) { return IsEqual(Abs(p), q); });
+}
+
+Tensor IsFinite(const Tensor& x, const Tensor& out) {
+  return Test("IsFinite", x, INFINITY, out, [](Expr p, Expr q) { return IsLess(Abs(p), q); });
 }
 
 Tensor Where(const Tensor& condition, const Operand& a, const Operand& b, const Tensor& out) {

@@ -66,6 +66,16 @@ Tensor RowFactors(const Tensor& labels, Tensor weights, DType dtype, Reduction r
 
 }  // namespace
 
+Tensor AbsoluteError(const Tensor& prediction, const Tensor& target, const LossOptions& options) {
+  const Tensor weights = WeightsForPair("AbsoluteError", prediction, target, options);
+  const Tensor losses = Binary(
+      "AbsoluteError", kWideFloating, prediction, target, {},
+      [](Expr p, Expr t) { return Abs(p - t); },
+      [](Expr p, Expr t, Expr dy) { return dy * Sign(p - t); },
+      [](Expr p, Expr t, Expr dy) { return dy * Sign(t - p); });
+  return Combine(losses, weights, options.reduction, /*by_weight=*/true);
+}
+
 Tensor SquaredError(const Tensor& prediction, const Tensor& target, const LossOptions& options) {
   const Tensor weights = WeightsForPair("SquaredError", prediction, target, options);
   const Tensor losses = Binary(
@@ -129,6 +139,31 @@ Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOption
       gradients.Add(0, slope);
     };
   });
+}
+
+Tensor NegativeLogLikelihood(const Tensor& log_probabilities, const Tensor& labels,
+                             const LossOptions& options, std::optional<int64_t> ignored_label) {
+  constexpr std::string_view kName = "NegativeLogLikelihood";
+  const Tensor& x = log_probabilities;
+  internal::RequireSameDevice(kName, x, labels);
+  Require(x.rank() == 2 && IsFloating(x.dtype()) && labels.shape() == Shape{x.shape()[0]} &&
+              !IsFloating(labels.dtype()),
+          "{}: needs floats [rows, classes] and integers [rows], got {} and {}", kName, ViewOf(x),
+          ViewOf(labels));
+  const DType dtype = internal::ArithmeticFor(x.dtype());
+  const Tensor factors =
+      RowFactors(labels, SpreadWeights(kName, options.weights, x, labels.shape()), dtype,
+                 options.reduction, ignored_label);
+  // Gather would count a negative label from the end.
+  Tensor columns = Where(Less(labels, 0), labels - x.shape()[1], labels);
+  const Tensor counts = ignored_label ? NotEqual(labels, *ignored_label) : Tensor();
+  if (ignored_label) columns = Where(counts, columns, 0);
+  Tensor losses =
+      -Cast(Reshape(Gather(x, 1, Reshape(columns, {labels.count(), 1})), labels.shape()), dtype);
+  if (ignored_label) losses = Where(counts, losses, 0);
+  const bool is_averaged = factors.defined() && options.reduction == Reduction::kMean;
+  return Combine(losses, factors, is_averaged ? Reduction::kSum : options.reduction,
+                 /*by_weight=*/false);
 }
 
 Tensor L1Penalty(const Tensor& x, const Tensor& weights) {

@@ -84,7 +84,7 @@ Tensor Concatenate(const std::vector<Tensor>& parts, int axis, const Tensor& out
     if (part.rank() == first.rank()) expected[axis] = part.shape()[axis];
     Require(part.shape() == expected, "{}: shapes may differ only on axis {}, got {} and {}", kName,
             axis, ViewOf(first), ViewOf(part));
-    dtype = internal::CommonType(dtype, part.dtype());
+    dtype = CommonType(dtype, part.dtype());
     starts.push_back(starts.back() + expected[axis]);
     inputs.push_back(&part);
   }
@@ -106,6 +106,30 @@ Tensor Concatenate(const std::vector<Tensor>& parts, int axis, const Tensor& out
     });
   }
   return result;
+}
+
+namespace {
+
+// How far each element of x's matrices lies above their main diagonal.
+Tensor Diagonals(std::string_view op, const Tensor& x) {
+  internal::RequireDefined(op, x);
+  Require(x.rank() >= 2, "{}: needs matrices, got {}", op, ViewOf(x));
+  const auto positions = [&](int axis) {
+    return Arange(x.device(), 0, static_cast<double>(x.shape()[axis]), 1, DType::kI64);
+  };
+  return positions(x.rank() - 1) - Reshape(positions(x.rank() - 2), {x.shape()[x.rank() - 2], 1});
+}
+
+}  // namespace
+
+Tensor LowerTriangle(const Tensor& x, int64_t diagonal) {
+  const Tensor is_kept = LessEqual(Diagonals("LowerTriangle", x), diagonal);
+  return Where(is_kept, x, Zeros(x.device(), {}, x.dtype()));
+}
+
+Tensor UpperTriangle(const Tensor& x, int64_t diagonal) {
+  const Tensor is_kept = GreaterEqual(Diagonals("UpperTriangle", x), diagonal);
+  return Where(is_kept, x, Zeros(x.device(), {}, x.dtype()));
 }
 
 Tensor Pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& widths, double value,

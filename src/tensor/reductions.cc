@@ -42,6 +42,18 @@ Tensor Winner(std::string_view op, internal::Reduce::Fold fold, const Tensor& x,
                      internal::ArithmeticFor(x.dtype()), {x});
 }
 
+// By counting, which unlike an extreme has an answer for no elements.
+Tensor Truth(std::string_view op, bool all, const Tensor& x, const Axes& axes, const Tensor& out) {
+  const NoGradScope no_grad;
+  const Folding folding(op, x, axes);
+  const Tensor y = folding.Result({&x}, DType::kBool, out);
+  const Tensor count = folding.Sum(internal::ArithmeticFor(x.dtype()), {x}, [&](auto p) {
+    const Expr is_zero = IsEqual(p[0], 0);
+    return all ? is_zero : IsEqual(is_zero, 0);
+  });
+  return all ? Equal(count, 0, y) : NotEqual(count, 0, y);
+}
+
 }  // namespace
 
 Tensor Sum(const Tensor& x, const Axes& axes, const Tensor& out) {
@@ -122,6 +134,14 @@ Tensor Max(const Tensor& x, const Axes& axes, const Tensor& out) {
 
 Tensor Min(const Tensor& x, const Axes& axes, const Tensor& out) {
   return Extreme("Min", kMin, x, axes, out);
+}
+
+Tensor All(const Tensor& x, const Axes& axes, const Tensor& out) {
+  return Truth("All", /*all=*/true, x, axes, out);
+}
+
+Tensor Any(const Tensor& x, const Axes& axes, const Tensor& out) {
+  return Truth("Any", /*all=*/false, x, axes, out);
 }
 
 Tensor ArgMax(const Tensor& x, const Axes& axes, const Tensor& out) {

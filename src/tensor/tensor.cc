@@ -121,7 +121,8 @@ void RequireSameDevice(std::string_view op, const Tensor& a, const Tensor& b) {
 }
 
 int NormalizeAxis(std::string_view op, int64_t axis, int rank) {
-  Require(axis >= -rank && axis < rank, "{}: a tensor with {} axes has no axis {}", op, rank, axis);
+  Require<OutOfRange>(axis >= -rank && axis < rank, "{}: a tensor with {} axes has no axis {}", op,
+                      rank, axis);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 

@@ -83,16 +83,22 @@ Tensor Expand(const Tensor& x, const Shape& shape) {
   });
 }
 
-Tensor Slice(const Tensor& x, int axis, int64_t begin, int64_t end) {
+Tensor Slice(const Tensor& x, int axis, int64_t begin, int64_t end, int64_t step) {
   internal::RequireDefined("Slice", x);
+  internal::Require(step > 0, "Slice: the step must be positive, got {}", step);
   axis = NormalizeAxis("Slice", axis, x.rank());
   const int64_t size = x.shape()[axis];
   begin = std::clamp<int64_t>(begin < 0 ? begin + size : begin, 0, size);
   end = std::clamp<int64_t>(end < 0 ? end + size : end, begin, size);
-  return Differentiable("Slice", Aliasing(x, ViewOf(x).Sliced(axis, begin, end)), {&x}, [&] {
+  View view = ViewOf(x).Sliced(axis, begin, end);
+  if (step > 1 && end > begin) {
+    view.shape[axis] = (end - begin - 1) / step + 1;
+    view.strides[axis] *= std::min(step, end - begin);
+  }
+  return Differentiable("Slice", Aliasing(x, view), {&x}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) {
       const Tensor dx = Fill(gradients.Destination(0), 0);
-      Copy(Slice(dx, axis, begin, end), dy);
+      Copy(Slice(dx, axis, begin, end, step), dy);
       gradients.Add(0, dx);
     };
   });

@@ -60,8 +60,11 @@ const std::vector<Function>& Functions() {
       FUNCTION(Abs(a, out), fabs(a), kSame, 0),
       FUNCTION(Sign(a, out), a > 0 ? 1 : (a < 0 ? -1 : a), kSame, 0),
       FUNCTION(Floor(a, out), std::floor(a), kSame, 0),
+      FUNCTION(Ceil(a, out), std::ceil(a), kSame, 0),
+      FUNCTION(Round(a, out), std::nearbyint(a), kSame, 0),
       FUNCTION(Sqrt(a, out), std::sqrt(a), kFloat, 6 * y),
       FUNCTION(Exp(a, out), exp(a), kFloat, 6 * y),
+      FUNCTION(Expm1(a, out), std::expm1(a), kFloat, 8 * y),
       FUNCTION(Log(a, out), std::log(a), kFloat, 8 * y),
       FUNCTION(Log1p(a, out), std::log1p(a), kFloat, 10 * y),
       FUNCTION(Sin(a, out), std::sin(a), kFloat, 8 * y),
@@ -79,6 +82,9 @@ const std::vector<Function>& Functions() {
       FUNCTION(LogicalOr(a, b, out), a != 0 || b != 0, kTruth, 0),
       FUNCTION(LogicalXor(a, b, out), (a != 0) != (b != 0), kTruth, 0),
       FUNCTION(LogicalNot(a, out), a == 0, kTruth, 0),
+      FUNCTION(IsNan(a, out), std::isnan(a), kTruth, 0),
+      FUNCTION(IsInf(a, out), std::isinf(a), kTruth, 0),
+      FUNCTION(IsFinite(a, out), std::isfinite(a), kTruth, 0),
 
       FUNCTION(Relu(a, out), Larger(a, 0), kSame, 0),
       FUNCTION(LeakyRelu(a, 0.25, out), a > 0 ? a : a / 4, kFloat, 0),
@@ -285,6 +291,26 @@ TEST_P(MapTest, IntegersKeepAllTheirBits) {
   const Tensor x = Tensor::FromVector<int64_t>(device, {large, -3}, {2});
   EXPECT_EQ((x * 3 + large).ToVector<int64_t>(), (std::vector<int64_t>{4 * large, large - 9}));
   EXPECT_EQ(Power(Slice(x, 0, 1, 2), 39).Item<int64_t>(), -4052555153018976267);
+}
+
+TEST_P(MapTest, FloorDivideAndRemainderArePythons) {
+  constexpr int64_t kLeast = INT64_MIN;
+  using Integers = std::vector<int64_t>;
+  const Tensor a = Tensor::FromVector<int64_t>(device, {7, -7, 7, -7, 6, 5, kLeast, kLeast}, {8});
+  const Tensor b = Tensor::FromVector<int64_t>(device, {2, 2, -2, -2, -3, 0, -1, 3}, {8});
+  EXPECT_EQ(FloorDivide(a, b).ToVector<int64_t>(),
+            (Integers{3, -4, -4, 3, -2, 0, kLeast, -3074457345618258603}));
+  EXPECT_EQ(Remainder(a, b).ToVector<int64_t>(), (Integers{1, 1, -1, -1, 0, 0, 0, 1}));
+
+  // 1 / 0.1F rounds to 10, though 0.1F goes into 1 only 9 times.
+  const Tensor x = Tensor::FromVector<float>(device, {1, -7.5, 7.5, -1, 3}, {5}).RequireGrad();
+  const Tensor y = Tensor::FromVector<float>(device, {0.1F, 2, -2, INFINITY, 0}, {5}).RequireGrad();
+  EXPECT_TRUE(AreNear(FloorDivide(x, y).ToVector<double>(), {9, -4, -4, -1, INFINITY}));
+  const Tensor rest = Remainder(x, y);
+  EXPECT_TRUE(AreNear(rest.ToVector<double>(), {1 - 9 * double{0.1F}, 0.5, -0.5, INFINITY, NAN}));
+  Sum(rest).Backward();
+  EXPECT_TRUE(AreNear(x.grad().ToVector<double>(), Values(5, 1)));
+  EXPECT_TRUE(AreNear(y.grad().ToVector<double>(), {-9, 4, 4, 1, -INFINITY}));
 }
 
 TEST_P(MapTest, EveryLengthHasARightTail) {

@@ -1,6 +1,9 @@
+// Optimizers, with the rules and defaults of PyTorch's.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "cleat/functions.h"
@@ -17,41 +20,81 @@ class Optimizer {
   Optimizer& operator=(const Optimizer&) = delete;
   virtual ~Optimizer() = default;
 
-  // Updates the parameters, and clears their gradients. One that has none counts as zeros.
+  // Updates the parameters that have a gradient.
   void Step();
 
-  // Forgets the gradients that Backward has given since the last step.
+  // Forgets the gradients, to which Backward would otherwise add.
   void ClearGradients();
 
   // Also holds for steps that were recorded earlier, so call it outside Sequence::Record.
   void SetLearningRate(double rate);
 
+  // Views of what it remembers of each parameter, under the parameter's name and PyTorch's:
+  // "0.weight.step", "0.weight.exp_avg", ...
+  std::map<std::string, Tensor> State() const;
+
+  // Copies such a state in, from any device. Load it before recording a step. Throws
+  // InvalidArgument, with nothing changed, if a tensor is missing or has another shape.
+  void LoadState(const std::map<std::string, Tensor>& state);
+
  protected:
-  // The parameters share a device and a type. With a `working_type`, layers compute with copies in
-  // that type, while values and gradients keep theirs.
-  Optimizer(const std::vector<Parameter*>& parameters, double learning_rate,
-            std::optional<DType> working_type);
-
-  const Tensor& values() const { return values_; }
-  const Tensor& gradients() const { return gradients_; }
-  const Tensor& learning_rate() const { return learning_rate_; }
-
-  // Undefined without a working type. Otherwise Update must write the new values there too.
-  const Tensor& working_copies() const { return working_copies_; }
-
- private:
-  virtual void Update() = 0;
-
-  struct Slot {
-    Tensor leaf;
-    Tensor gradient;
+  // Neighbouring parameters that have taken the same steps, as vectors.
+  struct Part {
+    Tensor values;
+    Tensor gradients;
+    std::vector<Tensor> moments;
+    Tensor steps;  // This one included. It has one element, all equal, for each parameter.
   };
 
-  Tensor values_;
-  Tensor gradients_;
+  // The parameters share a device and a type. With a `working_type`, layers compute with copies in
+  // that type, while values and gradients keep theirs. Each element gets the `moments` that are
+  // named, which start at 0.
+  Optimizer(const std::vector<Parameter*>& parameters, double learning_rate,
+            std::optional<DType> working_type, std::vector<std::string> moments);
+
+  const Tensor& learning_rate() const { return learning_rate_; }
+
+ private:
+  // Writes the new values and moments. It is called under Sequence::Record, so it is fused.
+  virtual void Update(const Part& part) const = 0;
+
+  struct Slot {
+    std::string name;
+    Tensor leaf;
+    int64_t begin;  // In the flat tensors.
+    int64_t end;
+    bool starts_part = false;  // Whether its steps may differ from those of the one before.
+  };
+
+  void UpdateParts(const std::vector<bool>& has_gradient) const;
+
+  std::vector<Slot> slots_;
+  std::vector<std::string> moment_names_;
+  Part whole_;
   Tensor working_copies_;
   Tensor learning_rate_;
-  std::vector<Slot> slots_;
+  std::optional<Sequence> recorded_;  // So that an eager step is fused too.
+  std::vector<bool> recorded_for_;
+};
+
+// In all of these, `weight_decay` times the value is added to the gradient.
+
+struct SgdOptions {
+  double learning_rate = 1e-3;
+  double momentum = 0;
+  bool nesterov = false;
+  double weight_decay = 0;
+  std::optional<DType> working_type = std::nullopt;
+};
+
+class Sgd final : public Optimizer {
+ public:
+  explicit Sgd(const std::vector<Parameter*>& parameters, const SgdOptions& options = {});
+
+ private:
+  void Update(const Part& part) const override;
+
+  SgdOptions options_;
 };
 
 struct AdamOptions {
@@ -59,6 +102,8 @@ struct AdamOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
+  double weight_decay = 0;
+  bool decoupled = false;  // AdamW: the decay shrinks the value instead.
   std::optional<DType> working_type = std::nullopt;
 };
 
@@ -68,16 +113,68 @@ class Adam final : public Optimizer {
   explicit Adam(const std::vector<Parameter*>& parameters, const AdamOptions& options = {});
 
  private:
-  void Update() override;
-  void Apply() const;
+  void Update(const Part& part) const override;
 
   AdamOptions options_;
-  Tensor mean_;
-  Tensor variance_;
-  Tensor mean_correction_;  // 1 - beta^t
-  Tensor variance_correction_;
-  std::optional<Sequence> recorded_;  // Of Apply, so that an eager step is fused too.
 };
+
+struct RmsPropOptions {
+  double learning_rate = 1e-2;
+  double alpha = 0.99;
+  double epsilon = 1e-8;
+  double momentum = 0;
+  double weight_decay = 0;
+  std::optional<DType> working_type = std::nullopt;
+};
+
+class RmsProp final : public Optimizer {
+ public:
+  explicit RmsProp(const std::vector<Parameter*>& parameters, const RmsPropOptions& options = {});
+
+ private:
+  void Update(const Part& part) const override;
+
+  RmsPropOptions options_;
+};
+
+struct AdagradOptions {
+  double learning_rate = 1e-2;
+  double epsilon = 1e-10;
+  double weight_decay = 0;
+  std::optional<DType> working_type = std::nullopt;
+};
+
+class Adagrad final : public Optimizer {
+ public:
+  explicit Adagrad(const std::vector<Parameter*>& parameters, const AdagradOptions& options = {});
+
+ private:
+  void Update(const Part& part) const override;
+
+  AdagradOptions options_;
+};
+
+struct AdadeltaOptions {
+  double learning_rate = 1;
+  double rho = 0.9;
+  double epsilon = 1e-6;
+  double weight_decay = 0;
+  std::optional<DType> working_type = std::nullopt;
+};
+
+class Adadelta final : public Optimizer {
+ public:
+  explicit Adadelta(const std::vector<Parameter*>& parameters, const AdadeltaOptions& options = {});
+
+ private:
+  void Update(const Part& part) const override;
+
+  AdadeltaOptions options_;
+};
+
+// Scales the gradients together so that their Euclidean norm is at most `most`, and returns the
+// norm that they had. They share a device, and there is at least one. It does not wait.
+Tensor ClipNorm(const std::vector<Tensor>& gradients, double most);
 
 // Half a cosine wave, from `peak` at step 0 down to 0 at step `steps`.
 double CosineDecay(double peak, int64_t step, int64_t steps);

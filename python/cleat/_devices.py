@@ -1,0 +1,129 @@
+"""The default device, and the ways of giving a device work."""
+
+from __future__ import annotations
+
+import os
+from collections import abc
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from cleat import _core
+from cleat._core import Device, DeviceInfo
+
+if TYPE_CHECKING:
+    from cleat._tensor import Tensor
+
+DeviceLike: TypeAlias = Device | DeviceInfo | str | os.PathLike[str]
+
+_default: Device | None = None
+
+
+def get_default_device() -> Device:
+    """Where tensors go when no `device` is given. At first it is `CLEAT_DEVICE`, or else `cpu`."""
+    global _default
+    if _default is None:
+        _default = Device(None if os.environ.get("CLEAT_DEVICE", "").strip() else "cpu")
+    return _default
+
+
+def set_default_device(device: DeviceLike) -> None:
+    """Changes the default device, for all threads."""
+    global _default
+    _default = Device(device)
+
+
+def resolve(device: DeviceLike | None) -> Device:
+    if device is None:
+        return _default or get_default_device()
+    return device if isinstance(device, Device) else Device(device)
+
+
+def host() -> Device:
+    default = get_default_device()
+    return default if default.id < 0 else Device("cpu")
+
+
+class Stream(_core.Stream):
+    """An in-order lane of work. Inside `with stream:`, this thread's work on its device goes there.
+
+    Work on different streams may overlap, and the device orders whatever conflicts.
+    """
+
+    def __init__(self, device: DeviceLike | None = None) -> None:
+        super().__init__(resolve(device))
+
+    def __enter__(self) -> Stream:
+        self._enter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._exit()
+
+
+class Sequence(_core.Sequence):
+    """Work that is fused once and run many times. `with sequence:` appends to it without running.
+
+    Python's numbers are frozen when recorded, so keep what changes in tensors. A tensor that is
+    made in the block is stored only if a name still holds it at the end. Reading a tensor inside
+    the block is an error, and any exception discards that block's work.
+    """
+
+    def __init__(self, device: DeviceLike | None = None) -> None:
+        super().__init__(resolve(device))
+
+    def __enter__(self) -> Sequence:
+        self._enter()
+        return self
+
+    def __exit__(self, exception_type: object, *details: object) -> None:
+        self._exit(exception_type is None)
+
+
+class Argument(NamedTuple):
+    tensor: Tensor
+    is_written: bool
+
+
+def read(x: Tensor, /) -> Argument:
+    """Marks a kernel's argument as only read."""
+    return Argument(x, False)
+
+
+def write(x: Tensor, /) -> Argument:
+    """Marks a kernel's argument as written, which an unmarked tensor is too."""
+    return Argument(x, True)
+
+
+class Kernel(_core.Kernel):
+    """A kernel of your own, in OpenCL C. `options` go to the compiler."""
+
+    def __init__(self, device: DeviceLike, source: str, name: str, options: str = "") -> None:
+        super().__init__(resolve(device), source, name, options)
+
+    def run(
+        self,
+        global_size: int | abc.Sequence[int],
+        *arguments: Tensor | Argument | np.generic | bytes,
+        local_size: int | abc.Sequence[int] = (),
+    ) -> None:
+        """Submits it like any op. Arguments are row-major tensors, and NumPy scalars or bytes.
+
+        For views with an offset, the kernel takes a `long` after each pointer.
+        """
+        self._run(global_size, [_for_kernel(argument) for argument in arguments], local_size)
+
+
+def _for_kernel(argument: Tensor | Argument | np.generic | bytes) -> tuple[Tensor, bool] | bytes:
+    if isinstance(argument, Argument):
+        return argument
+    if isinstance(argument, _core.TensorBase):
+        return write(argument)
+    if isinstance(argument, np.generic):
+        return argument.tobytes()
+    if isinstance(argument, bytes) and argument:
+        return argument
+    raise TypeError(
+        "Kernel.run: an argument is a tensor, or a value of exactly the kernel's type, such as "
+        f"numpy.float32(2); got {type(argument).__name__}"
+    )

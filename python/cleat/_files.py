@@ -1,0 +1,65 @@
+"""Tensors in files. A save replaces the file in one step, so one that fails leaves the old one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+from cleat import _core
+from cleat._devices import DeviceLike, resolve
+
+if TYPE_CHECKING:
+    from cleat._tensor import Tensor
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+def _readable(path: Path) -> Path:
+    with open(os.fspath(path), "rb"):  # For Python's own FileNotFoundError and its kin.
+        return path
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except _core.Error as error:
+        if type(error) is not _core.Error:
+            raise
+        raise OSError(str(error)) from None
+
+
+def load_safetensors(
+    path: Path, *, device: DeviceLike | None = None, metadata: dict[str, str] | None = None
+) -> dict[str, Tensor]:
+    """The file's tensors, by name. A `metadata` dictionary receives the file's."""
+    tensors, notes = _core.load_safetensors(resolve(device), _readable(path))
+    if metadata is not None:
+        metadata.update(notes)
+    return tensors
+
+
+def save_safetensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None
+) -> None:
+    """Saves tensors from any devices. A save that fails leaves the earlier file."""
+    with _writing():
+        _core.save_safetensors(path, tensors, metadata or {})
+
+
+def load_npy(path: Path, *, device: DeviceLike | None = None) -> Tensor:
+    """Reads NumPy's format."""
+    return _core.load_npy(resolve(device), _readable(path))
+
+
+def save_npy(path: Path, x: Tensor) -> None:
+    """Writes NumPy's format, which has no bfloat16."""
+    with _writing():
+        _core.save_npy(path, x)
+
+
+def load_idx(path: Path, *, device: DeviceLike | None = None) -> Tensor:
+    """Reads MNIST's format, gzipped or not."""
+    return _core.load_idx(resolve(device), _readable(path))

@@ -1,0 +1,142 @@
+"""Reductions, choices and the elementwise functions that are other functions' special cases."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cleat import _core
+from cleat._core import dtype as DType
+from cleat._dtypes import astype
+from cleat._exchange import asarray
+from cleat._manipulation import moveaxis, normalized
+
+if TYPE_CHECKING:
+    from cleat._creation import Shape
+    from cleat._tensor import Tensor
+
+
+def positive(x: Tensor, /) -> Tensor:
+    """`+x`, a copy."""
+    return _core.clone(x)
+
+
+def square(x: Tensor, /) -> Tensor:
+    """`x ** 2`."""
+    return _core.pow(x, 2)
+
+
+def reciprocal(x: Tensor, /) -> Tensor:
+    """`1 / x`."""
+    return _core.divide(1, x)
+
+
+def clip(
+    x: Tensor, /, min: Tensor | float | None = None, max: Tensor | float | None = None
+) -> Tensor:
+    """Limits each element to [`min`, `max`]."""
+    if min is None and max is None:
+        return _core.clone(x)
+    if x.dtype.is_floating_point:
+        low, high = -np.inf if min is None else min, np.inf if max is None else max
+        return astype(_core.clip(x, low, high), x.dtype, copy=False)
+    above = x if min is None else _core.maximum(x, min)
+    return above if max is None else _core.minimum(above, max)
+
+
+def where(condition: Tensor, x1: Tensor | float, x2: Tensor | float, /) -> Tensor:
+    """`x1` where the condition holds, else `x2`."""
+    if isinstance(x1, bool):  # As a number it would make truths into integers.
+        x1 = _core.full(condition.device, (), DType.bool, x1)
+    if isinstance(x2, bool):
+        x2 = _core.full(condition.device, (), DType.bool, x2)
+    return _core.where(condition, x1, x2)
+
+
+def sum(
+    x: Tensor, /, *, axis: Shape | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Tensor:
+    """The sum, in int64 for integers. Here and below, `axis=None` folds all axes."""
+    if dtype is None:
+        return _core.sum(x, axis, keepdims)
+    return _core.cast(_core.sum(_core.cast(x, dtype), axis, keepdims), dtype)
+
+
+def mean(x: Tensor, /, *, axis: Shape | None = None, keepdims: bool = False) -> Tensor:
+    """The average."""
+    return _core.mean(x, axis, keepdims)
+
+
+def var(
+    x: Tensor, /, *, axis: Shape | None = None, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The variance, which divides by the count less `correction`, a whole number."""
+    if correction != int(correction):
+        raise _core.Unsupported(f"var: the correction must be a whole number, got {correction}")
+    return _core.variance(x, axis, keepdims, int(correction))
+
+
+def std(
+    x: Tensor, /, *, axis: Shape | None = None, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The square root of `var`."""
+    return _core.sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
+
+
+def max(x: Tensor, /, *, axis: Shape | None = None, keepdims: bool = False) -> Tensor:
+    """The largest element. NaN wins, and equal winners share the gradient."""
+    return _core.max(x, axis, keepdims)
+
+
+def min(x: Tensor, /, *, axis: Shape | None = None, keepdims: bool = False) -> Tensor:
+    """The smallest element."""
+    return _core.min(x, axis, keepdims)
+
+
+def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first largest element."""
+    return _core.argmax(x, axis, keepdims)
+
+
+def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first smallest element."""
+    return _core.argmin(x, axis, keepdims)
+
+
+def all(x: Tensor, /, *, axis: Shape | None = None, keepdims: bool = False) -> Tensor:
+    """Whether no element is 0."""
+    return _core.all(x, axis, keepdims)
+
+
+def any(x: Tensor, /, *, axis: Shape | None = None, keepdims: bool = False) -> Tensor:
+    """Whether some element is not 0."""
+    return _core.any(x, axis, keepdims)
+
+
+def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
+    """The dot product along an axis."""
+    rows, columns = moveaxis(x1, axis, -1)[..., None, :], moveaxis(x2, axis, -1)[..., None]
+    return _core.matmul(rows, columns)[..., 0, 0]
+
+
+def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
+    """Whole slices of `x`. An index out of range raises `OutOfRange` at the next wait or read."""
+    if axis is None and x.ndim != 1:
+        raise _core.InvalidArgument(f"take: a tensor of shape {x.shape} needs an axis")
+    return _core.take(x, axis or 0, indices)
+
+
+def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
+    """For axis 0, `result[i, j] = x[indices[i, j], j]`. The other axes broadcast."""
+    axis = normalized(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise _core.InvalidArgument(f"take_along_axis: {indices.shape} needs the axes of {x.shape}")
+    others = np.broadcast_shapes(*(t.shape[:axis] + t.shape[axis + 1 :] for t in (x, indices)))
+    shape = (*others[:axis], -1, *others[axis:])
+    return _core.gather(_core.expand(x, shape), axis, _core.expand(indices, shape))
+
+
+def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
+    """For each axis, where the elements are that are not 0. It reads `x`, so it waits."""
+    return tuple(asarray(each, device=x.device) for each in np.nonzero(x.numpy()))

@@ -1,0 +1,13 @@
+"""Layers and losses, with PyTorch's names and arguments."""
+
+from cleat.nn import functional, init, utils
+from cleat.nn._layers import Linear, Embedding, Identity, Flatten, Dropout, ReLU, LeakyReLU, ELU, SiLU, GELU, Sigmoid, Tanh, Softplus, Softsign, Softmax, LogSoftmax
+from cleat.nn._losses import MSELoss, L1Loss, BCEWithLogitsLoss, CrossEntropyLoss, NLLLoss
+from cleat.nn._module import Module, ModuleList, Parameter, Sequential
+
+__all__ = [
+    "BCEWithLogitsLoss", "CrossEntropyLoss", "Dropout", "ELU", "Embedding", "Flatten", "GELU",
+    "Identity", "L1Loss", "LeakyReLU", "Linear", "LogSoftmax", "MSELoss", "Module", "ModuleList",
+    "NLLLoss", "Parameter", "ReLU", "Sequential", "SiLU", "Sigmoid", "Softmax", "Softplus",
+    "Softsign", "Tanh", "functional", "init", "utils",
+]  # fmt: skip

@@ -1,0 +1,85 @@
+"""Schedules for the learning rate. Each sets it from the group's first rate and the step count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cleat import _core
+from cleat.optim._optimizers import Optimizer
+
+__all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "StepLR"]
+
+
+class LRScheduler:
+    """The base of the schedules. Two on one optimizer do not combine: use one `LambdaLR`."""
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        self.optimizer = optimizer
+        self.base_lrs = [each.setdefault("initial_lr", each["lr"]) for each in optimizer.param_groups]
+        self.last_epoch = last_epoch
+        self.step()
+
+    def get_lr(self) -> list[float]:
+        """Each group's rate at `last_epoch`. A subclass defines it."""
+        raise NotImplementedError
+
+    def get_last_lr(self) -> list[float]:
+        """Each group's rate now."""
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def step(self) -> None:
+        """Moves on by one. Call it outside a recording."""
+        if _core.is_recording():
+            raise _core.InvalidArgument("A schedule cannot be recorded; step it between the runs")
+        self.last_epoch += 1
+        for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
+            group["lr"] = rate
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where it stands."""
+        return {"last_epoch": self.last_epoch, "base_lrs": list(self.base_lrs)}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Goes to where it stood."""
+        self.last_epoch, self.base_lrs = state_dict["last_epoch"] - 1, list(state_dict["base_lrs"])
+        self.step()
+
+
+class LambdaLR(LRScheduler):
+    """The first rate times `lr_lambda(step)`."""
+
+    def __init__(
+        self, optimizer: Optimizer, lr_lambda: Callable[[int], float], last_epoch: int = -1
+    ) -> None:
+        self.lr_lambda = lr_lambda
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return [rate * self.lr_lambda(self.last_epoch) for rate in self.base_lrs]
+
+
+class StepLR(LambdaLR):
+    """Multiplies the rate by `gamma` every `step_size` steps."""
+
+    def __init__(
+        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        super().__init__(optimizer, lambda step: gamma ** (step // step_size), last_epoch)
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Half a cosine wave down to `eta_min` at step `T_max`, where it stays."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_max: int, eta_min: float = 0, last_epoch: int = -1
+    ) -> None:
+        self.T_max = T_max
+        self.eta_min = eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return [
+            self.eta_min + _core.cosine_decay(rate - self.eta_min, self.last_epoch, self.T_max)
+            for rate in self.base_lrs
+        ]

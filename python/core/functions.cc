@@ -1,0 +1,289 @@
+// The functions of cleat/functions.h. The elementwise ones are public as they are here; the package
+// gives the others their arguments.
+#include <nanobind/stl/pair.h>
+
+#include <array>
+
+#include "objects.h"
+
+namespace cleat::python {
+namespace {
+
+using Optional = const std::optional<Tensor>&;
+using X = const Tensor&;
+using Unary = Tensor (*)(X, X);
+using Binary = Tensor (*)(const Operand&, const Operand&, X);
+
+template <typename Function>
+struct Row {
+  const char* name;
+  Function function;
+  const char* doc = "";
+  const char* operator_name = nullptr;  // "add", for __add__, __radd__ and __iadd__.
+};
+
+constexpr auto kUnary = std::to_array<Row<Unary>>({
+    {"negative", Negative, "`-x`."},
+    {"abs", Abs, "The magnitude."},
+    {"sign", Sign, "-1, 0 or 1."},
+    {"floor", Floor, "Rounds down."},
+    {"ceil", Ceil, "Rounds up."},
+    {"round", Round, "Rounds to the nearest integer, and halves to the even one."},
+    {"sqrt", Sqrt, "The square root."},
+    {"exp", Exp, "The exponential."},
+    {"expm1", Expm1, "`exp(x) - 1`, accurate near 0."},
+    {"log", Log, "The natural logarithm."},
+    {"log1p", Log1p, "`log(1 + x)`, accurate near 0."},
+    {"sin", Sin, "The sine."},
+    {"cos", Cos, "The cosine."},
+    {"tanh", Tanh, "The hyperbolic tangent."},
+    {"erf", Erf, "The error function."},
+    {"sigmoid", Sigmoid, "`1 / (1 + exp(-x))`."},
+    {"relu", Relu, "`maximum(x, 0)`."},
+    {"logical_not", LogicalNot, "Where `x` is 0."},
+    {"isnan", IsNan, "Where `x` is NaN."},
+    {"isinf", IsInf, "Where `x` is infinite."},
+    {"isfinite", IsFinite, "Where `x` is neither NaN nor infinite."},
+    {"softsign", Softsign},
+    {"softplus", Softplus},
+    {"silu", Silu},
+    {"gelu", Gelu},
+    {"gelu_tanh", GeluTanh},
+});
+
+constexpr auto kBinary = std::to_array<Row<Binary>>({
+    {"add", Add, "`x1 + x2`.", "add"},
+    {"subtract", Subtract, "`x1 - x2`.", "sub"},
+    {"multiply", Multiply, "`x1 * x2`.", "mul"},
+    {"divide", Divide, "`x1 / x2`, in float32 for integers.", "truediv"},
+    {"floor_divide", FloorDivide, "`x1 // x2`.", "floordiv"},
+    {"remainder", Remainder, "`x1 % x2`.", "mod"},
+    {"pow", Power, "`x1 ** x2`.", "pow"},
+    {"maximum", Maximum, "The larger of each pair. NaN wins."},
+    {"minimum", Minimum, "The smaller of each pair. NaN wins."},
+    {"equal", Equal, "`x1 == x2`."},
+    {"not_equal", NotEqual, "`x1 != x2`."},
+    {"less", Less, "`x1 < x2`."},
+    {"less_equal", LessEqual, "`x1 <= x2`."},
+    {"greater", Greater, "`x1 > x2`."},
+    {"greater_equal", GreaterEqual, "`x1 >= x2`."},
+    {"logical_and", LogicalAnd, "Where neither is 0."},
+    {"logical_or", LogicalOr, "Where either is not 0."},
+    {"logical_xor", LogicalXor, "Where just one is not 0."},
+});
+
+constexpr auto kReductions = std::to_array<Row<Tensor (*)(X, const Axes&, X)>>({
+    {"sum", Sum},
+    {"mean", Mean},
+    {"max", Max},
+    {"min", Min},
+    {"argmax", ArgMax},
+    {"argmin", ArgMin},
+    {"all", All},
+    {"any", Any},
+});
+
+Tensor Apply(Binary function, const Operand& a, const Operand& b) {
+  const WithoutGil released;
+  return function(a, b, {});
+}
+
+// self = function(self, other), in self's memory unless that needs a gradient.
+void Update(TensorObject& self, Binary function, const Operand& other) {
+  const Tensor target = self.tensor();
+  const Tensor* tensor = std::get_if<Tensor>(&other.value);
+  const bool gives_floats = function == Divide || std::holds_alternative<double>(other.value) ||
+                            (tensor != nullptr && IsFloating(tensor->dtype()));
+  if (gives_floats && !IsFloating(target.dtype())) {
+    throw nb::type_error("An update in place cannot store floats in a tensor of integers");
+  }
+  const bool needs_gradient =
+      IsGradEnabled() && (target.requires_grad() || (tensor != nullptr && tensor->requires_grad()));
+  const Tensor result = [&] {
+    const WithoutGil released;
+    if (needs_gradient) return Cast(function(target, other, {}), target.dtype());
+    const bool may_overlap = tensor != nullptr && tensor->block() == target.block();
+    return function(target, may_overlap ? Clone(*tensor) : other, target);
+  }();
+  if (needs_gradient) self.Supersede(result);
+}
+
+void BindOperators(const Row<Binary>& row) {
+  using Self = TensorObject&;
+  const auto define = [&](const char* prefix, const auto& method) {
+    const std::string name = std::string("__") + prefix + row.operator_name + "__";
+    nb::cpp_function_def(method, nb::scope(nb::type<TensorObject>()), nb::name(name.c_str()),
+                         nb::is_method(), nb::is_operator());
+  };
+  const Binary function = row.function;
+  define("",
+         [=](Self self, const Operand& other) { return Apply(function, self.tensor(), other); });
+  define("r",
+         [=](Self self, const Operand& other) { return Apply(function, other, self.tensor()); });
+  define("i", [=](nb::pointer_and_handle<TensorObject> self, const Operand& other) {
+    Update(*self.p, function, other);
+    return nb::typed<nb::object, Tensor>(nb::borrow(self.h));
+  });
+}
+
+void BindElementwise(nb::module_& module) {
+  for (const Row<Unary>& row : kUnary) {
+    const std::string signature = std::string("def ") + row.name +
+                                  "(x: cleat.Tensor, /, *, out: cleat.Tensor | None = None) -> "
+                                  "cleat.Tensor";
+    module.def(
+        row.name,
+        [function = row.function](X x, Optional out) { return function(x, OrUndefined(out)); },
+        nb::arg(), nb::kw_only(), "out"_a = nb::none(), nb::sig(signature.c_str()), kWithoutGil,
+        row.doc);
+  }
+  for (const Row<Binary>& row : kBinary) {
+    const std::string signature = std::string("def ") + row.name +
+                                  "(x1: cleat.Tensor | float, x2: cleat.Tensor | float, /, *, out: "
+                                  "cleat.Tensor | None = None) -> cleat.Tensor";
+    module.def(
+        row.name,
+        [function = row.function](const Operand& a, const Operand& b, Optional out) {
+          return function(a, b, OrUndefined(out));
+        },
+        nb::arg(), nb::arg(), nb::kw_only(), "out"_a = nb::none(), nb::sig(signature.c_str()),
+        kWithoutGil, row.doc);
+    if (row.operator_name != nullptr) BindOperators(row);
+  }
+}
+
+// Binds a function without its last parameter, `out`.
+template <typename... Arguments, typename Function>
+void DefineWithoutOut(nb::module_& module, const char* name, Function function) {
+  module.def(
+      name, [=](Arguments... arguments) { return function(arguments..., {}); }, kWithoutGil);
+}
+
+Axes Keeping(const Axes& axes, bool keeps) { return keeps ? Kept(axes) : axes; }
+
+void BindReductions(nb::module_& module) {
+  for (const auto& row : kReductions) {
+    module.def(
+        row.name,
+        [function = row.function](X x, const Axes& axes, bool keeps) {
+          return function(x, Keeping(axes, keeps), {});
+        },
+        "x"_a, "axis"_a.none(), "keepdims"_a, kWithoutGil);
+  }
+  module.def(
+      "variance",
+      [](X x, const Axes& axes, bool keeps, int64_t correction) {
+        return Variance(x, Keeping(axes, keeps), correction);
+      },
+      "x"_a, "axis"_a.none(), "keepdims"_a, "correction"_a, kWithoutGil);
+  module.def(
+      "norm",
+      [](X x, const Axes& axes, bool keeps, int order) {
+        return Norm(x, order, Keeping(axes, keeps));
+      },
+      "x"_a, "axis"_a.none(), "keepdims"_a, "order"_a, kWithoutGil);
+}
+
+void BindMaking(nb::module_& module) {
+  using On = const DeviceObject&;
+  module.def(
+      "empty",
+      [](On on, const Shape& shape, DType dtype) { return Tensor(on.device, shape, dtype); },
+      kWithoutGil);
+  module.def(
+      "full",
+      [](On on, const Shape& shape, DType dtype, const Operand& value) {
+        return Fill(Tensor(on.device, shape, dtype), value);
+      },
+      kWithoutGil);
+  module.def(
+      "arange",
+      [](On on, double start, double stop, double step, DType dtype) {
+        return Arange(on.device, start, stop, step, dtype);
+      },
+      kWithoutGil);
+  module.def("fill", Fill, kWithoutGil);
+  module.def("fill_uniform", FillUniform, kWithoutGil);
+  module.def("fill_normal", FillNormal, kWithoutGil);
+  module.def("fill_bernoulli", FillBernoulli, kWithoutGil);
+  module.def("fill_glorot_uniform", FillGlorotUniform, kWithoutGil);
+  module.def("fill_glorot_normal", FillGlorotNormal, kWithoutGil);
+  module.def("fill_he_uniform", FillHeUniform, kWithoutGil);
+  module.def("fill_he_normal", FillHeNormal, kWithoutGil);
+  module.def("copy", nb::overload_cast<X, X>(Copy), kWithoutGil);
+  module.def(
+      "scatter_rows", [](X to, X rows, X from) { CopyRows(to, from, {.scatter = rows}); },
+      kWithoutGil);
+  module.def("clone", Clone, kWithoutGil);
+  module.def("cast", Cast, kWithoutGil);
+  module.def(
+      "to", [](X x, On on) { return To(x, on.device); }, kWithoutGil);
+  module.def("reshape", Reshape, kWithoutGil);
+  module.def("lower_triangle", LowerTriangle, kWithoutGil);
+  module.def("upper_triangle", UpperTriangle, kWithoutGil);
+  DefineWithoutOut<const std::vector<Tensor>&, int>(module, "concatenate", Concatenate);
+  DefineWithoutOut<X, const std::vector<std::pair<int64_t, int64_t>>&, double>(module, "pad", Pad);
+}
+
+void BindLosses(nb::module_& module) {
+  nb::enum_<Reduction>(module, "Reduction")
+      .value("mean", Reduction::kMean)
+      .value("sum", Reduction::kSum)
+      .value("none", Reduction::kNone);
+  for (const auto& row : std::to_array<Row<decltype(&SquaredError)>>(
+           {{"absolute_error", AbsoluteError},
+            {"squared_error", SquaredError},
+            {"sigmoid_cross_entropy", SigmoidCrossEntropy}})) {
+    module.def(
+        row.name,
+        [function = row.function](X x, X target, Optional weights, Reduction reduction) {
+          return function(x, target, {OrUndefined(weights), reduction});
+        },
+        "x"_a, "target"_a, "weights"_a.none(), "reduction"_a, kWithoutGil);
+  }
+  for (const auto& row : std::to_array<Row<decltype(&CrossEntropy)>>(
+           {{"cross_entropy", CrossEntropy}, {"negative_log_likelihood", NegativeLogLikelihood}})) {
+    module.def(
+        row.name,
+        [function = row.function](X x, X labels, Optional weights, Reduction reduction,
+                                  int64_t ignored) {
+          return function(x, labels, {OrUndefined(weights), reduction}, ignored);
+        },
+        "x"_a, "labels"_a, "weights"_a.none(), "reduction"_a, "ignored"_a, kWithoutGil);
+  }
+}
+
+}  // namespace
+
+void BindFunctions(nb::module_& module) {
+  using Number = const Operand&;
+  BindElementwise(module);
+  BindReductions(module);
+  BindMaking(module);
+  BindLosses(module);
+  DefineWithoutOut<X, Number, Number>(module, "clip", Clip);
+  DefineWithoutOut<X, Number, Number>(module, "where", Where);
+  DefineWithoutOut<X, double>(module, "leaky_relu", LeakyRelu);
+  DefineWithoutOut<X, double>(module, "elu", Elu);
+  DefineWithoutOut<X, double>(module, "dropout", Dropout);
+  DefineWithoutOut<X, int>(module, "softmax", Softmax);
+  DefineWithoutOut<X, int>(module, "log_softmax", LogSoftmax);
+  DefineWithoutOut<X, int, X>(module, "gather", Gather);
+  DefineWithoutOut<X, int, X>(module, "take", Take);
+  DefineWithoutOut<X, int, X, X>(module, "scatter_add", ScatterAdd);
+  module.def(
+      "matmul",
+      [](X a, X b, Optional out) {
+        const DType dtype = CommonType(a.dtype(), b.dtype());
+        return MatMul(Cast(a, dtype), Cast(b, dtype), OrUndefined(out));
+      },
+      nb::arg(), nb::arg(), nb::kw_only(), "out"_a = nb::none(), kWithoutGil,
+      nb::sig("def matmul(x1: cleat.Tensor, x2: cleat.Tensor, /, *, out: cleat.Tensor | None = "
+              "None) -> cleat.Tensor"),
+      "`x1 @ x2`, with the leading axes broadcast.");
+  module.def(
+      "linear", [](X x, X weight, Optional bias) { return Linear(x, weight, OrUndefined(bias)); },
+      "input"_a, "weight"_a, "bias"_a = nb::none(), kWithoutGil, "`input @ weight.T + bias`.");
+}
+
+}  // namespace cleat::python

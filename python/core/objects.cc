@@ -1,0 +1,93 @@
+#include "objects.h"
+
+#include <unordered_map>
+
+#include "cleat/sequence.h"
+
+namespace cleat::python {
+namespace {
+
+// How many of Python's tensors are over each block. Guarded by the GIL.
+auto& viewers = *new std::unordered_map<const Block*, int>;
+
+void Forget(const Tensor& tensor) {
+  const auto entry = viewers.find(tensor.block());
+  if (--entry->second == 0) viewers.erase(entry);
+}
+
+bool IsNumber(nb::handle object, const char* kind) {
+  return nb::isinstance(object, nb::module_::import_("numbers").attr(kind));
+}
+
+}  // namespace
+
+TensorObject::TensorObject(Tensor tensor)
+    : tensor_(std::move(tensor)), was_made_under_record_(Sequence::IsRecording()) {
+  ++viewers[tensor_.block()];
+}
+
+TensorObject::~TensorObject() { Forget(tensor_); }
+
+nb::object TensorObject::Wrap(Tensor tensor) {
+  static PyObject* type = nullptr;  // No initialiser, whose lock would be held during an import.
+  if (type == nullptr) {
+    type = nb::getattr(nb::module_::import_("cleat._tensor"), "Tensor").release().ptr();
+  }
+  nb::object object = nb::inst_alloc(type);
+  new (nb::inst_ptr<TensorObject>(object)) TensorObject(std::move(tensor));
+  nb::inst_mark_ready(object);
+  return object;
+}
+
+void TensorObject::Rebind(Tensor tensor) {
+  ++viewers[tensor.block()];
+  Forget(tensor_);
+  std::swap(tensor_, tensor);  // Dropping the old one can run Python code.
+}
+
+void TensorObject::Supersede(const Tensor& result) {
+  const char* obstacle = nullptr;
+  if (tensor_.is_leaf() && tensor_.requires_grad()) {
+    obstacle = "is a leaf that requires a gradient; update it under no_grad";
+  } else if (viewers[tensor_.block()] > 1 || tensor_.block()->place() == Place::kBorrowed) {
+    obstacle = "shares its memory with another; write y = x + ... instead of x += ...";
+  } else if (Sequence::IsRecording() && !was_made_under_record_) {
+    obstacle = "is older than the recording; detach what you write into it";
+  }
+  if (obstacle != nullptr) {
+    throw InvalidArgument(std::string("An update in place needs a gradient, but the tensor ") +
+                          obstacle);
+  }
+  if (result.shape() != tensor_.shape()) {
+    throw InvalidArgument("An update in place must keep the shape " + ToString(tensor_.shape()) +
+                          ", got " + ToString(result.shape()));
+  }
+  Rebind(result);
+}
+
+Tensor Clone(const Tensor& x) {
+  Tensor y = Copy(Tensor(x.device(), x.shape(), x.dtype()), x.Detach());
+  if (!x.requires_grad()) return y;
+  return WithGradient(y, {x}, [](const Tensor& dy) { return std::vector{dy}; });
+}
+
+bool IsSameView(const Tensor& a, const Tensor& b) {
+  return a.block() == b.block() && a.offset() == b.offset() && a.dtype() == b.dtype() &&
+         a.shape() == b.shape() && a.strides() == b.strides();
+}
+
+std::optional<Operand> ToOperand(nb::handle object) noexcept try {
+  if (PyFloat_Check(object.ptr()) != 0) return PyFloat_AsDouble(object.ptr());
+  if (Tensor tensor; nb::try_cast(object, tensor)) return Operand(std::move(tensor));
+  if (PyLong_Check(object.ptr()) != 0 || IsNumber(object, "Integral")) {
+    const int64_t integer = PyLong_AsLongLong(object.ptr());
+    if (integer == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+    return integer;
+  }
+  if (IsNumber(object, "Real")) return static_cast<double>(nb::float_(object));
+  return std::nullopt;
+} catch (const nb::python_error&) {
+  return std::nullopt;
+}
+
+}  // namespace cleat::python

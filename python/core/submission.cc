@@ -1,0 +1,150 @@
+// Streams, sequences and kernels.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/variant.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "cleat/kernel.h"
+#include "cleat/sequence.h"
+#include "objects.h"
+
+namespace cleat::python {
+namespace {
+
+struct StreamObject {
+  std::shared_ptr<Stream> stream;
+};
+
+struct SequenceObject {
+  std::shared_ptr<Sequence> sequence;
+  bool is_in_use = false;
+
+  template <typename Fn>
+  auto Use(const Fn& fn) {
+    const ExclusiveUse use(is_in_use, "Sequence");
+    const WithoutGil released;
+    return fn(*sequence);
+  }
+};
+
+// C++'s scopes belong to a thread and end in order, which `with` blocks in generators need not. So
+// each thread keeps its own, with what they point at.
+template <typename Target, typename Scope>
+class Entered {
+ public:
+  static void Push(const std::shared_ptr<Target>& target) {
+    innermost = new Entered(target, innermost);
+  }
+
+  static std::unique_ptr<Entered> Pop(const std::shared_ptr<Target>& target) {
+    if (innermost == nullptr || innermost->target_ != target) {
+      throw InvalidArgument(
+          "`with` blocks of streams and sequences must end on their own thread, innermost first");
+    }
+    return std::unique_ptr<Entered>(std::exchange(innermost, innermost->outer_));
+  }
+
+  Scope& scope() { return scope_; }
+
+ private:
+  Entered(const std::shared_ptr<Target>& target, Entered* outer)
+      : target_(target), scope_(*target), outer_(outer) {}
+
+  static inline thread_local Entered* innermost = nullptr;
+
+  std::shared_ptr<Target> target_;
+  Scope scope_;
+  Entered* outer_;
+};
+
+using EnteredStream = Entered<Stream, StreamScope>;
+using EnteredSequence = Entered<Sequence, RecordScope>;
+
+bool WaitFor(const Event& event, std::optional<double> seconds) {
+  if (!seconds) return event.Wait(), true;
+  const std::chrono::duration<double> timeout(*seconds > 0 ? std::min(*seconds, 1e9) : 0);
+  return event.WaitFor(std::chrono::duration_cast<std::chrono::nanoseconds>(timeout));
+}
+
+// A value, or a tensor and whether it is written.
+using Argument = std::variant<nb::bytes, std::pair<Tensor, bool>>;
+
+void RunKernel(const Kernel& kernel, const Shape& global, const std::vector<Argument>& given,
+               const Shape& local) {
+  std::vector<KernelArgument> arguments;
+  for (const Argument& argument : given) {
+    if (const auto* bytes = std::get_if<nb::bytes>(&argument)) {
+      const std::span value(static_cast<const std::byte*>(bytes->data()), bytes->size());
+      arguments.push_back(KernelArgument::FromBytes(value));
+    } else {
+      const auto& [tensor, is_written] = std::get<1>(argument);
+      arguments.push_back(is_written ? Write(tensor) : Read(tensor));
+    }
+  }
+  const WithoutGil released;
+  kernel.Run(global, arguments, local);
+}
+
+}  // namespace
+
+void BindSubmission(nb::module_& module) {
+  nb::class_<Event>(module, "Event", "A point in a stream.")
+      .def("wait", WaitFor, "timeout"_a = nb::none(), kWithoutGil,
+           "Waits for the work before it. Returns false if `timeout` seconds pass first.");
+
+  nb::class_<StreamObject>(module, "Stream")
+      .def("__init__",
+           [](StreamObject* self, const DeviceObject& device) {
+             new (self) StreamObject{DroppedWithoutGil(std::make_shared<Stream>(device.device))};
+           })
+      .def("_enter", [](const StreamObject& self) { EnteredStream::Push(self.stream); })
+      .def("_exit", [](const StreamObject& self) { EnteredStream::Pop(self.stream); })
+      .def(
+          "mark", [](const StreamObject& self) { return self.stream->Mark(); }, kWithoutGil,
+          "The point after everything that it has been given so far.")
+      .def(
+          "synchronize", [](const StreamObject& self) { self.stream->Sync(); }, kWithoutGil,
+          "Waits for everything that it has been given so far.");
+
+  nb::class_<SequenceObject>(module, "Sequence")
+      .def("__init__",
+           [](SequenceObject* self, const DeviceObject& device) {
+             new (self)
+                 SequenceObject{DroppedWithoutGil(std::make_shared<Sequence>(device.device))};
+           })
+      .def("_enter", [](const SequenceObject& self) { EnteredSequence::Push(self.sequence); })
+      .def("_exit",
+           [](SequenceObject& self, bool keeps) {
+             const auto entered = EnteredSequence::Pop(self.sequence);
+             if (keeps) self.Use([&](Sequence&) { entered->scope().Commit(); });
+           })
+      .def(
+          "run", [](SequenceObject& self) { self.Use([](Sequence& own) { own.Run(); }); },
+          "Runs it on the current stream, and waits.")
+      .def(
+          "run_async",
+          [](SequenceObject& self) {
+            return self.Use([](Sequence& own) { return own.RunAsync(); });
+          },
+          "Submits it like any other op, without waiting.")
+      .def(
+          "describe",
+          [](SequenceObject& self) {
+            return self.Use([](Sequence& own) { return own.Describe(); });
+          },
+          "The launches that a run makes, one a line.");
+  module.def("is_recording", Sequence::IsRecording);
+
+  nb::class_<Kernel>(module, "Kernel")
+      .def(
+          "__init__",
+          [](Kernel* self, const DeviceObject& device, const std::string& source,
+             const std::string& name, const std::string& options) {
+            new (self) Kernel(device.device, source, name, options);
+          },
+          kWithoutGil)
+      .def("_run", RunKernel);
+}
+
+}  // namespace cleat::python

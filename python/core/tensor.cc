@@ -1,0 +1,187 @@
+// The base of cleat.Tensor: its attributes, its gradient and views of it.
+#include "objects.h"
+
+namespace cleat::python {
+namespace {
+
+using Self = TensorObject&;
+using Integers = nb::typed<nb::tuple, int64_t, nb::ellipsis>;
+
+Integers ToTuple(const Shape& values) {
+  nb::tuple tuple = nb::steal<nb::tuple>(PyTuple_New(values.rank()));
+  for (int axis = 0; axis < values.rank(); ++axis) {
+    PyTuple_SetItem(tuple.ptr(), axis, PyLong_FromLongLong(values[axis]));
+  }
+  return tuple;
+}
+
+void SetRequiresGrad(Self self, bool wanted) {
+  const Tensor& x = self.tensor();
+  if (wanted == x.requires_grad()) return;
+  if (!wanted && !x.is_leaf()) {
+    throw InvalidArgument("requires_grad: only a leaf can be frozen; detach this tensor instead");
+  }
+  wanted ? static_cast<void>(x.RequireGrad()) : x.Freeze();
+}
+
+std::optional<Tensor> GradOf(Self self) {
+  const Tensor gradient = self.tensor().is_leaf() ? self.tensor().grad() : Tensor();
+  return gradient.defined() ? std::optional(gradient) : std::nullopt;
+}
+
+void SetGrad(const Tensor& x, const std::optional<Tensor>& gradient) {
+  if (!gradient) return x.is_leaf() ? x.ClearGrad() : void();
+  if (!x.is_leaf()) x.RequireGrad().Freeze();
+  const WithoutGil released;
+  x.SetGrad(*gradient);
+}
+
+// The view that integers, forward slices and None choose. Nothing for any other key.
+std::optional<Tensor> BasicIndex(const Tensor& x, const nb::object& key) {
+  const nb::tuple parts = PyTuple_Check(key.ptr()) ? nb::borrow<nb::tuple>(key) : make_tuple(key);
+  Tensor view = x;
+  Shape shape;
+  int axis = 0;
+  for (const nb::handle part : parts) {
+    if (part.is_none()) {
+      shape.push_back(1);
+      continue;
+    }
+    if (axis == x.rank()) return std::nullopt;
+    const int64_t size = x.shape()[axis];
+    if (PySlice_Check(part.ptr())) {
+      const auto [begin, end, step, length] = nb::borrow<nb::slice>(part).compute(size);
+      if (step < 0) return std::nullopt;
+      view = Slice(view, axis, begin, end, step);
+      shape.push_back(static_cast<int64_t>(length));
+    } else if (int64_t i = 0; PyLong_CheckExact(part.ptr()) && nb::try_cast(part, i)) {
+      if (i < -size || i >= size) return std::nullopt;
+      view = Slice(view, axis, i, i == -1 ? size : i + 1);
+    } else {
+      return std::nullopt;
+    }
+    ++axis;
+  }
+  for (; axis < x.rank(); ++axis) shape.push_back(x.shape()[axis]);
+  return shape == view.shape() && !parts.empty() ? view : Reshape(view, shape);
+}
+
+nb::object Item(const Tensor& x) {
+  if (x.count() != 1) {
+    throw InvalidArgument("Only a tensor of one element is a number or a truth, got shape " +
+                          ToString(x.shape()));
+  }
+  const auto read = [&]<typename T>(T) {
+    const WithoutGil released;
+    return x.Item<T>();
+  };
+  if (IsFloating(x.dtype())) return nb::float_(read(0.0));
+  if (x.dtype() == DType::kBool) return nb::bool_(read(false));
+  return nb::int_(read(int64_t{0}));
+}
+
+using Gradients = std::vector<std::optional<Tensor>>;
+
+Tensor WithPythonGradient(const Tensor& result, const std::vector<Tensor>& inputs,
+                          const nb::typed<nb::callable, Gradients(Tensor)>& backward,
+                          const std::vector<Tensor>& saved) {
+  const auto call = [function = DroppedWithGil<nb::object>(backward)](const Tensor& dy) {
+    const WithGil held;
+    std::vector<Tensor> gradients;
+    for (const auto& gradient : nb::cast<Gradients>((*function)(dy))) {
+      gradients.push_back(OrUndefined(gradient));
+    }
+    return gradients;
+  };
+  return WithGradient(result, inputs, call, saved);
+}
+
+void BindTypes(nb::module_& module) {
+  nb::enum_<DType> types(module, "dtype", "How a tensor's elements are stored.");
+  types.value("bool", DType::kBool)
+      .value("uint8", DType::kU8)
+      .value("int32", DType::kI32)
+      .value("int64", DType::kI64)
+      .value("float16", DType::kF16)
+      .value("bfloat16", DType::kBF16)
+      .value("float32", DType::kF32)
+      .value("float64", DType::kF64)
+      .def_prop_ro("itemsize", SizeOf, "Bytes for each element.")
+      .def_prop_ro("is_floating_point", IsFloating, "Whether it is one of the four floats.");
+  // Assigned, since `def` would add to the overloads that enums come with.
+  const auto name = [](nb::handle self) { return nb::str("cleat.{}").format(self.attr("name")); };
+  types.attr("__repr__") = types.attr("__str__") = nb::cpp_function(name, nb::is_method());
+  module.def("common_type", CommonType);
+}
+
+// These only work out strides, so they keep the GIL.
+void BindViews(nb::module_& module) {
+  module.def("basic_index", BasicIndex, "x"_a, "key"_a.none());
+  module.def("transpose", Transpose);
+  module.def("permute", Permute);
+  module.def("expand", Expand);
+  module.def("is_same_view", IsSameView);
+  module.def("shares_memory",
+             [](const Tensor& a, const Tensor& b) { return a.block() == b.block(); });
+}
+
+}  // namespace
+
+void BindTensor(nb::module_& module) {
+  BindTypes(module);
+  nb::class_<TensorObject>(module, "TensorBase", nb::is_weak_referenceable())
+      .def("__init__",
+           [](TensorObject* self, const Tensor& x) { new (self) TensorObject(x.Detach()); })
+      .def_prop_ro(
+          "shape", [](Self self) { return ToTuple(self.tensor().shape()); },
+          "The size of each axis.")
+      .def_prop_ro(
+          "ndim", [](Self self) { return self.tensor().rank(); }, "The number of axes, at most 8.")
+      .def_prop_ro(
+          "dtype", [](Self self) { return self.tensor().dtype(); }, "The type of its elements.")
+      .def_prop_ro(
+          "device", [](Self self) { return DeviceObject{self.tensor().device()}; },
+          "The device that holds it.")
+      .def(
+          "numel", [](Self self) { return self.tensor().count(); }, "The number of elements.")
+      .def(
+          "stride", [](Self self) { return ToTuple(self.tensor().strides()); },
+          "The distance between neighbours along each axis, in elements.")
+      .def_prop_rw(
+          "requires_grad", [](Self self) { return self.tensor().requires_grad(); }, SetRequiresGrad,
+          "Whether gradients reach it. Set it on a leaf.")
+      .def_prop_ro(
+          "is_leaf",
+          [](Self self) { return self.tensor().is_leaf() || !self.tensor().requires_grad(); },
+          "Whether no function that records gradients made it.")
+      .def_prop_rw(
+          "grad", GradOf,
+          [](Self self, const std::optional<Tensor>& value) {
+            SetGrad(Tensor(self.tensor()), value);
+          },
+          nb::for_setter("value"_a.none()),
+          "A leaf's gradient, or `None`. An optimizer reuses its memory, so clone one to keep it.")
+      .def(
+          "backward",
+          [](Self self, const std::optional<Tensor>& gradient) {
+            const Tensor root = self.tensor();
+            const WithoutGil released;
+            root.Backward(OrUndefined(gradient));
+          },
+          "gradient"_a = nb::none(),
+          "Adds its gradient to that of each leaf behind it, and frees the graph.")
+      .def(
+          "detach", [](Self self) { return self.tensor().Detach(); },
+          "The same memory, cut off from the graph.")
+      .def(
+          "item", [](Self self) { return Item(Tensor(self.tensor())); },
+          nb::sig("def item(self) -> typing.Any"), "Its only element, as a Python number.")
+      .def("_rebind", &TensorObject::Rebind)
+      .def("_supersede", &TensorObject::Supersede);
+  BindViews(module);
+  module.def("with_gradient", WithPythonGradient);
+  module.def("is_grad_enabled", IsGradEnabled, "Whether this thread records gradients.");
+  module.def("set_grad_enabled", SetGradEnabled);
+}
+
+}  // namespace cleat::python
