@@ -23,8 +23,9 @@ INLINE long at(Steps steps, long row, long column) {
 __kernel void cross_entropy(__global void* logits, Steps logit_steps, __global void* labels,
                             Steps label_steps, __global real* losses, Steps loss_steps,
                             __global void* gradient, Steps gradient_steps, __global real* weights,
-                            Steps weight_steps, int ignores, long ignored_label, long rows,
-                            long classes, real scale, uint lanes, __global Fault* fault) {
+                            Steps weight_steps, int divides, int ignores, long ignored_label,
+                            long rows, long classes, real scale, uint lanes,
+                            __global Fault* fault) {
   __local real shared[MAX_GROUP_SIZE];
   const uint lane = lane_of(lanes);
   const long row = row_of(lanes);
@@ -44,7 +45,8 @@ __kernel void cross_entropy(__global void* logits, Steps logit_steps, __global v
   sum = combine_lanes(sum, false, lanes, shared);
   if (row >= rows) return;
 
-  const real weight = weight_steps.offset < 0 ? 1 : weights[at(weight_steps, row, 0)];
+  real weight = weight_steps.offset < 0 ? 1 : weights[at(weight_steps, row, 0)];
+  if (divides) weight = 1 / weight;
   const bool is_valid = label >= 0 && label < classes;
   if (lane == 0) {
     if (!is_valid && !is_ignored) report_fault(fault, FAULT_LABEL, row, label, classes);

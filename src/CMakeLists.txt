@@ -37,7 +37,7 @@ add_library(cleat SHARED ${sources} ${proto_sources} ${generated}/embedded_files
 add_dependencies(cleat cleat_protos)
 target_compile_features(cleat PUBLIC cxx_std_20)
 # An op makes hundreds of small calls within the library; these keep them direct.
-target_compile_options(cleat PRIVATE -fno-semantic-interposition)
+target_compile_options(cleat PRIVATE -fno-semantic-interposition -fno-plt)
 target_link_options(cleat PRIVATE LINKER:-Bsymbolic-functions)
 target_include_directories(cleat PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(cleat SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)

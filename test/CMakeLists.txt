@@ -48,11 +48,20 @@ add_test(NAME lone_work_items COMMAND cleat-conformance --gtest_brief=1
 set_tests_properties(lone_work_items PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP_SIZE=1")
 
 # These drive the built programs as a user would.
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
-foreach(name command layers package tune)
-  add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/project/${name}_test.py)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CLEAT_BUILD_DIR=${PROJECT_BINARY_DIR}")
-endforeach()
+find_package(Python 3.11 COMPONENTS Interpreter)
+if(Python_FOUND)
+  foreach(name command layers manual package tune)
+    add_test(NAME ${name} COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/project/${name}_test.py)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "CLEAT_BUILD_DIR=${PROJECT_BINARY_DIR}")
+  endforeach()
+else()
+  message(STATUS "There is no Python 3.11, so the tests of the command and the package are left out")
+endif()
+if(CLEAT_BUILD_PYTHON)
+  add_test(NAME python COMMAND ${Python_EXECUTABLE} -B -m unittest discover -v -p *_test.py
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endif()
 
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${tests} PROPERTIES TIMEOUT 1800)

@@ -19,6 +19,8 @@ class CppCPU final : public Device {
   std::unique_ptr<internal::Memory> Allocate(Place place, size_t size) override;
   std::shared_ptr<internal::Lane> MakeLane(bool is_default) override;
   void Prepare(internal::Op&& op, internal::Plan& plan) override;
+
+  size_t packed_limit_;  // The spec's packed_weights, in bytes.
 };
 
 }  // namespace cleat

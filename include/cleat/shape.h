@@ -23,7 +23,10 @@ class Shape {
   int64_t& operator[](int axis) { return values_[axis]; }
   const int64_t* begin() const { return values_.data(); }
   const int64_t* end() const { return values_.data() + rank_; }
-  void push_back(int64_t value);
+  void push_back(int64_t value) {
+    if (rank_ == kMaxRank) RefuseAnotherAxis();
+    values_[rank_++] = value;
+  }
 
   // The product of the sizes. Throws InvalidArgument if one is negative or the product passes 2^59.
   int64_t count() const;
@@ -31,6 +34,8 @@ class Shape {
   bool operator==(const Shape&) const = default;
 
  private:
+  [[noreturn]] static void RefuseAnotherAxis();
+
   std::array<int64_t, kMaxRank> values_{};
   int rank_ = 0;
 };

@@ -5,18 +5,138 @@ Functions follow the Python array API standard; `cleat.nn`, `cleat.optim` and th
 """
 
 from math import e, inf, nan, pi
+
 from cleat import autograd, nn, optim
-from cleat._core import Device, DeviceFailure, DeviceInfo, Error, Event, InvalidArgument, MemoryStats, OutOfMemory, OutOfRange, ProfileRecord, Unsupported, devices, dtype, is_grad_enabled, manual_seed, matmul, negative, abs, sign, floor, ceil, round, sqrt, exp, expm1, log, log1p, sin, cos, tanh, erf, sigmoid, relu, logical_not, isnan, isinf, isfinite, add, subtract, multiply, divide, floor_divide, remainder, pow, maximum, minimum, equal, not_equal, less, less_equal, greater, greater_equal, logical_and, logical_or, logical_xor
-from cleat._creation import empty, zeros, ones, full, empty_like, zeros_like, ones_like, full_like, arange, linspace, eye, tril, triu, rand, randn, randint, randperm
-from cleat._devices import get_default_device, set_default_device, Stream, Sequence, read, write, Kernel
-from cleat._dtypes import astype, result_type, can_cast, isdtype, finfo, iinfo
-from cleat._exchange import asarray, tensor, from_dlpack, from_numpy
-from cleat._files import load_safetensors, save_safetensors, load_npy, save_npy, load_idx
-from cleat._functions import positive, square, reciprocal, clip, where, sum, mean, var, std, max, min, argmax, argmin, all, any, vecdot, take, take_along_axis, nonzero
-from cleat._manipulation import reshape, flatten, expand_dims, squeeze, permute_dims, matrix_transpose, moveaxis, broadcast_to, broadcast_arrays, concat, cat, stack, unstack, flip
-from cleat._tensor import Tensor
-from cleat.autograd import no_grad, enable_grad
+from cleat._core import (
+    Device,
+    DeviceInfo,
+    Event,
+    MemoryStats,
+    ProfileRecord,
+    abs,
+    add,
+    ceil,
+    cos,
+    devices,
+    divide,
+    dtype,
+    equal,
+    erf,
+    exp,
+    expm1,
+    floor,
+    floor_divide,
+    greater,
+    greater_equal,
+    is_grad_enabled,
+    isfinite,
+    isinf,
+    isnan,
+    less,
+    less_equal,
+    log,
+    log1p,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    manual_seed,
+    matmul,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    not_equal,
+    pow,
+    relu,
+    remainder,
+    round,
+    sigmoid,
+    sign,
+    sin,
+    sqrt,
+    subtract,
+    tanh,
+)
 from cleat._core import version as __version__
+from cleat._creation import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    rand,
+    randint,
+    randn,
+    randperm,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
+)
+from cleat._devices import (
+    Kernel,
+    Sequence,
+    Stream,
+    get_default_device,
+    read,
+    set_default_device,
+    write,
+)
+from cleat._dtypes import astype, can_cast, finfo, iinfo, isdtype, result_type
+from cleat._errors import (
+    DeviceFailure,
+    Error,
+    InvalidArgument,
+    OutOfMemory,
+    OutOfRange,
+    Unsupported,
+)
+from cleat._exchange import asarray, from_dlpack, from_numpy, tensor
+from cleat._files import load_idx, load_npy, load_safetensors, save_npy, save_safetensors
+from cleat._functions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    clip,
+    max,
+    mean,
+    min,
+    nonzero,
+    positive,
+    reciprocal,
+    square,
+    std,
+    sum,
+    take,
+    take_along_axis,
+    var,
+    vecdot,
+    where,
+)
+from cleat._manipulation import (
+    broadcast_arrays,
+    broadcast_to,
+    cat,
+    concat,
+    expand_dims,
+    flatten,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    reshape,
+    squeeze,
+    stack,
+    unstack,
+)
+from cleat._tensor import Tensor
+from cleat.autograd import enable_grad, no_grad
 
 bool = dtype.bool
 uint8 = dtype.uint8

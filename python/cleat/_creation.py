@@ -37,7 +37,9 @@ def empty(
     requires_grad: bool = False,
 ) -> Tensor:
     """Uninitialised elements. Here and below, floats are float32 unless a `dtype` is given."""
-    return _leaf(_core.empty(resolve(device), joined(shape, more), dtype or _FLOAT32), requires_grad)
+    return _leaf(
+        _core.empty(resolve(device), joined(shape, more), dtype or _FLOAT32), requires_grad
+    )
 
 
 def zeros(
@@ -196,8 +198,10 @@ def randint(
 
     A range of more than 2**16 needs a device with float64.
     """
-    if high is None or isinstance(high, Sequence):
-        low, high, size = 0, low, size if high is None else high
+    if isinstance(high, Sequence):
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
     if size is None or not 0 < high - low <= 2**53:
         raise ValueError(f"randint: needs a size and 1 to 2**53 choices, got [{low}, {high})")
     fine = _FLOAT32 if high - low <= 2**16 else DType.float64

@@ -9,6 +9,7 @@ from cleat import _core
 from cleat._core import dtype as DType
 
 if TYPE_CHECKING:
+    from cleat._devices import DeviceLike
     from cleat._tensor import Tensor
 
 _SIGNED = {DType.int32, DType.int64}
@@ -52,11 +53,11 @@ def default_for(number: float) -> DType:
     return DType.int64 if hasattr(number, "__index__") else DType.float32
 
 
-def astype(x: Tensor, dtype: DType, /, *, copy: bool = True) -> Tensor:
+def astype(
+    x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike | None = None
+) -> Tensor:
     """Converts. A float becomes an integer by truncating and saturating, and NaN becomes 0."""
-    if x.dtype is dtype:
-        return _core.clone(x) if copy else x
-    return _core.cast(x, dtype)
+    return x.to(device, dtype, copy=copy)
 
 
 def result_type(*arrays_and_dtypes: Tensor | DType | float) -> DType:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cleat import _core, _devices
 from cleat._core import Device
 from cleat._core import dtype as DType
+from cleat._errors import InvalidArgument
 
 if TYPE_CHECKING:
     from cleat._devices import DeviceLike
@@ -142,7 +143,7 @@ def to_numpy(x: Tensor, *, copy: bool | None = None) -> NDArray[Any]:
     if x.numel() == 0:
         return np.empty(x.shape, dtype.name)
     if _core.is_recording():
-        raise _core.InvalidArgument("A tensor cannot be read in a recording, where nothing runs yet")
+        raise InvalidArgument("A tensor cannot be read in a recording, where nothing runs yet")
     device = None if x.device.id < 0 else _devices.host()
     return np.asarray(_core.export(convert(x.detach(), dtype, device, copy)))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from cleat import _core
 from cleat._devices import DeviceLike, resolve
+from cleat._errors import Error
 
 if TYPE_CHECKING:
     from cleat._tensor import Tensor
@@ -25,8 +26,8 @@ def _readable(path: Path) -> Path:
 def _writing() -> Iterator[None]:
     try:
         yield
-    except _core.Error as error:
-        if type(error) is not _core.Error:
+    except Error as error:
+        if type(error) is not Error:
             raise
         raise OSError(str(error)) from None
 

@@ -9,6 +9,7 @@ import numpy as np
 from cleat import _core
 from cleat._core import dtype as DType
 from cleat._dtypes import astype
+from cleat._errors import InvalidArgument, Unsupported
 from cleat._exchange import asarray
 from cleat._manipulation import moveaxis, normalized
 
@@ -73,7 +74,7 @@ def var(
 ) -> Tensor:
     """The variance, which divides by the count less `correction`, a whole number."""
     if correction != int(correction):
-        raise _core.Unsupported(f"var: the correction must be a whole number, got {correction}")
+        raise Unsupported(f"var: the correction must be a whole number, got {correction}")
     return _core.variance(x, axis, keepdims, int(correction))
 
 
@@ -123,7 +124,7 @@ def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
 def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
     """Whole slices of `x`. An index out of range raises `OutOfRange` at the next wait or read."""
     if axis is None and x.ndim != 1:
-        raise _core.InvalidArgument(f"take: a tensor of shape {x.shape} needs an axis")
+        raise InvalidArgument(f"take: a tensor of shape {x.shape} needs an axis")
     return _core.take(x, axis or 0, indices)
 
 
@@ -131,7 +132,7 @@ def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
     """For axis 0, `result[i, j] = x[indices[i, j], j]`. The other axes broadcast."""
     axis = normalized(axis, x.ndim)
     if indices.ndim != x.ndim:
-        raise _core.InvalidArgument(f"take_along_axis: {indices.shape} needs the axes of {x.shape}")
+        raise InvalidArgument(f"take_along_axis: {indices.shape} needs the axes of {x.shape}")
     others = np.broadcast_shapes(*(t.shape[:axis] + t.shape[axis + 1 :] for t in (x, indices)))
     shape = (*others[:axis], -1, *others[axis:])
     return _core.gather(_core.expand(x, shape), axis, _core.expand(indices, shape))

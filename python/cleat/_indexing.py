@@ -11,6 +11,7 @@ import numpy as np
 from cleat import _core
 from cleat._core import dtype as DType
 from cleat._creation import arange, full_like
+from cleat._errors import OutOfRange
 from cleat._exchange import asarray
 from cleat._functions import nonzero, where
 from cleat._manipulation import broadcast_arrays, flatten, moveaxis
@@ -41,11 +42,11 @@ def _understood(part: Any, x: Tensor) -> Any:
 
 def _require_in_range(index: int, size: int, axis: int) -> None:
     if not -size <= index < size:
-        raise _core.OutOfRange(f"Index {index} is out of range for axis {axis} of size {size}")
+        raise OutOfRange(f"Index {index} is out of range for axis {axis} of size {size}")
 
 
 class _Selection:
-    """A key, taken apart into a view of the tensor and lists of positions along some of its axes."""
+    """A key, taken apart into a view and lists of positions along some of its axes."""
 
     def __init__(self, x: Tensor, key: object) -> None:
         given = key if isinstance(key, tuple) else (key,)
@@ -69,7 +70,9 @@ class _Selection:
             if isinstance(part, int):
                 _require_in_range(part, x.shape[axis], axis)
                 part = asarray(part, device=x.device) if has_lists else part
-            elif isinstance(given[number], list | np.ndarray) and part.numel() and not _is_mask(part):
+            elif (
+                isinstance(given[number], list | np.ndarray) and part.numel() and not _is_mask(part)
+            ):
                 for extreme in np.min(given[number]), np.max(given[number]):
                     _require_in_range(extreme, x.shape[axis], axis)
             if isinstance(part, _core.TensorBase):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cleat import _core
+from cleat._errors import InvalidArgument, OutOfRange
 
 if TYPE_CHECKING:
     from cleat._creation import Shape
@@ -18,14 +19,14 @@ if TYPE_CHECKING:
 
 def normalized(axis: int, ndim: int) -> int:
     if not -ndim <= axis < ndim:
-        raise _core.OutOfRange(f"A tensor with {ndim} axes has no axis {axis}")
+        raise OutOfRange(f"A tensor with {ndim} axes has no axis {axis}")
     return operator.index(axis) % ndim
 
 
 def _distinct(axes: Shape, ndim: int) -> list[int]:
     result = [normalized(axis, ndim) for axis in (axes if isinstance(axes, Sequence) else [axes])]
     if len(set(result)) < len(result):
-        raise _core.InvalidArgument(f"An axis is given twice in {axes}")
+        raise InvalidArgument(f"An axis is given twice in {axes}")
     return result
 
 
@@ -42,7 +43,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     shape = input.shape or (1,)
     first, last = normalized(start_dim, len(shape)), normalized(end_dim, len(shape))
     if first > last:
-        raise _core.InvalidArgument(f"flatten: axis {start_dim} comes after axis {end_dim}")
+        raise InvalidArgument(f"flatten: axis {start_dim} comes after axis {end_dim}")
     merged = math.prod(shape[first : last + 1])
     return _core.reshape(input, (*shape[:first], merged, *shape[last + 1 :]))
 
@@ -59,7 +60,7 @@ def squeeze(x: Tensor, /, axis: Shape) -> Tensor:
     """Drops axes of size 1."""
     axes = _distinct(axis, x.ndim)
     if any(x.shape[each] != 1 for each in axes):
-        raise _core.InvalidArgument(f"squeeze: axis {axis} of {x.shape} does not have size 1")
+        raise InvalidArgument(f"squeeze: axis {axis} of {x.shape} does not have size 1")
     return _core.reshape(x, [size for each, size in enumerate(x.shape) if each not in axes])
 
 

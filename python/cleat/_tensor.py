@@ -5,9 +5,9 @@ from __future__ import annotations
 import builtins
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,6 +16,7 @@ from cleat import _core, _exchange, _functions, _indexing, _manipulation
 from cleat._core import dtype as DType
 from cleat._creation import Shape, joined
 from cleat._devices import DeviceLike, host, resolve
+from cleat._errors import InvalidArgument
 
 _Self = TypeVar("_Self", bound="Tensor")
 
@@ -95,7 +96,7 @@ class Tensor(_core.TensorBase):
         if isinstance(device, DType):
             return _exchange.convert(self, device, None, copy or None)
         if isinstance(device, Tensor):
-            device, dtype = device.device, device.dtype
+            return self.to(device.device, device.dtype, copy=copy)
         target = None if device is None else resolve(device)
         return _exchange.convert(self, dtype, target, copy or None)
 
@@ -166,7 +167,7 @@ class Tensor(_core.TensorBase):
     def T(self) -> Tensor:
         """The transpose of a matrix."""
         if self.ndim > 2:
-            raise _core.InvalidArgument(f"T: needs a matrix, got shape {self.shape}; see mT")
+            raise InvalidArgument(f"T: needs a matrix, got shape {self.shape}; see mT")
         return _core.transpose(self, 0, 1) if self.ndim == 2 else self
 
     @property
@@ -221,10 +222,10 @@ class Tensor(_core.TensorBase):
         length = self.shape[dim]
         if isinstance(split_size, Sequence):
             if builtins.sum(split_size) != length or builtins.min(split_size) < 0:
-                raise _core.InvalidArgument(f"split: {split_size} must add up to {length}")
+                raise InvalidArgument(f"split: {split_size} must add up to {length}")
             starts = [builtins.sum(split_size[:i]) for i in range(len(split_size))]
         elif split_size < 1:
-            raise _core.InvalidArgument(f"split: the size must be positive, got {split_size}")
+            raise InvalidArgument(f"split: the size must be positive, got {split_size}")
         else:
             starts = list(range(0, length or 1, split_size))
         lead = (slice(None),) * dim
@@ -316,13 +317,21 @@ class Tensor(_core.TensorBase):
         return _core.mean(self, dim, keepdim)
 
     def var(
-        self, dim: Shape | None = None, *, correction: builtins.int = 1, keepdim: builtins.bool = False
+        self,
+        dim: Shape | None = None,
+        *,
+        correction: builtins.int = 1,
+        keepdim: builtins.bool = False,
     ) -> Tensor:
         """`cleat.var`, but with PyTorch's correction of 1."""
         return _core.variance(self, dim, keepdim, correction)
 
     def std(
-        self, dim: Shape | None = None, *, correction: builtins.int = 1, keepdim: builtins.bool = False
+        self,
+        dim: Shape | None = None,
+        *,
+        correction: builtins.int = 1,
+        keepdim: builtins.bool = False,
     ) -> Tensor:
         """`cleat.std`, but with PyTorch's correction of 1."""
         return _core.sqrt(self.var(dim, correction=correction, keepdim=keepdim))
@@ -395,7 +404,9 @@ class Tensor(_core.TensorBase):
         """`/= other`."""
         return self.__itruediv__(other)
 
-    def clamp_(self, min: builtins.float | None = None, max: builtins.float | None = None) -> Tensor:
+    def clamp_(
+        self, min: builtins.float | None = None, max: builtins.float | None = None
+    ) -> Tensor:
         """Limits each element to [`min`, `max`]."""
         return _indexing.assign(self, self.clamp(min, max))
 
@@ -443,27 +454,18 @@ class Tensor(_core.TensorBase):
     def __abs__(self) -> Tensor:
         return _core.abs(self)
 
-    def __matmul__(self, other: Tensor) -> Tensor:
-        return _core.matmul(self, other)
-
-    # An array raises TypeError here, since Python's fallback would call it unequal.
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return NotImplemented if _is_no_operand(other) else _core.equal(self, other)
+        return self._compare(_core.equal, other)
 
     def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return NotImplemented if _is_no_operand(other) else _core.not_equal(self, other)
+        return self._compare(_core.not_equal, other)
 
-    def __lt__(self, other: Tensor | builtins.float) -> Tensor:
-        return _core.less(self, other)
-
-    def __le__(self, other: Tensor | builtins.float) -> Tensor:
-        return _core.less_equal(self, other)
-
-    def __gt__(self, other: Tensor | builtins.float) -> Tensor:
-        return _core.greater(self, other)
-
-    def __ge__(self, other: Tensor | builtins.float) -> Tensor:
-        return _core.greater_equal(self, other)
+    # A list raises TypeError here, since Python's fallback would call it unequal.
+    def _compare(self, function: Callable[[Tensor, Any], Tensor], other: Any) -> Tensor:
+        if not isinstance(other, Tensor) and hasattr(other, "__dlpack__"):
+            other = _exchange.asarray(other, device=self.device)
+        is_operand = hasattr(other, "__float__") or isinstance(other, list | tuple)
+        return function(self, other) if is_operand else cast("Tensor", NotImplemented)
 
     def __invert__(self) -> Tensor:
         _require_truths(self)
@@ -553,10 +555,6 @@ def _restored(
     copy = None if isinstance(values, Tensor) else True
     x = kind(_exchange.asarray(values, dtype=dtype, device=device, copy=copy))
     return x.requires_grad_(requires_grad)
-
-
-def _is_no_operand(other: object) -> bool:
-    return not hasattr(other, "__float__") and not isinstance(other, list | tuple)
 
 
 def _require_truths(*operands: Tensor | bool) -> None:

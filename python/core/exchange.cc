@@ -117,7 +117,7 @@ std::optional<std::pair<Tensor, bool>> Borrow(
 void BindExchange(nb::module_& module) {
   using On = const DeviceObject&;
   module.def("export", Export, nb::sig("def export(x: cleat.Tensor, /) -> typing.Any"));
-  module.def("borrow", Borrow);
+  module.def("borrow", Borrow, "source"_a.none(), "device_with_id"_a);
   module.def(
       "load_safetensors",
       [](On on, const Path& path) {

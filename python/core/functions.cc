@@ -14,12 +14,26 @@ using X = const Tensor&;
 using Unary = Tensor (*)(X, X);
 using Binary = Tensor (*)(const Operand&, const Operand&, X);
 
+// Unlike MatMul, the array API's takes mixed types.
+Tensor Product(const Operand& left, const Operand& right, X out) {
+  const Tensor* a = std::get_if<Tensor>(&left.value);
+  const Tensor* b = std::get_if<Tensor>(&right.value);
+  if (a == nullptr || b == nullptr) throw nb::type_error("matmul: a number is not a matrix");
+  if (a->dtype() == b->dtype()) return MatMul(*a, *b, out);
+  const DType dtype = CommonType(a->dtype(), b->dtype());
+  return MatMul(Cast(*a, dtype), Cast(*b, dtype), out);
+}
+
+// Which of __add__, __radd__ and __iadd__ an operator has: the first, two, or all.
+enum class Forms { kPlain, kReflected, kAll };
+
 template <typename Function>
 struct Row {
   const char* name;
   Function function;
   const char* doc = "";
-  const char* operator_name = nullptr;  // "add", for __add__, __radd__ and __iadd__.
+  const char* operator_name = nullptr;
+  Forms forms = Forms::kAll;
 };
 
 constexpr auto kUnary = std::to_array<Row<Unary>>({
@@ -59,14 +73,15 @@ constexpr auto kBinary = std::to_array<Row<Binary>>({
     {"floor_divide", FloorDivide, "`x1 // x2`.", "floordiv"},
     {"remainder", Remainder, "`x1 % x2`.", "mod"},
     {"pow", Power, "`x1 ** x2`.", "pow"},
+    {"matmul", Product, "`x1 @ x2`, with the leading axes broadcast.", "matmul", Forms::kReflected},
     {"maximum", Maximum, "The larger of each pair. NaN wins."},
     {"minimum", Minimum, "The smaller of each pair. NaN wins."},
     {"equal", Equal, "`x1 == x2`."},
     {"not_equal", NotEqual, "`x1 != x2`."},
-    {"less", Less, "`x1 < x2`."},
-    {"less_equal", LessEqual, "`x1 <= x2`."},
-    {"greater", Greater, "`x1 > x2`."},
-    {"greater_equal", GreaterEqual, "`x1 >= x2`."},
+    {"less", Less, "`x1 < x2`.", "lt", Forms::kPlain},
+    {"less_equal", LessEqual, "`x1 <= x2`.", "le", Forms::kPlain},
+    {"greater", Greater, "`x1 > x2`.", "gt", Forms::kPlain},
+    {"greater_equal", GreaterEqual, "`x1 >= x2`.", "ge", Forms::kPlain},
     {"logical_and", LogicalAnd, "Where neither is 0."},
     {"logical_or", LogicalOr, "Where either is not 0."},
     {"logical_xor", LogicalXor, "Where just one is not 0."},
@@ -103,25 +118,38 @@ void Update(TensorObject& self, Binary function, const Operand& other) {
     const WithoutGil released;
     if (needs_gradient) return Cast(function(target, other, {}), target.dtype());
     const bool may_overlap = tensor != nullptr && tensor->block() == target.block();
-    return function(target, may_overlap ? Clone(*tensor) : other, target);
+    return may_overlap ? function(target, Clone(*tensor), target) : function(target, other, target);
   }();
   if (needs_gradient) self.Supersede(result);
 }
 
-void BindOperators(const Row<Binary>& row) {
+// Left to NumPy, an operator with an array would download the tensor and lose its gradient.
+using Other = nb::typed<nb::handle, Operand>;
+Operand OperandBeside(const TensorObject& self, Other other) {
+  if (std::optional<Operand> operand = ToOperand(other)) return *std::move(operand);
+  if (!nb::hasattr(other, "__dlpack__")) throw nb::next_overload();
+  const nb::object asarray = nb::module_::import_("cleat").attr("asarray");
+  return nb::cast<Tensor>(asarray(other, "device"_a = DeviceObject{self.tensor().device()}));
+}
+
+template <typename Method>
+void DefineOperator(const std::string& name, const Method& method) {
+  nb::cpp_function_def(method, nb::scope(nb::type<TensorObject>()),
+                       nb::name(("__" + name + "__").c_str()), nb::is_method(), nb::is_operator());
+}
+
+void BindOperators(const std::string& name, Binary function, Forms forms) {
   using Self = TensorObject&;
-  const auto define = [&](const char* prefix, const auto& method) {
-    const std::string name = std::string("__") + prefix + row.operator_name + "__";
-    nb::cpp_function_def(method, nb::scope(nb::type<TensorObject>()), nb::name(name.c_str()),
-                         nb::is_method(), nb::is_operator());
-  };
-  const Binary function = row.function;
-  define("",
-         [=](Self self, const Operand& other) { return Apply(function, self.tensor(), other); });
-  define("r",
-         [=](Self self, const Operand& other) { return Apply(function, other, self.tensor()); });
-  define("i", [=](nb::pointer_and_handle<TensorObject> self, const Operand& other) {
-    Update(*self.p, function, other);
+  DefineOperator(name, [=](Self self, Other other) {
+    return Apply(function, self.tensor(), OperandBeside(self, other));
+  });
+  if (forms == Forms::kPlain) return;
+  DefineOperator("r" + name, [=](Self self, Other other) {
+    return Apply(function, OperandBeside(self, other), self.tensor());
+  });
+  if (forms == Forms::kReflected) return;
+  DefineOperator("i" + name, [=](nb::pointer_and_handle<TensorObject> self, Other other) {
+    Update(*self.p, function, OperandBeside(*self.p, other));
     return nb::typed<nb::object, Tensor>(nb::borrow(self.h));
   });
 }
@@ -148,7 +176,7 @@ void BindElementwise(nb::module_& module) {
         },
         nb::arg(), nb::arg(), nb::kw_only(), "out"_a = nb::none(), nb::sig(signature.c_str()),
         kWithoutGil, row.doc);
-    if (row.operator_name != nullptr) BindOperators(row);
+    if (row.operator_name != nullptr) BindOperators(row.operator_name, row.function, row.forms);
   }
 }
 
@@ -271,16 +299,6 @@ void BindFunctions(nb::module_& module) {
   DefineWithoutOut<X, int, X>(module, "gather", Gather);
   DefineWithoutOut<X, int, X>(module, "take", Take);
   DefineWithoutOut<X, int, X, X>(module, "scatter_add", ScatterAdd);
-  module.def(
-      "matmul",
-      [](X a, X b, Optional out) {
-        const DType dtype = CommonType(a.dtype(), b.dtype());
-        return MatMul(Cast(a, dtype), Cast(b, dtype), OrUndefined(out));
-      },
-      nb::arg(), nb::arg(), nb::kw_only(), "out"_a = nb::none(), kWithoutGil,
-      nb::sig("def matmul(x1: cleat.Tensor, x2: cleat.Tensor, /, *, out: cleat.Tensor | None = "
-              "None) -> cleat.Tensor"),
-      "`x1 @ x2`, with the leading axes broadcast.");
   module.def(
       "linear", [](X x, X weight, Optional bias) { return Linear(x, weight, OrUndefined(bias)); },
       "input"_a, "weight"_a, "bias"_a = nb::none(), kWithoutGil, "`input @ weight.T + bias`.");

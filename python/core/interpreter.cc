@@ -45,12 +45,11 @@ void RunWaitingTasks() {
 }
 
 // During shutdown, Python unwinds a daemon thread that asks for the GIL. That would abort in the
-// first destructor, so the thread stays here.
-template <typename Take>
-void TakeGil(const Take& take) noexcept {
-  --threads_inside;
+// first destructor, so the thread stays here. `enter` calls only C.
+template <typename Enter>
+auto EnterPython(const Enter& enter) noexcept {
   try {
-    take();
+    return enter();
   } catch (...) {
     for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
   }
@@ -81,7 +80,7 @@ void BeforeShutdown() {
 // A daemon thread may still be computing, in libraries that are about to be unloaded.
 void AfterShutdown() {
   while (threads_inside > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  finish_devices();
+  std::thread(finish_devices).join();  // This thread may be in a recording, and unable to wait.
 }
 
 // The other threads, and the devices' own, exist only in the parent.
@@ -99,17 +98,26 @@ WithoutGil::WithoutGil() {
 }
 
 WithoutGil::~WithoutGil() {
-  TakeGil([&] { PyEval_RestoreThread(state_); });
+  --threads_inside;
+  EnterPython([&] { PyEval_RestoreThread(state_); });
   RunWaitingTasks();
 }
 
 WithGil::WithGil() {
-  TakeGil([&] { state_ = PyGILState_Ensure(); });
+  --threads_inside;
+  state_ = EnterPython(PyGILState_Ensure);
 }
 
 WithGil::~WithGil() {
   ++threads_inside;
   PyGILState_Release(state_);
+}
+
+nb::object CallPython(nb::handle function, nb::handle argument) {
+  PyObject* result =
+      EnterPython([&] { return PyObject_CallOneArg(function.ptr(), argument.ptr()); });
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
 
 bool HoldsGil() { return Py_IsInitialized() != 0 && PyGILState_Check() != 0; }

@@ -41,6 +41,9 @@ class WithGil {
   PyGILState_STATE state_;
 };
 
+// function(argument), from inside WithGil.
+nb::object CallPython(nb::handle function, nb::handle argument);
+
 bool HoldsGil();
 
 // Runs `task` with the GIL: now if this thread has it, else soon, or never if Python is ending.

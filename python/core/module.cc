@@ -5,15 +5,9 @@
 namespace cleat::python {
 namespace {
 
-// Also derives from the built-in exception that a Python programmer would catch.
+// The latest translator is tried first, so base classes go first.
 template <typename Exception>
-nb::object BindError(nb::module_& module, const char* name, const char* doc,
-                     const nb::tuple& bases) {
-  const std::string full_name = std::string("cleat.") + name;
-  nb::object type =
-      nb::steal(PyErr_NewExceptionWithDoc(full_name.c_str(), doc, bases.ptr(), nullptr));
-  if (!type.is_valid()) throw nb::python_error();
-  module.attr(name) = type;
+void Translate(const char* name) {
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* python_type) {
         try {
@@ -25,29 +19,7 @@ nb::object BindError(nb::module_& module, const char* name, const char* doc,
           PyErr_SetObject(static_cast<PyObject*>(python_type), message.ptr());
         }
       },
-      type.inc_ref().ptr());
-  return type;
-}
-
-// The latest translator is tried first, so base classes go first.
-void BindErrors(nb::module_& module) {
-  using nb::handle, nb::make_tuple;
-  const nb::object error = BindError<Error>(module, "Error", "The base of cleat's exceptions.",
-                                            make_tuple(handle(PyExc_RuntimeError)));
-  const nb::object invalid = BindError<InvalidArgument>(
-      module, "InvalidArgument", "A `ValueError`: an argument, spec or file is wrong.",
-      make_tuple(error, handle(PyExc_ValueError)));
-  BindError<OutOfRange>(module, "OutOfRange",
-                        "An `IndexError`: an axis, index or label is out of range.",
-                        make_tuple(invalid, handle(PyExc_IndexError)));
-  BindError<OutOfMemory>(module, "OutOfMemory", "A `MemoryError`: a tensor does not fit.",
-                         make_tuple(error, handle(PyExc_MemoryError)));
-  BindError<Unsupported>(module, "Unsupported",
-                         "A `NotImplementedError`: this machine or device cannot do it.",
-                         make_tuple(error, handle(PyExc_NotImplementedError)));
-  BindError<DeviceFailure>(module, "DeviceFailure",
-                           "A driver call, a kernel build or queued work failed.",
-                           make_tuple(error));
+      nb::getattr(nb::module_::import_("cleat._errors"), name).release().ptr());
 }
 
 }  // namespace
@@ -57,7 +29,12 @@ NB_MODULE(_core, module) {
   module.attr("version") = CLEAT_VERSION;
   nb::set_leak_warnings(false);  // A daemon thread's tensors are never freed.
   JoinInterpreter(FinishDevices);
-  BindErrors(module);
+  Translate<Error>("Error");
+  Translate<InvalidArgument>("InvalidArgument");
+  Translate<OutOfRange>("OutOfRange");
+  Translate<OutOfMemory>("OutOfMemory");
+  Translate<Unsupported>("Unsupported");
+  Translate<DeviceFailure>("DeviceFailure");
   BindDevices(module);
   BindTensor(module);
   BindSubmission(module);

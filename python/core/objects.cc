@@ -8,11 +8,21 @@ namespace cleat::python {
 namespace {
 
 // How many of Python's tensors are over each block. Guarded by the GIL.
-auto& viewers = *new std::unordered_map<const Block*, int>;
+using Viewers = std::unordered_map<const Block*, int>;
+Viewers& viewers = *new Viewers;
+Viewers::node_type& spare_entry = *new Viewers::node_type;  // Saves each op an allocation.
+
+void Remember(const Tensor& tensor) {
+  if (spare_entry.empty()) return static_cast<void>(++viewers[tensor.block()]);
+  spare_entry.key() = tensor.block();
+  auto outcome = viewers.insert(std::move(spare_entry));
+  ++outcome.position->second;
+  spare_entry = std::move(outcome.node);
+}
 
 void Forget(const Tensor& tensor) {
   const auto entry = viewers.find(tensor.block());
-  if (--entry->second == 0) viewers.erase(entry);
+  if (--entry->second == 0) spare_entry = viewers.extract(entry);
 }
 
 bool IsNumber(nb::handle object, const char* kind) {
@@ -23,7 +33,7 @@ bool IsNumber(nb::handle object, const char* kind) {
 
 TensorObject::TensorObject(Tensor tensor)
     : tensor_(std::move(tensor)), was_made_under_record_(Sequence::IsRecording()) {
-  ++viewers[tensor_.block()];
+  Remember(tensor_);
 }
 
 TensorObject::~TensorObject() { Forget(tensor_); }
@@ -40,7 +50,7 @@ nb::object TensorObject::Wrap(Tensor tensor) {
 }
 
 void TensorObject::Rebind(Tensor tensor) {
-  ++viewers[tensor.block()];
+  Remember(tensor);
   Forget(tensor_);
   std::swap(tensor_, tensor);  // Dropping the old one can run Python code.
 }

@@ -88,7 +88,7 @@ Tensor WithPythonGradient(const Tensor& result, const std::vector<Tensor>& input
   const auto call = [function = DroppedWithGil<nb::object>(backward)](const Tensor& dy) {
     const WithGil held;
     std::vector<Tensor> gradients;
-    for (const auto& gradient : nb::cast<Gradients>((*function)(dy))) {
+    for (const auto& gradient : nb::cast<Gradients>(CallPython(*function, nb::cast(dy)))) {
       gradients.push_back(OrUndefined(gradient));
     }
     return gradients;
@@ -107,7 +107,9 @@ void BindTypes(nb::module_& module) {
       .value("float32", DType::kF32)
       .value("float64", DType::kF64)
       .def_prop_ro("itemsize", SizeOf, "Bytes for each element.")
-      .def_prop_ro("is_floating_point", IsFloating, "Whether it is one of the four floats.");
+      .def_prop_ro("is_floating_point", IsFloating,
+                   nb::sig("def is_floating_point(self) -> builtins.bool"),
+                   "Whether it is one of the four floats.");
   // Assigned, since `def` would add to the overloads that enums come with.
   const auto name = [](nb::handle self) { return nb::str("cleat.{}").format(self.attr("name")); };
   types.attr("__repr__") = types.attr("__str__") = nb::cpp_function(name, nb::is_method());
@@ -129,7 +131,7 @@ void BindViews(nb::module_& module) {
 
 void BindTensor(nb::module_& module) {
   BindTypes(module);
-  nb::class_<TensorObject>(module, "TensorBase", nb::is_weak_referenceable())
+  nb::class_<TensorObject>(module, "TensorBase")
       .def("__init__",
            [](TensorObject* self, const Tensor& x) { new (self) TensorObject(x.Detach()); })
       .def_prop_ro(

@@ -39,7 +39,7 @@ class InlineVector {
     size_ = spilled_.size();
   }
 
-  std::array<T, kCapacity> inline_{};
+  std::array<T, kCapacity> inline_;
   std::vector<T> spilled_;
   size_t size_ = 0;
 };

@@ -26,7 +26,8 @@ CLEAT_FORMAT_WITH_TO_STRING(cleat::Shape);
 namespace cleat::internal {
 
 template <typename Exception = InvalidArgument, typename... Args>
-[[noreturn]] void Fail(fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void Fail(fmt::format_string<Args...> format,
+                                                 Args&&... args) {
   throw Exception(fmt::format(format, std::forward<Args>(args)...));
 }
 

@@ -8,10 +8,7 @@ Shape::Shape(std::span<const int64_t> values) {
   for (const int64_t value : values) push_back(value);
 }
 
-void Shape::push_back(int64_t value) {
-  internal::Require(rank_ < kMaxRank, "Shape: a tensor has at most {} axes", kMaxRank);
-  values_[rank_++] = value;
-}
+void Shape::RefuseAnotherAxis() { internal::Fail("Shape: a tensor has at most {} axes", kMaxRank); }
 
 int64_t Shape::count() const {
   // Low enough that sizes in bytes, and sums of two of them, fit in 64 bits.

@@ -35,20 +35,23 @@ internal::DeviceSetup SetupFor(const DeviceSpec& spec) {
   return setup;
 }
 
-void PrepareProduct(const internal::Gemm& op, const DeviceSpec::Cpu& spec, internal::Plan& plan) {
+void PrepareProduct(const internal::Gemm& op, const DeviceSpec::Cpu& spec, size_t packed_limit,
+                    internal::Plan& plan) {
   namespace cpu = internal::cpu;
   const auto threads = static_cast<int>(spec.threads());
   if (spec.gemm() != DeviceSpec::Cpu::HIGHWAY && cpu::TryNativeBf16(op, threads, plan)) return;
   if (spec.gemm() == DeviceSpec::Cpu::ONEDNN || !cpu::HasGemmKernel()) {
     return cpu::PrepareWithLibrary(op, threads, plan);
   }
-  cpu::PrepareWithHighway(op, threads, *internal::ParseBytes(spec.packed_weights()), plan);
+  cpu::PrepareWithHighway(op, threads, packed_limit, plan);
 }
 
 }  // namespace
 
 CppCPU::CppCPU() : CppCPU(DefaultSpec()) {}
-CppCPU::CppCPU(const DeviceSpec& spec) : Device(SetupFor(spec)) {}
+CppCPU::CppCPU(const DeviceSpec& spec)
+    : Device(SetupFor(spec)),
+      packed_limit_(*internal::ParseBytes(this->spec().cpu().packed_weights())) {}
 
 DeviceInfo CppCPU::info() const {
   DeviceInfo info;
@@ -80,7 +83,7 @@ void CppCPU::Prepare(internal::Op&& op, internal::Plan& plan) {
   std::visit(
       [&]<typename Kind>(Kind& value) {
         if constexpr (std::is_same_v<Kind, internal::Gemm>) {
-          PrepareProduct(value, spec().cpu(), plan);
+          PrepareProduct(value, spec().cpu(), packed_limit_, plan);
         } else {
           internal::cpu::Prepare(std::move(value), threads, plan);
         }

@@ -21,6 +21,7 @@ Fault ComputeRows(const CrossEntropy& op, int64_t begin, int64_t end) {
   Elements(op.labels, DType::kI64).Load(begin, end - begin, labels.data());
   std::vector<T> losses(end - begin, 1);  // The weights, to begin with.
   if (op.weights) Elements(*op.weights, kType).Load(begin, end - begin, losses.data());
+  for (size_t i = 0; op.weights_divide && i < losses.size(); ++i) losses[i] = 1 / losses[i];
 
   Fault fault;
   ExponentialRows<T> rows(op.logits);

@@ -198,12 +198,15 @@ void Program::AssignTiles() {
   }
 }
 
-Evaluator::Evaluator(const Program& program, PhiloxKey key)
-    : program_(program),
-      key_(key),
-      storage_(new std::byte[program.tiles_ * program.tile_bytes_ + kCacheLine]),
-      tiles_(storage_.get() + -reinterpret_cast<uintptr_t>(storage_.get()) % kCacheLine),
-      values_(program.instructions_.size()) {
+Evaluator::Evaluator(const Program& program, PhiloxKey key) : program_(program), key_(key) {
+  const size_t tile_bytes = program.tiles_ * program.tile_bytes_;
+  const size_t nodes = program.instructions_.size();
+  const size_t bytes = kCacheLine + tile_bytes + nodes * sizeof(void*);
+  if (bytes > small_storage_.size()) large_storage_.reset(new std::byte[bytes]);
+  tiles_ = large_storage_ ? large_storage_.get() : small_storage_.data();
+  tiles_ += -reinterpret_cast<uintptr_t>(tiles_) % kCacheLine;
+  values_ = reinterpret_cast<const void**>(tiles_ + tile_bytes);
+  std::uninitialized_fill_n(values_, nodes, nullptr);
   for (const NodeId id : program.constants_) {
     values_[id] = Execute(program.instructions_[id], 0, program.tile_size_);
   }
@@ -225,7 +228,7 @@ void Evaluator::RunChain(const Program::Pass& pass, int64_t first, int64_t count
   for (const NodeId id : ids) values_[id] = Destination(program_.instructions_[id], first, count);
   const DType type = program_.instructions_[ids[0]].node.type;
   const auto chain = type == DType::kF32 ? Simd<float>().chain : Simd<double>().chain;
-  const auto done = static_cast<int64_t>(chain(pass.chain, values_.data(), count));
+  const auto done = static_cast<int64_t>(chain(pass.chain, values_, count));
   if (done == count) return;
   // What is left is less than a round, and goes a node at a time.
   const auto rest_of = [&](NodeId id) {
@@ -286,7 +289,7 @@ const void* Evaluator::Evaluate(int64_t first, int64_t count, const void* produc
   for (const auto& [elements, node] : program_.outputs_) {
     if (elements.Direct(first, count) != values_[node]) elements.Store(first, count, values_[node]);
   }
-  return values_.back();
+  return values_[program_.instructions_.size() - 1];
 }
 
 }  // namespace cleat::internal::cpu

@@ -98,11 +98,13 @@ class Evaluator {
 
   const Program& program_;
   const PhiloxKey key_;
+  // The tiles, then each node's values. A small op would spend a tenth of its time allocating them.
+  std::array<std::byte, 8192> small_storage_;
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would zero it
-  std::unique_ptr<std::byte[]> storage_;
+  std::unique_ptr<std::byte[]> large_storage_;
   std::byte* tiles_;
+  const void** values_;
   const void* product_ = nullptr;
-  std::vector<const void*> values_;
 };
 
 }  // namespace cleat::internal::cpu

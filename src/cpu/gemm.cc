@@ -83,10 +83,9 @@ class Product {
 
   void RunShare(int64_t worker, const T* packed) const {
     T* scratch = reinterpret_cast<T*>(scratch_.host()) + worker * scratch_.strides[0];
-    std::optional<Evaluator> evaluator;
-    if (epilogue_) evaluator.emplace(*epilogue_);
+    const auto evaluator = epilogue_ ? std::make_unique<Evaluator>(*epilogue_) : nullptr;
     for (int64_t i = blocks() * worker / workers_; i < blocks() * (worker + 1) / workers_; ++i) {
-      MultiplyOne(i, scratch, packed, evaluator);
+      MultiplyOne(i, scratch, packed, evaluator.get());
     }
     if (op_.row_sums) SumRows(op_.m() * worker / workers_, op_.m() * (worker + 1) / workers_);
   }
@@ -96,15 +95,14 @@ class Product {
   // Of a block that waits for the epilogue. The padding keeps its rows in different cache sets.
   int64_t pitch() const { return columns_ + kLineBytes / sizeof(T); }
 
-  void MultiplyOne(int64_t block, T* scratch, const T* packed,
-                   std::optional<Evaluator>& evaluator) const {
+  void MultiplyOne(int64_t block, T* scratch, const T* packed, Evaluator* evaluator) const {
     const int64_t batch = block / (down_ * across_);
     const int64_t top = block / across_ % down_ * rows_;
     const int64_t left = block % across_ * columns_;
     const int64_t rows = std::min(rows_, op_.m() - top);
     const int64_t columns = std::min(columns_, op_.n() - left);
-    const Matrix<T> c = evaluator ? Matrix<T>{scratch + kernel_scratch_, pitch(), 1}
-                                  : MatrixOf<T>(op_.c, batch).At(top, left);
+    const Matrix<T> c = evaluator != nullptr ? Matrix<T>{scratch + kernel_scratch_, pitch(), 1}
+                                             : MatrixOf<T>(op_.c, batch).At(top, left);
     MultiplyBlock({MatrixOf<const T>(op_.a, batch).At(top, 0),
                    MatrixOf<const T>(op_.b, batch).At(0, left),
                    c,
@@ -115,7 +113,7 @@ class Product {
                    static_cast<T>(op_.beta),
                    scratch,
                    {packed, packed_columns(), left}});
-    for (int64_t i = 0; evaluator && i < rows; ++i) {
+    for (int64_t i = 0; evaluator != nullptr && i < rows; ++i) {
       for (int64_t j = 0; j < columns; j += kTileSize) {
         evaluator->Evaluate((batch * op_.m() + top + i) * op_.n() + left + j,
                             std::min(kTileSize, columns - j), c.At(i, j).data);

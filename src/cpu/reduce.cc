@@ -25,6 +25,7 @@ class Reduction {
   Reduction(const Reduce& op, const Formula& formula, bool across)
       : op_(op),
         program_(formula, {}),
+        output_(op.output, op.gives_index() ? DType::kI64 : DTypeOf<T>()),
         across_(across),
         outputs_(op.output.count()),
         length_(op.length()),
@@ -174,7 +175,7 @@ class Reduction {
     const auto store = [&]<typename Value>(Value, const auto& value_of) {
       std::vector<Value> values(partials.size());
       std::transform(partials.begin(), partials.end(), values.begin(), value_of);
-      Elements(op_.output, DTypeOf<Value>()).Store(first, std::ssize(values), values.data());
+      output_.Store(first, std::ssize(values), values.data());
     };
     if (op_.gives_index()) {
       store(int64_t{}, [](const Partial& partial) { return partial.index; });
@@ -184,8 +185,9 @@ class Reduction {
     }
   }
 
-  Reduce op_;
+  Reduce op_;  // For its settings. A cached launch outlives its blocks, though not their memory.
   Program program_;
+  Elements output_;
   bool across_;
   int64_t outputs_;
   int64_t length_;
@@ -202,8 +204,8 @@ void Prepare(Reduce op, int threads, Plan& plan) {
   SimplifyAxes(op);
   const bool across = ReadsAcrossOutputs(op);
   WithArithmeticType(op.type(), [&]<typename T>(T) {
-    const Reduction<T> reduction(op, op.formula.Permuted(AxesInReadingOrder(op, across)), across);
-    plan.Add("highway", [=](Lane&) { reduction.Run(threads); });
+    Reduction<T> reduction(op, op.formula.Permuted(AxesInReadingOrder(op, across)), across);
+    plan.Add("highway", [=, reduction = std::move(reduction)](Lane&) { reduction.Run(threads); });
   });
 }
 

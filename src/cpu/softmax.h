@@ -20,7 +20,7 @@ class ExponentialRows {
   explicit ExponentialRows(const View& matrix)
       : matrix_(matrix, DTypeOf<T>()),
         length_(matrix.shape[1]),
-        capacity_(std::max<int64_t>(kTileSize / length_, 1)),
+        capacity_(std::max<int64_t>(std::min(kTileSize / length_, matrix.shape[0]), 1)),
         shifted_(capacity_ * length_),
         exponentials_(capacity_ * length_) {}
 

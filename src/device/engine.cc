@@ -7,6 +7,7 @@
 
 #include "base/os.h"
 #include "base/text.h"
+#include "device/host_copy.h"
 #include "device/profiler.h"
 #include "device/spec.h"
 #include "device/thread_state.h"
@@ -18,8 +19,7 @@ namespace {
 
 Step StepOf(Op&& op) {
   Validate(op);
-  Work work{std::string(NameOf(op)), FootprintOf(op)};
-  return {std::move(work), std::move(op)};
+  return {{std::string(NameOf(op)), FootprintOf(op)}, std::move(op)};
 }
 
 }  // namespace
@@ -124,7 +124,7 @@ void Engine::RequireReachable(std::string_view op, const BlockImpl& block) const
           "{}: {} is in the memory of another device", op, block);
 }
 
-Moment Engine::Run(Op op) { return Submit(StepOf(std::move(op))); }
+Moment Engine::Run(Op&& op) { return Submit(StepOf(std::move(op))); }
 
 void Engine::Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint,
                   bool use_rand) {
@@ -158,7 +158,12 @@ void Engine::Download(std::string_view name, void* destination, DType dtype, con
   RequireNotRecording(name);
   const size_t size = source.count() * SizeOf(dtype);
   Require(destination != nullptr || size == 0, "{}: the host pointer is null", name);
-  if (is_host()) OfferInterrupts({.reads = {source.block->shared_from_this()}, .writes = {}});
+  if (is_host()) {
+    RequireReachable(name, *source.block);
+    AwaitHostAccess(*source.block, Access::kRead);  // Which, unlike a launch, can be interrupted.
+    // Reading a loss should not cost an op.
+    if (source.count() == 1) return failure_->ThrowIfSet(), CopyElement(destination, dtype, source);
+  }
   const BlockHandle block = BorrowBlock(destination, size);
   const Moment end = Run({Copy{name, View::Packed(block.get(), dtype, source.shape), source}});
   end.timeline->Wait(end.serial);
@@ -188,14 +193,18 @@ Moment Engine::Submit(Step&& step) {
 
 Moment Engine::SubmitNow(Step&& step) {
   step.work.footprint.ForEach([&](BlockImpl& block, Access) { GiveMemory(block); });
-  const auto work = std::make_shared<Work>(Work{step.work.name, std::move(step.work.footprint)});
-  if (step.op && std::holds_alternative<Map>(step.op->value) && !profiler_) {
-    map_cache_.Prepare(*std::move(step.op), *this, *work);
+  Lane& lane = CurrentLane();
+  // Only a worker keeps the work past the call, and the default stream never is one.
+  Work own{step.work.name, std::move(step.work.footprint)};
+  const std::shared_ptr<Work> work = lane.number == 0
+                                         ? std::shared_ptr<Work>(std::shared_ptr<Work>(), &own)
+                                         : std::make_shared<Work>(std::move(own));
+  if (step.op && LaunchCache::Takes(*step.op) && !profiler_) {
+    launch_cache_.Prepare(*std::move(step.op), *this, *work);
   } else {
     Compile(std::move(step), *work);
   }
   if (work->stalls) OfferInterrupts(work->footprint);
-  Lane& lane = CurrentLane();
   return {lane.shared_from_this(), lane.Submit(work)};
 }
 

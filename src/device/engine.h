@@ -9,7 +9,7 @@
 
 #include "cleat/device.h"
 #include "device/lane.h"
-#include "device/map_cache.h"
+#include "device/launch_cache.h"
 #include "device/plan.h"
 #include "op/op.h"
 
@@ -61,7 +61,7 @@ class Engine {
   void Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint, bool use_rand);
 
   // Validates, then records or submits. Returns the end of the work, unless it was recorded.
-  Moment Run(Op op);
+  Moment Run(Op&& op);
 
   // The same for work that needs no validating.
   Moment Submit(Step&& step);
@@ -111,7 +111,7 @@ class Engine {
   const std::unique_ptr<Profiler> profiler_;  // Null unless the spec asks for it.
   const std::shared_ptr<PendingFailure> failure_ = std::make_shared<PendingFailure>();
 
-  MapCache map_cache_;
+  LaunchCache launch_cache_;
   std::mt19937 host_generator_;  // In write lists, random_state_ stands for it too.
 
   // Made at first use: while the Engine is constructed, the backend does not exist yet.

@@ -16,7 +16,7 @@ constexpr int64_t kPaddedRowBytes = 128;  // Long rows that are copied for align
 Shape AsBatch(const View& view) {
   const int64_t rows = view.shape[view.rank() - 2];
   const int64_t columns = view.shape[view.rank() - 1];
-  return {view.count() / rows / columns, rows, columns};
+  return {view.rank() == 2 ? 1 : view.count() / rows / columns, rows, columns};
 }
 
 // `operand` is [..., m or n, k].
@@ -89,6 +89,7 @@ void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
   }
   if (is_trivial) return plan.Add({WithZeroProduct(op.Ending())});
   for (const View* matrix : {&op.a, &op.b, &op.c}) {
+    if (matrix->Extent() <= kMaxElements && matrix->count() <= kMaxElements) continue;
     View one = *matrix;
     while (one.rank() > 2) one = one.WithoutAxis(0);
     Require<Unsupported>(

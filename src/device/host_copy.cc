@@ -90,6 +90,14 @@ void CopyElements(const HostSide& to, const HostSide& from, int64_t first, int64
   });
 }
 
+void CopyElement(void* to, DType dtype, const View& from) {
+  if (dtype == from.dtype) return static_cast<void>(std::memcpy(to, from.host(), SizeOf(dtype)));
+  const DType arithmetic = ConversionArithmetic(dtype, from.dtype);
+  alignas(double) std::array<std::byte, sizeof(double)> value;
+  LoaderFor(from.dtype, arithmetic)(value.data(), 1, from.host(), 1, 1);
+  StorerFor(dtype, arithmetic)(to, 1, value.data(), 1, 1);
+}
+
 void CopyAllElements(const HostSide& to, const HostSide& from, int64_t count, int threads) {
   ParallelFor(threads, count, kElementsPerCopyingThread,
               [&](int64_t begin, int64_t end) { CopyElements(to, from, begin, end - begin); });

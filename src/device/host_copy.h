@@ -44,6 +44,8 @@ void CopyAllElements(const HostSide& to, const HostSide& from, int64_t count, in
 
 // A launch for a whole Copy whose views and indices are all in the host's memory. Only a plain one
 // may overlap.
+void CopyElement(void* to, DType dtype, const View& from);  // The first of `from`.
+
 std::function<void(Lane&)> HostCopyLaunch(const Copy& op, int threads);
 
 }  // namespace cleat::internal

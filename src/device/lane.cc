@@ -58,7 +58,9 @@ void Lane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
 void Lane::RunLaunches(const Work& work, const Moment& moment, const std::vector<Moment>& after) {
   for (const Moment& earlier : after) Follow(earlier);
   const WorkScope scope(work.name, work.footprint, moment, /*checked=*/false);
-  for (const Launch& launch : work.launches) launch.run(*this);
+  for (const Launch& launch : work.cached_launches ? *work.cached_launches : work.launches) {
+    launch.run(*this);
+  }
 }
 
 // A failure waits for somebody to read a result; meanwhile work goes on, as it does in a queue.

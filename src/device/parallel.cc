@@ -2,19 +2,13 @@
 
 #include <omp.h>
 
-#include <algorithm>
 #include <exception>
 #include <vector>
 
 namespace cleat::internal {
 
-void ParallelFor(int threads, int64_t count, int64_t grain,
-                 const std::function<void(int64_t, int64_t)>& body) {
-  const int64_t parts = std::min<int64_t>(threads, count / std::max<int64_t>(grain, 1));
-  if (parts <= 1) {
-    if (count > 0) body(0, count);
-    return;
-  }
+void RunInParts(int threads, int64_t count, int64_t parts,
+                const std::function<void(int64_t, int64_t)>& body) {
   std::vector<std::exception_ptr> errors(parts);
   // Always the whole team: libgomp ends and restarts threads whenever the team's size changes.
 #pragma omp parallel for num_threads(threads) schedule(static, 1)

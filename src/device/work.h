@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,7 @@ struct Work {
   std::string name;
   Footprint footprint;
   std::vector<Launch> launches = {};
+  std::shared_ptr<const std::vector<Launch>> cached_launches = nullptr;  // In their place.
   // Worth an event of its own, so that waiting on it does not wait for later work too.
   bool likely_awaited = false;
   bool stalls = false;  // Whether a launch makes the host wait for all earlier work.

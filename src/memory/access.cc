@@ -47,7 +47,9 @@ std::vector<Moment> Conflicts(const Memory& memory, Access access) {
 }
 
 void Footprint::Add(BlockImpl& block, Access access) {
-  (access == Access::kRead ? reads : writes).push_back(block.shared_from_this());
+  std::vector<BlockHandle>& blocks = access == Access::kRead ? reads : writes;
+  if (blocks.empty()) blocks.reserve(4);
+  blocks.push_back(block.shared_from_this());
 }
 
 void Footprint::Add(const Footprint& other) {

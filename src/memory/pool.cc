@@ -53,7 +53,8 @@ std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t largest) {
   counters_.cached -= fit->first;
   counters_.in_use += fit->first;
   counters_.peak = std::max(counters_.peak, counters_.in_use);
-  return std::move(cache_.extract(fit).mapped());
+  spare_node_ = cache_.extract(fit);
+  return std::move(spare_node_.mapped());
 }
 
 std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t capacity) {
@@ -94,7 +95,12 @@ void Pool::Recycle(std::unique_ptr<Memory> memory) noexcept {
   }
   counters_.cached += capacity;
   // In front of its equals: the most recently used memory is the likeliest to be in a cache.
-  cache_.emplace_hint(cache_.lower_bound(capacity), capacity, std::move(memory));
+  const auto place = cache_.lower_bound(capacity);
+  if (spare_node_.empty())
+    return static_cast<void>(cache_.emplace_hint(place, capacity, std::move(memory)));
+  spare_node_.key() = capacity;
+  spare_node_.mapped() = std::move(memory);
+  cache_.insert(place, std::move(spare_node_));
 }
 
 void Pool::Trim() noexcept {

@@ -64,6 +64,7 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   // Never held while waiting for work, which may itself be about to free a block.
   mutable std::mutex mutex_;
   std::multimap<size_t, std::unique_ptr<Memory>> cache_;
+  decltype(cache_)::node_type spare_node_;  // Saves an allocation when memory comes back.
   Counters counters_;
   bool closed_ = false;
 };

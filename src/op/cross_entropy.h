@@ -24,6 +24,7 @@ struct CrossEntropy {
   std::optional<View> weights = std::nullopt;   // As the losses. Ones if there are none.
   std::optional<int64_t> ignored_label = std::nullopt;
   double scale = 1;
+  bool weights_divide = false;  // Their reciprocals take their place.
 };
 
 }  // namespace cleat::internal

@@ -55,13 +55,14 @@ void ConvertRun(void* to_bytes, int64_t to_stride, const void* from_bytes, int64
 // Both directions for a pair of types: the loader, then the storer.
 std::array<Converter, 2> ConvertersFor(DType storage, DType arithmetic) {
   return WithArithmeticType(arithmetic, [&]<typename T>(T) {
-    const auto with = []<typename Stored>(Stored) {
+    constexpr auto with = []<typename Stored>(Stored) {
       return std::array<Converter, 2>{&ConvertRun<T, Stored>, &ConvertRun<Stored, T>};
     };
     // In the order of DType.
-    return std::array{with(double{}),  with(float{}),   with(Float16{}), with(BFloat16{}),
-                      with(int64_t{}), with(int32_t{}), with(uint8_t{}), with(StoredBool{})}
-        .at(static_cast<size_t>(storage));
+    static constexpr std::array kConverters = {with(double{}),   with(float{}),     with(Float16{}),
+                                               with(BFloat16{}), with(int64_t{}),   with(int32_t{}),
+                                               with(uint8_t{}),  with(StoredBool{})};
+    return kConverters.at(static_cast<size_t>(storage));
   });
 }
 

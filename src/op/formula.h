@@ -53,18 +53,19 @@ struct PrimitiveInfo {
   bool takes_integers;
 };
 
-constexpr PrimitiveInfo InfoOf(Primitive primitive) {
-  constexpr std::array<PrimitiveInfo, kPrimitiveCount> kInfo = {{
-      {"input", 0, true},    {"scalar", 0, true},  {"position", 0, true}, {"uniform", 0, false},
-      {"product", 0, false}, {"convert", 1, true}, {"negate", 1, true},   {"abs", 1, true},
-      {"floor", 1, false},   {"sqrt", 1, false},   {"exp", 1, false},     {"expm1", 1, false},
-      {"log", 1, false},     {"log1p", 1, false},  {"sin", 1, false},     {"cos", 1, false},
-      {"tanh", 1, false},    {"erf", 1, false},    {"add", 2, true},      {"subtract", 2, true},
-      {"multiply", 2, true}, {"divide", 2, true},  {"modulo", 2, true},   {"power", 2, true},
-      {"maximum", 2, true},  {"minimum", 2, true}, {"less", 2, true},     {"equal", 2, true},
-      {"select", 3, true},
-  }};
-  return kInfo[static_cast<size_t>(primitive)];
+inline constexpr std::array<PrimitiveInfo, kPrimitiveCount> kPrimitives = {{
+    {"input", 0, true},    {"scalar", 0, true},  {"position", 0, true}, {"uniform", 0, false},
+    {"product", 0, false}, {"convert", 1, true}, {"negate", 1, true},   {"abs", 1, true},
+    {"floor", 1, false},   {"sqrt", 1, false},   {"exp", 1, false},     {"expm1", 1, false},
+    {"log", 1, false},     {"log1p", 1, false},  {"sin", 1, false},     {"cos", 1, false},
+    {"tanh", 1, false},    {"erf", 1, false},    {"add", 2, true},      {"subtract", 2, true},
+    {"multiply", 2, true}, {"divide", 2, true},  {"modulo", 2, true},   {"power", 2, true},
+    {"maximum", 2, true},  {"minimum", 2, true}, {"less", 2, true},     {"equal", 2, true},
+    {"select", 3, true},
+}};
+
+constexpr const PrimitiveInfo& InfoOf(Primitive primitive) {
+  return kPrimitives[static_cast<size_t>(primitive)];
 }
 
 // A host number. Integers keep all 64 bits.

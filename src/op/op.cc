@@ -25,7 +25,8 @@ std::string_view KindOf(const Op& op) {
 }
 
 void Validate(const Op& op) {
-  VisitViews(op, [name = NameOf(op)](const View& view, Access access) {
+  const std::string_view name = NameOf(op);
+  VisitViews(op, [&](const View& view, Access access) {
     RequireInBounds(name, view);
     Require(access == Access::kRead || IsWritable(view),
             "{}: elements of an output must not overlap, got {} with strides {}", name, view,

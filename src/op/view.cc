@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -78,8 +79,8 @@ View View::WithoutAxis(int axis) const {
 }
 
 std::optional<View> View::Reshaped(const Shape& target) const {
+  if (IsPacked()) return Packed(block, dtype, target, offset);
   View result = Packed(block, dtype, target, offset);
-  if (IsPacked()) return result;
   View merged = *this;
   MergeAxes(std::array{&merged}, 0, rank());
   // From the last axis, each of the target's has to fit within one merged axis.
@@ -114,6 +115,7 @@ View View::BroadcastTo(std::string_view op, const Shape& target) const {
 std::string ToString(const View& view) { return fmt::format("{}{}", view.dtype, view.shape); }
 
 Shape BroadcastShapes(std::string_view op, const Shape& a, const Shape& b) {
+  if (a.rank() == 0) return b;
   Shape result = a.rank() >= b.rank() ? a : b;
   const Shape& shorter = a.rank() >= b.rank() ? b : a;
   for (int axis = 0; axis < shorter.rank(); ++axis) {
@@ -153,8 +155,9 @@ void RequireInBounds(std::string_view op, const View& view) {
     fits &= !__builtin_mul_overflow(view.shape[axis] - 1, view.strides[axis], &reach) &&
             !__builtin_add_overflow(last, reach, &last);
   }
-  const auto available = static_cast<int64_t>(view.block->size() / SizeOf(view.dtype));
-  Require(view.count() == 0 ? view.offset >= 0 : fits && last < available,
+  const auto available =
+      static_cast<int64_t>(view.block->size() >> std::countr_zero(SizeOf(view.dtype)));
+  Require((fits && last < available) || (view.count() == 0 && view.offset >= 0),
           "{}: {} with strides {} at element {} does not fit in {}", op, view, view.strides,
           view.offset, *view.block);
 }

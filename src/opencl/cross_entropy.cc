@@ -43,7 +43,8 @@ void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan) {
   for (const View& view : {op.logits, op.labels, op.losses}) AddOperand(call, view);
   AddOperand(call, op.gradient);
   AddOperand(call, op.weights);
-  call.With(static_cast<int>(op.ignored_label.has_value()), op.ignored_label.value_or(0))
+  call.With(static_cast<int>(op.weights_divide))
+      .With(static_cast<int>(op.ignored_label.has_value()), op.ignored_label.value_or(0))
       .With(op.rows(), op.classes())
       .WithScalar(arithmetic, op.scale)
       .With(lanes)

@@ -57,12 +57,13 @@ Tensor Elementwise::Finish(Expr value) {
   }
   map_->Store(ViewOf(result_), value);
   EngineOf(result_).Run({*std::move(map_)});
-  return result_;
+  return std::move(result_);
 }
 
 Tensor Unary(std::string_view op, ResultType type, const Tensor& x, const Tensor& out,
              const Formula1& forward, From from, const Formula2& backward) {
-  const Tensor y = Compute(op, type, out, forward, x);
+  Tensor y = Compute(op, type, out, forward, x);
+  if (!NeedsGrad(x)) return y;
   return Differentiable(op, y, {&x}, [&] {
     return [=, saved = Saved(op, from == From::kInput ? x : y)](const Tensor& dy,
                                                                 Gradients& gradients) {

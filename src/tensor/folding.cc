@@ -1,5 +1,6 @@
 #include "tensor/folding.h"
 
+#include "base/inline_vector.h"
 #include "tensor/copies.h"
 
 namespace cleat::internal {
@@ -60,17 +61,18 @@ Tensor Folding::Run(Reduce::Fold fold, const Tensor& result, DType arithmetic,
     }
   }
   Reduce reduce{fold, Formula(op_, arithmetic, domain), WithoutKeptAxes(ViewOf(result)), divisor};
-  std::vector<Tensor> held;
-  std::vector<Expr> loaded;
+  std::vector<Tensor> packed;
+  InlineVector<Expr, 4> loaded;
   for (const Tensor& operand : operands) {
     // Backends want a kept axis and a folded one, and only packed axes are sure to merge.
     const bool is_crowded = shape_.rank() == Shape::kMaxRank && (folded_.all() || folded_.none()) &&
                             !ViewOf(operand).IsPacked();
-    held.push_back(is_crowded ? Tensor(operand.device(), operand.shape(), operand.dtype())
-                              : operand);
-    if (is_crowded) RunCopy(op_, held.back(), operand);
-    loaded.push_back(
-        reduce.formula.Input(ViewOf(held.back()).BroadcastTo(op_, shape_).Permuted(order)));
+    if (is_crowded) {
+      RunCopy(op_, packed.emplace_back(operand.device(), operand.shape(), operand.dtype()),
+              operand);
+    }
+    const View& view = ViewOf(is_crowded ? packed.back() : operand);
+    loaded.push_back(reduce.formula.Input(view.BroadcastTo(op_, shape_).Permuted(order)));
   }
   if (term) term(loaded);
   EngineOf(result).Run({std::move(reduce)});

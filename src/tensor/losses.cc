@@ -1,4 +1,5 @@
 #include "tensor/elementwise.h"
+#include "tensor/folding.h"
 
 namespace cleat {
 
@@ -52,16 +53,20 @@ Tensor Penalty(std::string_view op, const Tensor& x, const Tensor& weights,
                  Reduction::kSum, /*by_weight=*/false);
 }
 
-// What each row's loss is multiplied by so that their sum is the result. Undefined if all alike.
-Tensor RowFactors(const Tensor& labels, Tensor weights, DType dtype, Reduction reduction,
-                  std::optional<int64_t> ignored_label) {
-  const bool averages = reduction == Reduction::kMean;
-  if (weights.defined()) weights = Cast(weights, dtype);
-  if (ignored_label && (averages || weights.defined())) {
-    const Tensor counts = NotEqual(labels, *ignored_label);
-    weights = weights.defined() ? Where(counts, weights, 0) : Cast(counts, dtype);
-  }
-  return weights.defined() && averages ? weights / Sum(weights) : weights;
+// What each row's loss is multiplied by so that their sum is the result. Undefined without weights.
+Tensor RowFactors(std::string_view op, const Tensor& x, const Tensor& labels,
+                  const LossOptions& options, DType dtype, std::optional<int64_t> ignored_label) {
+  if (!options.weights.defined()) return {};
+  Tensor weights = Cast(SpreadWeights(op, options.weights, x, labels.shape()), dtype);
+  if (ignored_label) weights = Where(NotEqual(labels, *ignored_label), weights, 0);
+  return options.reduction == Reduction::kMean ? weights / Sum(weights) : weights;
+}
+
+Tensor CountOfOthers(std::string_view op, const Tensor& labels, int64_t ignored_label,
+                     DType dtype) {
+  return internal::Folding(op, labels, {})
+      .Run(internal::Reduce::Fold::kSum, Tensor(labels.device(), {}, dtype), DType::kI64, {labels},
+           [&](auto p) { return IsEqual(IsEqual(p[0], ignored_label), 0); });
 }
 
 }  // namespace
@@ -114,10 +119,10 @@ Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOption
   internal::CrossEntropy op{kName, ViewOf(logits), ViewOf(labels), ViewOf(losses)};
   ValidateRules(op);
   op.ignored_label = ignored_label;
-  const Tensor factors =
-      RowFactors(labels, SpreadWeights(kName, options.weights, logits, labels.shape()), arithmetic,
-                 options.reduction, ignored_label);
-  if (factors.defined()) op.weights = ViewOf(factors);
+  Tensor factors = RowFactors(kName, logits, labels, options, arithmetic, ignored_label);
+  op.weights_divide = !factors.defined() && ignored_label && options.reduction == Reduction::kMean;
+  if (op.weights_divide) factors = CountOfOthers(kName, labels, *ignored_label, arithmetic);
+  if (factors.defined()) op.weights = ViewOf(factors).BroadcastTo(kName, labels.shape());
   const bool averages = options.reduction == Reduction::kMean && !factors.defined();
   if (averages) op.scale = 1.0 / static_cast<double>(labels.count());
   Tensor slope;
@@ -151,9 +156,7 @@ Tensor NegativeLogLikelihood(const Tensor& log_probabilities, const Tensor& labe
           "{}: needs floats [rows, classes] and integers [rows], got {} and {}", kName, ViewOf(x),
           ViewOf(labels));
   const DType dtype = internal::ArithmeticFor(x.dtype());
-  const Tensor factors =
-      RowFactors(labels, SpreadWeights(kName, options.weights, x, labels.shape()), dtype,
-                 options.reduction, ignored_label);
+  const Tensor factors = RowFactors(kName, x, labels, options, dtype, ignored_label);
   // Gather would count a negative label from the end.
   Tensor columns = Where(Less(labels, 0), labels - x.shape()[1], labels);
   const Tensor counts = ignored_label ? NotEqual(labels, *ignored_label) : Tensor();
@@ -161,9 +164,11 @@ Tensor NegativeLogLikelihood(const Tensor& log_probabilities, const Tensor& labe
   Tensor losses =
       -Cast(Reshape(Gather(x, 1, Reshape(columns, {labels.count(), 1})), labels.shape()), dtype);
   if (ignored_label) losses = Where(counts, losses, 0);
-  const bool is_averaged = factors.defined() && options.reduction == Reduction::kMean;
-  return Combine(losses, factors, is_averaged ? Reduction::kSum : options.reduction,
-                 /*by_weight=*/false);
+  if (factors.defined()) losses = losses * factors;
+  if (options.reduction == Reduction::kNone) return losses;
+  if (options.reduction == Reduction::kSum || factors.defined()) return Sum(losses);
+  return ignored_label ? Sum(losses) / CountOfOthers(kName, labels, *ignored_label, dtype)
+                       : Mean(losses);
 }
 
 Tensor L1Penalty(const Tensor& x, const Tensor& weights) {

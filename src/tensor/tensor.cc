@@ -152,9 +152,10 @@ Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> op
   for (const Tensor* operand : operands) {
     if (operand == nullptr) continue;
     if (first == nullptr) first = operand;
-    RequireSameDevice(op, *first, *operand);
+    if (operand != first) RequireSameDevice(op, *first, *operand);
   }
   Require(first != nullptr, "{}: at least one operand must be a tensor", op);
+  RequireDefined(op, *first);
   return {first->device(), shape, dtype};
 }
 

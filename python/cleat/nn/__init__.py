@@ -1,8 +1,25 @@
 """Layers and losses, with PyTorch's names and arguments."""
 
 from cleat.nn import functional, init, utils
-from cleat.nn._layers import Linear, Embedding, Identity, Flatten, Dropout, ReLU, LeakyReLU, ELU, SiLU, GELU, Sigmoid, Tanh, Softplus, Softsign, Softmax, LogSoftmax
-from cleat.nn._losses import MSELoss, L1Loss, BCEWithLogitsLoss, CrossEntropyLoss, NLLLoss
+from cleat.nn._layers import (
+    ELU,
+    GELU,
+    Dropout,
+    Embedding,
+    Flatten,
+    Identity,
+    LeakyReLU,
+    Linear,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Softsign,
+    Tanh,
+)
+from cleat.nn._losses import BCEWithLogitsLoss, CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
 from cleat.nn._module import Module, ModuleList, Parameter, Sequential
 
 __all__ = [

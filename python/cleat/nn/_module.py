@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from cleat._core import InvalidArgument
 from cleat._core import dtype as DType
 from cleat._devices import DeviceLike, host, resolve
+from cleat._errors import InvalidArgument
 from cleat._exchange import as_source
 from cleat._tensor import Tensor
 
@@ -29,7 +29,7 @@ class UnmatchedKeys(NamedTuple):
 
 
 class Module:
-    """Part of a network. A subclass sets parameters and modules as attributes, and has `forward`."""
+    """Part of a network. A subclass has `forward`, and parameters and modules as attributes."""
 
     forward: Callable[..., Any]
     training = True
@@ -100,7 +100,7 @@ class Module:
 
     def state_dict(self) -> dict[str, Tensor]:
         """Views of its parameters and buffers, under the names that PyTorch gives them."""
-        state = {}
+        state: dict[str, Tensor] = {}
         for prefix, module in self._walk():
             kept = [(name, x) for name, x in module._own_buffers() if module._buffers[name]]
             state |= {prefix + name: x.detach() for name, x in module._members(Parameter) + kept}
@@ -128,7 +128,9 @@ class Module:
             own[name].copy_(source)
         return unmatched
 
-    def to(self: _Self, device: DeviceLike | DType | None = None, dtype: DType | None = None) -> _Self:
+    def to(
+        self: _Self, device: DeviceLike | DType | None = None, dtype: DType | None = None
+    ) -> _Self:
         """Moves its parameters and buffers, and converts those that are floats."""
         if isinstance(device, DType):
             device, dtype = None, device
@@ -234,7 +236,11 @@ class ModuleList(Module):
         if not isinstance(index, slice):
             return self._members(Module)[index][1]
         part = self._members(Module)[index]
-        return Sequential(dict(part)) if isinstance(self, Sequential) else ModuleList(dict(part).values())
+        return (
+            Sequential(dict(part))
+            if isinstance(self, Sequential)
+            else ModuleList(dict(part).values())
+        )
 
     def __setitem__(self, index: int, module: Module) -> None:
         self.add_module(self._members(Module)[index][0], module)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cleat import _core
 from cleat._core import linear, sigmoid, tanh
 from cleat._creation import arange, zeros
+from cleat._errors import InvalidArgument, Unsupported
 from cleat._manipulation import flatten, moveaxis
 from cleat._tensor import Tensor
 
@@ -62,7 +63,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """GELU: exact, or with `"tanh"` as GPT-2 has it."""
     if approximate not in ("none", "tanh"):
-        raise _core.InvalidArgument(f"gelu: approximate is 'none' or 'tanh', got {approximate!r}")
+        raise InvalidArgument(f"gelu: approximate is 'none' or 'tanh', got {approximate!r}")
     return _core.gelu(input) if approximate == "none" else _core.gelu_tanh(input)
 
 
@@ -112,9 +113,9 @@ def pad(
 ) -> Tensor:
     """Adds `value` before and after axes. `pad` has a pair for each, from the last."""
     if mode != "constant":
-        raise _core.Unsupported(f"pad: the only mode is 'constant', got {mode!r}")
+        raise Unsupported(f"pad: the only mode is 'constant', got {mode!r}")
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
-        raise _core.InvalidArgument(f"pad: {pad} is not pairs for axes of {input.shape}")
+        raise InvalidArgument(f"pad: {pad} is not pairs for axes of {input.shape}")
     pairs = list(zip(pad[::2], pad[1::2], strict=True))
     return _core.pad(input, [(0, 0)] * (input.ndim - len(pairs)) + pairs[::-1], value or 0)
 
@@ -167,7 +168,7 @@ def nll_loss(
 
 def _reduction(name: str) -> _core.Reduction:
     if name not in _REDUCTIONS:
-        raise _core.InvalidArgument(f"reduction is 'mean', 'sum' or 'none', got {name!r}")
+        raise InvalidArgument(f"reduction is 'mean', 'sum' or 'none', got {name!r}")
     return _REDUCTIONS[name]
 
 
@@ -182,13 +183,13 @@ def _by_rows(
     if input.ndim != 2:
         input = moveaxis(input, min(input.ndim - 1, 1), -1)
         if input.shape[:-1] != target.shape:
-            raise _core.InvalidArgument(
+            raise InvalidArgument(
                 f"The labels must have shape {input.shape[:-1]}, got {target.shape}"
             )
         input, target = flatten(input[None], 0, -2), flatten(target)
     if weight is None:
         return input, target, None
     if weight.shape != input.shape[1:]:
-        raise _core.InvalidArgument(f"weight must have shape {input.shape[1:]}, got {weight.shape}")
+        raise InvalidArgument(f"weight must have shape {input.shape[1:]}, got {weight.shape}")
     # The loss itself ignores or reports a label that is out of range.
     return input, target, _core.take(weight, 0, target.clamp(0, len(weight) - 1))

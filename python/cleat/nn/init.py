@@ -92,4 +92,6 @@ def _for_he(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> tuple[Ten
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f"mode is 'fan_in' or 'fan_out', got {mode!r}")
     weights = tensor.detach() if mode == "fan_in" else tensor.detach().transpose(0, 1)
-    return weights, calculate_gain(nonlinearity, a) / _GAINS["relu"]  # He's variance has that in it.
+    return weights, calculate_gain(nonlinearity, a) / _GAINS[
+        "relu"
+    ]  # He's variance has that in it.

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from cleat import _core
 from cleat._creation import zeros_like
+from cleat._errors import InvalidArgument
 from cleat._exchange import as_source
 from cleat._tensor import Tensor
 from cleat.autograd import enable_grad
@@ -39,9 +40,11 @@ class _Group(dict[str, Any]):
         return dict, (dict(self),)
 
     def optimizer(self) -> _core.Optimizer | None:
-        """Made anew, with the old one's state, if the settings have changed or a parameter moved."""
+        """Made anew, with the old one's state, if a setting has changed or a parameter moved."""
         old, settings = self._made, [self[name] for name in self._settings]
-        if self["params"] and not (old and old.holds(self["params"]) and settings == self._made_with):
+        if self["params"] and not (
+            old and old.holds(self["params"]) and settings == self._made_with
+        ):
             self._made, self._made_with, self._rate = self._make(self), settings, self["lr"]
             if old is not None:
                 self._made.load_state(self._made.state() | old.state())
@@ -70,7 +73,7 @@ class Optimizer:
             raise TypeError("An optimizer takes an iterable of tensors, not one tensor")
         given: list[Any] = list(params)
         if not given:
-            raise _core.InvalidArgument("Optimizer: there are no parameters")
+            raise InvalidArgument("Optimizer: there are no parameters")
         self.defaults = defaults
         self._groups: list[_Group] = []
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
@@ -94,7 +97,7 @@ class Optimizer:
             if not isinstance(x, Tensor):
                 raise TypeError(f"Optimizer: parameters are tensors, got {type(x).__name__}")
             if id(x) in known or not x.is_leaf:
-                raise _core.InvalidArgument("Optimizer: a parameter is listed twice, or is no leaf")
+                raise InvalidArgument("Optimizer: a parameter is listed twice, or is no leaf")
             known.add(id(x))
         entries = self.defaults | param_group | {"params": params}
         self._groups.append(_Group(entries, self.defaults, self._make))
@@ -127,7 +130,7 @@ class Optimizer:
         saved = state_dict["param_groups"]
         sizes = [[len(group["params"]) for group in groups] for groups in (saved, self._groups)]
         if sizes[0] != sizes[1]:
-            raise _core.InvalidArgument(f"The state has groups of {sizes[0]}, not of {sizes[1]}")
+            raise InvalidArgument(f"The state has groups of {sizes[0]}, not of {sizes[1]}")
         for group, source in zip(self._groups, saved, strict=True):
             group.update({key: value for key, value in source.items() if key != "params"})
             if optimizer := group.optimizer():
@@ -171,7 +174,9 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
     ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
+        super().__init__(
+            params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        )
 
     @staticmethod
     def _make(group: Mapping[str, Any]) -> _core.Optimizer:

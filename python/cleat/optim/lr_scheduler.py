@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cleat import _core
+from cleat._errors import InvalidArgument
 from cleat.optim._optimizers import Optimizer
 
 __all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "StepLR"]
@@ -16,7 +17,9 @@ class LRScheduler:
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = optimizer
-        self.base_lrs = [each.setdefault("initial_lr", each["lr"]) for each in optimizer.param_groups]
+        self.base_lrs = [
+            each.setdefault("initial_lr", each["lr"]) for each in optimizer.param_groups
+        ]
         self.last_epoch = last_epoch
         self.step()
 
@@ -31,7 +34,7 @@ class LRScheduler:
     def step(self) -> None:
         """Moves on by one. Call it outside a recording."""
         if _core.is_recording():
-            raise _core.InvalidArgument("A schedule cannot be recorded; step it between the runs")
+            raise InvalidArgument("A schedule cannot be recorded; step it between the runs")
         self.last_epoch += 1
         for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
             group["lr"] = rate

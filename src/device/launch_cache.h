@@ -1,5 +1,6 @@
-// Eager loops repeat their elementwise ops on the same memory, since the pool hands it out in the
-// same order each time. Preparing one costs about a quarter of a launch, so the latest are kept.
+// Eager loops repeat their elementwise ops and sums on the same memory, since the pool hands it out
+// in the same order each time. Preparing one costs about a quarter of a launch, so the latest are
+// kept.
 #pragma once
 
 #include <array>
@@ -14,10 +15,14 @@ namespace cleat::internal {
 
 class Engine;
 
-class MapCache {
+class LaunchCache {
  public:
-  // Adds what a valid Map comes to. Two users of one entry write the same memory, so their launches
-  // never run at once.
+  static bool Takes(const Op& op) {
+    return std::holds_alternative<Map>(op.value) || std::holds_alternative<Reduce>(op.value);
+  }
+
+  // Gives `work` what such an op comes to. Two users of one entry write the same memory, so their
+  // launches never run at once.
   void Prepare(Op&& op, Engine& engine, Work& work);
 
  private:

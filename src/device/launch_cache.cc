@@ -1,4 +1,4 @@
-#include "device/map_cache.h"
+#include "device/launch_cache.h"
 
 #include <xxhash.h>
 
@@ -15,31 +15,37 @@ namespace {
 using Key = InlineVector<int64_t, 48>;
 
 // Everything that a backend reads from the op, but for its name.
-Key KeyOf(const Map& map) {
-  const Formula& formula = map.formula;
-  Key key;
-  const auto add = [&](auto... values) { (key.push_back(static_cast<int64_t>(values)), ...); };
+void FillKey(const Op& op, Key& key) {
+  const auto add = [&](auto... values) { key.append(std::array{static_cast<int64_t>(values)...}); };
   const auto add_view = [&](const View& view) {
-    add(view.block->memory().id, view.dtype, view.offset);
+    add(view.block->memory().id, view.dtype, view.offset, view.rank());
     for (const int64_t stride : view.strides) add(stride);
   };
-  add(formula.domain.rank(), formula.nodes.size());
+  const Map* map = std::get_if<Map>(&op.value);
+  const Formula& formula = map != nullptr ? map->formula : std::get<Reduce>(op.value).formula;
+  add(op.value.index(), formula.domain.rank(), formula.nodes.size());
   for (const int64_t size : formula.domain) add(size);
   for (const Node& node : formula.nodes) add(node.Code());
-  for (const Scalar& scalar : formula.scalars)
+  for (const Scalar& scalar : formula.scalars) {
     add(std::bit_cast<int64_t>(scalar.real), scalar.integer);
+  }
   for (const View& input : formula.inputs) add_view(input);
-  for (const Map::Output& output : map.outputs) {
+  if (map == nullptr) {
+    const auto& reduce = std::get<Reduce>(op.value);
+    add(reduce.fold, reduce.divisor, reduce.across.has_value(), reduce.across.value_or(false));
+    return add_view(reduce.output);
+  }
+  for (const Map::Output& output : map->outputs) {
     add_view(output.view);
     add(output.node);
   }
-  return key;
 }
 
 }  // namespace
 
-void MapCache::Prepare(Op&& op, Engine& engine, Work& work) {
-  const Key key = KeyOf(std::get<Map>(op.value));
+void LaunchCache::Prepare(Op&& op, Engine& engine, Work& work) {
+  Key key;
+  FillKey(op, key);
   const size_t slot = XXH3_64bits(key.begin(), key.size() * sizeof(int64_t)) % entries_.size();
   std::unique_lock lock(mutex_);
   std::shared_ptr<const Entry> entry = entries_[slot];
@@ -54,9 +60,8 @@ void MapCache::Prepare(Op&& op, Engine& engine, Work& work) {
     lock.lock();
     entries_[slot] = entry;
   }
-  work.launches.push_back({"cached", [entry = std::move(entry)](Lane& lane) {
-                             for (const Launch& launch : entry->launches) launch.run(lane);
-                           }});
+  const std::vector<Launch>* launches = &entry->launches;
+  work.cached_launches = {std::move(entry), launches};
 }
 
 }  // namespace cleat::internal
