@@ -227,6 +227,8 @@ Tensor Sum(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});  // 
 Tensor Mean(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor Variance(const Tensor& x, const Axes& axes = {}, int64_t correction = 0,
                 const Tensor& out = {});
+Tensor StandardDeviation(const Tensor& x, const Axes& axes = {}, int64_t correction = 0,
+                         const Tensor& out = {});
 Tensor Norm(const Tensor& x, int order = 2, const Axes& axes = {}, const Tensor& out = {});
 
 // Equal winners share the gradient.

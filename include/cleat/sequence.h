@@ -22,6 +22,8 @@ struct Recording;
 // it may share memory with others, or never be stored. So keep the tensors that you want to read.
 //
 // Host values are frozen when recorded, so keep what changes between runs in blocks or tensors.
+// A run leaves each leaf with a gradient, or with none, as the recording did. Backward adds to a
+// gradient only if there was one when it was recorded; otherwise a run that finds one throws.
 // Use a Sequence from one thread at a time.
 class Sequence {
  public:

@@ -108,6 +108,10 @@ class Tensor {
   // Makes a leaf's gradient a copy of `gradient`, which has its shape.
   void SetGrad(const Tensor& gradient) const;
 
+  // The same place in the graph, and so the same leaf, over other elements of its shape, type and
+  // device.
+  Tensor Over(const Tensor& elements) const;
+
   // The same elements, cut off from the graph.
   Tensor Detach() const;
 

@@ -36,7 +36,7 @@ def empty(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Uninitialised elements. Here and below, floats are float32 unless a `dtype` is given."""
+    """Uninitialised elements. New floats are float32 unless a `dtype` is given."""
     return _leaf(
         _core.empty(resolve(device), joined(shape, more), dtype or _FLOAT32), requires_grad
     )

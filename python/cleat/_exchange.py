@@ -47,8 +47,11 @@ def _import(obj: object, dtype: DType | None, device: Device | None, copy: bool 
     borrowed = _borrow(obj, device)
     if borrowed is None:
         array = _repacked(obj)
-        if dtype is None and array.dtype == np.float64 and not hasattr(obj, "dtype"):
-            dtype = DType.float32
+        if not hasattr(obj, "dtype"):  # Python's own numbers.
+            dtype = dtype or (DType.float32 if array.dtype == np.float64 else None)
+            is_narrowed = dtype in (DType.int32, DType.uint8) and array.dtype == np.int64
+            if dtype and is_narrowed and (array.astype(dtype.name) != array).any():
+                raise OverflowError(f"{array.min()} to {array.max()} do not fit in {dtype}")
         borrowed = cast("tuple[Tensor, bool]", _borrow(array, device))[0], False
     x, can_share = borrowed
     # In a recording every run must start from the array, whatever the last one wrote.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from cleat import _core
 from cleat._devices import DeviceLike, resolve
 from cleat._errors import Error
+from cleat._exchange import as_source
 
 if TYPE_CHECKING:
     from cleat._tensor import Tensor
@@ -43,11 +44,12 @@ def load_safetensors(
 
 
 def save_safetensors(
-    path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None
+    path: Path, tensors: Mapping[str, object], metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Saves tensors from any devices. A save that fails leaves the earlier file."""
+    """Saves tensors from any devices, or arrays. A save that fails leaves the earlier file."""
+    sources = {name: as_source(value) for name, value in tensors.items()}
     with _writing():
-        _core.save_safetensors(path, tensors, metadata or {})
+        _core.save_safetensors(path, sources, metadata or {})
 
 
 def load_npy(path: Path, *, device: DeviceLike | None = None) -> Tensor:

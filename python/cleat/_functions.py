@@ -58,7 +58,7 @@ def where(condition: Tensor, x1: Tensor | float, x2: Tensor | float, /) -> Tenso
 def sum(
     x: Tensor, /, *, axis: Shape | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Tensor:
-    """The sum, in int64 for integers. Here and below, `axis=None` folds all axes."""
+    """The sum, in int64 for integers. In every reduction, `axis=None` folds all axes."""
     if dtype is None:
         return _core.sum(x, axis, keepdims)
     return _core.cast(_core.sum(_core.cast(x, dtype), axis, keepdims), dtype)
@@ -73,16 +73,20 @@ def var(
     x: Tensor, /, *, axis: Shape | None = None, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
     """The variance, which divides by the count less `correction`, a whole number."""
+    return _core.variance(x, axis, keepdims, _whole(correction))
+
+
+def _whole(correction: float) -> int:
     if correction != int(correction):
-        raise Unsupported(f"var: the correction must be a whole number, got {correction}")
-    return _core.variance(x, axis, keepdims, int(correction))
+        raise Unsupported(f"The correction must be a whole number, got {correction}")
+    return int(correction)
 
 
 def std(
     x: Tensor, /, *, axis: Shape | None = None, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
     """The square root of `var`."""
-    return _core.sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
+    return _core.standard_deviation(x, axis, keepdims, _whole(correction))
 
 
 def max(x: Tensor, /, *, axis: Shape | None = None, keepdims: bool = False) -> Tensor:

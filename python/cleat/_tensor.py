@@ -53,20 +53,6 @@ class Tensor(_core.TensorBase):
         size.shape = self.shape
         return size
 
-    @property
-    def data(self) -> Tensor:
-        """`detach()`. Assigning to it gives a leaf other memory."""
-        return self.detach()
-
-    @data.setter
-    def data(self, value: Tensor) -> None:
-        if _core.is_same_view(self, value):
-            return  # As after `x.data -= y`.
-        moved = value.detach().requires_grad_(self.requires_grad)
-        if self.grad is not None and self.shape == value.shape:
-            moved.grad = self.grad.to(value.device)
-        self._rebind(moved)
-
     def dim(self) -> builtins.int:
         """`ndim`."""
         return self.ndim
@@ -334,7 +320,7 @@ class Tensor(_core.TensorBase):
         keepdim: builtins.bool = False,
     ) -> Tensor:
         """`cleat.std`, but with PyTorch's correction of 1."""
-        return _core.sqrt(self.var(dim, correction=correction, keepdim=keepdim))
+        return _core.standard_deviation(self, dim, keepdim, correction)
 
     def norm(
         self, p: builtins.int = 2, dim: Shape | None = None, keepdim: builtins.bool = False

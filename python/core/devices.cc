@@ -132,7 +132,7 @@ void BindRecords(nb::module_& module) {
 
 std::string SpecOf(const DeviceObject& self) {
   std::string text;
-  google::protobuf::TextFormat::PrintToString(self.device->spec(), &text);
+  static_cast<void>(google::protobuf::TextFormat::PrintToString(self.device->spec(), &text));
   return text;
 }
 

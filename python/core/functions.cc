@@ -117,7 +117,10 @@ void Update(TensorObject& self, Binary function, const Operand& other) {
   const Tensor result = [&] {
     const WithoutGil released;
     if (needs_gradient) return Cast(function(target, other, {}), target.dtype());
-    const bool may_overlap = tensor != nullptr && tensor->block() == target.block();
+    // Two imports of one array have different blocks.
+    const auto is_borrowed = [](X x) { return x.block()->place() == Place::kBorrowed; };
+    const bool may_overlap = tensor != nullptr && (tensor->block() == target.block() ||
+                                                   (is_borrowed(*tensor) && is_borrowed(target)));
     return may_overlap ? function(target, Clone(*tensor), target) : function(target, other, target);
   }();
   if (needs_gradient) self.Supersede(result);
@@ -127,6 +130,8 @@ void Update(TensorObject& self, Binary function, const Operand& other) {
 using Other = nb::typed<nb::handle, Operand>;
 Operand OperandBeside(const TensorObject& self, Other other) {
   if (std::optional<Operand> operand = ToOperand(other)) return *std::move(operand);
+  if (PyLong_Check(other.ptr()))
+    throw std::overflow_error("An integer operand must fit in 64 bits");
   if (!nb::hasattr(other, "__dlpack__")) throw nb::next_overload();
   const nb::object asarray = nb::module_::import_("cleat").attr("asarray");
   return nb::cast<Tensor>(asarray(other, "device"_a = DeviceObject{self.tensor().device()}));
@@ -198,12 +203,15 @@ void BindReductions(nb::module_& module) {
         },
         "x"_a, "axis"_a.none(), "keepdims"_a, kWithoutGil);
   }
-  module.def(
-      "variance",
-      [](X x, const Axes& axes, bool keeps, int64_t correction) {
-        return Variance(x, Keeping(axes, keeps), correction);
-      },
-      "x"_a, "axis"_a.none(), "keepdims"_a, "correction"_a, kWithoutGil);
+  for (const auto& row : std::to_array<Row<decltype(&Variance)>>(
+           {{"variance", Variance}, {"standard_deviation", StandardDeviation}})) {
+    module.def(
+        row.name,
+        [function = row.function](X x, const Axes& axes, bool keeps, int64_t correction) {
+          return function(x, Keeping(axes, keeps), correction, {});
+        },
+        "x"_a, "axis"_a.none(), "keepdims"_a, "correction"_a, kWithoutGil);
+  }
   module.def(
       "norm",
       [](X x, const Axes& axes, bool keeps, int order) {

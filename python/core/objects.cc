@@ -2,28 +2,35 @@
 
 #include <unordered_map>
 
-#include "cleat/sequence.h"
-
 namespace cleat::python {
 namespace {
 
-// How many of Python's tensors are over each block. Guarded by the GIL.
-using Viewers = std::unordered_map<const Block*, int>;
+// Python's tensors over each block. Guarded by the GIL.
+struct Viewing {
+  int count = 0;
+  bool writes_through = false;
+};
+using Viewers = std::unordered_map<const Block*, Viewing>;
 Viewers& viewers = *new Viewers;
 Viewers::node_type& spare_entry = *new Viewers::node_type;  // Saves each op an allocation.
 
 void Remember(const Tensor& tensor) {
-  if (spare_entry.empty()) return static_cast<void>(++viewers[tensor.block()]);
+  if (spare_entry.empty()) return static_cast<void>(++viewers[tensor.block()].count);
   spare_entry.key() = tensor.block();
+  spare_entry.mapped() = {};
   auto outcome = viewers.insert(std::move(spare_entry));
-  ++outcome.position->second;
+  ++outcome.position->second.count;
   spare_entry = std::move(outcome.node);
 }
 
 void Forget(const Tensor& tensor) {
   const auto entry = viewers.find(tensor.block());
-  if (--entry->second == 0) spare_entry = viewers.extract(entry);
+  if (--entry->second.count == 0) spare_entry = viewers.extract(entry);
 }
+
+thread_local const std::shared_ptr<Sequence>* recorded_sequence = nullptr;
+thread_local uint64_t recording_number = 0;
+uint64_t recordings = 0;
 
 bool IsNumber(nb::handle object, const char* kind) {
   return nb::isinstance(object, nb::module_::import_("numbers").attr(kind));
@@ -31,8 +38,13 @@ bool IsNumber(nb::handle object, const char* kind) {
 
 }  // namespace
 
+void NoteRecording(const std::shared_ptr<Sequence>* sequence) {
+  recorded_sequence = sequence;
+  recording_number = sequence != nullptr ? ++recordings : 0;
+}
+
 TensorObject::TensorObject(Tensor tensor)
-    : tensor_(std::move(tensor)), was_made_under_record_(Sequence::IsRecording()) {
+    : tensor_(std::move(tensor)), made_in_recording_(recording_number) {
   Remember(tensor_);
 }
 
@@ -49,20 +61,48 @@ nb::object TensorObject::Wrap(Tensor tensor) {
   return object;
 }
 
+const Tensor& TensorObject::tensor() const {
+  if (recorded_sequence != nullptr) recorded_by_ = *recorded_sequence;
+  return tensor_;
+}
+
+void TensorObject::RequireRebindable() const {
+  if (recording_number != 0 ? made_in_recording_ == recording_number : recorded_by_.expired())
+    return;
+  throw InvalidArgument(
+      "This would give other memory to a tensor that a Sequence has recorded, as do a new "
+      "optimizer, its changed settings, `.data =`, `Module.to`, and an update in place that needs "
+      "a "
+      "gradient. Copy into it under no_grad instead, or delete the sequence first");
+}
+
 void TensorObject::Rebind(Tensor tensor) {
+  RequireRebindable();
   Remember(tensor);
   Forget(tensor_);
   std::swap(tensor_, tensor);  // Dropping the old one can run Python code.
 }
 
+void TensorObject::WriteThrough(bool for_views_too) {
+  (for_views_too ? viewers[tensor_.block()].writes_through : writes_through_) = true;
+}
+
+bool TensorObject::writes_through() const {
+  return writes_through_ || viewers[tensor_.block()].writes_through;
+}
+
 void TensorObject::Supersede(const Tensor& result) {
+  if (writes_through()) {
+    const Tensor target = tensor_.Detach();
+    const WithoutGil released;
+    Copy(target, result.Detach());
+    return;
+  }
   const char* obstacle = nullptr;
   if (tensor_.is_leaf() && tensor_.requires_grad()) {
     obstacle = "is a leaf that requires a gradient; update it under no_grad";
-  } else if (viewers[tensor_.block()] > 1 || tensor_.block()->place() == Place::kBorrowed) {
-    obstacle = "shares its memory with another; write y = x + ... instead of x += ...";
-  } else if (Sequence::IsRecording() && !was_made_under_record_) {
-    obstacle = "is older than the recording; detach what you write into it";
+  } else if (viewers[tensor_.block()].count > 1 || tensor_.block()->place() == Place::kBorrowed) {
+    obstacle = "shares its memory with another; write y = x + ... instead, or use no_grad";
   }
   if (obstacle != nullptr) {
     throw InvalidArgument(std::string("An update in place needs a gradient, but the tensor ") +

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "cleat/functions.h"
+#include "cleat/sequence.h"
 #include "interpreter.h"
 
 namespace cleat::python {
@@ -23,17 +24,30 @@ class TensorObject {
   // A new instance of the package's subclass.
   static nb::object Wrap(Tensor tensor);
 
-  const Tensor& tensor() const { return tensor_; }
+  const Tensor& tensor() const;
+
+  // Gives this object other memory. Throws if a sequence would go on using the old.
   void Rebind(Tensor tensor);
+  void RequireRebindable() const;
 
   // An update in place that needs a gradient: this object becomes `result`. Throws if somebody
   // could tell that from a write to its memory.
   void Supersede(const Tensor& result);
 
+  // For `.data`, and for `.grad` and all views of it. Python drops such an object at once, so an
+  // update has to reach the memory, and takes no gradient.
+  void WriteThrough(bool for_views_too);
+  bool writes_through() const;
+
  private:
   Tensor tensor_;
-  bool was_made_under_record_;
+  uint64_t made_in_recording_;  // Its number, or 0.
+  mutable std::weak_ptr<Sequence> recorded_by_;
+  bool writes_through_ = false;
 };
+
+// Says what the calling thread records into from now on; null for nothing.
+void NoteRecording(const std::shared_ptr<Sequence>* sequence);
 
 struct DeviceObject {
   std::shared_ptr<Device> device;

@@ -20,6 +20,8 @@ class OptimizerObject {
     std::vector<nn::Parameter*> pointers;
     self.parameters_.reserve(tensors.size());
     for (const TensorObject* object : tensors) {
+      if (object == nullptr) throw nb::type_error("Optimizer: a parameter is None");
+      object->RequireRebindable();
       const Tensor& x = object->tensor();
       if (!x.is_leaf()) x.RequireGrad().Freeze();
       self.parameters_.push_back({std::to_string(pointers.size()), x, x});
@@ -36,7 +38,7 @@ class OptimizerObject {
   // False once one has moved to another device or type, or into another optimizer.
   bool Holds(Tensors tensors) const {
     const auto is_same = [](const TensorObject* object, const nn::Parameter& parameter) {
-      return IsSameView(object->tensor(), parameter.working);
+      return object != nullptr && IsSameView(object->tensor(), parameter.working);
     };
     return std::equal(tensors.begin(), tensors.end(), parameters_.begin(), parameters_.end(),
                       is_same);

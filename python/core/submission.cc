@@ -33,8 +33,10 @@ struct SequenceObject {
 template <typename Target, typename Scope>
 class Entered {
  public:
-  static void Push(const std::shared_ptr<Target>& target) {
+  // The result is valid until Pop.
+  static const std::shared_ptr<Target>& Push(const std::shared_ptr<Target>& target) {
     innermost = new Entered(target, innermost);
+    return innermost->target_;
   }
 
   static std::unique_ptr<Entered> Pop(const std::shared_ptr<Target>& target) {
@@ -113,10 +115,12 @@ void BindSubmission(nb::module_& module) {
              new (self)
                  SequenceObject{DroppedWithoutGil(std::make_shared<Sequence>(device.device))};
            })
-      .def("_enter", [](const SequenceObject& self) { EnteredSequence::Push(self.sequence); })
+      .def("_enter",
+           [](const SequenceObject& self) { NoteRecording(&EnteredSequence::Push(self.sequence)); })
       .def("_exit",
            [](SequenceObject& self, bool keeps) {
              const auto entered = EnteredSequence::Pop(self.sequence);
+             NoteRecording(nullptr);
              if (keeps) self.Use([&](Sequence&) { entered->scope().Commit(); });
            })
       .def(

@@ -1,4 +1,6 @@
 // The base of cleat.Tensor: its attributes, its gradient and views of it.
+#include <mutex>
+
 #include "objects.h"
 
 namespace cleat::python {
@@ -24,16 +26,53 @@ void SetRequiresGrad(Self self, bool wanted) {
   wanted ? static_cast<void>(x.RequireGrad()) : x.Freeze();
 }
 
-std::optional<Tensor> GradOf(Self self) {
-  const Tensor gradient = self.tensor().is_leaf() ? self.tensor().grad() : Tensor();
-  return gradient.defined() ? std::optional(gradient) : std::nullopt;
+std::recursive_mutex gradients_mutex;
+
+// Runs `fn` without the GIL, and one thread at a time: graphs that share a leaf would race for its
+// gradient. Recursive, for a user's backward function.
+template <typename Fn>
+auto WithGradients(const Fn& fn) {
+  const WithoutGil released;
+  const std::lock_guard lock(gradients_mutex);
+  return fn();
+}
+
+nb::typed<nb::object, std::optional<Tensor>> GradOf(const Tensor& x) {
+  const Tensor gradient = x.is_leaf() ? WithGradients([&] { return x.grad(); }) : Tensor();
+  if (!gradient.defined()) return nb::none();
+  nb::object object = TensorObject::Wrap(gradient);
+  nb::inst_ptr<TensorObject>(object)->WriteThrough(/*for_views_too=*/true);
+  return object;
 }
 
 void SetGrad(const Tensor& x, const std::optional<Tensor>& gradient) {
-  if (!gradient) return x.is_leaf() ? x.ClearGrad() : void();
+  if (!x.is_leaf() && !gradient) return;
   if (!x.is_leaf()) x.RequireGrad().Freeze();
-  const WithoutGil released;
-  x.SetGrad(*gradient);
+  WithGradients([&] { gradient ? x.SetGrad(*gradient) : x.ClearGrad(); });
+}
+
+nb::typed<nb::object, Tensor> DataOf(const Tensor& x) {
+  nb::object object = TensorObject::Wrap(x.Detach());
+  nb::inst_ptr<TensorObject>(object)->WriteThrough(/*for_views_too=*/false);
+  return object;
+}
+
+void SetData(Self self, const Tensor& value) {
+  const Tensor x = self.tensor();
+  if (IsSameView(x, value)) return;  // As after `x.data -= y`.
+  if (self.writes_through()) return self.Supersede(value);
+  const bool is_alike = x.shape() == value.shape();
+  if (is_alike && x.dtype() == value.dtype() && x.device() == value.device()) {
+    return self.Rebind(x.Over(value));
+  }
+  const Tensor moved = value.Detach();
+  if (x.requires_grad()) moved.RequireGrad();
+  if (is_alike && x.is_leaf() && IsFloating(moved.dtype())) {
+    const Tensor gradient =
+        WithGradients([&] { return x.grad().defined() ? To(x.grad(), moved.device()) : Tensor(); });
+    if (gradient.defined()) SetGrad(moved, gradient);
+  }
+  self.Rebind(moved);
 }
 
 // The view that integers, forward slices and None choose. Nothing for any other key.
@@ -122,7 +161,6 @@ void BindViews(nb::module_& module) {
   module.def("transpose", Transpose);
   module.def("permute", Permute);
   module.def("expand", Expand);
-  module.def("is_same_view", IsSameView);
   module.def("shares_memory",
              [](const Tensor& a, const Tensor& b) { return a.block() == b.block(); });
 }
@@ -157,18 +195,14 @@ void BindTensor(nb::module_& module) {
           [](Self self) { return self.tensor().is_leaf() || !self.tensor().requires_grad(); },
           "Whether no function that records gradients made it.")
       .def_prop_rw(
-          "grad", GradOf,
-          [](Self self, const std::optional<Tensor>& value) {
-            SetGrad(Tensor(self.tensor()), value);
-          },
-          nb::for_setter("value"_a.none()),
+          "grad", GradOf, SetGrad, nb::for_setter("value"_a.none()),
           "A leaf's gradient, or `None`. An optimizer reuses its memory, so clone one to keep it.")
+      .def_prop_rw("data", DataOf, SetData,
+                   "`detach()`. Assigning to it gives the tensor other memory.")
       .def(
           "backward",
-          [](Self self, const std::optional<Tensor>& gradient) {
-            const Tensor root = self.tensor();
-            const WithoutGil released;
-            root.Backward(OrUndefined(gradient));
+          [](const Tensor& root, const std::optional<Tensor>& gradient) {
+            WithGradients([&] { root.Backward(OrUndefined(gradient)); });
           },
           "gradient"_a = nb::none(),
           "Adds its gradient to that of each leaf behind it, and frees the graph.")
@@ -178,7 +212,6 @@ void BindTensor(nb::module_& module) {
       .def(
           "item", [](Self self) { return Item(Tensor(self.tensor())); },
           nb::sig("def item(self) -> typing.Any"), "Its only element, as a Python number.")
-      .def("_rebind", &TensorObject::Rebind)
       .def("_supersede", &TensorObject::Supersede);
   BindViews(module);
   module.def("with_gradient", WithPythonGradient);

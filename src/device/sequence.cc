@@ -70,6 +70,7 @@ struct Sequence::State {
 
   std::shared_ptr<Device> device;
   std::vector<Step> steps = {};  // As recorded. Their blocks that have no memory are temporaries.
+  std::vector<std::unique_ptr<internal::HostEffect>> effects = {};
   std::shared_ptr<const Work> compiled = nullptr;
   std::string description = {};
   std::unique_ptr<Stream> background = nullptr;  // For RunAsync on the CPU's default stream.
@@ -96,6 +97,7 @@ Event Sequence::Submit() {
   engine.RequireNotRecording("Sequence::Run");
   const std::shared_ptr<const Work>& work = state_->Compiled();
   engine.CheckSubmission(work->footprint);
+  for (const auto& effect : state_->effects) effect->Replay();
   internal::Lane& lane = engine.CurrentLane();
   return {lane.shared_from_this(), lane.Submit(work)};
 }
@@ -133,8 +135,15 @@ RecordScope::~RecordScope() = default;
 void RecordScope::Commit() {
   internal::Require(recording_ != nullptr, "RecordScope::Commit: it has been committed already");
   std::vector<Step> steps = std::move(recording_->steps);
+  auto effects = std::exchange(recording_->effects, {});
   recording_.reset();
-  GiveMemoryUnlessTemporary(steps, Engine::Of(*state_.device));
+  try {
+    GiveMemoryUnlessTemporary(steps, Engine::Of(*state_.device));
+  } catch (...) {
+    for (const auto& [subject, effect] : effects) effect->Undo();
+    throw;
+  }
+  for (auto& [subject, effect] : effects) state_.effects.emplace_back(std::move(effect))->Keep();
   std::move(steps.begin(), steps.end(), std::back_inserter(state_.steps));
   state_.compiled = nullptr;
 }

@@ -25,6 +25,7 @@ Recording::Recording(const Engine& recorded_engine) : engine(recorded_engine) {
 }
 
 Recording::~Recording() {
+  for (const auto& [subject, effect] : effects) effect->Undo();
   current_recording = nullptr;
   SetRecordedFootprint(nullptr);
 }

@@ -64,12 +64,16 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
       return ShapedPart(flat, begin, old.value.shape());
     };
     parameter->value = Copy(part_of(whole_.values), old.value.Detach());
-    const Tensor leaf = working_copies_.defined() ? part_of(working_copies_) : parameter->value;
+    Tensor leaf = working_copies_.defined() ? part_of(working_copies_) : parameter->value;
+    const bool was_leaf = old.working.defined() && old.working.is_leaf();
+    const bool was_frozen = was_leaf && !old.working.requires_grad();
+    const Tensor gradient = was_leaf ? old.working.grad() : Tensor();
+    // So that a graph from before this still leads to it.
+    if (was_leaf && old.working.dtype() == leaf.dtype()) leaf = old.working.Over(leaf);
+    if (!working_copies_.defined()) parameter->value = leaf;
     parameter->working = leaf.RequireGrad(part_of(whole_.gradients));
-    if (old.working.defined() && old.working.is_leaf()) {
-      if (old.working.grad().defined()) leaf.SetGrad(old.working.grad());
-      if (!old.working.requires_grad()) leaf.Freeze();
-    }
+    if (gradient.defined()) leaf.SetGrad(gradient);
+    if (was_frozen) leaf.Freeze();
     slots_.push_back({old.name, leaf, begin, begin + PaddedCount(old)});
     begin = slots_.back().end;
   }

@@ -37,11 +37,10 @@ Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
     return Tensor(device_, tensor.shape(), tensor.dtype());
   };
   RecordedStep step{{like(batch.inputs), like(batch.labels)}, Sequence(device_), {}};
-  optimizer_.ClearGradients();  // Or every run would add to the gradients of the one before.
   step.sequence.Record([&] {
+    optimizer_.ClearGradients();
     const Tensor loss = Reshape(gradient_(step.batch).Detach(), {});
     optimizer_.Step();
-    optimizer_.ClearGradients();
     step.loss_sum = Tensor(device_, {}, loss.dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
     Add(step.loss_sum, loss, step.loss_sum);
   });

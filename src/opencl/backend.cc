@@ -41,8 +41,8 @@ void FillDefaults(const PhysicalDevice& device, DeviceSpec::Opencl& spec) {
   // The index counts among the matches, so it is taken again among the devices of this name.
   uint32_t namesakes_before = 0;
   DeviceSpec::Opencl::Type type = DeviceSpec::Opencl::ANY;
-  DeviceSpec::Opencl::Type_Parse(device.type, &type);
-  spec.set_type(type);
+  spec.set_type(DeviceSpec::Opencl::Type_Parse(device.type, &type) ? type
+                                                                   : DeviceSpec::Opencl::ANY);
   spec.set_platform(device.platform);
   spec.set_name(device.name);
   for (int i = 0; i < device.index; ++i) {

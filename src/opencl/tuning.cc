@@ -199,7 +199,7 @@ void SaveTuning(const std::filesystem::path& path, const PhysicalDevice& device,
   owner.set_device(device.name);
   owner.set_driver(DriverOf(device));
   std::string names;
-  google::protobuf::TextFormat::PrintToString(owner, &names);
+  static_cast<void>(google::protobuf::TextFormat::PrintToString(owner, &names));
   os::FileDraft file(path);
   file.Write(text + names);
   file.Commit(/*durably=*/true);

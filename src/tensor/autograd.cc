@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "device/thread_state.h"
+
 namespace cleat {
 namespace internal {
 namespace {
@@ -46,9 +48,65 @@ struct GradNode {
   Tensor buffer;
   Tensor grad;
   bool is_frozen = false;
+  bool awaits_run = false;  // Whether `grad` has been written only by a recording.
 };
 
 namespace {
+
+// Whether a leaf has a gradient is known on the host, which a run of a sequence passes by.
+class GradientEffect final : public HostEffect {
+ public:
+  GradientEffect(std::shared_ptr<GradNode> leaf, bool replaces)
+      : leaf_(std::move(leaf)),
+        replaces_(replaces),
+        awaited_run_(leaf_->awaits_run),
+        before_(leaf_->grad) {}
+
+  void Undo() noexcept override {
+    leaf_->grad = before_;
+    leaf_->awaits_run = awaited_run_;
+  }
+
+  void Keep() override {
+    after_ = leaf_->grad;
+    if (replaces_) before_ = {};
+  }
+
+  void Replay() override {
+    const Tensor now = leaf_->grad;
+    if (before_.defined()) {
+      if (!now.defined()) Fill(before_, 0);
+      if (now.defined() && now.block() != before_.block()) cleat::Copy(before_, now);
+    } else {
+      Require(replaces_ || !now.defined() || leaf_->awaits_run,
+              "Sequence: the run would replace a gradient of shape {}, as there was none when it "
+              "was recorded. Clear it first, or to add them up, make it zeros before recording",
+              leaf_->shape);
+    }
+    leaf_->grad = after_;
+    leaf_->awaits_run = false;
+  }
+
+ private:
+  std::shared_ptr<GradNode> leaf_;
+  bool replaces_;  // Whether the recording began by clearing or setting the gradient.
+  bool awaited_run_;
+  Tensor before_;
+  Tensor after_;
+};
+
+// Call before changing a leaf's gradient. Returns whether that change is only being recorded.
+bool NoteChange(const std::shared_ptr<GradNode>& leaf, bool replaces) {
+  if (!Engine::Of(*leaf->device).IsRecording()) return false;
+  std::unique_ptr<HostEffect>& effect = Recording::Current()->effects[leaf.get()];
+  if (!effect) effect = std::make_unique<GradientEffect>(leaf, replaces);
+  return true;
+}
+
+void ReplaceGradient(const std::shared_ptr<GradNode>& leaf, Tensor gradient) {
+  leaf->awaits_run = NoteChange(leaf, /*replaces=*/true);
+  leaf->grad = std::move(gradient);
+}
 
 // Folds `gradient` back along the axes that broadcasting added to the node's shape.
 Tensor SumToShape(const Tensor& gradient, const GradNode& node, const Tensor& out) {
@@ -112,12 +170,16 @@ class BackwardPass final : public Gradients {
       const auto [entry, is_first] = pending_.try_emplace(node->serial, node, gradient);
       // Not in place: a gradient may be shared with another node.
       if (!is_first) entry->second.second = entry->second.second + gradient;
-    } else if (node->grad.defined()) {
+      return;
+    }
+    const bool is_recorded = NoteChange(node, /*replaces=*/false);
+    if (node->grad.defined() && (is_recorded || !node->awaits_run)) {
       cleat::Add(node->grad, gradient, node->grad);
     } else {
       const Tensor own = node->buffer.defined() ? node->buffer : DestinationFor(*node);
       if (!AreIdentical(ViewOf(own), ViewOf(gradient))) cleat::Copy(own, gradient);
       node->grad = own;
+      node->awaits_run = is_recorded;
     }
   }
 
@@ -129,11 +191,11 @@ class BackwardPass final : public Gradients {
   std::vector<std::shared_ptr<GradNode>> inputs_;  // Of the node in hand.
 };
 
-GradNode& LeafOf(std::string_view op, const Tensor& tensor) {
-  GradNode* node = TensorImpl::Of(tensor).node.get();
+const std::shared_ptr<GradNode>& LeafOf(std::string_view op, const Tensor& tensor) {
+  const std::shared_ptr<GradNode>& node = TensorImpl::Of(tensor).node;
   Require(node != nullptr && node->is_leaf(),
           "{}: only a tensor on which RequireGrad was called keeps a gradient", op);
-  return *node;
+  return node;
 }
 
 void RequireGradientFor(std::string_view op, const Tensor& tensor, const Tensor& gradient) {
@@ -216,15 +278,26 @@ bool Tensor::requires_grad() const {
   return node != nullptr && !node->is_frozen;
 }
 
-void Tensor::Freeze() const { internal::LeafOf("Freeze", *this).is_frozen = true; }
-Tensor Tensor::grad() const { return internal::LeafOf("grad", *this).grad; }
-void Tensor::ClearGrad() const { internal::LeafOf("ClearGrad", *this).grad = {}; }
+void Tensor::Freeze() const { internal::LeafOf("Freeze", *this)->is_frozen = true; }
+Tensor Tensor::grad() const { return internal::LeafOf("grad", *this)->grad; }
+void Tensor::ClearGrad() const {
+  internal::ReplaceGradient(internal::LeafOf("ClearGrad", *this), {});
+}
 
 void Tensor::SetGrad(const Tensor& gradient) const {
-  internal::GradNode& leaf = internal::LeafOf("SetGrad", *this);
+  const auto& leaf = internal::LeafOf("SetGrad", *this);
   internal::RequireGradientFor("SetGrad", *this, gradient);
-  leaf.grad = Copy(leaf.buffer.defined() ? leaf.buffer : Tensor(device(), shape(), dtype()),
-                   gradient.Detach());
+  const Tensor own = leaf->buffer.defined() ? leaf->buffer : Tensor(device(), shape(), dtype());
+  internal::ReplaceGradient(leaf, Copy(own, gradient.Detach()));
+}
+
+Tensor Tensor::Over(const Tensor& elements) const {
+  internal::RequireSameDevice("Tensor::Over", *this, elements);
+  Require(elements.shape() == shape() && elements.dtype() == dtype(),
+          "Tensor::Over: needs {}, got {}", impl_->view, ViewOf(elements));
+  Tensor result = elements.Detach();
+  result.impl_->node = impl_->node;
+  return result;
 }
 
 void Tensor::Backward(const Tensor& gradient) const {

@@ -103,6 +103,14 @@ Tensor Variance(const Tensor& x, const Axes& axes, int64_t correction, const Ten
   });
 }
 
+Tensor StandardDeviation(const Tensor& x, const Axes& axes, int64_t correction, const Tensor& out) {
+  // Where all elements are equal, PyTorch too takes the slope to be 0.
+  return internal::Unary(
+      "StandardDeviation", kFloating, Variance(x, axes, correction), out,
+      [](Expr p) { return Sqrt(p); }, internal::From::kResult,
+      [](Expr y, Expr dy) { return Select(y, dy / (y + y), 0); });
+}
+
 Tensor Norm(const Tensor& x, int order, const Axes& axes, const Tensor& out) {
   constexpr std::string_view kName = "Norm";
   const Folding folding(kName, x, axes);

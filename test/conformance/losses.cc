@@ -56,6 +56,24 @@ TEST_P(LossTest, SigmoidCrossEntropyTakesExtremeLogits) {
   EXPECT_TRUE(AreNear(losses.ToVector<double>(), {0, 0, 200, std::exp(-30.0), NAN}, 1e-6));
 }
 
+TEST_P(LossTest, AMeanOverLabelsSkipsIgnoredRows) {
+  const Tensor labels = Tensor::FromVector<int32_t>(device, {1, -100, 0}, {3});
+  const Values shares = {0.75, 0.25, 0.5, 0.5, 0.125, 0.875};
+  for (const bool takes_logits : {true, false}) {
+    const auto loss_of = [&](const Tensor& x, const Tensor& wanted) {
+      return takes_logits ? CrossEntropy(x, wanted, {}, -100)
+                          : NegativeLogLikelihood(LogSoftmax(x), wanted, {}, -100);
+    };
+    const Tensor x = Log(Tensor::FromVector(device, shares, {3, 2}, kF32)).RequireGrad();
+    const Tensor loss = loss_of(x, labels);
+    loss.Backward();
+    EXPECT_NEAR(loss.Item<double>(), std::log(32) / 2, 1e-6);
+    EXPECT_TRUE(AreNear(x.grad().ToVector<double>(), {0.375, -0.375, 0, 0, -0.4375, 0.4375}, 1e-6));
+    EXPECT_TRUE(std::isnan(loss_of(x, labels * 0 - 100).Item<float>()));
+    EXPECT_ERROR(OutOfRange, loss_of(x, labels * -1).Item<float>(), "must be in");
+  }
+}
+
 CLEAT_ON_EVERY_DEVICE(LossTest);
 
 }  // namespace

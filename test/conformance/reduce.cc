@@ -164,6 +164,14 @@ TEST_P(ReduceTest, EmptyAxesSumToZeroAndHaveNoMaximum) {
   EXPECT_ERROR(InvalidArgument, Max(Tensor(device, {3, 0}), 1), "Max", "empty axis");
 }
 
+TEST_P(ReduceTest, AllAndAnyTakeEverythingButZeroAsTrue) {
+  const Tensor x = Tensor::FromVector<float>(device, {NAN, -2, 0, 1e-9, 0, -0.0}, {3, 2});
+  EXPECT_EQ(All(x, 1).ToVector<bool>(), (std::vector{true, false, false}));
+  EXPECT_EQ(Any(x, 1).ToVector<bool>(), (std::vector{true, true, false}));
+  EXPECT_TRUE(All(Slice(x, 0, 0, 0)).Item<bool>());
+  EXPECT_FALSE(Any(Slice(x, 0, 0, 0)).Item<bool>());
+}
+
 TEST_P(ReduceTest, ALongSumOfOnesIsExact) {
   const Tensor one = Fill(Tensor(device, {}), 1);
   const Tensor ones = Tensor::OverBlock(device, one.block(), {1 << 26}, kF32, 0, {0});

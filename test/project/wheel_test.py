@@ -1,4 +1,4 @@
-"""An installed wheel that bundles its libraries. tools/try-installs runs this in its environment."""
+"""A wheel that bundles its libraries, as tools/try-installs has installed it."""
 
 import importlib.util
 import itertools

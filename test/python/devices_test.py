@@ -72,8 +72,10 @@ class DevicesTest(Test):
             with self.assertRaisesRegex(kind, pattern) as caught:
                 call()
             self.assertIsInstance(caught.exception, cleat.Error)
-        for call in lambda: x + "1", lambda: x & 1, lambda: cleat.Device(3), lambda: x + 2**64:
+        for call in lambda: x + "1", lambda: x & 1, lambda: cleat.Device(3):
             self.assertRaises(TypeError, call)
+        for call in lambda: x + 2**64, lambda: cleat.asarray([2**40], dtype=cleat.int32):
+            self.assertRaises(OverflowError, call)
 
     def test_the_log_reaches_logging(self):
         code = """

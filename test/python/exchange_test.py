@@ -90,6 +90,11 @@ class ArraysTest(Test):
         for copied in np.array(x), np.from_dlpack(x, copy=True), cleat.tensor(x.numpy()).numpy():
             self.assertFalse(np.shares_memory(copied, x.numpy()))
 
+    def test_two_imports_of_one_array_may_overlap_in_an_update(self):
+        array = np.arange(5000.0)
+        cleat.from_numpy(array[1:]).add_(cleat.from_numpy(array[:-1]))
+        np.testing.assert_array_equal(array[1:], np.arange(1, 9999, 2))
+
     def test_read_only_memory_is_never_written(self):
         array = np.ones(3, np.float32)
         array.flags.writeable = False

@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import pickle
+import threading
 import weakref
 
 import numpy as np
@@ -238,15 +240,122 @@ class GradientsTest(Test):
         self.assertRaisesRegex(ValueError, "leaf", x.add_, 1)
         self.assertRaisesRegex(ValueError, "shares its memory", y.add_, 1)
         self.assertRaisesRegex(ValueError, "shares its memory", view.add_, 1)
-        with self.assertRaisesRegex(ValueError, "older than the recording"), cleat.Sequence():
+        with self.assertRaisesRegex(ValueError, "Sequence has recorded"), cleat.Sequence():
             older += x
         with cleat.no_grad():
             x -= x.grad
         self.same(x, [-5, -5])
         self.assertTrue(x.is_leaf and x.requires_grad)
 
+    def test_updates_of_grad_and_data_reach_their_memory(self):
+        w = cleat.ones(2, requires_grad=True)
+        earlier = (w * 3).sum()
+        w.data = w.data + 1
+        (earlier + w.sum()).backward()
+        w.grad.add_(w, alpha=0.5)
+        first = w.grad[:1]
+        first += w[:1]
+        self.same(w.grad, [7, 5])
+        w.grad.data = w.grad.data.clamp(max=6)
+        w.data.add_(w.grad * w)
+        self.same(w, [14, 12])
+
+    def test_equal_elements_have_a_deviation_with_no_slope(self):
+        x = cleat.ones(2, requires_grad=True)
+        x.std().backward()
+        self.same(x.grad, [0, 0])
+
+    def test_threads_may_share_a_parameter(self):
+        layer, x = nn.Linear(64, 64), cleat.ones(64, 64)
+        optimizer = optim.SGD(layer.parameters())
+        for _ in range(300):
+            optimizer.zero_grad()
+            threads = [threading.Thread(target=layer(x).sum().backward) for _ in range(2)]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+            self.assertEqual(layer.weight.grad.min().item(), 128)
+
+
+class RecordingTest(Test):
+    def setUp(self):
+        self.w = cleat.zeros((), requires_grad=True)
+        self.optimizer = optim.SGD([self.w], 1)
+
+    def do(self, actions):
+        for action in actions.split():
+            (-self.w).backward() if action == "backward" else getattr(self.optimizer, action)()
+
+    def test_any_part_of_a_step_can_be_recorded(self):
+        for before, recorded, between in [
+            ("", "backward step zero_grad", ""),
+            ("", "zero_grad backward", "step zero_grad"),
+            ("", "backward", "step zero_grad"),
+            ("backward", "backward", "step zero_grad"),
+            ("backward", "backward backward", "step"),
+            ("backward", "zero_grad backward step", "backward"),
+        ]:
+            self.setUp()
+            self.do(f"{before} " + f"{recorded} {between} " * 3)
+            expected = self.w.item()
+            self.setUp()
+            self.do(before)
+            with cleat.Sequence() as part:
+                self.do(recorded)
+            for _ in range(3):
+                part.run()
+                self.do(between)
+            self.assertEqual(self.w.item(), expected, (before, recorded, between))
+
+    def test_a_run_never_drops_a_gradient_and_a_discarded_one_leaves_none(self):
+        with self.assertRaises(KeyError), cleat.Sequence():
+            self.do("backward")
+            raise KeyError
+        self.assertIsNone(self.w.grad)
+        with cleat.Sequence() as part:
+            self.do("backward")
+        self.do("backward")
+        self.assertRaisesRegex(ValueError, "would replace a gradient", part.run)
+        self.assertEqual(self.w.grad.item(), -1)
+
+    def test_recorded_tensors_stay_where_the_sequence_has_them(self):
+        with cleat.Sequence() as step:
+            self.do("zero_grad backward step")
+        self.assertRaisesRegex(ValueError, "has recorded", optim.Adam, [self.w])
+        self.assertRaisesRegex(ValueError, "has recorded", setattr, self.w, "data", self.w + 1)
+        self.optimizer.param_groups[0].update(lr=5)
+        step.run()
+        self.assertEqual(self.w.item(), 5)
+        del step
+        self.w.data = self.w + 1
+
 
 class OptimizersTest(Test):
+    def test_an_optimizer_made_after_forward_gets_the_gradient(self):
+        w = cleat.ones((), requires_grad=True)
+        loss = w * 3
+        optimizer = optim.SGD([w], 1, 0.5)
+        loss.backward()
+        optimizer.step()
+        self.assertEqual(w.item(), -2)
+        for copied, again in (
+            copy.deepcopy((w, optimizer)),
+            pickle.loads(pickle.dumps((w, optimizer))),
+        ):
+            copied.backward()
+            again.step()
+            self.assertEqual(copied.item(), -4.5)
+
+    def test_what_it_cannot_do_is_refused(self):
+        layer = nn.Linear(1, 1)
+        group = {"params": layer.parameters(), "maximize": True}
+        self.assertRaisesRegex(NotImplementedError, "maximize", optim.SGD, [group])
+        self.assertRaises(TypeError, setattr, layer, "weight", layer.weight * 2)
+        optimizer = optim.SGD(layer.parameters())
+        optimizer.param_groups[0]["params"].append(None)
+        self.assertRaises(TypeError, optimizer.step)
+        with self.assertRaises(IndexError):
+            nn.Embedding(3, 1)(cleat.asarray([-1])).item()
+
     @on_every_device
     def test_a_recorded_step_equals_an_eager_one(self, device):
         def losses(is_recorded):

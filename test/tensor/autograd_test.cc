@@ -17,6 +17,9 @@ TEST(Autograd, EveryDerivativeMatchesFiniteDifferences) {
   const Tensor rows = Tensor::FromVector<double>(device, {0.5, 3}, {2});
   const std::vector<std::pair<std::vector<Shape>, std::function<Tensor(const Inputs&)>>> cases = {
       {{{2, 3}, {3}}, [](const Inputs& x) { return x[0] + x[1]; }},
+      {{{2, 7}}, [](const Inputs& x) { return Slice(x[0], 1, 1, 7, 4); }},
+      {{{2, 3, 3}}, [](const Inputs& x) { return LowerTriangle(x[0]) - UpperTriangle(x[0], 1); }},
+      {{{5}, {5}}, [](const Inputs& x) { return AbsoluteError(x[0], x[1]); }},
       {{{2, 1}, {1, 3}}, [](const Inputs& x) { return 2 - (x[0] - x[1]); }},
       {{{2, 3}, {}}, [](const Inputs& x) { return x[0] * x[1] * x[0]; }},
       {{{3}, {2, 3}}, [](const Inputs& x) { return x[0] / x[1] + 1 / x[0]; }},

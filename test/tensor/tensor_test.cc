@@ -34,6 +34,11 @@ TEST_P(TensorTest, RepeatedOpsOnTheSameMemoryAreToldApart) {
     EXPECT_EQ(Multiply(y, 2, y).ToVector<float>(), (Floats{4, 12, 8, 16}));
     EXPECT_EQ(Multiply(Slice(x, 0, 0, 1), 2, top).ToVector<float>(), (Floats{2, 4}));
     EXPECT_EQ(Multiply(Slice(x, 0, 1, 2), 2, top).ToVector<float>(), (Floats{6, 8}));
+    const Tensor pair = Reshape(top, {2});
+    EXPECT_EQ(Sum(x, 0, pair).ToVector<float>(), (Floats{4, 6}));
+    EXPECT_EQ(Sum(x, 1, pair).ToVector<float>(), (Floats{3, 7}));
+    EXPECT_EQ(Mean(x, 1, pair).ToVector<float>(), (Floats{1.5, 3.5}));
+    EXPECT_EQ(Max(x, 1, pair).ToVector<float>(), (Floats{2, 4}));
     // The driver may give new memory the handle or address of this.
     EXPECT_EQ((Fill(Tensor(device, {2}), round) + 1).ToVector<int>(), std::vector(2, round + 1));
     device->TrimMemory();

@@ -43,7 +43,7 @@ void PrintOpened(const Device& device, bool json) {
   google::protobuf::TextFormat::Printer printer;
   printer.SetUseUtf8StringEscaping(true);
   printer.SetSingleLineMode(json);
-  printer.PrintToString(device.spec(), &spec);
+  static_cast<void>(printer.PrintToString(device.spec(), &spec));
   spec = std::string(internal::Trim(spec));
   if (json) {
     JsonObject object = FieldsOf(device.info());

@@ -38,6 +38,11 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise TypeError(f"{name} is a parameter; assign a Parameter, or copy into it")
+        super().__setattr__(name, value)
+
     def add_module(self, name: str, module: Module) -> None:
         """Sets a module as an attribute."""
         if not isinstance(module, Module):

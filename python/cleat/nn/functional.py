@@ -96,7 +96,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
 
 def embedding(input: Tensor, weight: Tensor) -> Tensor:
     """The rows of `weight` that `input` names. The gradient repeats bit for bit."""
-    return _core.take(weight, 0, input)
+    return _core.take(weight, 0, _checked(input, len(weight)))
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

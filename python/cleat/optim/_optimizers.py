@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from cleat import _core
 from cleat._creation import zeros_like
-from cleat._errors import InvalidArgument
+from cleat._errors import InvalidArgument, Unsupported
 from cleat._exchange import as_source
 from cleat._tensor import Tensor
 from cleat.autograd import enable_grad
@@ -17,24 +17,36 @@ Parameters: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]]
 _Maker: TypeAlias = Callable[[Mapping[str, Any]], _core.Optimizer]
 
 
+# PyTorch's settings that change the result when they are on. Other keys are the user's own.
+_LACKED = "amsgrad centered dampening initial_accumulator_value lr_decay maximize".split()
+
+
+def _supported(entries: Mapping[str, Any]) -> Mapping[str, Any]:
+    if lacked := [key for key in _LACKED if entries.get(key)]:
+        raise Unsupported(f"cleat's optimizers have no {' or '.join(lacked)}")
+    return entries
+
+
 class _Group(dict[str, Any]):
     """An entry of `param_groups`, with the optimizer that does its work."""
 
     def __init__(self, entries: Mapping[str, Any], settings: Iterable[str], make: _Maker) -> None:
-        super().__init__(entries)
+        super().__init__(_supported(entries))
         self._settings = [name for name in settings if name != "lr"]
         self._make = make
         self._made: _core.Optimizer | None = None
         self._made_with: list[Any] = []
-        self._rate = self["lr"]
         self.optimizer()
 
     # A recorded step runs no Python, so a new rate has to reach the device when it is set.
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "lr" and self._made is not None:
             self._made.set_learning_rate(value)
-            self._rate = value
         super().__setitem__(key, value)
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for key, value in _supported(dict(*args, **kwargs)).items():
+            self[key] = value
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
@@ -45,11 +57,9 @@ class _Group(dict[str, Any]):
         if self["params"] and not (
             old and old.holds(self["params"]) and settings == self._made_with
         ):
-            self._made, self._made_with, self._rate = self._make(self), settings, self["lr"]
+            self._made, self._made_with = self._make(self), settings
             if old is not None:
                 self._made.load_state(self._made.state() | old.state())
-        if self._rate != self["lr"]:
-            self["lr"] = self["lr"]
         return self._made
 
     def state(self) -> list[dict[str, Tensor]]:
@@ -78,6 +88,13 @@ class Optimizer:
         self._groups: list[_Group] = []
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.defaults, self.param_groups, self.state_dict()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Optimizer.__init__(self, state[1], state[0])
+        self.load_state_dict(state[2])
 
     @staticmethod
     def _make(group: Mapping[str, Any]) -> _core.Optimizer:

@@ -1,4 +1,4 @@
-"""Schedules for the learning rate. Each sets it from the group's first rate and the step count."""
+"""Schedules for the learning rate."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ __all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "StepLR"]
 
 
 class LRScheduler:
-    """The base of the schedules. Two on one optimizer do not combine: use one `LambdaLR`."""
+    """The base of the schedules. To combine several, write one `LambdaLR`."""
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = optimizer
@@ -44,9 +44,8 @@ class LRScheduler:
         return {"last_epoch": self.last_epoch, "base_lrs": list(self.base_lrs)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Goes to where it stood."""
-        self.last_epoch, self.base_lrs = state_dict["last_epoch"] - 1, list(state_dict["base_lrs"])
-        self.step()
+        """Goes to where it stood. The rate itself is in the optimizer's state."""
+        self.last_epoch, self.base_lrs = state_dict["last_epoch"], list(state_dict["base_lrs"])
 
 
 class LambdaLR(LRScheduler):
@@ -62,13 +61,19 @@ class LambdaLR(LRScheduler):
         return [rate * self.lr_lambda(self.last_epoch) for rate in self.base_lrs]
 
 
-class StepLR(LambdaLR):
-    """Multiplies the rate by `gamma` every `step_size` steps."""
+class StepLR(LRScheduler):
+    """Multiplies the current rate by `gamma` every `step_size` steps."""
 
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
-        super().__init__(optimizer, lambda step: gamma ** (step // step_size), last_epoch)
+        self.step_size = step_size
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        falls = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
+        return [rate * self.gamma if falls else rate for rate in self.get_last_lr()]
 
 
 class CosineAnnealingLR(LRScheduler):

@@ -1,0 +1,61 @@
+"""The manual's C++ snippets, compiled and run on both backends."""
+
+import contextlib
+import os
+import re
+import unittest
+
+from support import BUILD, SOURCE, FolderTest
+
+PROGRAM = """
+#include <cleat/cleat.h>
+#include <cleat/nn/trainer.h>
+#include <iostream>
+using namespace std::chrono_literals;
+int main() {{ {} }}
+"""
+# What the snippets of the other pages take for granted.
+SURROUNDINGS = """
+auto device = cleat::OpenDevice();
+auto random = [&](cleat::Shape shape) { return FillNormal(cleat::Tensor(device, shape)); };
+cleat::Tensor x = random({4, 4}), y = random({4, 4}), w = random({4, 4}), b = random({4});
+cleat::Tensor next_batch = random({4}), labels = Zeros(device, {4}, cleat::DType::kI64);
+cleat::Tensor pinned(device, {4}, cleat::DType::kF32, cleat::Place::kPinned);
+int n = 4;
+auto source = "kernel void axpy(float a, global float* x, global float* y) { *y += a * *x; }";
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+class ManualTest(FolderTest):
+    def run_everywhere(self, body):
+        (self.folder / "main.cc").write_text(PROGRAM.format(body))
+        with contextlib.chdir(self.folder):
+            flags = "-std=c++20", f"-I{SOURCE}/include", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}"
+            self.succeed(os.environ.get("CXX", "c++"), "main.cc", *flags, "-lcleat", "-lcleat_nn")
+            return [self.succeed("./a.out", CLEAT_DEVICE=device) for device in ("cpu", "opencl")]
+
+    def test_the_tutorial_prints_what_it_shows(self):
+        page = SOURCE / "docs/tutorial-cpp.md"
+        outputs = self.run_everywhere("".join(blocks(page, "cpp")))
+        self.assertEqual(outputs, ["".join(blocks(page, "text"))] * 2)
+
+    def test_the_other_pages_snippets_run(self):
+        pages = {SOURCE / "README.md", *SOURCE.glob("docs/*.md")} - {
+            SOURCE / "docs/tutorial-cpp.md"
+        }
+        snippets = [snippet for page in sorted(pages) for snippet in blocks(page, "cpp")]
+        self.assertGreater(len(snippets), 5)
+        body = ""
+        for snippet in snippets:
+            guard = "if (device->id() >= 0)" if "Kernel" in snippet else ""
+            body += f"{{ {SURROUNDINGS} {guard} {{ {snippet} }} device->Sync(); }}"
+        for output in self.run_everywhere(body):
+            self.assertIn("MatMul", output)  # From Describe.
+
+
+if __name__ == "__main__":
+    unittest.main()
