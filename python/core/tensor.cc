@@ -29,7 +29,7 @@ void SetRequiresGrad(Self self, bool wanted) {
 std::recursive_mutex gradients_mutex;
 
 // Runs `fn` without the GIL, and one thread at a time: graphs that share a leaf would race for its
-// gradient. Recursive, for a user's backward function.
+// gradient. Recursive, for a signal's handler.
 template <typename Fn>
 auto WithGradients(const Fn& fn) {
   const WithoutGil released;
@@ -125,6 +125,10 @@ Tensor WithPythonGradient(const Tensor& result, const std::vector<Tensor>& input
                           const nb::typed<nb::callable, Gradients(Tensor)>& backward,
                           const std::vector<Tensor>& saved) {
   const auto call = [function = DroppedWithGil<nb::object>(backward)](const Tensor& dy) {
+    // A daemon thread may never come back from Python, and must not leave the others waiting.
+    gradients_mutex.unlock();
+    const std::unique_ptr<std::recursive_mutex, void (*)(std::recursive_mutex*)> relock(
+        &gradients_mutex, [](std::recursive_mutex* mutex) { mutex->lock(); });
     const WithGil held;
     std::vector<Tensor> gradients;
     for (const auto& gradient : nb::cast<Gradients>(CallPython(*function, nb::cast(dy)))) {

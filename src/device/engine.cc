@@ -204,14 +204,16 @@ Moment Engine::SubmitNow(Step&& step) {
   } else {
     Compile(std::move(step), *work);
   }
-  if (work->stalls) OfferInterrupts(work->footprint);
+  OfferInterrupts(*work);
   return {lane.shared_from_this(), lane.Submit(work)};
 }
 
 // A launch cannot be interrupted, so what it would wait for is awaited before it is submitted.
-void Engine::OfferInterrupts(const Footprint& footprint) {
+void Engine::OfferInterrupts(const Work& work) {
   if (interrupt_check == nullptr) return;
-  footprint.ForEach([](BlockImpl& block, Access access) {
+  // The CPU's default stream waits for the others on the calling thread.
+  if (!work.stalls && !(is_host() && streams_made_ > 0 && CurrentLane().number == 0)) return;
+  work.footprint.ForEach([](BlockImpl& block, Access access) {
     for (const Moment& moment : Conflicts(block.memory(), access)) {
       static_cast<Lane&>(*moment.timeline).OfferInterrupts(moment.serial);
     }

@@ -90,6 +90,9 @@ class Engine {
   // Throws if the calling thread may not submit work on these blocks now.
   void CheckSubmission(const Footprint& footprint) const;
 
+  // Call before submitting work to the current lane.
+  void OfferInterrupts(const Work& work);
+
   const std::shared_ptr<PendingFailure>& pending_failure() const { return failure_; }
 
   // ---- Random numbers ----
@@ -99,7 +102,6 @@ class Engine {
 
  private:
   Moment SubmitNow(Step&& step);
-  void OfferInterrupts(const Footprint& footprint);
   std::vector<std::shared_ptr<Lane>> Lanes();
 
   Device& device_;
@@ -123,7 +125,7 @@ class Engine {
 
   std::mutex mutex_;
   std::vector<std::weak_ptr<Lane>> lanes_;
-  int streams_made_ = 0;
+  std::atomic<int> streams_made_ = 0;
   std::unordered_map<Block*, BlockHandle> kept_blocks_;
 };
 

@@ -97,6 +97,7 @@ Event Sequence::Submit() {
   engine.RequireNotRecording("Sequence::Run");
   const std::shared_ptr<const Work>& work = state_->Compiled();
   engine.CheckSubmission(work->footprint);
+  engine.OfferInterrupts(*work);
   for (const auto& effect : state_->effects) effect->Replay();
   internal::Lane& lane = engine.CurrentLane();
   return {lane.shared_from_this(), lane.Submit(work)};

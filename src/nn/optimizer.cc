@@ -46,10 +46,9 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
   }
   learning_rate_ = Tensor(device, {}, WideEnoughFor(dtype));
   SetLearningRate(learning_rate);
-  whole_ = {Zeros(device, {total}, dtype),
-            Zeros(device, {total}, dtype),
-            {},
-            Zeros(device, {std::ssize(parameters)}, DType::kI64)};
+  whole_ = {Zeros(device, {total}, dtype), Zeros(device, {total}, dtype), {}, {}};
+  steps_ = Fill(Tensor(device, {std::ssize(parameters)}, DType::kI64), -1);
+  Fill(Slice(steps_, 0, 0, 1), 0);
   while (whole_.moments.size() < moment_names_.size()) {
     whole_.moments.push_back(Zeros(device, {total}, WideEnoughFor(dtype)));
   }
@@ -96,6 +95,13 @@ void Optimizer::Step() {
 }
 
 void Optimizer::UpdateParts(const std::vector<bool>& has_gradient) const {
+  // A part that has just split off learns its count on the device, where a recording can repeat it.
+  Tensor before = ShapedPart(steps_, 0, {});
+  for (int64_t i = 1; i < std::ssize(slots_); ++i) {
+    if (!slots_[i].starts_part) continue;
+    const Tensor own = ShapedPart(steps_, i, {});
+    before = Where(Less(own, 0), before, own, own);
+  }
   for (int64_t first = 0, last = 0; first < std::ssize(slots_); first = ++last) {
     while (last + 1 < std::ssize(slots_) && !slots_[last + 1].starts_part) ++last;
     if (!has_gradient[first]) continue;
@@ -103,11 +109,11 @@ void Optimizer::UpdateParts(const std::vector<bool>& has_gradient) const {
       return Slice(flat, 0, slots_[first].begin, slots_[last].end);
     };
     const DType wide = learning_rate_.dtype();
-    const Tensor steps = Slice(whole_.steps, 0, first, last + 1);
+    const Tensor step = ShapedPart(steps_, first, {});
     Part part{part_of(whole_.values),
               Cast(part_of(whole_.gradients), wide),
               {},
-              Cast(Add(steps, 1, steps), wide)};
+              Cast(Add(step, 1, step), wide)};
     for (const Tensor& moment : whole_.moments) part.moments.push_back(part_of(moment));
     Update(part);
     if (working_copies_.defined()) Copy(part_of(working_copies_), part.values);
@@ -125,10 +131,13 @@ void Optimizer::SetLearningRate(double rate) {
 }
 
 std::map<std::string, Tensor> Optimizer::State() const {
+  std::vector<int64_t> counts = steps_.ToVector<int64_t>();
+  for (size_t i = 1; i < counts.size(); ++i) counts[i] = counts[i] < 0 ? counts[i - 1] : counts[i];
+  const Tensor steps = Tensor::FromVector(steps_.device(), counts, steps_.shape());
   std::map<std::string, Tensor> state;
   for (int64_t i = 0; i < std::ssize(slots_); ++i) {
     const Slot& slot = slots_[i];
-    Require(state.emplace(slot.name + ".step", ShapedPart(whole_.steps, i, {})).second,
+    Require(state.emplace(slot.name + ".step", ShapedPart(steps, i, {})).second,
             "Optimizer: two parameters are named \"{}\"", slot.name);
     for (size_t moment = 0; moment < moment_names_.size(); ++moment) {
       state[slot.name + "." + moment_names_[moment]] =
@@ -146,9 +155,17 @@ void Optimizer::LoadState(const std::map<std::string, Tensor>& state) {
             "Optimizer: \"{}\" must have shape {}, got {}", name, ToString(tensor.shape()),
             ToString(state.at(name).shape()));
   }
+  std::vector<int64_t> counts;
+  for (const Slot& slot : slots_) {
+    counts.push_back(state.at(slot.name + ".step").Item<int64_t>());
+    Require(counts.back() >= 0, "Optimizer: \"{}.step\" is negative", slot.name);
+  }
   for (const auto& [name, tensor] : own) Copy(tensor, state.at(name).Detach());
-  const std::vector<int64_t> steps = whole_.steps.ToVector<int64_t>();
-  for (size_t i = 1; i < slots_.size(); ++i) slots_[i].starts_part = steps[i] != steps[i - 1];
+  for (size_t i = slots_.size() - 1; i > 0; --i) {
+    slots_[i].starts_part = counts[i] != counts[i - 1];
+    if (!slots_[i].starts_part) counts[i] = -1;
+  }
+  Copy(steps_, Tensor::FromVector(steps_.device(), counts, steps_.shape()));
   recorded_for_.clear();
 }
 

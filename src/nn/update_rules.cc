@@ -61,10 +61,10 @@ Adam::Adam(const std::vector<Parameter*>& parameters, const AdamOptions& options
       options_(options) {}
 
 void Adam::Update(const Part& part) const {
-  // 1 - beta^t without the cancellation. For all of `steps`, so that it fuses with their count.
-  const auto correction = [&](double beta) { return -Expm1(part.steps * std::log(beta)); };
-  const Tensor step = Slice(learning_rate() / correction(options_.beta1), 0, 0, 1);
-  const Tensor unbias = Slice(1 / Sqrt(correction(options_.beta2)), 0, 0, 1);
+  // 1 - beta^t, without the cancellation.
+  const auto correction = [&](double beta) { return -Expm1(part.step * std::log(beta)); };
+  const Tensor step = learning_rate() / correction(options_.beta1);
+  const Tensor unbias = 1 / Sqrt(correction(options_.beta2));
   const double decay = options_.weight_decay;
   const Tensor gradients = WithDecay(part.gradients, part.values, options_.decoupled ? 0 : decay);
   const Tensor mean = Blend(part.moments[0], gradients, options_.beta1);

@@ -80,6 +80,8 @@ void ExpectAFewLaunchesAndNoAllocation(const std::shared_ptr<Device>& own, DType
       trainer.Stage({FillNormal(Tensor(own, {128, 784})), Zeros(own, {128}, DType::kI64)});
   const std::string launches = trainer.Describe(batch);
   EXPECT_LE(std::count(launches.begin(), launches.end(), '\n'), 16) << launches;
+  // The running loss rides with the optimizer's scalars.
+  EXPECT_EQ(launches.find(" Add: map"), std::string::npos) << launches;
 
   own->TrimMemory();  // So that any block would have to come from the driver.
   const MemoryStats before = own->memory_stats();

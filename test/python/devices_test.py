@@ -8,25 +8,25 @@ import numpy as np
 import cleat
 from harness import Test, on_every_device, on_opencl, random
 
-# Queues a few seconds of work that leaves the interpreter free, and has `x` as its result.
+# Defines `keep_busy`, which queues some seconds of work in a few launches, with `x` as its result.
 BUSY = """
-    import os, signal, sys, threading, time
+    import os, signal, sys, threading, timeit
     import cleat
 
     device = cleat.Device(sys.argv[1])
-    x = cleat.ones(1 << 22, device=device)
-    work = cleat.Sequence(device)
+    size, seconds = 256, 0
+    while seconds < 0.05:
+        size *= 2
+        a = cleat.ones(size, size, device=device)
+        with cleat.Sequence(device) as work:
+            product = a @ a
+        seconds = min(timeit.repeat(work.run, number=1, repeat=4))
     with work:
-        for _ in range(8):
-            x.copy_(cleat.sin(x.flatten()[1:2].sum() + x))
-    work.run()
-    start = time.monotonic()
-    work.run()
-    repeats = int(3 / (time.monotonic() - start) / 10) + 1
-    with work:
-        for _ in range(8 * repeats):
-            x.copy_(cleat.sin(x.flatten()[1:2].sum() + x))
+        for _ in range(int(0.4 / seconds)):
+            cleat.matmul(a, a, out=product)
     work.describe()
+    x = product[0]
+
     def keep_busy():
         return [work.run_async() for _ in range(10)][-1]
 """
@@ -166,14 +166,14 @@ class InterpreterTest(Test):
         # The timer's thread needs the GIL to send the signal, and the work outlasts every wait.
         code = """
     end = keep_busy()
-    waits = [device.synchronize, end.wait, x.numpy, x[0].item, lambda: repr(x[:3].numpy())]
+    waits = [device.synchronize, end.wait, x.numpy, x[0].item, x.tolist]
     for wait in waits:
         threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
             wait()
         except KeyboardInterrupt:
             print("pending" if not end.wait(0) else "ended")
-    print(abs(x[0].item()) <= 1)
+    print(x[0].item() == size)
         """
         self.assertEqual(self.script(BUSY + code, device).split(), ["pending"] * 5 + ["True"])
 
@@ -206,5 +206,5 @@ class InterpreterTest(Test):
             cleat.Sequence(device).__enter__()
             sys.exit(3)
         """
-        for _ in range(3):
+        for _ in range(5):
             self.assertEqual(self.script(code, device, status=3), "")

@@ -29,8 +29,8 @@ class Optimizer {
   // Also holds for steps that were recorded earlier, so call it outside Sequence::Record.
   void SetLearningRate(double rate);
 
-  // Views of what it remembers of each parameter, under the parameter's name and PyTorch's:
-  // "0.weight.step", "0.weight.exp_avg", ...
+  // What it remembers of each parameter, under the parameter's name and PyTorch's: "0.weight.step",
+  // "0.weight.exp_avg", ... The moments are views. It waits.
   std::map<std::string, Tensor> State() const;
 
   // Copies such a state in, from any device. Load it before recording a step. Throws
@@ -43,7 +43,7 @@ class Optimizer {
     Tensor values;
     Tensor gradients;
     std::vector<Tensor> moments;
-    Tensor steps;  // This one included. It has one element, all equal, for each parameter.
+    Tensor step;  // A scalar that counts from 1.
   };
 
   // The parameters share a device and a type. With a `working_type`, layers compute with copies in
@@ -71,6 +71,7 @@ class Optimizer {
   std::vector<Slot> slots_;
   std::vector<std::string> moment_names_;
   Part whole_;
+  Tensor steps_;  // One for each slot, or -1 if it has taken those of the slot before.
   Tensor working_copies_;
   Tensor learning_rate_;
   std::optional<Sequence> recorded_;  // So that an eager step is fused too.

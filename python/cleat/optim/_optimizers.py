@@ -133,7 +133,7 @@ class Optimizer:
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        """Its `state`, as views, and its `param_groups`, in PyTorch's layout."""
+        """Its `state`, whose moments are views, and its `param_groups`, in PyTorch's layout."""
         states: list[dict[str, Tensor]] = []
         groups = []
         for group in self._groups:
