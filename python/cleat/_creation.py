@@ -199,8 +199,8 @@ def randint(
     A range of more than 2**16 needs a device with float64.
     """
     if isinstance(high, Sequence):
-        low, high, size = 0, low, high
-    elif high is None:
+        size, high = high, None
+    if high is None:
         low, high = 0, low
     if size is None or not 0 < high - low <= 2**53:
         raise ValueError(f"randint: needs a size and 1 to 2**53 choices, got [{low}, {high})")

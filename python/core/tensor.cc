@@ -141,6 +141,7 @@ Tensor WithPythonGradient(const Tensor& result, const std::vector<Tensor>& input
 
 void BindTypes(nb::module_& module) {
   nb::enum_<DType> types(module, "dtype", "How a tensor's elements are stored.");
+  // In the stub, the member "bool" hides the type, hence the Literal.
   types.value("bool", DType::kBool)
       .value("uint8", DType::kU8)
       .value("int32", DType::kI32)
@@ -150,9 +151,10 @@ void BindTypes(nb::module_& module) {
       .value("float32", DType::kF32)
       .value("float64", DType::kF64)
       .def_prop_ro("itemsize", SizeOf, "Bytes for each element.")
-      .def_prop_ro("is_floating_point", IsFloating,
-                   nb::sig("def is_floating_point(self) -> builtins.bool"),
-                   "Whether it is one of the four floats.");
+      .def_prop_ro(
+          "is_floating_point", IsFloating,
+          nb::for_getter(nb::sig("def is_floating_point(self) -> typing.Literal[True, False]")),
+          "Whether it is one of the four floats.");
   // Assigned, since `def` would add to the overloads that enums come with.
   const auto name = [](nb::handle self) { return nb::str("cleat.{}").format(self.attr("name")); };
   types.attr("__repr__") = types.attr("__str__") = nb::cpp_function(name, nb::is_method());

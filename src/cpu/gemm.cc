@@ -53,9 +53,10 @@ class Product {
     across_ = CeilDiv(op.n(), columns_);
 
     kernel_scratch_ = BlockScratchBytes(rows_, op.k(), sizeof(T)) / sizeof(T);
-    if (op.epilogue) epilogue_.emplace(op.epilogue->formula, op.epilogue->outputs);
-    scratch_ =
-        plan.Scratch(op.sums, {workers_, kernel_scratch_ + (epilogue_ ? rows_ * pitch() : 0)});
+    if (op.epilogue)
+      epilogue_ = std::make_shared<Program>(op.epilogue->formula, op.epilogue->outputs);
+    worker_scratch_ = kernel_scratch_ + (epilogue_ ? rows_ * pitch() : 0);
+    scratch_ = reinterpret_cast<T*>(plan.Scratch(op.sums, {workers_ * worker_scratch_}).host());
   }
 
   void Run() const {
@@ -82,7 +83,7 @@ class Product {
   }
 
   void RunShare(int64_t worker, const T* packed) const {
-    T* scratch = reinterpret_cast<T*>(scratch_.host()) + worker * scratch_.strides[0];
+    T* scratch = scratch_ + worker * worker_scratch_;
     const auto evaluator = epilogue_ ? std::make_unique<Evaluator>(*epilogue_) : nullptr;
     for (int64_t i = blocks() * worker / workers_; i < blocks() * (worker + 1) / workers_; ++i) {
       MultiplyOne(i, scratch, packed, evaluator.get());
@@ -154,8 +155,9 @@ class Product {
   int64_t rows_ = 0;
   int64_t columns_ = 0;
   int64_t kernel_scratch_ = 0;
-  std::optional<Program> epilogue_;
-  View scratch_;  // A row for each worker.
+  int64_t worker_scratch_ = 0;
+  std::shared_ptr<const Program> epilogue_;
+  T* scratch_ = nullptr;
 };
 
 }  // namespace
@@ -164,11 +166,12 @@ void PrepareWithHighway(const Gemm& op, int threads, size_t packed_limit, Plan& 
   const GemmRequirements requirements{
       .operands = op.sums, .takes_batches = true, .takes_epilogue = true, .takes_row_sums = true};
   StageGemm(op, requirements, plan, [&](const Gemm& staged) {
-    const auto add = [&](auto product) {
-      plan.Add("highway", [product = std::move(product)](Lane&) { product.Run(); });
+    const auto add = [&]<typename T>(T) {
+      plan.Add("highway", [product = Product<T>(staged, threads, packed_limit, plan)](Lane&) {
+        product.Run();
+      });
     };
-    op.sums == DType::kF64 ? add(Product<double>(staged, threads, packed_limit, plan))
-                           : add(Product<float>(staged, threads, packed_limit, plan));
+    op.sums == DType::kF64 ? add(double{}) : add(float{});
   });
 }
 

@@ -46,8 +46,8 @@ class Product {
             b.shape());
     Require(a.dtype() == b.dtype(), "{}: operands must have one type, got {} and {}", op, ViewOf(a),
             ViewOf(b));
-    const Shape left = Left().shape;
-    const Shape right = Right().shape;
+    const Shape left = a.rank() == 1 ? Left().shape : a.shape();
+    const Shape right = b.rank() == 1 ? Right().shape : b.shape();
     for (int back = 3; back <= std::min(left.rank(), right.rank()); ++back) {
       const int64_t p = left[left.rank() - back];
       const int64_t q = right[right.rank() - back];
