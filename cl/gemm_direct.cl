@@ -42,23 +42,51 @@ typedef struct {
   const __global bits *a, *b;
   size_t a_pitch, b_pitch;
   int m, n, top, left, begin, end;
+#if UNFOLDS
+  Unfolding unfolding;
+#endif
 } Task;
+
+#if UNFOLDS
+// A vector of the unfolded operand's terms, from element (i, p) on.
+INLINE vector load_unfolded(Task task, int i, int p) {
+  bits gathered[VECTOR_WIDTH];
+#pragma unroll
+  for (int e = 0; e < VECTOR_WIDTH; e += UNFOLDED_RUN) {
+    const int at = A_UNFOLDS ? find_element(task.unfolding, task.top + i, task.m, p + e, task.end)
+                             : find_element(task.unfolding, p, task.end, task.left + i + e, task.n);
+#if A_UNFOLDS
+#define RUN_OF(name) JOIN(name, A_RUN)
+#else
+#define RUN_OF(name) JOIN(name, B_RUN)
+#endif
+    RUN_OF(JOIN(bits_, IN)) run = 0;
+    if (at >= 0) run = RUN_OF(vload)(0, (A_UNFOLDS ? task.a : task.b) + at);
+    RUN_OF(vstore)(run, 0, gathered + e);
+  }
+  return UNPACK(IN, REAL, VECTOR_WIDTH, JOIN(vload, VECTOR_WIDTH)(0, gathered));
+}
+#endif
 
 #define A_AT(i, p) element_of(task.a, task.a_pitch, A_K_MAJOR, task.top + (i), task.m, p)
 #define B_AT(j, p) element_of(task.b, task.b_pitch, B_K_MAJOR, task.left + (j), task.n, p)
 
-#if B_K_MAJOR
+#if B_K_MAJOR || A_UNFOLDS
 
 INLINE void add_products(Task task, int row, int column, int p, int count,
                          vector sums[DOT_ROWS][4]) {
   vector rows[DOT_ROWS];
 #pragma unroll
   for (int i = 0; i < DOT_ROWS; ++i) {
+#if A_UNFOLDS
+    rows[i] = load_unfolded(task, row + i, p);
+#else
     rows[i] = load_vector(A_AT(row + i, p), A_K_MAJOR ? 1 : task.a_pitch, count);
+#endif
   }
 #pragma unroll
   for (int j = 0; j < 4; ++j) {
-    const vector other = load_vector(B_AT(column + j, p), 1, count);
+    const vector other = load_vector(B_AT(column + j, p), B_K_MAJOR ? 1 : task.b_pitch, count);
 #pragma unroll
     for (int i = 0; i < DOT_ROWS; ++i) sums[i][j] = fma(rows[i], other, sums[i][j]);
   }
@@ -106,7 +134,11 @@ INLINE void multiply_columns(Task task, int count, real block[EACH_M][EACH_N]) {
     vector columns[VECTORS];
 #pragma unroll
     for (int j = 0; j < VECTORS; ++j) {
+#if B_UNFOLDS
+      columns[j] = load_unfolded(task, j * VECTOR_WIDTH, p);
+#else
       columns[j] = load_vector(B_AT(0, p) + j * VECTOR_WIDTH, 1, count - j * VECTOR_WIDTH);
+#endif
     }
 #pragma unroll
     for (int i = 0; i < EACH_M; ++i) {
@@ -135,16 +167,19 @@ INLINE void multiply_block(Task task, real block[EACH_M][EACH_N]) {
 __kernel void gemm(GEMM_PARAMETERS) {
   const Share share = share_of(sizes, get_group_id(0));
   for (uint number = get_local_id(0); number < BLOCKS_M * BLOCKS_N; number += get_local_size(0)) {
-    const Task task = {a + a_layout.offset + share.batch * a_layout.batch_step,
-                       b + b_layout.offset + share.batch * b_layout.batch_step,
-                       a_layout.pitch,
-                       b_layout.pitch,
-                       sizes.m,
-                       sizes.n,
-                       share.top + number / BLOCKS_N * EACH_M,
-                       share.left + number % BLOCKS_N * EACH_N,
-                       share.begin,
-                       share.end};
+    Task task = {a + a_layout.offset + share.batch * a_layout.batch_step,
+                 b + b_layout.offset + share.batch * b_layout.batch_step,
+                 a_layout.pitch,
+                 b_layout.pitch,
+                 sizes.m,
+                 sizes.n,
+                 share.top + number / BLOCKS_N * EACH_M,
+                 share.left + number % BLOCKS_N * EACH_N,
+                 share.begin,
+                 share.end};
+#if UNFOLDS
+    task.unfolding = unfolding;
+#endif
     if (task.top >= sizes.m || task.left >= sizes.n) continue;
     real block[EACH_M][EACH_N] __attribute__((aligned(sizeof(real4))));
     multiply_block(task, block);

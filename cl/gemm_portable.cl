@@ -52,6 +52,10 @@ INLINE bits4 fetch(const __global bits* matrix, uint pitch, int i, int size, int
   return (bits4)(chunk[0], chunk[1], chunk[2], chunk[3]);
 }
 
+INLINE bits4 fetch_found(const __global bits* images, int at) {
+  return at >= 0 ? *(const __global bits4*)(images + (uint)at) : (bits4)0;
+}
+
 // A slice is [TILE_K][tile], whichever way the operand lies.
 INLINE void deposit(__local real4* slice, int pitch, int2 at, bits4 chunk, bool k_major) {
   const real4 values = UNPACK(IN, REAL, 4, chunk);
@@ -92,12 +96,20 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
 #pragma unroll
     for (int i = 0; i < A_CHUNKS; ++i) {
       const int2 at = chunk_start(i, TILE_M, A_K_MAJOR) + (int2)(top, p);
+#if A_UNFOLDS
+      a_chunks[i] = fetch_found(a, find_unfolded(unfolding, sizes, at.x, at.y, end));
+#else
       a_chunks[i] = fetch(a, a_layout.pitch, at.x, sizes.m, at.y, end, A_K_MAJOR, A_RUN == 4);
+#endif
     }
 #pragma unroll
     for (int i = 0; i < B_CHUNKS; ++i) {
       const int2 at = chunk_start(i, TILE_N, B_K_MAJOR) + (int2)(left, p);
+#if B_UNFOLDS
+      b_chunks[i] = fetch_found(b, find_unfolded(unfolding, sizes, at.x, at.y, end));
+#else
       b_chunks[i] = fetch(b, b_layout.pitch, at.x, sizes.n, at.y, end, B_K_MAJOR, B_RUN == 4);
+#endif
     }
 
     if (p > begin) {

@@ -1,4 +1,5 @@
-// What all of our matrix products share. Each ends in a formula, whose domain is [batches, m, n].
+// What all of our matrix products share. Each ends in a formula, whose domain is [batches, m, n],
+// where several axes may stand for m.
 // Launched by src/opencl/gemm_tiled.cc; follows formula.cl.
 //
 // Layout: element (i, p) of an operand, where i runs over m or n and p over k, is at
@@ -11,6 +12,7 @@
 // Parameters: IN, the operands' storage type. A_K_MAJOR and B_K_MAJOR. A_RUN and B_RUN, the
 // elements that one aligned load can take from the start of any row; in gemm_portable.cl, up to its
 // end. SPLITS, if there are several parts. ROW_SUMS, their storage type, if they are wanted.
+// A_UNFOLDS or B_UNFOLDS, if that operand is images; then this follows unfold.cl.
 
 // Tiles are numbered down bands, so that those in flight share their operands in the cache.
 #ifndef BAND_TILES
@@ -64,8 +66,9 @@ INLINE void locate_in_c(const Arguments arguments, int batch, int row, int colum
 #pragma unroll
   for (int j = 0; j < OPERANDS; ++j) {
     at[j] = (index_t)arguments.offset[j] + batch * (index_t)arguments.stride[j][0] +
-            row * (index_t)arguments.stride[j][1] + column * (index_t)arguments.stride[j][2];
+            column * (index_t)arguments.stride[j][RANK - 1];
   }
+  locate(&arguments, 1, RANK - 1, row, at);
 }
 
 // Runs the formula on the WIDTH elements of the product from (batch, row, column) on.
@@ -92,9 +95,23 @@ INLINE size_t partial_at(Sizes sizes, int part, int batch, int row, int column) 
 #define ENDING_PARAMETERS                                                               \
   BUFFERS const Arguments arguments, Sizes sizes, real alpha, __global real4 *partials, \
       __global void *row_sums, Operand row_sums_layout
+#define UNFOLDS (A_UNFOLDS || B_UNFOLDS)
+#if UNFOLDS
+#define UNFOLDING_PARAMETER , Unfolding unfolding
+#define UNFOLDED_RUN (A_UNFOLDS ? A_RUN : B_RUN)
+
+// As find_element, for element (i, p) of the operand that is unfolded. k is cut off at `end`.
+INLINE int find_unfolded(Unfolding unfolding, Sizes sizes, int i, int p, int end) {
+  return A_UNFOLDS ? find_element(unfolding, i, sizes.m, p, end)
+                   : find_element(unfolding, p, end, i, sizes.n);
+}
+#else
+#define UNFOLDING_PARAMETER
+#endif
+
 #define GEMM_PARAMETERS                                                                \
   ENDING_PARAMETERS, const __global bits *a, Operand a_layout, const __global bits *b, \
-      Operand b_layout
+      Operand b_layout UNFOLDING_PARAMETER
 
 // A product hands over its sums in pieces of this many adjacent ones.
 #if SPLITS || WIDTH == 4
@@ -128,7 +145,7 @@ __kernel void add_parts(ENDING_PARAMETERS) {
   const int row = line % sizes.m, batch = line / sizes.m;
   if (batch >= sizes.batches) return;
   JOIN(REAL, VEC) total = 0;
-#pragma unroll 4
+#pragma unroll 16
   for (int part = 0; part < sizes.parts; ++part) {
     const __global real4* four = partials + partial_at(sizes, part, batch, row, column);
     total += ((const __global JOIN(REAL, VEC)*)four)[column % 4];
@@ -137,6 +154,7 @@ __kernel void add_parts(ENDING_PARAMETERS) {
 #ifdef ROW_SUMS
   if (column > 0) return;
   real row_sum = 0;
+#pragma unroll 16
   for (int part = 0; part < sizes.parts; ++part) row_sum += PARTIAL_ROW_SUM(part, row);
   STORE_ROW_SUM(row, row_sum);
 #endif

@@ -42,7 +42,7 @@ target_link_options(cleat PRIVATE LINKER:-Bsymbolic-functions)
 target_include_directories(cleat PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(cleat SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(cleat PRIVATE $<BUILD_INTERFACE:cleat_private> OpenMP::OpenMP_CXX
-  imported::clblast imported::dnnl imported::highway imported::openblas imported::xxhash
+  imported::clblast imported::dnnl imported::highway imported::openblas imported::xxhash ZLIB::ZLIB
   $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # Sees the public headers only: it is the proof that someone else's trainer could be built on them.

@@ -27,11 +27,16 @@ GROUPS = {
     "_core": "Elementwise functions and products",
     "_functions": "Reductions and choices",
     "_manipulation": "Shapes",
-    "autograd": "Gradients",
+    "autograd": "Gradients and mixed precision",
     "_files": "Files",
     "_errors": "Exceptions",
 }
-REGROUPED = {"devices": "_devices", "manual_seed": "_devices", "is_grad_enabled": "autograd"}
+REGROUPED = {
+    "devices": "_devices",
+    "manual_seed": "_devices",
+    "is_grad_enabled": "autograd",
+    "autocast": "autograd",
+}
 
 
 def parameters(function: Any) -> str:
@@ -112,7 +117,7 @@ def main() -> None:
     nn, optim = cleat.nn, cleat.optim
     print(HEAD)
     modules = cleat, cleat.autograd, nn, nn.functional, nn.init, nn.utils, optim, optim.lr_scheduler
-    for module in modules:
+    for module in (*modules, cleat.utils.data):
         print("\n".join(section(module)))
 
 

@@ -55,6 +55,23 @@ INLINE void copy_slice(__local bits* slice, int tile, const __global bits* matri
   }
 }
 
+#if UNFOLDS
+// The same for the operand that is unfolded, whose lines are pixels.
+INLINE void unfold_slice(__local bits* slice, int tile, const __global bits* images,
+                         Unfolding unfolding, Sizes sizes, int first, int first_p, int end) {
+  const uint per_line = (A_UNFOLDS ? TILE_K : tile) / UNFOLDED_RUN, item = get_local_id(0);
+#pragma unroll
+  for (uint done = 0; done < tile * TILE_K / UNFOLDED_RUN; done += ITEMS) {
+    // Written so that the compiler sees when `along` stays the same.
+    const int line = (item + done) / per_line;
+    const int along = (item + done % per_line) % per_line * UNFOLDED_RUN;
+    start_copy(shared_address(slice + line * PITCH(tile, A_UNFOLDS) + along), images,
+               find_unfolded(unfolding, sizes, first + (A_UNFOLDS ? line : along),
+                             first_p + (A_UNFOLDS ? along : line), end));
+  }
+}
+#endif
+
 // load_square gives a lane its part of 16 rows from `i` on by FRAGMENT_K from `p` on, in four
 // registers: the two halves of the rows by the two halves of k. For A the rows' half changes first,
 // and for B that of k, so that each instruction's operand is consecutive registers.
@@ -209,10 +226,18 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
     if (ahead < steps) {
       __local bits* stage = ring[(uint)ahead % STAGES];
       const int p = share.begin + ahead * TILE_K;
+#if A_UNFOLDS
+      unfold_slice(stage, TILE_M, a, unfolding, sizes, share.top, p, share.end);
+#else
       copy_slice(stage, TILE_M, a, a_layout.pitch, share.top, sizes.m, p, share.end, A_K_MAJOR,
                  A_RUN);
+#endif
+#if B_UNFOLDS
+      unfold_slice(stage + A_SLICE, TILE_N, b, unfolding, sizes, share.left, p, share.end);
+#else
       copy_slice(stage + A_SLICE, TILE_N, b, b_layout.pitch, share.left, sizes.n, p, share.end,
                  B_K_MAJOR, B_RUN);
+#endif
     }
     // Even if it is empty, because wait_group counts groups.
     asm volatile("cp.async.commit_group;" : : : "memory");

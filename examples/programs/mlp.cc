@@ -10,8 +10,8 @@ int main() {
   const std::shared_ptr<cleat::Device> device = cleat::OpenDevice();
   const auto load = [&](const std::string& part) {
     const std::string prefix = "/usr/share/datasets/fashion-mnist/" + part;
-    return nn::Batch{nn::ReadIdx(device, prefix + "-images-idx3-ubyte.gz"),
-                     nn::ReadIdx(device, prefix + "-labels-idx1-ubyte.gz")};
+    return nn::Batch{cleat::TensorFile(prefix + "-images-idx3-ubyte.gz").Load(device),
+                     cleat::TensorFile(prefix + "-labels-idx1-ubyte.gz").Load(device)};
   };
 
   nn::Sequential model;

@@ -6,6 +6,7 @@
 #include "cleat/error.h"
 #include "cleat/files.h"
 #include "cleat/functions.h"
+#include "cleat/images.h"
 #include "cleat/kernel.h"
 #include "cleat/log.h"
 #include "cleat/mirror.h"

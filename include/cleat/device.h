@@ -46,6 +46,12 @@ struct MemoryStats {
   uint64_t driver_calls = 0;  // Allocations that the cache could not serve.
 };
 
+// Where a device's random numbers stand.
+struct RandState {
+  uint64_t seed = 0;
+  uint64_t draws = 0;  // Functions that have drawn some since the seed was set.
+};
+
 // One run of an op, a copy, an Exec or a Kernel.
 struct ProfileRecord {
   std::string name;
@@ -121,8 +127,10 @@ class Device {
   // Waits for the work submitted so far, on all streams.
   void Sync();
 
-  // Restarts this device's random numbers, as the spec's `seed` does.
-  void SetRandSeed(uint64_t seed);
+  // Restarts this device's random numbers, as the spec's `seed` does, or resumes them. Context's
+  // generator always restarts.
+  void SetRandSeed(uint64_t seed, uint64_t draws = 0);
+  RandState rand_state();  // Waits.
 
   MemoryStats memory_stats(Place place = Place::kDevice) const;
 

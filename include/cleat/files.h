@@ -1,8 +1,8 @@
 // Tensors in the files of other frameworks.
 //
-// Loading gives row-major tensors. Integers of a width that cleat lacks are widened: i8, i16 and
-// u16 to i32, and u32 to i64. It throws InvalidArgument, naming the file and the cause, before it
-// takes any memory for elements.
+// Loading gives row-major tensors, from files that may be gzipped. Integers of a width that cleat
+// lacks are widened: i8, i16 and u16 to i32, and u32 to i64. It throws InvalidArgument, naming the
+// file and the cause, before it takes any memory for elements.
 //
 // Saving waits for the tensors, and replaces the file in one step. If it fails it throws Error, and
 // the file is as it was.
@@ -33,5 +33,27 @@ Tensor LoadNpy(const std::shared_ptr<Device>& device, const std::filesystem::pat
 
 // NumPy has no bf16.
 void SaveNpy(const std::filesystem::path& path, const Tensor& tensor);
+
+// One tensor in an IDX (MNIST's format), NPY or safetensors file, whichever it turns out to be. It
+// stays on disk, so it may be larger than memory, unless it is gzipped or column-major. Copies
+// share the open file, and any thread may use them.
+class TensorFile {
+ public:
+  // `name` chooses among the tensors of a safetensors file, if it has several.
+  explicit TensorFile(const std::filesystem::path& path, const std::string& name = "");
+
+  const Shape& shape() const;
+  DType dtype() const;
+
+  Tensor Load(const std::shared_ptr<Device>& device, Place place = Place::kDevice) const;
+
+  // out[i] = tensor[rows[i]], converted as Copy does. Returns `out`. Throws OutOfRange.
+  Tensor ReadRows(std::span<const int64_t> rows, const Tensor& out) const;
+
+ private:
+  struct State;
+
+  std::shared_ptr<State> state_;
+};
 
 }  // namespace cleat

@@ -4,6 +4,7 @@
 // an integer, and a plain number takes the tensor's type (f32, if it is a float beside integers).
 // 16-bit floats are computed in f32, and see ArithmeticScope. NaN propagates. A negative axis
 // counts from the end. A function means what NumPy's of that name does, or else PyTorch's.
+// New results are row-major, except that elementwise functions and Cast keep images channels-last.
 //
 // Where there is an `out`, a defined one receives the result, converted to its type, and is
 // returned. An elementwise floating-point result goes there straight from the arithmetic type.

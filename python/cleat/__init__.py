@@ -6,7 +6,8 @@ Functions follow the Python array API standard; `cleat.nn`, `cleat.optim` and th
 
 from math import e, inf, nan, pi
 
-from cleat import autograd, nn, optim
+from cleat import autograd, nn, optim, utils
+from cleat._autocast import autocast
 from cleat._core import (
     Device,
     DeviceInfo,
@@ -157,20 +158,20 @@ __all__ = [
     "Device", "DeviceFailure", "DeviceInfo", "Error", "Event", "InvalidArgument", "Kernel",
     "MemoryStats", "OutOfMemory", "OutOfRange", "ProfileRecord", "Sequence", "Stream", "Tensor",
     "Unsupported", "__version__", "abs", "add", "all", "any", "arange", "argmax", "argmin",
-    "asarray", "astype", "autograd", "bfloat16", "bool", "broadcast_arrays", "broadcast_to",
-    "can_cast", "cat", "ceil", "clip", "concat", "cos", "device", "devices", "divide", "dtype", "e",
-    "empty", "empty_like", "enable_grad", "equal", "erf", "exp", "expand_dims", "expm1", "eye",
-    "finfo", "flatten", "flip", "float", "float16", "float32", "float64", "floor", "floor_divide",
-    "from_dlpack", "from_numpy", "full", "full_like", "get_default_device", "greater",
-    "greater_equal", "iinfo", "inf", "int32", "int64", "is_grad_enabled", "isdtype", "isfinite",
-    "isinf", "isnan", "less", "less_equal", "linspace", "load_idx", "load_npy", "load_safetensors",
-    "log", "log1p", "logical_and", "logical_not", "logical_or", "logical_xor", "long",
-    "manual_seed", "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum",
-    "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "no_grad", "nonzero", "not_equal",
-    "ones", "ones_like", "optim", "permute_dims", "pi", "positive", "pow", "rand", "randint",
-    "randn", "randperm", "read", "reciprocal", "relu", "remainder", "reshape", "result_type",
-    "round", "save_npy", "save_safetensors", "set_default_device", "sigmoid", "sign", "sin", "sqrt",
-    "square", "squeeze", "stack", "std", "subtract", "sum", "take", "take_along_axis", "tanh",
-    "tensor", "tril", "triu", "uint8", "unstack", "var", "vecdot", "where", "write", "zeros",
-    "zeros_like",
+    "asarray", "astype", "autocast", "autograd", "bfloat16", "bool", "broadcast_arrays",
+    "broadcast_to", "can_cast", "cat", "ceil", "clip", "concat", "cos", "device", "devices",
+    "divide", "dtype", "e", "empty", "empty_like", "enable_grad", "equal", "erf", "exp",
+    "expand_dims", "expm1", "eye", "finfo", "flatten", "flip", "float", "float16", "float32",
+    "float64", "floor", "floor_divide", "from_dlpack", "from_numpy", "full", "full_like",
+    "get_default_device", "greater", "greater_equal", "iinfo", "inf", "int32", "int64",
+    "is_grad_enabled", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "linspace",
+    "load_idx", "load_npy", "load_safetensors", "log", "log1p", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "long", "manual_seed", "matmul", "matrix_transpose", "max",
+    "maximum", "mean", "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nn",
+    "no_grad", "nonzero", "not_equal", "ones", "ones_like", "optim", "permute_dims", "pi",
+    "positive", "pow", "rand", "randint", "randn", "randperm", "read", "reciprocal", "relu",
+    "remainder", "reshape", "result_type", "round", "save_npy", "save_safetensors",
+    "set_default_device", "sigmoid", "sign", "sin", "sqrt", "square", "squeeze", "stack", "std",
+    "subtract", "sum", "take", "take_along_axis", "tanh", "tensor", "tril", "triu", "uint8",
+    "unstack", "utils", "var", "vecdot", "where", "write", "zeros", "zeros_like",
 ]  # fmt: skip

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Path: TypeAlias = str | os.PathLike[str]
 
 
-def _readable(path: Path) -> Path:
+def readable(path: Path) -> Path:
     with open(os.fspath(path), "rb"):  # For Python's own FileNotFoundError and its kin.
         return path
 
@@ -37,7 +37,7 @@ def load_safetensors(
     path: Path, *, device: DeviceLike | None = None, metadata: dict[str, str] | None = None
 ) -> dict[str, Tensor]:
     """The file's tensors, by name. A `metadata` dictionary receives the file's."""
-    tensors, notes = _core.load_safetensors(resolve(device), _readable(path))
+    tensors, notes = _core.load_safetensors(resolve(device), readable(path))
     if metadata is not None:
         metadata.update(notes)
     return tensors
@@ -54,7 +54,7 @@ def save_safetensors(
 
 def load_npy(path: Path, *, device: DeviceLike | None = None) -> Tensor:
     """Reads NumPy's format."""
-    return _core.load_npy(resolve(device), _readable(path))
+    return _core.load_npy(resolve(device), readable(path))
 
 
 def save_npy(path: Path, x: Tensor) -> None:
@@ -65,4 +65,4 @@ def save_npy(path: Path, x: Tensor) -> None:
 
 def load_idx(path: Path, *, device: DeviceLike | None = None) -> Tensor:
     """Reads MNIST's format, gzipped or not."""
-    return _core.load_idx(resolve(device), _readable(path))
+    return _core.TensorFile(readable(path), "").load(resolve(device))

@@ -178,7 +178,10 @@ class Tensor(_core.TensorBase):
         return _core.reshape(self, joined(shape, more))
 
     def view(self, shape: Shape, *more: builtins.int) -> Tensor:
-        """In another shape, without a copy."""
+        """In another shape, without a copy. Channels-last images are copied if need be."""
+        # A convolution gives them where PyTorch's would give row-major ones.
+        if self.ndim == 4 and self.stride()[1] == 1 and self.permute(0, 2, 3, 1).is_contiguous():
+            return self.reshape(shape, *more)
         return _manipulation.reshape(self, joined(shape, more), copy=False)
 
     def view_as(self, other: Tensor) -> Tensor:

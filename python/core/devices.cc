@@ -1,5 +1,6 @@
 // Opening devices, and asking about them.
 #include <google/protobuf/text_format.h>
+#include <nanobind/stl/pair.h>
 
 #include <cstdlib>
 #include <map>
@@ -184,6 +185,19 @@ void BindDevices(nb::module_& module) {
       .def(
           "manual_seed", [](Self self, uint64_t seed) { self.device->SetRandSeed(seed); }, "seed"_a,
           kWithoutGil, "Restarts its random numbers.")
+      .def(
+          "get_rng_state",
+          [](Self self) {
+            const RandState state = self.device->rand_state();
+            return std::pair(state.seed, state.draws);
+          },
+          kWithoutGil, "Where its random numbers stand, as two integers.")
+      .def(
+          "set_rng_state",
+          [](Self self, std::pair<uint64_t, uint64_t> state) {
+            self.device->SetRandSeed(state.first, state.second);
+          },
+          "state"_a, kWithoutGil, "Resumes its random numbers from such a state, of any device.")
       .def(
           "memory_stats", [](Self self) { return self.device->memory_stats(); }, kWithoutGil,
           "How much of its memory is in use.")

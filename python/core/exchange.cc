@@ -8,7 +8,6 @@
 #include <array>
 
 #include "cleat/files.h"
-#include "cleat/nn/data.h"
 #include "cleat/opencl_device.h"
 #include "objects.h"
 
@@ -135,10 +134,22 @@ void BindExchange(nb::module_& module) {
   module.def(
       "load_npy", [](On on, const Path& path) { return LoadNpy(on.device, path); }, kWithoutGil);
   module.def("save_npy", SaveNpy, kWithoutGil);
-  module.def(
-      "load_idx",
-      [](On on, const Path& path) { return To(nn::ReadIdx(on.device, path), on.device); },
-      kWithoutGil);
+  nb::class_<TensorFile>(module, "TensorFile")
+      .def(nb::init<const Path&, const std::string&>(), kWithoutGil)
+      .def_prop_ro("shape",
+                   [](const TensorFile& self) {
+                     return std::vector(self.shape().begin(), self.shape().end());
+                   })
+      .def(
+          "load", [](const TensorFile& self, On on) { return self.Load(on.device); }, kWithoutGil)
+      .def(
+          "read_rows",
+          [](const TensorFile& self, On on, const std::vector<int64_t>& rows) {
+            Shape shape = self.shape();
+            shape[0] = std::ssize(rows);
+            return self.ReadRows(rows, Tensor(on.device, shape, self.dtype()));
+          },
+          kWithoutGil);
 }
 
 }  // namespace cleat::python

@@ -307,9 +307,6 @@ void BindFunctions(nb::module_& module) {
   DefineWithoutOut<X, int, X>(module, "gather", Gather);
   DefineWithoutOut<X, int, X>(module, "take", Take);
   DefineWithoutOut<X, int, X, X>(module, "scatter_add", ScatterAdd);
-  module.def(
-      "linear", [](X x, X weight, Optional bias) { return Linear(x, weight, OrUndefined(bias)); },
-      "input"_a, "weight"_a, "bias"_a = nb::none(), kWithoutGil, "`input @ weight.T + bias`.");
 }
 
 }  // namespace cleat::python

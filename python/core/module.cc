@@ -39,6 +39,7 @@ NB_MODULE(_core, module) {
   BindTensor(module);
   BindSubmission(module);
   BindFunctions(module);
+  BindLayers(module);
   BindExchange(module);
   BindOptimizers(module);
 }

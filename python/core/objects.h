@@ -71,6 +71,7 @@ void BindDevices(nb::module_& module);
 void BindSubmission(nb::module_& module);
 void BindTensor(nb::module_& module);
 void BindFunctions(nb::module_& module);
+void BindLayers(nb::module_& module);
 void BindExchange(nb::module_& module);
 void BindOptimizers(nb::module_& module);
 

@@ -1,15 +1,18 @@
 #include "base/os.h"
 
+#include <fcntl.h>
 #include <iconv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <thread>
@@ -95,9 +98,15 @@ FileDraft::FileDraft(const std::filesystem::path& path) : name_(path.string()), 
   }
   Require<Error>(!error, "cannot write {}: {}", name_, error.message());
   draft_ = fmt::format("{}.{}-{}.tmp", target_.string(), ProcessId(), drafts++);
-  file_ = std::fopen(draft_.c_str(), "wb");
+  // Where it can, the draft has no name until it is whole, so that a kill leaves nothing behind.
+  const fs::path folder = target_.has_parent_path() ? target_.parent_path() : ".";
+  const int nameless = access("/proc/self/fd", X_OK) == 0
+                           ? open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666)
+                           : -1;
+  has_name_ = nameless < 0;
+  file_ = has_name_ ? std::fopen(draft_.c_str(), "wb") : fdopen(nameless, "wb");
   Check(file_ != nullptr);
-  if (fs::exists(earlier)) fs::permissions(draft_, earlier.permissions(), error);
+  if (fs::exists(earlier)) fchmod(fileno(file_), static_cast<mode_t>(earlier.permissions()));
 }
 
 FileDraft::~FileDraft() {
@@ -115,10 +124,32 @@ void FileDraft::Write(std::string_view bytes) {
 
 void FileDraft::Commit(bool durably) {
   Check(std::fflush(file_) == 0 && (!durably || fsync(fileno(file_)) == 0));
+  if (!has_name_) {
+    std::remove(draft_.c_str());
+    Check(linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", fileno(file_)).c_str(), AT_FDCWD,
+                 draft_.c_str(), AT_SYMLINK_FOLLOW) == 0);
+  }
   Check(std::fclose(std::exchange(file_, nullptr)) == 0);
   Check(std::rename(draft_.c_str(), target_.c_str()) == 0);
   draft_.clear();
 }
+
+namespace {
+
+std::atomic<int> stop_signal = 0;
+
+}  // namespace
+
+void CatchStopSignals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int number) { stop_signal = number; };
+  action.sa_flags = SA_RESTART | SA_RESETHAND;
+  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+}
+
+int StopSignal() { return stop_signal; }
+
+void FailWritesPastLimit() { std::signal(SIGXFSZ, SIG_IGN); }
 
 int TerminalColumns(std::FILE* stream) {
   if (isatty(fileno(stream)) == 0 || Environment("TERM") == "dumb") return 0;

@@ -48,8 +48,16 @@ class FileDraft {
   std::string name_;
   std::filesystem::path target_;  // Where the path leads, if it is a link.
   std::string draft_;
+  bool has_name_ = false;
   std::FILE* file_ = nullptr;
 };
+
+// From now on, the first Ctrl-C or SIGTERM only sets StopSignal. Another ends the process.
+void CatchStopSignals();
+int StopSignal();  // 0 for none.
+
+// Makes a write past `ulimit -f` an error, where it would end the process.
+void FailWritesPastLimit();
 
 // The width of the terminal behind `stream`; 0 if it is not a terminal.
 int TerminalColumns(std::FILE* stream);

@@ -6,85 +6,56 @@
 #include <map>
 #include <mutex>
 
+#include "cpu/onednn_adapter.h"
 #include "device/parallel.h"
 
 namespace cleat::internal::cpu {
 namespace {
-
-constexpr size_t kMostPrimitives = 1024;
 
 struct Matmul {
   dnnl::matmul::primitive_desc description;
   dnnl::matmul primitive;
 };
 
-const dnnl::engine& TheEngine() {
-  static const auto* const kEngine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  return *kEngine;
-}
-
 dnnl::memory::desc Describe(const View& matrix) {
   const auto [transposed, pitch] = LayoutOf(matrix);
-  return {
-      {matrix.shape[1], matrix.shape[2]},
-      matrix.dtype == DType::kBF16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32,
-      transposed ? dnnl::memory::dims{1, pitch} : dnnl::memory::dims{pitch, 1}};
+  return {{matrix.shape[1], matrix.shape[2]},
+          OneDnnType(matrix.dtype),
+          transposed ? dnnl::memory::dims{1, pitch} : dnnl::memory::dims{pitch, 1}};
 }
 
 // Null if there is only the reference loop, or nothing.
 std::shared_ptr<const Matmul> MakeMatmul(const Gemm& op) {
   dnnl::primitive_attr attributes;
-  // With a scratchpad of its own, a primitive could run only on the thread that made it.
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   if (op.beta != 0) {
     dnnl::post_ops add_c;
     add_c.append_sum(static_cast<float>(op.beta));
     attributes.set_post_ops(add_c);
   }
-#if DNNL_VERSION_MAJOR >= 3
-  const dnnl::matmul::primitive_desc description(TheEngine(), Describe(op.a), Describe(op.b),
-                                                 Describe(op.c), attributes, /*allow_empty=*/true);
-#else
-  const dnnl::matmul::primitive_desc description({Describe(op.a), Describe(op.b), Describe(op.c)},
-                                                 attributes, TheEngine(), /*allow_empty=*/true);
-#endif
-  if (!description || std::string_view(description.impl_info_str()).starts_with("ref")) return {};
+  const auto description = DescribePrimitive<dnnl::matmul>(
+      std::tuple(Describe(op.a), Describe(op.b), Describe(op.c)), attributes);
+  if (!description) return {};
   return std::make_shared<const Matmul>(Matmul{description, dnnl::matmul(description)});
 }
 
 std::shared_ptr<const Matmul> MatmulFor(const Gemm& op, int threads) {
-  using Key = std::array<int64_t, 10>;
-  static std::mutex mutex;
-  static auto* known = new std::map<Key, std::shared_ptr<const Matmul>>;
   const auto layout = [](const View& view) {
     return LayoutOf(view).pitch * (LayoutOf(view).transposed ? -1 : 1);
   };
-  const Key key = {op.m(),
-                   op.n(),
-                   op.k(),
-                   layout(op.a),
-                   layout(op.b),
-                   layout(op.c),
-                   threads,
-                   static_cast<int64_t>(op.a.dtype),
-                   static_cast<int64_t>(op.c.dtype),
-                   std::bit_cast<int64_t>(op.beta)};
-  const std::lock_guard lock(mutex);
-  if (const auto found = known->find(key); found != known->end()) return found->second;
-  if (known->size() >= kMostPrimitives) known->clear();
-  const ThreadCountScope scope(threads);
-  std::shared_ptr<const Matmul> matmul = MakeMatmul(op);
-  return (*known)[key] = std::move(matmul);
-}
-
-template <typename Call>
-auto Translating(std::string_view op, const Call& call) {
-  try {
-    return call();
-  } catch (const dnnl::error& error) {
-    Require<OutOfMemory>(error.status != dnnl_out_of_memory, "{}: oneDNN is out of memory", op);
-    Fail<DeviceFailure>("{}: oneDNN failed: {}", op, error.what());
-  }
+  const std::vector<int64_t> key = {op.m(),
+                                    op.n(),
+                                    op.k(),
+                                    layout(op.a),
+                                    layout(op.b),
+                                    layout(op.c),
+                                    threads,
+                                    static_cast<int64_t>(op.a.dtype),
+                                    static_cast<int64_t>(op.c.dtype),
+                                    std::bit_cast<int64_t>(op.beta)};
+  return Remembered<Matmul>(key, [&] {
+    const ThreadCountScope scope(threads);
+    return MakeMatmul(op);
+  });
 }
 
 }  // namespace

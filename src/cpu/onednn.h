@@ -1,4 +1,4 @@
-// The one place that knows how oneDNN 2 and 3 differ.
+// What oneDNN has, and its products.
 #pragma once
 
 #include <string>

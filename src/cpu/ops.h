@@ -12,5 +12,8 @@ void Prepare(Reduce op, int threads, Plan& plan);
 void Prepare(Index op, int threads, Plan& plan);
 void Prepare(Softmax op, int threads, Plan& plan);
 void Prepare(const CrossEntropy& op, int threads, Plan& plan);
+void Prepare(const Conv& op, int threads, Plan& plan);
+void Prepare(Pooling op, int threads, Plan& plan);
+void Prepare(Moments op, int threads, Plan& plan);
 
 }  // namespace cleat::internal::cpu

@@ -106,7 +106,13 @@ void Device::CopyDataToHostPtr(void* dst, const Block* src, size_t size, size_t 
 }
 
 void Device::Sync() { engine_->Sync(); }
-void Device::SetRandSeed(uint64_t seed) { engine_->SetRandSeed(seed); }
+void Device::SetRandSeed(uint64_t seed, uint64_t draws) { engine_->SetRandSeed(seed, draws); }
+
+RandState Device::rand_state() {
+  std::array<uint64_t, 2> state{};
+  engine_->Download("rand_state", state.data(), DType::kI64, engine_->RandomState());
+  return {state[0], state[1]};
+}
 std::vector<ProfileRecord> Device::TakeProfile() { return engine_->TakeProfile(); }
 void Device::TrimMemory() { engine_->TrimMemory(); }
 

@@ -317,8 +317,8 @@ View Engine::RandomState() {
   return state_view(random_state_);
 }
 
-void Engine::SetRandSeed(uint64_t seed) {
-  const std::array<uint64_t, 2> state = {seed, 0};
+void Engine::SetRandSeed(uint64_t seed, uint64_t draws) {
+  const std::array<uint64_t, 2> state = {seed, draws};
   Upload("SetRandSeed", RandomState(), state.data(), DType::kI64);
   Exec(
       "SetRandSeed", [seed](Context* context) { context->random_generator.seed(seed); }, {},

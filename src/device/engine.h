@@ -98,7 +98,7 @@ class Engine {
   // ---- Random numbers ----
 
   View RandomState();
-  void SetRandSeed(uint64_t seed);
+  void SetRandSeed(uint64_t seed, uint64_t draws);
 
  private:
   Moment SubmitNow(Step&& step);

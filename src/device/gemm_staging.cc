@@ -61,8 +61,9 @@ std::optional<Map> StageEnding(Map map, bool swapped, const Shape& shape) {
 }
 
 Reduce RowSums(const Gemm& op) {
-  Reduce reduce{Reduce::Fold::kSum, Formula(op.name, op.sums, op.a.shape), *op.row_sums};
-  reduce.formula.Input(op.a);
+  const View a = op.a.rank() == 2 ? op.a : op.a.WithoutAxis(0);
+  Reduce reduce{Reduce::Fold::kSum, Formula(op.name, op.sums, a.shape), *op.row_sums};
+  reduce.formula.Input(a);
   return reduce;
 }
 
@@ -88,7 +89,9 @@ void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
     staged.row_sums.reset();
   }
   if (is_trivial) return plan.Add({WithZeroProduct(op.Ending())});
+  const View* unfolded = !op.unfolding ? nullptr : op.unfolding->is_b ? &op.b : &op.a;
   for (const View* matrix : {&op.a, &op.b, &op.c}) {
+    if (matrix == unfolded) continue;
     if (matrix->Extent() <= kMaxElements && matrix->count() <= kMaxElements) continue;
     View one = *matrix;
     while (one.rank() > 2) one = one.WithoutAxis(0);
@@ -99,9 +102,14 @@ void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
   }
 
   const auto oriented = [&](const View& view) { return swapped ? view.Transposed() : view; };
-  staged.a = StageOperand(op.name, oriented(swapped ? op.b : op.a), requirements, plan);
-  staged.b = StageOperand(op.name, oriented(swapped ? op.a : op.b).Transposed(), requirements, plan)
-                 .Transposed();
+  if (unfolded != &op.a) {
+    staged.a = StageOperand(op.name, oriented(swapped ? op.b : op.a), requirements, plan);
+  }
+  if (unfolded != &op.b) {
+    staged.b =
+        StageOperand(op.name, oriented(swapped ? op.a : op.b).Transposed(), requirements, plan)
+            .Transposed();
+  }
   const Shape shape = AsBatch(oriented(op.c));
   const auto can_store = [&](DType dtype) {
     return dtype == op.sums || dtype == requirements.operands;
@@ -114,19 +122,22 @@ void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
   }
 
   staged.beta = 0;
+  const Map ending = op.Ending();
   if (requirements.takes_epilogue) {
     staged.c = View::Packed(nullptr, op.c.dtype, shape);
-    staged.epilogue = StageEnding(op.Ending(), swapped, shape);
+    const bool splits_rows = ending.formula.domain != op.c.shape;
+    staged.epilogue = splits_rows ? ending : StageEnding(ending, swapped, shape);
     if (staged.epilogue) return multiply(staged);
   }
 
   // The product goes to scratch, in c's own type if it would be rounded to that first anyway.
   const bool is_narrow = op.beta == 0 && can_store(op.c.dtype);
-  const View product = plan.Scratch(is_narrow ? op.c.dtype : op.sums, oriented(op.c).shape);
+  const View product = plan.Scratch(is_narrow ? op.c.dtype : op.sums,
+                                    swapped ? op.c.Transposed().shape : ending.formula.domain);
   staged.c = *product.Reshaped(shape);
   staged.epilogue.reset();
   MultiplyEach(staged, requirements, multiply);
-  plan.Add({ReadingProduct(op.Ending(), oriented(product))});
+  plan.Add({ReadingProduct(ending, oriented(product))});
 }
 
 }  // namespace cleat::internal

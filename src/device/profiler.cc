@@ -30,6 +30,8 @@ ProfileRecord DescribeCost(const Op& op) {
   if (const auto* gemm = std::get_if<Gemm>(&op.value)) {
     record.operations = 2 * gemm->c.count() * gemm->k();
   }
+  if (const auto* conv = std::get_if<Conv>(&op.value))
+    record.operations = 2 * conv->multiply_adds();
   return record;
 }
 

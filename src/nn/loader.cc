@@ -9,31 +9,43 @@
 
 namespace cleat::nn {
 
-Loader::Loader(Batch samples, int64_t batch_size, std::optional<uint64_t> shuffle_seed)
-    : samples_(std::move(samples)),
-      batch_size_(batch_size),
-      shuffle_seed_(shuffle_seed),
-      stream_(samples_.inputs.device()) {
-  Require(batch_size >= 1, "Loader: the batch size must be at least 1, got {}", batch_size);
-  Require(samples_.inputs.rank() >= 1 && samples_.labels.rank() >= 1,
+template <typename Source>
+void Loader::MakeSlots(const std::shared_ptr<Device>& device, const Source& inputs,
+                       const Source& labels) {
+  Require(batch_size_ >= 1, "Loader: the batch size must be at least 1, got {}", batch_size_);
+  Require(inputs.shape().rank() >= 1 && labels.shape().rank() >= 1,
           "Loader: inputs and labels need an axis of samples");
-  const int64_t count = samples_.inputs.shape()[0];
-  Require(count == samples_.labels.shape()[0], "Loader: there are {} inputs but {} labels", count,
-          samples_.labels.shape()[0]);
-  batch_size_ = std::clamp<int64_t>(count, 1, batch_size);
-
-  const std::shared_ptr<Device>& device = samples_.inputs.device();
+  const int64_t count = inputs.shape()[0];
+  Require(count == labels.shape()[0], "Loader: there are {} inputs but {} labels", count,
+          labels.shape()[0]);
+  batch_size_ = std::clamp<int64_t>(count, 1, batch_size_);
+  stream_ = std::make_shared<Stream>(device);
   order_ = Tensor(device, {count}, DType::kI64, Place::kHost);
-  const auto rows_like = [&](const Tensor& all) {
+  const auto rows_like = [&](const Source& all) {
     Shape shape = all.shape();
     shape[0] = batch_size_;
     return Tensor(device, shape, all.dtype());
   };
-  for (Batch& slot : slots_) slot = {rows_like(samples_.inputs), rows_like(samples_.labels)};
+  for (Batch& slot : slots_) slot = {rows_like(inputs), rows_like(labels)};
   StartEpoch(0);
 }
 
-void Loader::StartEpoch(int64_t epoch) {
+Loader::Loader(Batch samples, int64_t batch_size, std::optional<uint64_t> shuffle_seed)
+    : samples_(std::move(samples)), batch_size_(batch_size), shuffle_seed_(shuffle_seed) {
+  MakeSlots(samples_.inputs.device(), samples_.inputs, samples_.labels);
+}
+
+Loader::Loader(const std::shared_ptr<Device>& device, const TensorFile& inputs,
+               const TensorFile& labels, int64_t batch_size, std::optional<uint64_t> shuffle_seed)
+    : files_{inputs, labels}, batch_size_(batch_size), shuffle_seed_(shuffle_seed) {
+  MakeSlots(device, inputs, labels);
+}
+
+void Loader::StartEpoch(int64_t epoch, int64_t first_batch) {
+  Require(first_batch >= 0 && first_batch <= batches_per_epoch(),
+          "Loader: an epoch has {} batches, so it cannot start from number {}", batches_per_epoch(),
+          first_batch);
+  reading_ = {};  // Waits for it.
   const std::span order(static_cast<int64_t*>(order_.block()->mutable_data()), samples());
   std::iota(order.begin(), order.end(), 0);
   if (shuffle_seed_) {
@@ -44,7 +56,7 @@ void Loader::StartEpoch(int64_t epoch) {
       std::swap(order[left - 1], order[generator() % left]);
     }
   }
-  position_ = 0;
+  position_ = std::min(first_batch * batch_size_, samples());
   Prefetch();
 }
 
@@ -52,16 +64,29 @@ void Loader::Prefetch() {
   prefetched_.reset();
   const int64_t count = std::min(batch_size_, samples() - position_);
   if (count == 0) return;
-  const RowIndices rows{.gather = Slice(order_, 0, position_, position_ + count)};
   const Batch& slot = slots_[next_slot_++ % slots_.size()];
-  const StreamScope scope(stream_);
-  prefetched_ = {CopyRows(Slice(slot.inputs, 0, 0, count), samples_.inputs, rows),
-                 CopyRows(Slice(slot.labels, 0, 0, count), samples_.labels, rows)};
+  const Batch batch{Slice(slot.inputs, 0, 0, count), Slice(slot.labels, 0, 0, count)};
+  if (files_.empty()) {
+    const RowIndices rows{.gather = Slice(order_, 0, position_, position_ + count)};
+    const StreamScope scope(*stream_);
+    CopyRows(batch.inputs, samples_.inputs, rows);
+    CopyRows(batch.labels, samples_.labels, rows);
+  } else {
+    const int64_t* first = static_cast<const int64_t*>(order_.block()->data()) + position_;
+    reading_ = std::async(std::launch::async, [batch, files = files_, stream = stream_,
+                                               rows = std::vector(first, first + count)] {
+      const StreamScope scope(*stream);
+      files[0].ReadRows(rows, batch.inputs);
+      files[1].ReadRows(rows, batch.labels);
+    });
+  }
+  prefetched_ = batch;
   position_ += count;
 }
 
 std::optional<Batch> Loader::Next() {
-  std::optional<Batch> batch = std::move(prefetched_);
+  std::optional<Batch> batch = std::exchange(prefetched_, {});
+  if (reading_.valid()) reading_.get();
   Prefetch();
   return batch;
 }

@@ -22,6 +22,14 @@ Tensor ShapedPart(const Tensor& flat, int64_t begin, const Shape& shape) {
   return Reshape(Slice(flat, 0, begin, begin + shape.count()), shape);
 }
 
+// The same with the shape of `like`, and channels-last if it is, as a convolution's weights should
+// be.
+Tensor PartLike(const Tensor& flat, int64_t begin, const Tensor& like) {
+  const Shape& shape = like.shape();
+  if (like.rank() != 4 || like.strides()[1] != 1) return ShapedPart(flat, begin, shape);
+  return Permute(ShapedPart(flat, begin, {shape[0], shape[2], shape[3], shape[1]}), {0, 3, 1, 2});
+}
+
 DType WideEnoughFor(DType dtype) { return CommonType(dtype, DType::kF32); }
 
 }  // namespace
@@ -59,9 +67,7 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
   int64_t begin = 0;
   for (Parameter* parameter : parameters) {
     const Parameter old = *parameter;
-    const auto part_of = [&](const Tensor& flat) {
-      return ShapedPart(flat, begin, old.value.shape());
-    };
+    const auto part_of = [&](const Tensor& flat) { return PartLike(flat, begin, old.value); };
     parameter->value = Copy(part_of(whole_.values), old.value.Detach());
     Tensor leaf = working_copies_.defined() ? part_of(working_copies_) : parameter->value;
     const bool was_leaf = old.working.defined() && old.working.is_leaf();
@@ -124,6 +130,16 @@ void Optimizer::ClearGradients() {
   for (const Slot& slot : slots_) slot.leaf.ClearGrad();
 }
 
+std::vector<Tensor> Optimizer::Gradients() const {
+  std::vector<Tensor> runs;
+  for (size_t first = 0, last = 0; first < slots_.size(); first = ++last) {
+    if (!slots_[first].leaf.grad().defined()) continue;
+    while (last + 1 < slots_.size() && slots_[last + 1].leaf.grad().defined()) ++last;
+    runs.push_back(Slice(whole_.gradients, 0, slots_[first].begin, slots_[last].end));
+  }
+  return runs;
+}
+
 void Optimizer::SetLearningRate(double rate) {
   Require(rate >= 0 && std::isfinite(rate),
           "Optimizer: the learning rate must be finite and not negative, got {}", rate);
@@ -141,7 +157,7 @@ std::map<std::string, Tensor> Optimizer::State() const {
             "Optimizer: two parameters are named \"{}\"", slot.name);
     for (size_t moment = 0; moment < moment_names_.size(); ++moment) {
       state[slot.name + "." + moment_names_[moment]] =
-          ShapedPart(whole_.moments[moment], slot.begin, slot.leaf.shape());
+          PartLike(whole_.moments[moment], slot.begin, slot.leaf);
     }
   }
   return state;
@@ -181,6 +197,17 @@ Tensor ClipNorm(const std::vector<Tensor>& gradients, double most) {
   const Tensor factor = Minimum(most / (norm + 1e-6), 1);
   for (const Tensor& gradient : gradients) Multiply(gradient, factor, gradient);
   return norm;
+}
+
+double Schedule::RateAt(int64_t step) const {
+  Require(step >= 0 && warmup_steps >= 0 && period >= 1,
+          "Schedule: the step and warm-up must not be negative, nor the period below 1");
+  const int64_t falls = decay == Decay::kSteps ? step / period : 0;
+  const double top = peak * std::pow(factor, static_cast<double>(falls));
+  if (step < warmup_steps)
+    return top * static_cast<double>(step + 1) / static_cast<double>(warmup_steps);
+  return decay == Decay::kCosine ? CosineDecay(top, step - warmup_steps, steps - warmup_steps)
+                                 : top;
 }
 
 double CosineDecay(double peak, int64_t step, int64_t steps) {

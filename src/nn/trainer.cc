@@ -21,9 +21,46 @@ void CopyUnlessSame(const Tensor& destination, const Tensor& source) {
 
 }  // namespace
 
-Trainer::Trainer(std::shared_ptr<Device> device, Optimizer& optimizer, Gradient gradient)
-    : device_(std::move(device)), optimizer_(optimizer), gradient_(std::move(gradient)) {
+Trainer::Trainer(std::shared_ptr<Device> device, Optimizer& optimizer, Gradient gradient,
+                 const TrainerOptions& options)
+    : device_(std::move(device)),
+      optimizer_(optimizer),
+      gradient_(std::move(gradient)),
+      options_(options) {
   Require(device_ && gradient_, "Trainer: the device or the gradient function is null");
+  Require(options.part_size.value_or(1) >= 1 && options.clip_norm.value_or(1) > 0,
+          "Trainer: part_size and clip_norm must be positive");
+  is_sound_ = Fill(Tensor(device_, {}, DType::kBool), 1);
+  sound_steps_ = Zeros(device_, {}, DType::kI64);
+}
+
+// Returns the mean loss, and leaves its gradient.
+Tensor Trainer::Accumulate(const Batch& batch) {
+  const auto loss_of = [&](const Batch& part) { return Reshape(gradient_(part).Detach(), {}); };
+  const int64_t rows = batch.inputs.shape()[0];
+  const int64_t size = options_.part_size.value_or(rows);
+  if (rows <= size) return loss_of(batch);
+  Require(batch.labels.rank() >= 1 && batch.labels.shape()[0] == rows,
+          "Trainer: to split a batch, it needs a row of labels for each sample");
+  const auto share = [](int64_t part, int64_t whole) {
+    return static_cast<double>(part) / static_cast<double>(whole);
+  };
+  const auto scale = [&](double factor) {
+    for (const Tensor& gradients : optimizer_.Gradients()) Scale(factor, gradients);
+  };
+  // Each part adds the gradient of its own mean, so the sum is kept in units of the latest part.
+  Tensor loss;
+  int64_t count = size;
+  for (int64_t first = 0; first < rows; first += size) {
+    count = std::min(size, rows - first);
+    if (count < size) scale(share(size, count));
+    const Tensor more = loss_of({Slice(batch.inputs, 0, first, first + count),
+                                 Slice(batch.labels, 0, first, first + count)}) *
+                        share(count, rows);
+    loss = loss.defined() ? loss + more : more;
+  }
+  scale(share(count, rows));
+  return loss;
 }
 
 Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
@@ -39,10 +76,12 @@ Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
   RecordedStep step{{like(batch.inputs), like(batch.labels)}, Sequence(device_), {}};
   step.sequence.Record([&] {
     optimizer_.ClearGradients();
-    const Tensor loss = Reshape(gradient_(step.batch).Detach(), {});
+    const Tensor loss = Accumulate(step.batch);
+    if (options_.clip_norm) ClipNorm(optimizer_.Gradients(), *options_.clip_norm);
     optimizer_.Step();
     step.loss_sum = Tensor(device_, {}, loss.dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
     Add(step.loss_sum, loss, step.loss_sum);
+    Add(sound_steps_, LogicalAnd(is_sound_, IsFinite(loss), is_sound_), sound_steps_);
   });
   Fill(step.loss_sum, 0);
   return steps_.emplace_back(std::move(step));
@@ -73,6 +112,11 @@ double Trainer::TakeMeanLoss() {
     sum += rows * taken.Item<double>();
   }
   return samples > 0 ? sum / samples : NAN;
+}
+
+std::optional<int64_t> Trainer::FindDivergence() const {
+  if (is_sound_.Item<bool>()) return std::nullopt;
+  return sound_steps_.Item<int64_t>() + 1;
 }
 
 std::string Trainer::Describe(const Batch& batch) { return StepFor(batch).sequence.Describe(); }

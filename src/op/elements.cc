@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "op/formula.h"
@@ -115,6 +116,15 @@ std::byte* Elements::DirectInRow(int64_t first, int64_t count) const {
 }
 
 void Elements::Load(int64_t first, int64_t count, void* values) const {
+  // A short row that is broadcast, as a bias is, is loaded once and then doubled.
+  if (view_.rank() == 2 && view_.strides[0] == 0 && count > view_.shape[1]) {
+    Load(first, view_.shape[1], values);
+    for (int64_t done = view_.shape[1]; done < count; done *= 2) {
+      std::memcpy(static_cast<std::byte*>(values) + done * value_size_, values,
+                  std::min(done, count - done) * value_size_);
+    }
+    return;
+  }
   ForEachRun(first, count, [&](const std::byte* at, int64_t stride, int64_t done, int64_t length) {
     load_(static_cast<std::byte*>(values) + done, 1, at, stride, length);
   });

@@ -6,12 +6,24 @@
 namespace cleat::internal {
 namespace {
 
-// OpenCL promises 1024 bytes of arguments, and a kernel has a few of its own.
-constexpr size_t kMaxArgumentBytes = 832;
+// OpenCL promises 1024 bytes of arguments, and a kernel has some of its own.
+constexpr size_t kMaxArgumentBytes = 768;
 constexpr size_t kMaxNodes = 256;
 
 // A formula that feeds a broadcast is computed again for each element, so it has to be this short.
 constexpr size_t kMaxRepeatedNodes = 8;
+
+// Null for an op that cannot have one.
+std::optional<Map>* EpilogueOf(Op& op) {
+  return std::visit(
+      [](auto& value) -> std::optional<Map>* {
+        if constexpr (requires { value.epilogue; }) return &value.epilogue;
+        return nullptr;
+      },
+      op.value);
+}
+
+bool TakesEpilogue(const Op& op) { return EpilogueOf(const_cast<Op&>(op)) != nullptr; }
 
 // The op's elementwise part. A Reduce gives a Map with no outputs, whose last node is the result.
 std::optional<Map> MapOf(const Op& op) {
@@ -21,6 +33,8 @@ std::optional<Map> MapOf(const Op& op) {
   if (const auto* gemm = std::get_if<Gemm>(&op.value); gemm && gemm->beta == 0) {
     return gemm->Ending();
   }
+  if (const auto* conv = std::get_if<Conv>(&op.value)) return conv->Ending();
+  if (const auto* pool = std::get_if<Pooling>(&op.value)) return pool->Ending();
   const auto* copy = std::get_if<Copy>(&op.value);
   if (copy == nullptr || copy->has_indices() || MayOverlap(copy->destination, copy->source)) {
     return std::nullopt;
@@ -60,11 +74,13 @@ bool MoveOnto(Map& map, View pivot, const View& seen) {
   return true;
 }
 
-bool FitsInAKernel(const Map& map, bool is_epilogue) {
+bool FitsInAKernel(const Map& map, const Op& first) {
   const Formula& formula = map.formula;
-  // A Reduce has an output all the same, and may gain an axis. An epilogue gets three.
+  // A Reduce has an output all the same, and may gain an axis. A Gemm's epilogue gets three, and
+  // a Conv's one more for the groups.
   const bool reduces = map.outputs.empty();
-  const size_t rank = std::max(formula.domain.rank(), is_epilogue ? 3 : 1) + (reduces ? 1 : 0);
+  const size_t rank = std::max(formula.domain.rank(), TakesEpilogue(first) ? 3 : 1) +
+                      (reduces || std::holds_alternative<Conv>(first.value) ? 1 : 0);
   const size_t operands = formula.inputs.size() + (reduces ? 1 : map.outputs.size());
   return rank <= Shape::kMaxRank && formula.nodes.size() <= kMaxNodes &&
          (operands * (2 + rank) + formula.scalars.size()) * sizeof(int64_t) <= kMaxArgumentBytes;
@@ -82,8 +98,7 @@ class Pair {
   std::optional<Op> Fuse() {
     if (!FindLinks() || !Align()) return std::nullopt;
     std::optional<Map> merged = Merge();
-    if (!merged || !FitsInAKernel(*merged, std::holds_alternative<Gemm>(first_.value)))
-      return std::nullopt;
+    if (!merged || !FitsInAKernel(*merged, first_)) return std::nullopt;
     Op op = WithMap(*std::move(merged));
     return IsFreeOfRaces(op) ? std::optional(std::move(op)) : std::nullopt;
   }
@@ -189,8 +204,8 @@ class Pair {
     Op op = IsPlainMap(first_) ? second_ : first_;
     if (auto* random = std::get_if<Random>(&op.value)) {
       random->map = std::move(map);
-    } else if (auto* gemm = std::get_if<Gemm>(&op.value)) {
-      gemm->epilogue = std::move(map);
+    } else if (std::optional<Map>* epilogue = EpilogueOf(op)) {
+      *epilogue = std::move(map);
     } else if (auto* reduce = std::get_if<Reduce>(&op.value)) {
       reduce->across = ReadsAcrossOutputs(*reduce);
       reduce->formula = std::move(map.formula);
@@ -202,16 +217,18 @@ class Pair {
 
   // An element may be written only by whoever reads it, and only in the elementwise part.
   static bool IsFreeOfRaces(Op& op) {
-    const auto* gemm = std::get_if<Gemm>(&op.value);
     const auto* random = std::get_if<Random>(&op.value);
     std::vector<std::pair<const View*, Access>> views;
     VisitViews(op, ViewVisitor([&](View& view, Access access) {
                  if (random == nullptr || &view != &random->state)
                    views.emplace_back(&view, access);
                }));
+    std::optional<Map>* epilogue = EpilogueOf(op);
+    std::vector<const View*> in_epilogue;
+    if (epilogue) Visit(**epilogue, [&](View& view, Access) { in_epilogue.push_back(&view); });
     const auto is_elementwise = [&](const View* view) {
-      if (gemm == nullptr) return !std::holds_alternative<Reduce>(op.value);
-      return view != &gemm->a && view != &gemm->b && !(gemm->row_sums && view == &*gemm->row_sums);
+      return epilogue != nullptr ? std::ranges::count(in_epilogue, view) > 0
+                                 : !std::holds_alternative<Reduce>(op.value);
     };
     for (const auto& [written, access] : views) {
       if (access == Access::kRead) continue;
@@ -237,7 +254,7 @@ class Pair {
 }  // namespace
 
 std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_private) {
-  if (std::holds_alternative<Reduce>(first.value) || std::holds_alternative<Gemm>(second.value) ||
+  if (std::holds_alternative<Reduce>(first.value) || TakesEpilogue(second) ||
       (!IsPlainMap(first) && !IsPlainMap(second)) || (OnlyMoves(first) && OnlyMoves(second))) {
     return std::nullopt;
   }
@@ -249,7 +266,7 @@ std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_pr
   }
   // Only a Map or a Random knows where an element stands.
   if ((consumer->outputs.empty() && producer->formula.IsPositional()) ||
-      (std::holds_alternative<Gemm>(first.value) && consumer->formula.IsPositional())) {
+      (TakesEpilogue(first) && consumer->formula.IsPositional())) {
     return std::nullopt;
   }
   return Pair(first, *std::move(producer), second, *std::move(consumer), is_private).Fuse();

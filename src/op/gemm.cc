@@ -3,18 +3,6 @@
 #include "op/op.h"
 
 namespace cleat::internal {
-namespace {
-
-template <typename Leaf>
-void ReplaceProduct(Formula& formula, Primitive kind, std::vector<Leaf>& leaves, const Leaf& leaf) {
-  for (Node& node : formula.nodes) {
-    if (node.primitive != Primitive::kProduct) continue;
-    node = {kind, node.type, {static_cast<NodeId>(leaves.size())}};
-    leaves.push_back(leaf);
-  }
-}
-
-}  // namespace
 
 void Visit(Gemm& op, const ViewVisitor& visit) {
   visit(op.a, Access::kRead);
@@ -56,16 +44,6 @@ MatrixLayout LayoutOf(const View& matrix) {
     if ((width == 1 || matrix.strides[along] == 1) && pitch >= width) return {transposed, pitch};
   }
   return {};
-}
-
-Map ReadingProduct(Map map, const View& product) {
-  ReplaceProduct(map.formula, Primitive::kInput, map.formula.inputs, product);
-  return map;
-}
-
-Map WithZeroProduct(Map map) {
-  ReplaceProduct(map.formula, Primitive::kScalar, map.formula.scalars, Scalar(0));
-  return map;
 }
 
 }  // namespace cleat::internal

@@ -3,8 +3,18 @@
 #include <optional>
 
 #include "op/map.h"
+#include "op/window.h"
 
 namespace cleat::internal {
+
+// A matrix that is never stored. It has a row for each position of a window over images, and a
+// column for each tap and channel, with 0 for what lies outside.
+struct Unfolding {
+  View images;  // [batches, images, height, width, channels], with adjacent channels.
+  Window window;
+  std::array<int64_t, 2> positions;
+  bool is_b = false;  // Which operand of a Gemm it is.
+};
 
 // c = alpha * a * b + beta * c, for a[..., m, k], b[..., k, n] and c[..., m, n] with the same
 // leading axes and any strides. A factor of 0 means that its operands are not read. a and b have
@@ -29,11 +39,14 @@ struct Gemm {
   DType sums = ArithmeticFor(a.dtype);  // kF32 or kF64. Wider operands are rounded to it.
 
   // Takes the place of storing c, whose memory is then neither read nor written. Its domain is c's
-  // shape, and it has one kProduct node. beta is 0.
+  // shape, in which several axes may stand for m. It has one kProduct node, and beta is 0.
   std::optional<Map> epilogue = std::nullopt;
 
-  // Receives the sums of a's rows: a bias's gradient, when c is a weight's. Only for two axes.
+  // Receives the sums of a's rows: a bias's gradient, when c is a weight's. Only for one batch.
   std::optional<View> row_sums = std::nullopt;
+  // For OpenCL's convolutions. Stands for an operand, whose view gives only its block, shape and
+  // type. Its channels come in aligned fours.
+  std::optional<Unfolding> unfolding = std::nullopt;
 };
 
 // A matrix as BLAS takes it: rows `pitch` elements apart, or columns if it is transposed.
@@ -42,9 +55,5 @@ struct MatrixLayout {
   int64_t pitch = 0;  // 0 if the strides fit neither way.
 };
 MatrixLayout LayoutOf(const View& matrix);  // Of its last two axes.
-
-// `map` with its kProduct node replaced by a load from `product`, or by 0.
-Map ReadingProduct(Map map, const View& product);
-Map WithZeroProduct(Map map);
 
 }  // namespace cleat::internal

@@ -2,6 +2,18 @@
 #include "op/op.h"
 
 namespace cleat::internal {
+namespace {
+
+template <typename Leaf>
+void ReplaceProduct(Formula& formula, Primitive kind, std::vector<Leaf>& leaves, const Leaf& leaf) {
+  for (Node& node : formula.nodes) {
+    if (node.primitive != Primitive::kProduct) continue;
+    node = {kind, node.type, {static_cast<NodeId>(leaves.size())}};
+    leaves.push_back(leaf);
+  }
+}
+
+}  // namespace
 
 void Visit(Map& op, const ViewVisitor& visit) {
   for (View& input : op.formula.inputs) visit(input, Access::kRead);
@@ -41,6 +53,22 @@ void SimplifyAxes(Map& map) {
   if (!map.formula.IsPositional()) SortAxes(views);
   MergeAxes(views, 0, map.formula.domain.rank());
   map.formula.domain = views[0]->shape;
+}
+
+Map StoringProduct(std::string_view name, DType arithmetic, const View& result) {
+  Map map{Formula(name, arithmetic, result.shape)};
+  map.Store(result, map.formula.Append({Primitive::kProduct, arithmetic}));
+  return map;
+}
+
+Map ReadingProduct(Map map, const View& product) {
+  ReplaceProduct(map.formula, Primitive::kInput, map.formula.inputs, product);
+  return map;
+}
+
+Map WithZeroProduct(Map map) {
+  ReplaceProduct(map.formula, Primitive::kScalar, map.formula.scalars, Scalar(0));
+  return map;
 }
 
 void Map::Prune() {

@@ -34,4 +34,10 @@ Map ConversionMap(std::string_view name, const View& destination, const View& so
 // Reorders and merges axes so that the first output is walked in memory order, with few axes.
 void SimplifyAxes(Map& map);
 
+// The ending of an op that only stores what it computes.
+Map StoringProduct(std::string_view name, DType arithmetic, const View& result);
+// An ending with its kProduct node replaced by a load from `product`, or by 0.
+Map ReadingProduct(Map map, const View& product);
+Map WithZeroProduct(Map map);
+
 }  // namespace cleat::internal

@@ -6,11 +6,14 @@
 #include <variant>
 
 #include "memory/access.h"
+#include "op/conv.h"
 #include "op/copy.h"
 #include "op/cross_entropy.h"
 #include "op/gemm.h"
 #include "op/index.h"
 #include "op/map.h"
+#include "op/moments.h"
+#include "op/pooling.h"
 #include "op/random.h"
 #include "op/reduce.h"
 #include "op/softmax.h"
@@ -18,7 +21,9 @@
 namespace cleat::internal {
 
 struct Op {
-  std::variant<Copy, Map, Random, Reduce, Gemm, Index, Softmax, CrossEntropy> value;
+  std::variant<Copy, Map, Random, Reduce, Gemm, Index, Softmax, CrossEntropy, Conv, Pooling,
+               Moments>
+      value;
 };
 
 // Throws InvalidArgument, naming the op, the rule and the values.
@@ -48,6 +53,9 @@ void Visit(Gemm& op, const ViewVisitor& visit);
 void Visit(Index& op, const ViewVisitor& visit);
 void Visit(Softmax& op, const ViewVisitor& visit);
 void Visit(CrossEntropy& op, const ViewVisitor& visit);
+void Visit(Conv& op, const ViewVisitor& visit);
+void Visit(Pooling& op, const ViewVisitor& visit);
+void Visit(Moments& op, const ViewVisitor& visit);
 
 void ValidateRules(const Copy& op);
 void ValidateRules(const Map& op);
@@ -57,6 +65,9 @@ void ValidateRules(const Gemm& op);
 void ValidateRules(const Index& op);
 void ValidateRules(const Softmax& op);
 void ValidateRules(const CrossEntropy& op);
+void ValidateRules(const Conv& op);
+void ValidateRules(const Pooling& op);
+void ValidateRules(const Moments& op);
 
 void RequireApart(std::string_view op, const View& output, const View& other);
 

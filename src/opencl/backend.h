@@ -80,6 +80,12 @@ void Prepare(const Gemm& op, const Backend& backend, Plan& plan);
 void Prepare(Index op, const Backend& backend, Plan& plan);
 void Prepare(Softmax op, const Backend& backend, Plan& plan);
 void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan);
+void Prepare(Conv op, const Backend& backend, Plan& plan);
+void Prepare(Moments op, const Backend& backend, Plan& plan);
+
+// These two are in windows.cc. The Conv is not empty, and has no channel sums.
+void Prepare(const Pooling& op, const Backend& backend, Plan& plan);
+void PrepareDepthwise(const Conv& op, const Backend& backend, Plan& plan);
 
 // A Copy with indices, all in the device's memory, whose views do not overlap.
 void PrepareCopyRows(const Copy& op, const Backend& backend, Plan& plan);

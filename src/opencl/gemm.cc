@@ -218,7 +218,10 @@ void Multiplier::Prepare(const Gemm& op, Plan& plan) {
                        "{}: the spec says `gemm: TENSOR_CORES`, but {}", op.name, objection);
   const auto methods = RememberedMethods(ProblemOf(op, objection.empty()));
   for (const GemmMethod& method : *methods) {
-    if (Allows(method.kernel.provider()) && TryPrepare(op, method, plan)) return;
+    // CLBlast cannot unfold, so to insist on it would rule out convolutions.
+    const bool is_allowed =
+        Allows(method.kernel.provider()) || (op.unfolding && forced_ == GemmProvider::kClblast);
+    if (is_allowed && TryPrepare(op, method, plan)) return;
   }
   Fail<Unsupported>("{}: no {} kernel{} works on {}; `cleat devices` says why", op.name, op.a.dtype,
                     forced_ ? fmt::format(" of `gemm: {}`", ToString(*forced_)) : "",

@@ -11,6 +11,8 @@ namespace {
 using enum GemmKernel::Kind;
 
 constexpr int64_t kShortestPart = 64;
+// The gradient of a convolution's weights may be one tile, summed over millions of pixels.
+constexpr int kMostUnfoldedParts = 512;
 constexpr int64_t kMostGroupsPerUnit = 12;   // That a split may come to.
 constexpr double kGapBetweenLaunches = 0.4;  // On the device, as a share of the host's time.
 
@@ -37,14 +39,17 @@ GemmProblem ProblemOf(const Gemm& op, bool tensor_cores) {
   const bool swapped = LayoutOf(op.c).transposed;
   const bool are_halves = SizeOf(op.a.dtype) == 2 && op.sums == DType::kF32;
   const auto size = [](int64_t value) { return std::max<int64_t>(value, 1); };
-  return {.type = {are_halves ? DType::kBF16 : op.sums, tensor_cores},
-          .batches = size(op.batches()),
-          .m = size(swapped ? op.n() : op.m()),
-          .n = size(swapped ? op.m() : op.n()),
-          .k = size(op.k()),
-          .a = OperandOf(swapped ? op.b.Transposed() : op.a),
-          .b = OperandOf(swapped ? op.a.Transposed() : op.b),
-          .sums_rows = op.row_sums && !swapped};
+  GemmProblem problem{
+      .type = {are_halves ? DType::kBF16 : op.sums, tensor_cores, op.unfolding.has_value()},
+      .batches = size(op.batches()),
+      .m = size(swapped ? op.n() : op.m()),
+      .n = size(swapped ? op.m() : op.n()),
+      .k = size(op.k()),
+      .a = OperandOf(swapped ? op.b.Transposed() : op.a),
+      .b = OperandOf(swapped ? op.a.Transposed() : op.b),
+      .sums_rows = op.row_sums && !swapped};
+  if (op.unfolding) (op.unfolding->is_b ? problem.b : problem.a) = {};
+  return problem;
 }
 
 std::string ToString(const GemmProblem& problem) {
@@ -73,7 +78,8 @@ int MostParts(const GemmProblem& problem, const GemmKernel& kernel, int64_t comp
   const int64_t filling_the_device =
       kMostGroupsPerUnit * compute_units / TileCount(problem, kernel);
   return static_cast<int>(
-      std::clamp<int64_t>(std::min(problem.k / kShortestPart, filling_the_device), 1, kMostParts));
+      std::clamp<int64_t>(std::min(problem.k / kShortestPart, filling_the_device), 1,
+                          problem.type.unfolds ? kMostUnfoldedParts : kMostParts));
 }
 
 double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, int parts) const {

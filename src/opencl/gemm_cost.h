@@ -17,6 +17,7 @@ struct GemmClass {
 
   DType operands = DType::kF32;  // kBF16 stands for both kinds of half.
   bool tensor_cores = false;     // Whether they may be used.
+  bool unfolds = false;          // Whether an operand is a convolution's images.
 };
 
 // All that the choice of a method may depend on. The epilogue is not part of it, or a fused product

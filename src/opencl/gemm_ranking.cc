@@ -16,7 +16,11 @@ class Ranking {
         problem_.type.tensor_cores || method.kernel.provider() != GemmProvider::kTensorCores;
     const bool is_new = std::ranges::none_of(
         methods_, [&](const GemmMethod& earlier) { return earlier.kernel == method.kernel; });
-    if (is_allowed && is_new && Fits(method.kernel, problem_.type.operands, device_)) {
+    const bool can_unfold =
+        method.kernel.kind != GemmKernel::Kind::kClblast &&
+        (method.kernel.kind != GemmKernel::Kind::kWgmma || SizeOf(problem_.type.operands) == 2);
+    if (is_allowed && is_new && (can_unfold || !problem_.type.unfolds) &&
+        Fits(method.kernel, problem_.type.operands, device_)) {
       methods_.push_back(method);
     }
   }
@@ -31,8 +35,17 @@ class Ranking {
     for (const auto& [time, method] : by_time) Add(method);
   }
 
+  // Ratings for convolutions come first, and those for plain products serve after them.
+  void AddRated(std::initializer_list<const Tuning*> tables, DType operands, bool tensor_cores) {
+    if (problem_.type.unfolds) AddFromFirst(tables, {operands, tensor_cores, true});
+    AddFromFirst(tables, {operands, tensor_cores});
+  }
+
+  std::vector<GemmMethod> Take() { return std::move(methods_); }
+
+ private:
   // From the first of the tables that rates this class.
-  void AddRated(std::initializer_list<const Tuning*> tables, GemmClass type) {
+  void AddFromFirst(std::initializer_list<const Tuning*> tables, GemmClass type) {
     for (const Tuning* table : tables) {
       const auto entry = table->find(type);
       if (entry == table->end() || entry->second.ratings.empty()) continue;
@@ -48,9 +61,6 @@ class Ranking {
     }
   }
 
-  std::vector<GemmMethod> Take() { return std::move(methods_); }
-
- private:
   const GemmProblem& problem_;
   const PhysicalDevice& device_;
   std::vector<GemmMethod> methods_;
@@ -66,15 +76,16 @@ std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& ow
   Ranking ranking(problem, device);
   ranking.AddMeasured(own);
   if (problem.type.tensor_cores) {
-    ranking.AddRated({&own, &shipped}, problem.type);
-    ranking.AddRated({&GenericTuning()}, problem.type);
+    ranking.AddRated({&own, &shipped}, operands, true);
+    ranking.AddRated({&GenericTuning()}, operands, true);
   }
-  if (operands != widened.operands) ranking.AddRated({&own, &shipped}, {operands});
-  ranking.AddRated({&own, &shipped}, widened);
+  if (operands != widened.operands) ranking.AddRated({&own, &shipped}, operands, false);
+  ranking.AddRated({&own, &shipped}, widened.operands, false);
   ranking.Add({});
-  ranking.AddRated({&GenericTuning()}, widened);
+  ranking.AddRated({&GenericTuning()}, widened.operands, false);
   std::vector<GemmMethod> methods = ranking.Take();
-  for (const GemmClass type : {problem.type, GemmClass{operands}, widened}) {
+  for (const GemmClass type :
+       {GemmClass{operands, problem.type.tensor_cores}, GemmClass{operands}, widened}) {
     if (!own.contains(type)) continue;
     std::erase_if(methods, [&](const GemmMethod& method) {
       return std::ranges::count(own.at(type).wrong, method.kernel) > 0;

@@ -4,11 +4,15 @@
 #include "opencl/formula_kernel.h"
 #include "opencl/gemm_cost.h"
 #include "opencl/tensor_maps.h"
+#include "opencl/unfolding.h"
 
 namespace cleat::internal::opencl {
 namespace {
 
 using enum GemmKernel::Kind;
+
+constexpr int64_t kMoreUnfoldingItems = 96;  // wgmma's producer is then four warps.
+constexpr int64_t kHopperLocalBytes = 227 << 10;
 
 // As in cl/gemm_tiled.cl.
 struct Operand {
@@ -28,7 +32,26 @@ struct Sizes {
 
 // An operand as [batches, m or n, k].
 struct Side {
-  Side(const View& view, const GemmKernel& tile) {
+  Side(const Gemm& op, bool is_b, const GemmKernel& tile) {
+    op.unfolding&& op.unfolding->is_b == is_b ? Unfold(*op.unfolding, tile)
+                                              : Read(is_b ? op.b.Transposed() : op.a, tile);
+  }
+
+  void Unfold(const Unfolding& unfolding, const GemmKernel& tile) {
+    const View& images = unfolding.images;
+    layout = {images.offset, images.strides[0]};
+    is_k_major = !unfolding.is_b;
+    unfolds = true;
+    int64_t starts = images.offset | images.shape[4];
+    for (int axis = 0; axis < 4; ++axis) starts |= images.strides[axis];
+    const auto widest =
+        static_cast<int>(tile.is_direct()         ? tile.vector_width
+                         : tile.kind == kPortable ? kVectorWidth
+                                                  : kChunkBytes / SizeOf(images.dtype));
+    run = starts % widest == 0 ? widest : kVectorWidth;
+  }
+
+  void Read(const View& view, const GemmKernel& tile) {
     const MatrixLayout matrix = LayoutOf(view);
     layout = {view.offset, view.shape[0] > 1 ? view.strides[0] : 0, matrix.pitch};
     is_k_major = !matrix.transposed;
@@ -42,7 +65,8 @@ struct Side {
   }
 
   Operand layout;
-  bool is_k_major;
+  bool is_k_major = true;
+  bool unfolds = false;
   int run = 1;  // For the kernels that care.
 };
 
@@ -52,9 +76,10 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
   source.Define("STORE_OUTPUTS", formula.StoreStatements(ending.outputs));
   source.Define("IN", op.a.dtype);
   for (const auto& [name, side] :
-       {std::pair{'A', Side(op.a, tile)}, {'B', Side(op.b.Transposed(), tile)}}) {
+       {std::pair{'A', Side(op, false, tile)}, {'B', Side(op, true, tile)}}) {
     source.Define(fmt::format("{}_K_MAJOR", name), side.is_k_major);
     source.Define(fmt::format("{}_RUN", name), side.run);
+    source.Define(fmt::format("{}_UNFOLDS", name), side.unfolds);
   }
   source.Define("TILE_M", tile.m);
   source.Define("TILE_N", tile.n);
@@ -67,17 +92,21 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
   source.Define("STAGES", tile.stages);
   source.Define("IN_NAME",
                 fmt::format("\"{}{}\"", op.a.dtype == DType::kF32 ? "t" : "", op.a.dtype));
+  if (op.unfolding) source.Include({"divisor.cl", "unfold.cl"});
   if (tile.kind == kWgmma) {
     source.Define("BAND_TILES", 16);
     source.Define("PATCH_COLUMNS", 64);
     IncludeHopper(source, op.a.dtype);
-    source.Include(
-        {"nvidia/wgmma.cl", "gemm_tiled.cl", "nvidia/patches.cl", "nvidia/gemm_wgmma.cl"});
+    source.Include({"nvidia/wgmma.cl", "gemm_tiled.cl", "nvidia/patches.cl"});
+    if (op.unfolding) source.Include({"nvidia/unfold_async.cl"});
+    source.Include({"nvidia/gemm_wgmma.cl"});
   } else if (tile.kind == kMma) {
     source.Define("IN_BYTES", SizeOf(op.a.dtype));
     source.Define("PATCH_COLUMNS", tile.each_n);
     source.Define("IS_HOPPER", backend.device.nvidia_capability >= kHopper);
-    source.Include({"gemm_tiled.cl", "nvidia/patches.cl", "nvidia/gemm_mma.cl"});
+    source.Include({"gemm_tiled.cl", "nvidia/patches.cl"});
+    if (op.unfolding) source.Include({"nvidia/unfold_async.cl"});
+    source.Include({"nvidia/gemm_mma.cl"});
   } else {
     source.Include({"gemm_tiled.cl", tile.is_direct() ? "gemm_direct.cl" : "gemm_portable.cl"});
   }
@@ -98,13 +127,13 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
   const int parts = method.parts;
   const Map ending = staged.Ending();
   const FormulaKernel formula(ending, /*allow_vectors=*/true);
-  const Side a(staged.a, tile);
-  const Side b(staged.b.Transposed(), tile);
+  const Side a(staged, false, tile);
+  const Side b(staged, true, tile);
 
   std::string key = formula.Key('g', ending.outputs);
   key.append(reinterpret_cast<const char*>(&tile), sizeof tile);
-  for (const int flag :
-       std::initializer_list<int>{a.is_k_major, a.run, b.is_k_major, b.run, parts > 1}) {
+  for (const int flag : std::initializer_list<int>{a.is_k_major, a.run, a.unfolds, b.is_k_major,
+                                                   b.run, b.unfolds, parts > 1}) {
     key += static_cast<char>(flag);
   }
   key += {static_cast<char>(staged.a.dtype), static_cast<char>(staged.sums)};
@@ -130,7 +159,7 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
 
   std::vector<KernelCall> calls;
   KernelCall& multiply = calls.emplace_back(call_of("gemm"));
-  const int64_t items =
+  int64_t items =
       tile.is_direct() ? std::min<int64_t>(tile.items(), multiply.group_size()) : tile.items();
   // group_size() stops at 256, which wgmma passes. NVIDIA's compiler fits its registers to the
   // size.
@@ -142,9 +171,14 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
                        "{}: a batch may have at most 2^31 - 1 tiles, got {} by {}", staged.name,
                        staged.a, staged.b);
   multiply.With(staged.a, a.layout, staged.b, b.layout);
+  if (staged.unfolding) multiply.With(UnfoldingArgument(*staged.unfolding));
   if (tile.kind == kWgmma) {
     multiply.With(tensor_maps);
-    groups = std::min(groups, backend.device.compute_units);  // Each loops over tiles.
+    // Each loops over tiles. A convolution's are short, so one's ending had best overlap another's
+    // sums.
+    const int64_t together = staged.unfolding ? kHopperLocalBytes / LocalBytes(tile, 2) : 1;
+    groups = std::min(groups, together * backend.device.compute_units);
+    if (staged.unfolding) items += kMoreUnfoldingItems;
   }
   multiply.Over(groups, items);
   if (parts == 1) return calls;

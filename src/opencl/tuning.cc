@@ -80,7 +80,8 @@ Tuning TuningFrom(const TuningTable& table) {
   Tuning tuning;
   for (const TuningTable::Gemm& stored : table.gemm()) {
     const std::string path = fmt::format("gemm[{}]", tuning.size());
-    const GemmClass type{kOperandTypes.at(stored.operands()), stored.tensor_cores()};
+    const GemmClass type{kOperandTypes.at(stored.operands()), stored.tensor_cores(),
+                         stored.convolution()};
     RequireField(!tuning.contains(type), path, "an earlier entry is for the same products");
     tuning[type] = GemmFrom(stored, type, path);
   }
@@ -123,8 +124,9 @@ std::string TextOf(GemmClass type, const GemmTuning& tuning) {
   const auto operands = static_cast<TuningTable::Gemm::Operands>(
       std::find(kOperandTypes.begin(), kOperandTypes.end(), type.operands) - kOperandTypes.begin());
   std::string text = fmt::format(
-      "gemm {{\n  operands: {} tensor_cores: {} launch_ns: {:.0f} bytes_per_ns: {:.4g}\n",
-      TuningTable::Gemm::Operands_Name(operands), type.tensor_cores, tuning.overheads.launch_ns,
+      "gemm {{\n  operands: {} tensor_cores: {}{} launch_ns: {:.0f} bytes_per_ns: {:.4g}\n",
+      TuningTable::Gemm::Operands_Name(operands), type.tensor_cores,
+      type.unfolds ? " convolution: true" : "", tuning.overheads.launch_ns,
       tuning.overheads.bytes_per_ns);
   for (const Rating& rating : tuning.ratings) {
     text += fmt::format(

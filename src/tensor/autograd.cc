@@ -149,17 +149,31 @@ class BackwardPass final : public Gradients {
 
   Tensor Destination(size_t input) override { return DestinationFor(*inputs_[input]); }
 
+  Tensor ImageDestination(size_t input) override {
+    const GradNode& node = *inputs_[input];
+    if (IsBufferFree(node)) return node.buffer;
+    Tensor fresh = DestinationFor(node);
+    if (fresh.rank() == 4) PutChannelsLast(fresh);
+    return fresh;
+  }
+
   void Add(size_t input, const Tensor& gradient) override {
     if (needed(input)) Accumulate(inputs_[input], gradient);
   }
 
  private:
+  static bool DoesBufferSuit(const GradNode& node) {
+    return node.buffer.defined() &&
+           (node.buffer.dtype() == node.dtype || node.buffer.dtype() == ArithmeticFor(node.dtype));
+  }
+
+  static bool IsBufferFree(const GradNode& node) {
+    return DoesBufferSuit(node) && !node.grad.defined();
+  }
+
   static Tensor DestinationFor(const GradNode& node) {
-    if (!node.buffer.defined()) return {node.device, node.shape, node.dtype};
-    const DType dtype = node.buffer.dtype();
-    const bool suits = dtype == node.dtype || dtype == ArithmeticFor(node.dtype);
-    if (suits && !node.grad.defined() && ViewOf(node.buffer).IsPacked()) return node.buffer;
-    return {node.device, node.shape, suits ? dtype : node.dtype};
+    if (IsBufferFree(node) && ViewOf(node.buffer).IsPacked()) return node.buffer;
+    return {node.device, node.shape, DoesBufferSuit(node) ? node.buffer.dtype() : node.dtype};
   }
 
   void Accumulate(const std::shared_ptr<GradNode>& node, Tensor gradient) {

@@ -51,6 +51,8 @@ class Gradients {
   // Somewhere to write the input's gradient: a leaf's own buffer, if that has one of the types in
   // which the input is stored or computed and holds nothing yet. Saves a copy for every weight.
   virtual Tensor Destination(size_t input) = 0;
+  // The same, with any strides in place of row-major ones. New images are channels-last.
+  virtual Tensor ImageDestination(size_t input) = 0;
 
   // Ignores an input that is not needed. Sums over the axes along which the input was broadcast.
   virtual void Add(size_t input, const Tensor& gradient) = 0;

@@ -69,6 +69,7 @@ Tensor Cast(const Tensor& x, DType dtype) {
   internal::RequireDefined("Cast", x);
   if (x.dtype() == dtype) return x;
   const Tensor y(x.device(), x.shape(), dtype);
+  if (internal::IsChannelsLast(ViewOf(x))) internal::PutChannelsLast(y);
   RunCopy("Cast", y, x);
   return Differentiable("Cast", y, {&x}, [] {
     return [](const Tensor& dy, Gradients& gradients) { gradients.Add(0, dy); };

@@ -1,5 +1,7 @@
 #include "tensor/elementwise.h"
 
+#include <algorithm>
+
 namespace cleat::internal {
 namespace {
 
@@ -35,6 +37,12 @@ Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands,
   common_ = common;
   result_ = ResultTensor(op, {tensors[0], tensors[1], tensors[2], tensors[3]}, shape,
                          type == ResultType::kBool ? DType::kBool : common, out);
+  const auto is_channels_last = [](const Tensor* tensor) {
+    return tensor != nullptr && IsChannelsLast(ViewOf(*tensor));
+  };
+  if (shape.rank() == 4 && !out.defined() && std::ranges::any_of(tensors, is_channels_last)) {
+    PutChannelsLast(result_);
+  }
   // f32 holds a truth as well as i64 does, and is quicker.
   map_.emplace(
       Map{Formula(op, common == DType::kBool ? DType::kF32 : ArithmeticOf(common), shape)});

@@ -1,8 +1,12 @@
 #include "tensor/files.h"
 
+#include <zlib.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <fstream>
+#include <sstream>
 
 #include "tensor/tensor_impl.h"
 
@@ -49,28 +53,67 @@ const FileType& FileTypeOf(DType dtype) {
 
 TensorReader::TensorReader(const std::filesystem::path& path) : name_(path.string()) {
   std::error_code error;
-  bytes_left_ = std::filesystem::file_size(path, error);
+  size_ = std::filesystem::file_size(path, error);
   Require(!error, "cannot open: {}", error.message());
-  file_.open(path, std::ios::binary);
-  Require(file_.is_open(), "cannot open: {}", std::generic_category().message(errno));
-
-  std::string start(std::min<uint64_t>(bytes_left_, 32), '\0');
-  file_.read(start.data(), std::ssize(start)).seekg(0);
+  auto file = std::make_unique<std::ifstream>();
+  file->rdbuf()->pubsetbuf(nullptr, 0);  // Reads are large, or far apart.
+  file->open(path, std::ios::binary);
+  Require(file->is_open(), "cannot open: {}", std::generic_category().message(errno));
+  file_ = std::move(file);
+  std::string start = Peek();
+  if (start.starts_with("\x1f\x8b\x08") && start.find('{') != 8) {
+    Replace(Unzipped());
+    start = Peek();
+  }
   for (const auto& [magic, what] : kOtherFormats) {
     // A safetensors file may start with any four bytes, but has its header's brace at the ninth.
     Require(!start.starts_with(magic) || start.find('{') == 8, "is {}", what);
   }
 }
 
+std::string TensorReader::Unzipped() const {
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(name_.c_str(), "rb"), gzclose);
+  Require(file != nullptr, "cannot open: {}", std::generic_category().message(errno));
+  const uint64_t most = os::PhysicalMemory() / 4;
+  std::string contents;
+  std::string piece(1 << 20, '\0');
+  while (const size_t size = gzfread(piece.data(), 1, piece.size(), file.get())) {
+    Require(contents.size() < most, "holds more than a quarter of the memory; unzip it first");
+    contents.append(piece, 0, size);
+  }
+  int status = Z_OK;
+  gzerror(file.get(), &status);
+  Require(status == Z_OK, "the gzip file is cut short or damaged");
+  return contents;
+}
+
+void TensorReader::Replace(std::string contents) {
+  size_ = contents.size();
+  position_ = 0;
+  file_ = std::make_unique<std::istringstream>(std::move(contents));
+}
+
+void TensorReader::Seek(uint64_t position) {
+  file_->clear();
+  file_->seekg(static_cast<std::streamoff>(position));
+  position_ = position;
+}
+
+std::string TensorReader::Peek() {
+  std::string start = ReadText(std::min<uint64_t>(size_, 32), "its start");
+  Seek(0);
+  return start;
+}
+
 void TensorReader::Read(void* bytes, uint64_t size, std::string_view what) {
-  file_.read(static_cast<char*>(bytes), static_cast<std::streamsize>(size));
-  Require(file_.good(), "cannot read {}", what);
-  bytes_left_ -= size;
+  file_->read(static_cast<char*>(bytes), static_cast<std::streamsize>(size));
+  Require(file_->good(), "cannot read {}", what);
+  position_ += size;
 }
 
 std::string TensorReader::ReadText(uint64_t size, std::string_view what) {
-  Require(size <= bytes_left_, "is cut short: {} takes {} bytes, and {} are left", what, size,
-          bytes_left_);
+  Require(size <= bytes_left(), "is cut short: {} takes {} bytes, and {} are left", what, size,
+          bytes_left());
   std::string text(size, '\0');
   Read(text.data(), size, what);
   return text;
@@ -102,19 +145,25 @@ Tensor TensorReader::ReadTensor(const StoredArray& array, const std::shared_ptr<
   const auto count = static_cast<size_t>(tensor.count());
   std::vector<std::byte> bytes(count * SizeOf(type.loaded));
   Read(bytes.data(), count * type.size, "the elements");
-  for (size_t i = 0; array.is_big_endian && i < count; ++i) {
-    std::reverse(&bytes[i * type.size], &bytes[i * type.size] + type.size);
-  }
-  if (type.size < SizeOf(type.loaded)) Widen(bytes.data(), count, type);
-  if (type.loaded == kBool) {
-    for (std::byte& value : bytes) value = std::min(value, std::byte{1});
-  }
+  Decode(array, bytes);
   Shape order;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     order.push_back(array.is_column_major ? tensor.rank() - 1 - axis : axis);
   }
   EngineOf(tensor).Upload("Load", ViewOf(tensor).Permuted(order), bytes.data(), type.loaded);
   return tensor;
+}
+
+void Decode(const StoredArray& array, std::span<std::byte> bytes) {
+  const FileType& type = *array.type;
+  const size_t count = bytes.size() / SizeOf(type.loaded);
+  for (size_t i = 0; array.is_big_endian && type.size > 1 && i < count; ++i) {
+    std::reverse(&bytes[i * type.size], &bytes[i * type.size] + type.size);
+  }
+  if (type.size < SizeOf(type.loaded)) Widen(bytes.data(), count, type);
+  if (type.loaded == kBool) {
+    for (std::byte& value : bytes) value = std::min(value, std::byte{1});
+  }
 }
 
 void WriteElements(std::string_view op, const Tensor& tensor, os::FileDraft& file) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
+#include <istream>
 #include <span>
 
 #include "base/os.h"
@@ -41,9 +41,14 @@ class TensorReader {
     if (!ok) Fail("{}: {}", name_, fmt::format(format, std::forward<Args>(args)...));
   }
 
-  uint64_t bytes_left() const { return bytes_left_; }
+  uint64_t bytes_left() const { return size_ - position_; }
+  uint64_t position() const { return position_; }
+  void Seek(uint64_t position);
+  std::string Peek();                  // The first few bytes, from the start.
+  void Replace(std::string contents);  // Reads these from now on.
 
   // `what` is for the message if the file ends first.
+  void Read(void* bytes, uint64_t size, std::string_view what);
   std::string ReadText(uint64_t size, std::string_view what);
   uint64_t ReadLittleEndian(size_t size, std::string_view what);
   Tensor ReadTensor(const StoredArray& array, const std::shared_ptr<Device>& device, Place place);
@@ -53,12 +58,21 @@ class TensorReader {
                     std::string_view what) const;
 
  private:
-  void Read(void* bytes, uint64_t size, std::string_view what);
+  std::string Unzipped() const;
 
   std::string name_;
-  std::ifstream file_;
-  uint64_t bytes_left_ = 0;
+  std::unique_ptr<std::istream> file_;
+  uint64_t size_ = 0;
+  uint64_t position_ = 0;
 };
+
+// Each of these leaves the reader at the first element.
+StoredArray ReadIdxHeader(TensorReader& reader);
+StoredArray ReadNpyHeader(TensorReader& reader);
+StoredArray FindInSafetensors(TensorReader& reader, const std::string& name);
+
+// Turns stored elements, at the start of `bytes`, into loaded ones that fill it.
+void Decode(const StoredArray& array, std::span<std::byte> bytes);
 
 // In row-major order and little-endian.
 void WriteElements(std::string_view op, const Tensor& tensor, os::FileDraft& file);

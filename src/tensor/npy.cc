@@ -59,9 +59,7 @@ std::vector<uint64_t> ReadSizes(std::string_view value, const TensorReader& read
 
 }  // namespace
 
-Tensor LoadNpy(const std::shared_ptr<Device>& device, const std::filesystem::path& path,
-               Place place) {
-  TensorReader reader(path);
+internal::StoredArray internal::ReadNpyHeader(TensorReader& reader) {
   reader.Require(
       reader.bytes_left() >= kMagic.size() && reader.ReadText(kMagic.size(), "") == kMagic,
       "is not an NPY file, which starts with \\x93NUMPY");
@@ -84,7 +82,13 @@ Tensor LoadNpy(const std::shared_ptr<Device>& device, const std::filesystem::pat
   reader.Require(bytes == reader.bytes_left(), "{}: {}{} takes {} bytes, and it holds {}",
                  bytes > reader.bytes_left() ? "is cut short" : "holds more than one array",
                  array.type->numpy, array.shape, bytes, reader.bytes_left());
-  return reader.ReadTensor(array, device, place);
+  return array;
+}
+
+Tensor LoadNpy(const std::shared_ptr<Device>& device, const std::filesystem::path& path,
+               Place place) {
+  TensorReader reader(path);
+  return reader.ReadTensor(ReadNpyHeader(reader), device, place);
 }
 
 void SaveNpy(const std::filesystem::path& path, const Tensor& tensor) {

@@ -76,13 +76,9 @@ Entry EntryFrom(const std::string& name, const json& fields, const TensorReader&
   return entry;
 }
 
-}  // namespace
-
-Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
-                            const std::filesystem::path& path, Place place) {
-  TensorReader reader(path);
+// In the order of their elements.
+std::vector<Entry> ReadEntries(TensorReader& reader, std::map<std::string, std::string>& metadata) {
   const json header = ReadHeader(reader);
-  Safetensors contents;
   std::vector<Entry> entries;
   for (const auto& item : header.items()) {
     const json& value = item.value();
@@ -93,7 +89,7 @@ Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
           value.is_object() && std::all_of(value.begin(), value.end(),
                                            [](const json& each) { return each.is_string(); }),
           "{} may hold only strings", kMetadata);
-      value.get_to(contents.metadata);
+      value.get_to(metadata);
     }
   }
 
@@ -107,7 +103,32 @@ Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
   reader.Require(end == reader.bytes_left(), "{}: its tensors take {} bytes, and it holds {}",
                  end > reader.bytes_left() ? "is cut short" : "is too long", end,
                  reader.bytes_left());
+  return entries;
+}
+
+}  // namespace
+
+internal::StoredArray internal::FindInSafetensors(TensorReader& reader, const std::string& name) {
+  std::map<std::string, std::string> metadata;
+  const std::vector<Entry> entries = ReadEntries(reader, metadata);
+  std::vector<std::string> names;
   for (const Entry& entry : entries) {
+    AddToShortList(names, entry.name);
+    if (entry.name != name && !(name.empty() && entries.size() == 1)) continue;
+    reader.Seek(reader.position() + entry.span.first);
+    return entry.array;
+  }
+  reader.Require(!name.empty(), "holds {} tensors, so name one: {}", entries.size(),
+                 Join(names, ", "));
+  reader.Require(false, "has no tensor \"{}\", but: {}", name, Join(names, ", "));
+  return {};
+}
+
+Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
+                            const std::filesystem::path& path, Place place) {
+  TensorReader reader(path);
+  Safetensors contents;
+  for (const Entry& entry : ReadEntries(reader, contents.metadata)) {
     contents.tensors[entry.name] = reader.ReadTensor(entry.array, device, place);
   }
   return contents;

@@ -144,6 +144,13 @@ void RequireOut(std::string_view op, const Tensor& out, const Shape& shape,
           "{}: writing into a given tensor has no gradient; use a NoGradScope or Detach", op);
 }
 
+void PutChannelsLast(const Tensor& fresh) {
+  View& view = TensorImpl::Of(fresh).view;
+  const Shape& shape = view.shape;
+  view = View::Packed(view.block, view.dtype, {shape[0], shape[2], shape[3], shape[1]})
+             .Permuted({0, 3, 1, 2});
+}
+
 Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> operands,
                     const Shape& shape, DType dtype, const Tensor& out) {
   RequireOut(op, out, shape, operands);

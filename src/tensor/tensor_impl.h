@@ -52,4 +52,14 @@ void RequireOut(std::string_view op, const Tensor& out, const Shape& shape,
 Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> operands,
                     const Shape& shape, DType dtype, const Tensor& out);
 
+// Whether they are images whose strides put the channels last, as row-major ones would not.
+inline bool IsChannelsLast(const View& view) {
+  return view.rank() == 4 && view.strides[1] == 1 && view.shape[1] > 1 &&
+         std::max(view.strides[2], view.strides[3]) >= view.shape[1] &&
+         view.shape[2] * view.shape[3] > 1;
+}
+
+// Gives a new tensor of four axes such strides.
+void PutChannelsLast(const Tensor& fresh);
+
 }  // namespace cleat::internal

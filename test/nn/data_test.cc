@@ -16,7 +16,7 @@ using namespace std::string_literals;
 class IdxTest : public testing::Test {
  protected:
   Tensor Read(const std::string& bytes) const {
-    return nn::ReadIdx(OpenDevice("cpu"), folder.Write("file", bytes));
+    return TensorFile(folder.Write("file", bytes)).Load(OpenDevice("cpu"));
   }
 
   std::string Gzipped(const std::string& bytes) const {
@@ -55,7 +55,7 @@ TEST_F(IdxTest, AWrongFileIsNamedWithItsFault) {
   EXPECT_ERROR(InvalidArgument, Read("<html>"), name, "not an IDX file");
   EXPECT_ERROR(InvalidArgument, Read(""), name, "not an IDX file");
   EXPECT_ERROR(InvalidArgument, Read("\0\0\x0b\x01\0\0\0\0"s), name, "type 0x0b");
-  EXPECT_ERROR(InvalidArgument, nn::ReadIdx(OpenDevice("cpu"), folder.path / "no"), "No such file");
+  EXPECT_ERROR(InvalidArgument, TensorFile(folder.path / "no"), "No such file");
 }
 
 using LoaderTest = DeviceTest;

@@ -20,7 +20,8 @@ class TuneTest(JobTest):
     def setUp(self):
         super().setUp()
         self.table = self.folder / "tables" / "mine.textproto"
-        self.device = f'opencl {{ tuning_table: "{self.table}" }}'
+        # A cached program would not notice that builds are being spoiled.
+        self.device = f'opencl {{ tuning_table: "{self.table}" program_cache: "" }}'
 
     def info(self):
         return rows(self.succeed(CLEAT, "devices", "--device", self.device, "--json"))[0]

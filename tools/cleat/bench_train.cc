@@ -6,35 +6,106 @@
 namespace cleat::command {
 namespace {
 
-void BenchDense(const BenchRun& run, const char* name, int64_t batch_size,
-                const std::vector<int64_t>& widths) {
-  const std::shared_ptr<Device>& device = run.device;
-  nn::Sequential model;
-  for (size_t i = 1; i < widths.size(); ++i) {
-    if (i > 1) model.Add(std::make_unique<nn::Relu>());
-    model.Add(
-        std::make_unique<nn::Linear>(device, widths[i - 1], widths[i], run.precision.weights));
+// Appends layers for a run's device and precision.
+class Builder {
+ public:
+  Builder(const BenchRun& run, nn::Sequential& layers) : run_(run), layers_(layers) {}
+
+  template <typename Layer, typename... Arguments>
+  Builder& Add(const Arguments&... arguments) {
+    layers_.Add(std::make_unique<Layer>(arguments...));
+    return *this;
   }
+
+  Builder& Dense(const std::vector<int64_t>& widths) {
+    for (size_t i = 1; i < widths.size(); ++i) {
+      if (i > 1) Add<nn::Relu>();
+      Add<nn::Linear>(run_.device, widths[i - 1], widths[i],
+                      nn::LayerOptions{run_.precision.weights});
+    }
+    return *this;
+  }
+
+  Builder& Conv(int64_t inputs, int64_t outputs, int64_t size, int64_t stride, bool has_bias) {
+    return Add<nn::Conv2d>(run_.device, inputs, outputs, size, ConvOptions{stride, size / 2},
+                           nn::LayerOptions{run_.precision.weights, has_bias});
+  }
+
+  Builder& ConvNorm(int64_t inputs, int64_t outputs, int64_t size, int64_t stride) {
+    return Conv(inputs, outputs, size, stride, /*has_bias=*/false)
+        .Add<nn::BatchNorm>(run_.device, outputs, run_.precision.weights);
+  }
+
+  Builder& Residual(int64_t inputs, int64_t outputs, int64_t stride) {
+    auto block = std::make_unique<nn::Residual>();
+    Builder(run_, *block)
+        .ConvNorm(inputs, outputs, 3, stride)
+        .Add<nn::Relu>()
+        .ConvNorm(outputs, outputs, 3, 1);
+    if (stride > 1) {
+      auto shortcut = std::make_unique<nn::Sequential>();
+      Builder(run_, *shortcut).ConvNorm(inputs, outputs, 1, stride);
+      block->SetShortcut(std::move(shortcut));
+    }
+    layers_.Add(std::move(block));
+    return Add<nn::Relu>();
+  }
+
+ private:
+  const BenchRun& run_;
+  nn::Sequential& layers_;
+};
+
+void BenchModel(const BenchRun& run, const char* name, nn::Layer& model, const Shape& inputs,
+                int64_t classes) {
+  const std::shared_ptr<Device>& device = run.device;
   nn::Adam adam(model.Parameters(), {.learning_rate = 1e-4, .working_type = run.precision.working});
   nn::Trainer trainer(device, adam, [&](const nn::Batch& batch) {
     Tensor loss = CrossEntropy(model.Forward(batch.inputs), batch.labels);
     loss.Backward();
     return loss;
   });
-  const nn::Batch batch = trainer.Stage(
-      {FillNormal(Tensor(device, {batch_size, widths.front()}, run.precision.weights)),
-       Cast(FillUniform(Tensor(device, {batch_size}), 0, static_cast<double>(widths.back())),
-            DType::kI64)});
+  const nn::Batch batch =
+      trainer.Stage({FillNormal(Tensor(device, inputs, run.precision.weights)),
+                     Cast(FillUniform(Tensor(device, {inputs[0]}), 0, static_cast<double>(classes)),
+                          DType::kI64)});
   const double median_us = run.MedianMicroseconds([&] { trainer.Step(batch); });
   run.Report({.name = name, .median_us = median_us, .peak_bytes = device->memory_stats().peak});
 }
 
 }  // namespace
 
-void BenchMlp(const BenchRun& run) { BenchDense(run, "train/mlp", 128, {784, 512, 256, 10}); }
+void BenchMlp(const BenchRun& run) {
+  nn::Sequential model;
+  Builder(run, model).Dense({784, 512, 256, 10});
+  BenchModel(run, "train/mlp", model, {128, 784}, 10);
+}
+
+void BenchCnn(const BenchRun& run) {
+  nn::Sequential model;
+  Builder builder(run, model);
+  for (const auto& [inputs, outputs] : {std::pair{1, 32}, {32, 64}}) {
+    builder.Conv(inputs, outputs, 5, 1, /*has_bias=*/true).Add<nn::Relu>().Add<nn::MaxPool2d>(2);
+  }
+  builder.Add<nn::Flatten>().Dense({3136, 1024, 10});
+  BenchModel(run, "train/cnn", model, {128, 1, 28, 28}, 10);
+}
 
 void BenchWide(const BenchRun& run) {
-  BenchDense(run, "train/wide", run.is_gpu ? 4096 : 256, {4096, 4096, 4096, 4096, 1024});
+  nn::Sequential model;
+  Builder(run, model).Dense({4096, 4096, 4096, 4096, 1024});
+  BenchModel(run, "train/wide", model, {run.is_gpu ? 4096 : 256, 4096}, 1024);
+}
+
+void BenchResnet18(const BenchRun& run) {
+  nn::Sequential model;
+  Builder builder(run, model);
+  builder.ConvNorm(3, 64, 7, 2).Add<nn::Relu>().Add<nn::MaxPool2d>(3, PoolOptions{2, 1});
+  builder.Residual(64, 64, 1).Residual(64, 64, 1);
+  for (const int64_t width : {128, 256, 512})
+    builder.Residual(width / 2, width, 2).Residual(width, width, 1);
+  builder.Add<nn::GlobalAveragePool>().Add<nn::Flatten>().Dense({512, 1000});
+  BenchModel(run, "train/resnet18", model, {run.is_gpu ? 64 : 8, 3, 224, 224}, 1000);
 }
 
 }  // namespace cleat::command

@@ -13,11 +13,29 @@ struct CommonOptions {
   std::string profile;  // The trace's path, if one is wanted.
 };
 
-struct TrainOptions {
+// A job, and what overrides it. Empty strings are not given.
+struct JobOptions {
   std::string job;
   std::optional<unsigned> epochs = std::nullopt;
   std::string precision;
   std::string data;
+};
+
+struct TrainOptions {
+  JobOptions job;
+  std::string weights;
+  std::string checkpoint;
+  bool resume = false;
+  std::string save;
+  std::string metrics;
+  std::string plot;
+};
+
+struct PredictOptions {
+  JobOptions job;
+  std::string weights;
+  std::string input;
+  std::string output;
 };
 
 struct BenchOptions {
@@ -35,6 +53,7 @@ struct TuneOptions {
 
 void Devices(const CommonOptions& common);
 void Train(const CommonOptions& common, const TrainOptions& options);
+void Predict(const CommonOptions& common, const PredictOptions& options);
 void Bench(const CommonOptions& common, const BenchOptions& options);
 void Tune(const CommonOptions& common, const TuneOptions& options);
 

@@ -11,86 +11,80 @@ namespace cleat::command {
 namespace {
 
 namespace fs = std::filesystem;
-using internal::Require;
 using internal::RequireField;
 
 constexpr unsigned kJobVersion = 1;
 
-Job Defaults() {
+constexpr unsigned kMostAccumulated = 1024;
+
+Job Defaults(const Job& given) {
   Job job;
   job.set_batch_size(128);
   job.set_epochs(1);
+  job.mutable_checkpoint()->set_every_seconds(60);
   Job::Data& data = *job.mutable_data();
   data.set_train_inputs("train-images-idx3-ubyte");
   data.set_train_labels("train-labels-idx1-ubyte");
-  data.set_test_inputs("t10k-images-idx3-ubyte");
-  data.set_test_labels("t10k-labels-idx1-ubyte");
+  if (!given.data().has_train_inputs() || given.data().has_test_inputs() ||
+      given.data().has_test_labels()) {
+    data.set_test_inputs("t10k-images-idx3-ubyte");
+    data.set_test_labels("t10k-labels-idx1-ubyte");
+  }
   data.set_divide_by(1);
-  const nn::AdamOptions adam;
-  job.mutable_optimizer()->set_learning_rate(adam.learning_rate);
-  job.mutable_optimizer()->mutable_adam()->set_beta1(adam.beta1);
-  job.mutable_optimizer()->mutable_adam()->set_beta2(adam.beta2);
-  job.mutable_optimizer()->mutable_adam()->set_epsilon(adam.epsilon);
+  const Job::Optimizer& chosen = given.optimizer();
+  Job::Optimizer& optimizer = *job.mutable_optimizer();
+  optimizer.set_learning_rate(chosen.has_adadelta()                          ? 1
+                              : chosen.has_rmsprop() || chosen.has_adagrad() ? 1e-2
+                                                                             : 1e-3);
+  optimizer.set_weight_decay(chosen.has_adamw() ? 0.01 : 0);
+  optimizer.set_step_factor(0.1);
+  optimizer.set_accumulate(1);
   return job;
 }
 
+// Layers and optimizers check their own settings when they are made.
 void Validate(const Job& job) {
   const auto require_positive = [](double value, std::string_view path) {
     RequireField(value > 0, path, "must be above 0, got {}", value);
-  };
-  const auto require_beta = [](double value, std::string_view path) {
-    RequireField(value >= 0 && value < 1, path, "must be in [0, 1), got {}", value);
   };
   internal::RequireKnownVersion("version", job.version(), kJobVersion);
   require_positive(job.batch_size(), "batch_size");
   require_positive(job.epochs(), "epochs");
   require_positive(job.data().divide_by(), "data.divide_by");
-  require_positive(job.optimizer().learning_rate(), "optimizer.learning_rate");
-  require_positive(job.optimizer().adam().epsilon(), "optimizer.adam.epsilon");
-  require_beta(job.optimizer().adam().beta1(), "optimizer.adam.beta1");
-  require_beta(job.optimizer().adam().beta2(), "optimizer.adam.beta2");
-  for (int i = 0; i < job.layers_size(); ++i) {
-    const Job::Layer& layer = job.layers(i);
-    const std::string path = fmt::format("layers[{}]", i);
-    RequireField(layer.kind_case() != Job::Layer::KIND_NOT_SET, path,
-                 "must hold one of flatten, linear and relu");
-    if (layer.has_linear()) require_positive(layer.linear().outputs(), path + ".linear.outputs");
-  }
-  RequireField(std::any_of(job.layers().begin(), job.layers().end(),
-                           [](const Job::Layer& layer) { return layer.has_linear(); }),
-               "layers", "there is nothing to train: add a linear layer");
+  for (const double value : job.data().deviation()) require_positive(value, "data.deviation[0]");
+  require_positive(job.checkpoint().every_seconds(), "checkpoint.every_seconds");
+  if (job.checkpoint().has_every_steps())
+    require_positive(job.checkpoint().every_steps(), "checkpoint.every_steps");
+  const Job::Optimizer& optimizer = job.optimizer();
+  require_positive(optimizer.learning_rate(), "optimizer.learning_rate");
+  require_positive(optimizer.step_factor(), "optimizer.step_factor");
+  if (optimizer.has_clip_norm()) require_positive(optimizer.clip_norm(), "optimizer.clip_norm");
+  RequireField(optimizer.accumulate() >= 1 && optimizer.accumulate() <= kMostAccumulated,
+               "optimizer.accumulate", "must be from 1 to {}, got {}", kMostAccumulated,
+               optimizer.accumulate());
+  RequireField((optimizer.schedule() == Job::Optimizer::STEP) == (optimizer.step_epochs() > 0),
+               "optimizer", "`schedule: STEP` and a step_epochs above 0 go together");
 }
 
-fs::path FindDataFile(const fs::path& folder, const std::string& name) {
-  std::error_code ignored;
-  for (const std::string& candidate : {name, name + ".gz"}) {
-    if (fs::is_regular_file(folder / candidate, ignored)) return folder / candidate;
-  }
-  internal::Fail(
-      "{}: there is no such file, gzipped or not. Give the data's folder with --data. On Debian "
-      "and "
-      "Ubuntu, the package dataset-fashion-mnist has Fashion-MNIST.",
-      (folder / name).string());
+template <typename Kind, typename Options>
+std::unique_ptr<nn::Optimizer> Make(const JobFile& file, nn::Layer& layers, Options options) {
+  options.learning_rate = file.job().optimizer().learning_rate();
+  options.weight_decay = file.job().optimizer().weight_decay();
+  options.working_type = file.precision().working;
+  return file.At("optimizer", [&] { return std::make_unique<Kind>(layers.Parameters(), options); });
 }
 
-Shape SampleShape(const Tensor& inputs) {
-  return Shape(std::span(inputs.shape().begin() + 1, inputs.shape().end()));
-}
-
-void RequireLabelsBelow(int64_t classes, const Tensor& labels, const fs::path& file) {
-  const std::vector<int64_t> values = labels.ToVector<int64_t>();
-  for (size_t i = 0; i < values.size(); ++i) {
-    Require(values[i] >= 0 && values[i] < classes,
-            "{}: sample {} has label {}, but the last layer gives {} classes, numbered from 0",
-            file.string(), i, values[i], classes);
-  }
+// A setting that the job leaves out keeps its default.
+void Override(double& setting, bool is_given, double given) {
+  if (is_given) setting = given;
 }
 
 }  // namespace
 
-JobFile::JobFile(const TrainOptions& options) : job_(Defaults()) {
+JobFile::JobFile(const JobOptions& options) {
   Job given;
   origin_ = internal::ReadMessageFile(options.job, given);
+  job_ = Defaults(given);
   job_.MergeFrom(given);
   origin_.Locate([&] { Validate(job_); });
 
@@ -99,6 +93,10 @@ JobFile::JobFile(const TrainOptions& options) : job_(Defaults()) {
     const auto precision = static_cast<Job::Precision>(value);
     if (options.precision == internal::Lowercase(Job::Precision_Name(precision)))
       job_.set_precision(precision);
+  }
+  if (!job_.checkpoint().path().empty()) {
+    job_.mutable_checkpoint()->set_path(fs::path(options.job).parent_path() /
+                                        job_.checkpoint().path());
   }
   data_folder_ = options.data.empty()
                      ? fs::path(options.job).parent_path() / job_.data().directory()
@@ -123,65 +121,49 @@ std::shared_ptr<Device> JobFile::OpenDevice(const CommonOptions& common) const {
   return precision().Open(chosen);
 }
 
-std::vector<Shape> JobFile::SampleShapes(const Tensor& inputs) const {
-  std::vector<Shape> shapes = {SampleShape(inputs)};
-  origin_.Locate([&] {
-    for (const Job::Layer& layer : job_.layers()) {
-      Shape shape = shapes.back();
-      if (layer.has_flatten()) shape = {shape.count()};
-      if (layer.has_linear()) {
-        RequireField(
-            shape.rank() == 1, fmt::format("layers[{}]", shapes.size() - 1),
-            "linear takes vectors, but a sample here has shape {}; put `flatten {{}}` first",
-            shape);
-        shape = {layer.linear().outputs()};
-      }
-      shapes.push_back(shape);
-    }
-  });
-  return shapes;
-}
-
-DataSet JobFile::LoadData(const std::shared_ptr<Device>& device) const {
-  const auto load = [&](const std::string& inputs_name, const std::string& labels_name,
-                        const Tensor& like) {
-    const fs::path inputs_file = FindDataFile(data_folder_, inputs_name);
-    const fs::path labels_file = FindDataFile(data_folder_, labels_name);
-    nn::Batch set{nn::ReadIdx(device, inputs_file), nn::ReadIdx(device, labels_file)};
-    Require(set.inputs.count() > 0, "{}: holds no samples", inputs_file.string());
-    Require(set.labels.rank() == 1 && !IsFloating(set.labels.dtype()),
-            "{}: labels must be one integer for each sample, got {}{}", labels_file.string(),
-            set.labels.dtype(), set.labels.shape());
-    Require(set.inputs.shape()[0] == set.labels.count(), "{} has {} samples, but {} has {} labels",
-            inputs_file.string(), set.inputs.shape()[0], labels_file.string(), set.labels.count());
-    if (like.defined()) {
-      Require(SampleShape(set.inputs) == SampleShape(like),
-              "{}: samples have shape {}, but those for training have {}", inputs_file.string(),
-              SampleShape(set.inputs), SampleShape(like));
-    }
-    RequireLabelsBelow(SampleShapes(set.inputs).back()[0], set.labels, labels_file);
-    return set;
-  };
-  const Job::Data& names = job_.data();
-  const nn::Batch train = load(names.train_inputs(), names.train_labels(), {});
-  return {train, load(names.test_inputs(), names.test_labels(), train.inputs)};
-}
-
-std::unique_ptr<nn::Layer> JobFile::BuildModel(const std::shared_ptr<Device>& device,
-                                               const DataSet& data) const {
-  const std::vector<Shape> shapes = SampleShapes(data.train.inputs);
-  auto model = std::make_unique<nn::Sequential>();
-  for (int i = 0; i < job_.layers_size(); ++i) {
-    if (job_.layers(i).has_linear()) {
-      model->Add(std::make_unique<nn::Linear>(device, shapes[i][0], shapes[i + 1][0],
-                                              precision().weights));
-    } else if (job_.layers(i).has_relu()) {
-      model->Add(std::make_unique<nn::Relu>());
-    } else {
-      model->Add(std::make_unique<nn::Flatten>());
-    }
+std::unique_ptr<nn::Optimizer> JobFile::MakeOptimizer(nn::Layer& layers) const {
+  const Job::Optimizer& given = job_.optimizer();
+  if (given.has_sgd()) {
+    return Make<nn::Sgd>(
+        *this, layers,
+        nn::SgdOptions{.momentum = given.sgd().momentum(), .nesterov = given.sgd().nesterov()});
   }
-  return model;
+  if (given.has_rmsprop()) {
+    nn::RmsPropOptions options{.momentum = given.rmsprop().momentum()};
+    Override(options.alpha, given.rmsprop().has_alpha(), given.rmsprop().alpha());
+    Override(options.epsilon, given.rmsprop().has_epsilon(), given.rmsprop().epsilon());
+    return Make<nn::RmsProp>(*this, layers, options);
+  }
+  if (given.has_adagrad()) {
+    nn::AdagradOptions options;
+    Override(options.epsilon, given.adagrad().has_epsilon(), given.adagrad().epsilon());
+    return Make<nn::Adagrad>(*this, layers, options);
+  }
+  if (given.has_adadelta()) {
+    nn::AdadeltaOptions options;
+    Override(options.rho, given.adadelta().has_rho(), given.adadelta().rho());
+    Override(options.epsilon, given.adadelta().has_epsilon(), given.adadelta().epsilon());
+    return Make<nn::Adadelta>(*this, layers, options);
+  }
+  const Job::Optimizer::Adam& adam = given.has_adamw() ? given.adamw() : given.adam();
+  nn::AdamOptions options{.decoupled = given.has_adamw()};
+  Override(options.beta1, adam.has_beta1(), adam.beta1());
+  Override(options.beta2, adam.has_beta2(), adam.beta2());
+  Override(options.epsilon, adam.has_epsilon(), adam.epsilon());
+  return Make<nn::Adam>(*this, layers, options);
+}
+
+nn::Schedule JobFile::ScheduleFor(int64_t steps_per_epoch) const {
+  using Decay = nn::Schedule::Decay;
+  const Job::Optimizer& given = job_.optimizer();
+  return {.peak = given.learning_rate(),
+          .warmup_steps = given.warmup_steps(),
+          .decay = given.schedule() == Job::Optimizer::COSINE ? Decay::kCosine
+                   : given.schedule() == Job::Optimizer::STEP ? Decay::kSteps
+                                                              : Decay::kNone,
+          .steps = job_.epochs() * steps_per_epoch,
+          .period = std::max(given.step_epochs(), 1U) * steps_per_epoch,
+          .factor = given.step_factor()};
 }
 
 }  // namespace cleat::command

@@ -1,25 +1,19 @@
-// Reads a job, and builds what it describes.
+// Reads a job, and makes its device and optimizer.
 #pragma once
 
 #include <filesystem>
 
 #include "cleat/job.pb.h"
-#include "cleat/nn/data.h"
-#include "cleat/nn/layers.h"
+#include "cleat/nn/optimizer.h"
 #include "commands.h"
 #include "precision.h"
 
 namespace cleat::command {
 
-struct DataSet {
-  nn::Batch train;
-  nn::Batch test;
-};
-
 class JobFile {
  public:
   // Validates the job, fills in its defaults and applies the command line's overrides.
-  explicit JobFile(const TrainOptions& options);
+  explicit JobFile(const JobOptions& options);
 
   const Job& job() const { return job_; }
   Precision precision() const { return Precision(Job::Precision_Name(job_.precision())); }
@@ -28,16 +22,27 @@ class JobFile {
   // not a backend's still hold, unless it gives its own.
   std::shared_ptr<Device> OpenDevice(const CommonOptions& common) const;
 
-  // Also checks that the layers take these samples and give a logit for every label.
-  DataSet LoadData(const std::shared_ptr<Device>& device) const;
+  std::unique_ptr<nn::Optimizer> MakeOptimizer(nn::Layer& layers) const;
+  nn::Schedule ScheduleFor(int64_t steps_per_epoch) const;
 
-  std::unique_ptr<nn::Layer> BuildModel(const std::shared_ptr<Device>& device,
-                                        const DataSet& data) const;
+  bool classifies() const { return job_.loss() == Job::CROSS_ENTROPY; }
+  const std::filesystem::path& data_folder() const { return data_folder_; }
+
+  // use(), with what it throws at bad input laid at the door of this field, unless it names one.
+  template <typename Use>
+  auto At(const std::string& path, const Use& use) const {
+    return origin_.Locate([&] {
+      try {
+        return use();
+      } catch (const internal::FieldError&) {
+        throw;
+      } catch (const InvalidArgument& error) {
+        throw internal::FieldError(path, error.what());
+      }
+    });
+  }
 
  private:
-  // The shape of a sample before each layer, and after the last.
-  std::vector<Shape> SampleShapes(const Tensor& inputs) const;
-
   Job job_;
   internal::MessageOrigin origin_;
   std::filesystem::path data_folder_;

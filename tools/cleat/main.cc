@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <exception>
 
+#include "base/os.h"
 #include "cleat/error.h"
 #include "commands.h"
 #include "output.h"
@@ -32,13 +33,37 @@ int Run(int argc, char** argv) {
 
   TrainOptions train_options;
   CLI::App* train = subcommand("train", "Train the network that a job describes");
-  train->add_option("JOB", train_options.job, "A job file, in text format or JSON")->required();
-  train->add_option("--epochs", train_options.epochs, "Overrides the job's epochs")
+  PredictOptions predict_options;
+  CLI::App* predict = subcommand("predict", "Apply a job's trained network to samples");
+  for (const auto& [sub, options] :
+       {std::pair{train, &train_options.job}, {predict, &predict_options.job}}) {
+    sub->add_option("JOB", options->job, "A job file, in text format or JSON")->required();
+    sub->add_option("--precision", options->precision, "Overrides the job's precision")
+        ->transform(precisions);
+  }
+  const auto file_option = [](CLI::App* sub, const char* name, std::string& path,
+                              const char* description) {
+    return sub->add_option(name, path, description)->type_name("FILE");
+  };
+  train->add_option("--epochs", train_options.job.epochs, "Overrides the job's epochs")
       ->check(CLI::Range(1, 1'000'000'000));
-  train->add_option("--precision", train_options.precision, "Overrides the job's precision")
-      ->transform(precisions);
-  train->add_option("--data", train_options.data, "Overrides the job's data folder")
+  train->add_option("--data", train_options.job.data, "Overrides the job's data folder")
       ->type_name("DIR");
+  file_option(train, "--weights", train_options.weights,
+              "Start from these weights, where their names match");
+  file_option(train, "--checkpoint", train_options.checkpoint,
+              "Keep a checkpoint here; overrides the job's");
+  train->add_flag("--resume", train_options.resume, "Go on from the checkpoint, if it exists");
+  file_option(train, "--save", train_options.save, "Save the trained weights, as safetensors");
+  file_option(train, "--metrics", train_options.metrics,
+              "Write the loss and accuracy as JSON lines");
+  file_option(train, "--plot", train_options.plot, "Draw them as an SVG");
+  file_option(predict, "--weights", predict_options.weights, "Saved weights, or a checkpoint")
+      ->required();
+  file_option(predict, "--input", predict_options.input, "Samples in IDX, NPY or safetensors")
+      ->required();
+  file_option(predict, "--output", predict_options.output,
+              "Save the last layer's outputs as NPY, and print nothing");
 
   BenchOptions bench_options;
   CLI::App* bench = subcommand("bench", "Time standard workloads");
@@ -74,10 +99,13 @@ int Run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadInput;
   }
   ShowLogMessages();
+  internal::os::FailWritesPastLimit();
   if (*devices) {
     Devices(common);
   } else if (*train) {
     Train(common, train_options);
+  } else if (*predict) {
+    Predict(common, predict_options);
   } else if (*bench) {
     Bench(common, bench_options);
   } else if (*tune) {
@@ -86,7 +114,8 @@ int Run(int argc, char** argv) {
     std::fputs(app.help().c_str(), stderr);
     return kBadInput;
   }
-  return 0;
+  // As a shell reports a process that the signal has ended.
+  return internal::os::StopSignal() == 0 ? 0 : 128 + internal::os::StopSignal();
 }
 
 }  // namespace

@@ -10,7 +10,8 @@
 
 namespace cleat::command {
 
-using JsonValue = std::variant<std::string, double, int64_t, std::vector<std::string>>;
+using JsonValue =
+    std::variant<std::string, double, int64_t, std::vector<std::string>, std::vector<double>>;
 using JsonObject = std::vector<std::pair<std::string, JsonValue>>;
 
 std::string ToJson(const JsonObject& object);

@@ -44,8 +44,8 @@ void ProgressBar::Show(const std::string& label, double fraction, const std::str
   ShowStatus(fmt::format("{} [{}] {}", label, bar, rest).substr(0, columns_ - 1));
 }
 
-Progress::Progress(int64_t epochs, int64_t samples_per_epoch)
-    : epochs_(epochs), samples_per_epoch_(samples_per_epoch) {}
+Progress::Progress(int64_t epochs, int64_t samples_per_epoch, int64_t done)
+    : epochs_(epochs), samples_per_epoch_(samples_per_epoch), done_(done) {}
 
 bool Progress::Advance(int64_t samples) {
   done_ += samples;

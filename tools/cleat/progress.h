@@ -29,7 +29,7 @@ class ProgressBar {
 // How far a training run has come.
 class Progress {
  public:
-  Progress(int64_t epochs, int64_t samples_per_epoch);
+  Progress(int64_t epochs, int64_t samples_per_epoch, int64_t done);
 
   // Call after each step. Returns whether it is time to Show, which needs a wait for the loss.
   bool Advance(int64_t samples);
@@ -39,7 +39,7 @@ class Progress {
  private:
   const int64_t epochs_;
   const int64_t samples_per_epoch_;
-  int64_t done_ = 0;
+  int64_t done_;
   ProgressBar bar_;
 
   // The rate is measured from the end of the first step, which compiles kernels.

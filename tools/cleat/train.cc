@@ -1,151 +1,349 @@
+#include <algorithm>
 #include <cmath>
-#include <utility>
 
-#include "cleat/functions.h"
+#include "base/os.h"
+#include "base/text.h"
+#include "cleat/cleat.h"
+#include "cleat/nn/checkpoint.h"
 #include "cleat/nn/trainer.h"
-#include "commands.h"
-#include "job.h"
-#include "output.h"
+#include "history.h"
 #include "profile.h"
 #include "progress.h"
+#include "samples.h"
 
 namespace cleat::command {
 namespace {
 
-nn::AdamOptions AdamOptionsFor(const JobFile& file) {
-  const Job::Optimizer& optimizer = file.job().optimizer();
-  return {.learning_rate = optimizer.learning_rate(),
-          .beta1 = optimizer.adam().beta1(),
-          .beta2 = optimizer.adam().beta2(),
-          .epsilon = optimizer.adam().epsilon(),
-          .working_type = file.precision().working};
+namespace os = internal::os;
+using internal::Require;
+
+constexpr int64_t kStretches = 200;  // Points of the training curve.
+constexpr const char* kShuffleSeed = "shuffle_seed";
+constexpr const char* kBatching = "batching";
+
+std::string CheckpointPath(const Job& job, const TrainOptions& options) {
+  return options.checkpoint.empty() ? job.checkpoint().path() : options.checkpoint;
+}
+
+// Finds out before the work, not after it, whether the results can be kept.
+std::optional<nn::Checkpoint> CheckFiles(const Job& job, const TrainOptions& options) {
+  const std::string path = CheckpointPath(job, options);
+  Require(!options.resume || !path.empty(),
+          "--resume needs --checkpoint FILE, or a checkpoint path in the job");
+  std::error_code ignored;
+  const bool exists = !path.empty() && std::filesystem::exists(path, ignored);
+  Require(!exists || options.resume,
+          "{} exists. Add --resume to go on from it, or remove it to start anew", path);
+  std::vector<std::filesystem::path> outputs;
+  for (const std::string& output : {path, options.save, options.plot, options.metrics}) {
+    if (output.empty()) continue;
+    outputs.push_back(
+        std::filesystem::weakly_canonical(std::filesystem::absolute(output), ignored));
+    Require(std::ranges::count(outputs, outputs.back()) == 1 || outputs.back().empty(),
+            "{} is given for two outputs", output);
+    if (output != options.metrics) os::FileDraft{output};
+  }
+  if (exists) return nn::Checkpoint(OpenDevice("cpu"), path);
+  if (options.resume) PrintMessage(fmt::format("there is no {} yet, so this starts anew", path));
+  return std::nullopt;
+}
+
+void StartFromWeights(nn::Layer& layers, const std::string& path) {
+  const nn::Checkpoint file(OpenDevice("cpu"), path);
+  const std::map<std::string, Tensor> own = layers.State();
+  std::vector<std::string> missing;
+  size_t found = 0;
+  for (const auto& [name, tensor] : own) {
+    file.weights().contains(name) ? static_cast<void>(++found)
+                                  : internal::AddToShortList(missing, name);
+  }
+  Require(found > 0, "{}: has none of the job's weights: {}", path, internal::Join(missing, ", "));
+  try {
+    layers.LoadState(file.weights(), /*strict=*/false);
+  } catch (const InvalidArgument& error) {
+    internal::Fail("{}: {}. To train that layer anew, give it another name", path, error.what());
+  }
+  if (found < own.size())
+    PrintMessage(fmt::format("not in {}, and so new: {}", path, internal::Join(missing, ", ")));
 }
 
 class TrainingRun {
  public:
-  TrainingRun(const JobFile& file, const CommonOptions& common)
-      : job_(file.job()),
-        precision_(file.precision()),
+  TrainingRun(const JobFile& file, const CommonOptions& common, const TrainOptions& options)
+      : file_(file),
+        job_(file.job()),
+        options_(options),
         json_(common.json),
+        checkpoint_path_(CheckpointPath(job_, options)),
+        resumed_(CheckFiles(job_, options)),
         profile_(common.profile),
         device_(file.OpenDevice(common)),
-        data_(file.LoadData(device_)),
-        model_(file.BuildModel(device_, data_)),
-        optimizer_(model_->Parameters(), AdamOptionsFor(file)),
-        trainer_(device_, optimizer_, [this](const nn::Batch& batch) { return Gradient(batch); }),
-        loader_(data_.train, job_.batch_size(), device_->spec().seed()),
-        progress_(job_.epochs(), loader_.samples()) {}
+        samples_(file, job_.data().train_inputs(), job_.data().train_labels()),
+        model_(file, device_, samples_.inputs.shape()),
+        optimizer_(file.MakeOptimizer(model_.layers())),
+        trainer_(device_, *optimizer_, [this](const nn::Batch& batch) { return Gradient(batch); },
+                 {job_.batch_size(), job_.optimizer().has_clip_norm()
+                                         ? std::optional(job_.optimizer().clip_norm())
+                                         : std::nullopt}) {
+    const std::vector<nn::Parameter*> parameters = model_.layers().Parameters();
+    file.At("layers", [&] {
+      Require(
+          std::ranges::any_of(parameters, [](auto* each) { return each->working.requires_grad(); }),
+          "there is nothing to train: every layer is frozen");
+    });
+    samples_.Check(model_);
+    if (job_.data().has_test_inputs()) OpenTestSet();
+    settings_ = {{kShuffleSeed, std::to_string(device_->spec().seed())},
+                 {kBatching, fmt::format("{} samples in batches of {}, {} to a step",
+                                         samples_.inputs.shape()[0], job_.batch_size(),
+                                         job_.optimizer().accumulate())}};
+    if (resumed_) {
+      Resume();
+    } else if (!options.weights.empty()) {
+      StartFromWeights(model_.layers(), options.weights);
+    }
+    loader_ = samples_.MakeLoader(device_, step_size(), std::stoull(settings_[kShuffleSeed]));
+    schedule_ = file.ScheduleFor(loader_->batches_per_epoch());
+    CheckLastBatch();
+    if (!options.metrics.empty()) history_.WriteTo(options.metrics);
+  }
 
   void Run() {
     const DeviceInfo info = device_->info();
     if (!json_) {
-      PrintLine(fmt::format("Training on {} ({}) in {}: {} samples, batches of {}", info.name,
-                            info.spec, precision_.name, loader_.samples(), job_.batch_size()));
+      PrintLine(fmt::format(
+          "Training on {} ({}) in {}: {}", info.name, info.spec, file_.precision().name,
+          job_.optimizer().accumulate() > 1
+              ? settings_[kBatching]
+              : fmt::format("{} samples, batches of {}", loader_->samples(), job_.batch_size())));
     }
-    const Clock::time_point start = Clock::now();
-    double loss = 0;
-    for (int64_t epoch = 0; epoch < job_.epochs(); ++epoch) loss = TrainEpoch(epoch);
-    const double seconds = SecondsSince(start);
+    if (!checkpoint_path_.empty()) os::CatchStopSignals();
+    Progress progress(job_.epochs(), loader_->samples(),
+                      position_.epoch * loader_->samples() +
+                          std::min(position_.batch * step_size(), loader_->samples()));
+    while (position_.epoch < job_.epochs() && os::StopSignal() == 0) {
+      TrainEpoch(progress);
+      if (!checkpoint_path_.empty()) SaveCheckpoint();
+      if (!options_.plot.empty()) DrawCurves(options_.plot, history_);
+    }
     profile_.Collect(*device_, "train on " + info.name);
-    const double accuracy = TestAccuracy();
     profile_.Finish(json_);
-    if (json_) {
-      PrintJson({{"device", info.name},
-                 {"precision", precision_.name},
-                 {"epochs", int64_t{job_.epochs()}},
-                 {"loss", loss},
-                 {"seconds", seconds},
-                 {"test_accuracy", accuracy}});
-    } else {
-      PrintLine(fmt::format("Test accuracy {:.2f}%, loss {:.4f}, {:.1f} s", 100 * accuracy, loss,
-                            seconds));
+    if (position_.epoch < job_.epochs()) {
+      return PrintMessage(fmt::format("stopped after step {}; --resume goes on from {}",
+                                      position_.step, checkpoint_path_));
     }
+    if (!options_.plot.empty()) DrawCurves(options_.plot, history_);
+    if (!options_.save.empty()) SaveWeights();
+    Summarise(info);
   }
 
  private:
-  // Inputs cross to the device as they are stored, often as bytes, and are scaled there.
-  Tensor Logits(const Tensor& inputs) {
-    const Tensor scaled(device_, inputs.shape(), precision_.working);
-    const bool is_f64 = precision_.working == DType::kF64;
-    Divide(is_f64 ? Cast(inputs, DType::kF64) : inputs, job_.data().divide_by(), scaled);
-    return model_->Forward(scaled);
+  int64_t step_size() const { return int64_t{job_.batch_size()} * job_.optimizer().accumulate(); }
+
+  void OpenTestSet() {
+    const Samples test(file_, job_.data().test_inputs(), job_.data().test_labels());
+    const Shape shape = SampleShape(samples_.inputs.shape());
+    Require(SampleShape(test.inputs.shape()) == shape,
+            "{}: samples have shape {}, but those for training have {}", test.inputs_path.string(),
+            SampleShape(test.inputs.shape()), shape);
+    test.Check(model_);
+    test_loader_ = test.MakeLoader(device_, job_.batch_size(), std::nullopt);
+  }
+
+  // Batch norm refuses a lone vector, and an epoch would be lost before that came to light.
+  void CheckLastBatch() {
+    if (job_.batch_size() > 1 && loader_->samples() % job_.batch_size() != 1) return;
+    Shape shape = samples_.inputs.shape();
+    shape[0] = 1;
+    file_.At("batch_size", [&] {
+      try {
+        Sequence(device_).Record([&] { model_.Forward(Tensor(device_, shape)); });
+      } catch (const InvalidArgument& error) {
+        internal::Fail("it leaves a batch of one sample, so choose another. {}", error.what());
+      }
+    });
+  }
+
+  void Resume() {
+    resumed_->Restore(model_.layers(), *optimizer_);
+    position_ = resumed_->position();
+    history_.Load(resumed_->extras());
+    std::map<std::string, std::string> stored = resumed_->extras().metadata;
+    stored.insert(settings_.begin(), settings_.end());
+    Require(stored[kBatching] == settings_[kBatching],
+            "{}: is from a run with {}, and this has {}. To start from its weights, use --weights",
+            checkpoint_path_, stored[kBatching], settings_[kBatching]);
+    settings_ = stored;
+    resumed_.reset();
+    PrintMessage(fmt::format("resuming after step {}", position_.step));
+    first_step_ = position_.step;
   }
 
   Tensor Gradient(const nn::Batch& batch) {
-    Tensor loss = CrossEntropy(Logits(batch.inputs), batch.labels);
+    Tensor loss = model_.Loss(model_.Forward(batch.inputs), batch.labels);
     loss.Backward();
     return loss;
   }
 
-  // Returns the mean loss.
-  double TrainEpoch(int64_t epoch) {
+  // Or as much of one as there is time for.
+  void TrainEpoch(Progress& progress) {
     const Clock::time_point start = Clock::now();
-    const int64_t steps = job_.epochs() * loader_.batches_per_epoch();
-    int64_t step = epoch * loader_.batches_per_epoch();
-    double loss_sum = 0;
-    int64_t unread = 0;  // Samples whose loss is still on the device.
-    const auto read_loss = [&] {
-      const double loss = trainer_.TakeMeanLoss();
-      internal::Require<Error>(std::isfinite(loss),
-                               "the loss became {} by step {}; try a lower learning_rate", loss,
-                               step);
-      loss_sum += loss * static_cast<double>(std::exchange(unread, 0));
-      return loss;
-    };
-
-    loader_.StartEpoch(epoch);
-    while (const std::optional<nn::Batch> batch = loader_.Next()) {
-      if (job_.optimizer().schedule() == Job::Optimizer::COSINE) {
-        optimizer_.SetLearningRate(nn::CosineDecay(job_.optimizer().learning_rate(), step, steps));
-      }
+    const int64_t stretch = std::max<int64_t>(schedule_.steps / kStretches, 1);
+    const Job::Checkpoint& saving = job_.checkpoint();
+    int64_t samples = 0;
+    loader_->StartEpoch(position_.epoch, position_.batch);
+    while (os::StopSignal() == 0) {
+      const std::optional<nn::Batch> batch = loader_->Next();
+      if (!batch) break;
+      const double rate = schedule_.RateAt(position_.step);
+      if (std::exchange(rate_, rate) != rate) optimizer_->SetLearningRate(rate);
       trainer_.Step(*batch);
-      ++step;
-      unread += batch->labels.count();
-      if (progress_.Advance(batch->labels.count())) progress_.Show(read_loss());
+      ++position_.step;
+      ++position_.batch;
+      const int64_t count = batch->inputs.shape()[0];
+      samples += count;
+      unread_ += count;
+      if (progress.Advance(count)) progress.Show(ReadLoss());
+      if (position_.step % stretch == 0) {
+        ReadLoss();
+        history_.EndStretch(
+            position_.step,
+            static_cast<double>(position_.step) / static_cast<double>(loader_->batches_per_epoch()),
+            rate);
+      }
+      const bool is_due = SecondsSince(last_saved_) >= saving.every_seconds() ||
+                          (saving.has_every_steps() && position_.step % saving.every_steps() == 0);
+      if (is_due && !checkpoint_path_.empty()) SaveCheckpoint();
     }
-    if (unread > 0) read_loss();
-
-    const auto samples = static_cast<double>(loader_.samples());
-    const double loss = loss_sum / samples;
+    ReadLoss();
     const double seconds = SecondsSince(start);
-    if (json_) {
-      PrintJson({{"epoch", epoch + 1}, {"loss", loss}, {"samples_per_second", samples / seconds}});
-    } else {
-      PrintLine(fmt::format("epoch {}/{}  loss {:.4f}  {:.0f} samples/s  {:.1f} s", epoch + 1,
-                            job_.epochs(), loss, samples / seconds, seconds));
-    }
-    return loss;
+    seconds_ += seconds;
+    const Scores scores = Test();
+    if (os::StopSignal() != 0) return;
+    position_ = {position_.step, position_.epoch + 1, 0};
+    ReportEpoch(history_.EndEpoch(position_.step, position_.epoch, scores),
+                static_cast<double>(samples) / seconds, seconds);
   }
 
-  double TestAccuracy() {
+  // Waits. Returns the mean since the last call that had any.
+  double ReadLoss() {
+    if (unread_ == 0) return loss_;
+    loss_ = trainer_.TakeMeanLoss();
+    if (!std::isfinite(loss_)) {
+      internal::Fail<Error>(
+          "the loss became {} at step {}; try a lower learning_rate, or clip_norm, and check the "
+          "inputs for NaN",
+          std::isnan(loss_) ? "NaN" : "infinite",
+          first_step_ + trainer_.FindDivergence().value_or(position_.step - first_step_));
+    }
+    history_.AddLoss(loss_, std::exchange(unread_, 0));
+    return loss_;
+  }
+
+  Scores Test() {
+    if (!test_loader_) return {};
     const NoGradScope no_grad;
+    model_.SetTraining(false);
+    const Tensor loss = Zeros(device_, {}, file_.precision().weights);
     const Tensor correct = Zeros(device_, {}, DType::kI64);
-    nn::Loader loader(data_.test, job_.batch_size());
-    while (const std::optional<nn::Batch> batch = loader.Next()) {
-      const Tensor guesses = ArgMax(Logits(batch->inputs), 1);
-      Add(correct, Sum(Equal(guesses, batch->labels)), correct);
+    test_loader_->StartEpoch(0);
+    while (os::StopSignal() == 0) {
+      const std::optional<nn::Batch> batch = test_loader_->Next();
+      if (!batch) break;
+      const Tensor outputs = model_.Forward(batch->inputs);
+      Axpy(static_cast<double>(outputs.shape()[0]), model_.Loss(outputs, batch->labels), loss);
+      if (!file_.classifies()) continue;
+      Add(correct, Sum(Equal(ArgMax(outputs, 1), Cast(Reshape(batch->labels, {-1}), DType::kI64))),
+          correct);
     }
-    return static_cast<double>(correct.Item<int64_t>()) / static_cast<double>(loader.samples());
+    model_.SetTraining(true);
+    const auto count = static_cast<double>(test_loader_->samples());
+    return {loss.Item<double>() / count, file_.classifies() ? correct.Item<double>() / count : NAN};
   }
 
+  void SaveCheckpoint() {
+    ReadLoss();
+    Safetensors extras{{}, settings_};
+    history_.Store(extras);
+    nn::SaveCheckpoint(checkpoint_path_, model_.layers(), *optimizer_, position_, extras);
+    last_saved_ = Clock::now();
+  }
+
+  void SaveWeights() {
+    const std::map<std::string, Tensor> state = model_.layers().State();
+    for (const auto& [name, tensor] : state) {
+      Require<Error>(All(IsFinite(tensor)).Item<bool>(),
+                     "{} is not finite after step {}, so {} is left as it was", name,
+                     position_.step, options_.save);
+    }
+    SaveSafetensors(options_.save, {state, {{"format", "pt"}}});
+  }
+
+  static std::string Described(const Scores& test) {
+    if (!std::isnan(test.accuracy))
+      return fmt::format("test accuracy {:.2f}%", 100 * test.accuracy);
+    return std::isnan(test.loss) ? "not tested" : fmt::format("test loss {:.4g}", test.loss);
+  }
+
+  void ReportEpoch(const History::Point& point, double samples_per_second, double seconds) const {
+    JsonObject row = History::ToRow(point);
+    row.emplace_back("samples_per_second", samples_per_second);
+    if (json_) return PrintJson(row);
+    PrintLine(fmt::format("epoch {}/{}  loss {:.4f}  {}  {:.0f} samples/s  {:.1f} s",
+                          position_.epoch, job_.epochs(), point.loss, Described(point.test),
+                          samples_per_second, seconds));
+  }
+
+  void Summarise(const DeviceInfo& info) const {
+    History::Point last{0, 0, NAN};
+    for (const History::Point& point : history_.points()) {
+      if (History::IsEpoch(point)) last = point;
+    }
+    if (!json_) {
+      return PrintLine(fmt::format("Done in {:.1f} s: loss {:.4f}, {}", seconds_, last.loss,
+                                   Described(last.test)));
+    }
+    JsonObject row = {{"device", info.name},
+                      {"precision", file_.precision().name},
+                      {"epochs", position_.epoch},
+                      {"loss", last.loss},
+                      {"seconds", seconds_}};
+    if (test_loader_) row.emplace_back("test_loss", last.test.loss);
+    if (test_loader_ && file_.classifies()) row.emplace_back("test_accuracy", last.test.accuracy);
+    PrintJson(row);
+  }
+
+  const JobFile& file_;
   const Job& job_;
-  const Precision precision_;
+  const TrainOptions& options_;
   const bool json_;
+  const std::string checkpoint_path_;
+  std::optional<nn::Checkpoint> resumed_;
   Profile profile_;
   const std::shared_ptr<Device> device_;
-  const DataSet data_;
-  const std::unique_ptr<nn::Layer> model_;
-  nn::Adam optimizer_;
+  const Samples samples_;
+  Model model_;
+  const std::unique_ptr<nn::Optimizer> optimizer_;
   nn::Trainer trainer_;
-  nn::Loader loader_;
-  Progress progress_;
+  std::optional<nn::Loader> loader_;
+  std::optional<nn::Loader> test_loader_;
+  nn::Schedule schedule_;
+  std::map<std::string, std::string> settings_;  // What a resumed run must share.
+  History history_;
+  nn::Position position_;
+  int64_t first_step_ = 0;
+  int64_t unread_ = 0;  // Samples whose loss is still on the device.
+  double loss_ = NAN;
+  double rate_ = NAN;
+  double seconds_ = 0;
+  Clock::time_point last_saved_ = Clock::now();
 };
 
 }  // namespace
 
 void Train(const CommonOptions& common, const TrainOptions& options) {
-  const JobFile file(options);
-  TrainingRun(file, common).Run();
+  const JobFile file(options.job);
+  TrainingRun(file, common, options).Run();
 }
 
 }  // namespace cleat::command

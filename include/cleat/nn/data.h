@@ -1,10 +1,10 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
-#include <filesystem>
+#include <future>
 #include <optional>
 
+#include "cleat/files.h"
 #include "cleat/stream.h"
 #include "cleat/tensor.h"
 
@@ -16,40 +16,44 @@ struct Batch {
   Tensor labels;
 };
 
-// Reads an IDX file (MNIST's format) of u8, i32, f32 or f64, gzipped or not, into host memory of
-// `device`. Throws InvalidArgument, naming the file, if it is missing, damaged, short or too long.
-Tensor ReadIdx(std::shared_ptr<Device> device, const std::filesystem::path& path);
-
-// Deals a data set out in batches on the device of its inputs. While one batch is in use, the next
-// is gathered and uploaded on a stream of the loader's own. The last batch of an epoch may be
-// short.
+// Deals a data set out in batches. While one batch is in use, the next is gathered and uploaded on
+// a stream of the loader's own. The last batch of an epoch may be short. Without a seed, the
+// samples keep their order.
 class Loader {
  public:
-  // `samples` may be in any place. Without a seed, they keep their order.
+  // `samples` may be in any place. Batches are on the device of its inputs.
   Loader(Batch samples, int64_t batch_size, std::optional<uint64_t> shuffle_seed = std::nullopt);
 
-  int64_t samples() const { return samples_.inputs.shape()[0]; }
+  // The same batches, read from disk by another thread. It holds 8 bytes for each sample.
+  Loader(const std::shared_ptr<Device>& device, const TensorFile& inputs, const TensorFile& labels,
+         int64_t batch_size, std::optional<uint64_t> shuffle_seed = std::nullopt);
+
+  int64_t samples() const { return order_.count(); }
   int64_t batches_per_epoch() const { return (samples() + batch_size_ - 1) / batch_size_; }
 
-  // Starts again from the first batch, in an order that depends only on the seed and `epoch`.
-  void StartEpoch(int64_t epoch);
+  // Starts again, in an order that depends only on the seed and `epoch`, from this batch of it.
+  void StartEpoch(int64_t epoch, int64_t first_batch = 0);
 
   // The next batch, or nothing at the end of the epoch. Submit the work that reads it before the
   // next call, which starts to refill older batches' tensors.
   std::optional<Batch> Next();
 
  private:
+  template <typename Source>
+  void MakeSlots(const std::shared_ptr<Device>& device, const Source& inputs, const Source& labels);
   void Prefetch();
 
   Batch samples_;
+  std::vector<TensorFile> files_;  // In their place.
   int64_t batch_size_;
   std::optional<uint64_t> shuffle_seed_;
-  Stream stream_;
+  std::shared_ptr<Stream> stream_;
   Tensor order_;
   int64_t position_ = 0;        // Of the first sample that has not been fetched.
   std::array<Batch, 3> slots_;  // Filled in turn: one in use, one in flight, and one to spare.
   size_t next_slot_ = 0;
   std::optional<Batch> prefetched_;
+  std::future<void> reading_;
 };
 
 }  // namespace cleat::nn

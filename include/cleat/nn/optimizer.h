@@ -26,6 +26,9 @@ class Optimizer {
   // Forgets the gradients, to which Backward would otherwise add.
   void ClearGradients();
 
+  // The gradients that there are, as a few vectors: for ClipNorm, or to scale or exchange them.
+  std::vector<Tensor> Gradients() const;
+
   // Also holds for steps that were recorded earlier, so call it outside Sequence::Record.
   void SetLearningRate(double rate);
 
@@ -176,6 +179,21 @@ class Adadelta final : public Optimizer {
 // Scales the gradients together so that their Euclidean norm is at most `most`, and returns the
 // norm that they had. They share a device, and there is at least one. It does not wait.
 Tensor ClipNorm(const std::vector<Tensor>& gradients, double most);
+
+// A learning rate for each step. `steps` is the length of the run, warm-up included.
+struct Schedule {
+  enum class Decay { kNone, kCosine, kSteps };
+
+  double RateAt(int64_t step) const;  // From 0.
+
+  double peak = 1e-3;
+  int64_t warmup_steps = 0;  // Over which the rate rises evenly to `peak`.
+  Decay decay = Decay::kNone;
+  int64_t steps = 1;
+  // For kSteps: the rate is multiplied by `factor` every `period` steps.
+  int64_t period = 1;
+  double factor = 0.1;
+};
 
 // Half a cosine wave, from `peak` at step 0 down to 0 at step `steps`.
 double CosineDecay(double peak, int64_t step, int64_t steps);

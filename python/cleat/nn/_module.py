@@ -159,7 +159,7 @@ class Module:
         return self.to(DType.float64)
 
     def train(self: _Self, mode: bool = True) -> _Self:
-        """Sets `training` on every module, which turns dropout on."""
+        """Sets `training` on every module, for dropout and batch norm."""
         self.training = mode
         for child in self.children():
             child.train(mode)
@@ -187,8 +187,8 @@ class Module:
         return self
 
     def extra_repr(self) -> str:
-        """The settings that printing it shows: by default, its numbers and strings."""
-        plain = self._members(int | float | str)  # type: ignore[arg-type]
+        """The settings that printing it shows: by default, its numbers, strings and tuples."""
+        plain = self._members(int | float | str | tuple)  # type: ignore[arg-type]
         return ", ".join(f"{k}={v!r}" for k, v in plain if k != "training" and k[0] != "_")
 
     def __repr__(self) -> str:

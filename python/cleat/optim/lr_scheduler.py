@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import bisect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cleat import _core
 from cleat._errors import InvalidArgument
 from cleat.optim._optimizers import Optimizer
 
-__all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "StepLR"]
+__all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "LinearLR", "SequentialLR", "StepLR"]
 
 
 class LRScheduler:
-    """The base of the schedules. To combine several, write one `LambdaLR`."""
+    """The base of the schedules. To combine several, use `SequentialLR`."""
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = optimizer
@@ -91,3 +92,51 @@ class CosineAnnealingLR(LRScheduler):
             self.eta_min + _core.cosine_decay(rate - self.eta_min, self.last_epoch, self.T_max)
             for rate in self.base_lrs
         ]
+
+
+class LinearLR(LRScheduler):
+    """A warm-up: the first rate times a factor that moves evenly over `total_iters` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        self.start_factor = start_factor
+        self.end_factor = end_factor
+        self.total_iters = total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        share = self.last_epoch / self.total_iters if self.last_epoch < self.total_iters else 1
+        factor = self.start_factor + (self.end_factor - self.start_factor) * share
+        return [rate * factor for rate in self.base_lrs]
+
+
+class SequentialLR(LRScheduler):
+    """Each schedule in turn. The next one starts, from the first rate, at each of `milestones`."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[LRScheduler],
+        milestones: Sequence[int],
+        last_epoch: int = -1,
+    ) -> None:
+        if len(milestones) != len(schedulers) - 1 or list(milestones) != sorted(milestones):
+            raise InvalidArgument("SequentialLR: needs a rising milestone between two schedules")
+        self._schedulers = list(schedulers)
+        self._starts = [0, *milestones]
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        current = bisect.bisect_right(self._starts, self.last_epoch) - 1
+        scheduler = self._schedulers[current]
+        scheduler.last_epoch = self.last_epoch - self._starts[current]
+        if scheduler.last_epoch == 0:
+            for group, rate in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
+                group["lr"] = rate
+        return scheduler.get_lr()

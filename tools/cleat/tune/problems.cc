@@ -5,6 +5,7 @@
 #include "cleat/cleat.h"
 #include "cleat/nn/optimizer.h"
 #include "device/thread_state.h"
+#include "samples.h"
 
 namespace cleat::command {
 
@@ -52,17 +53,20 @@ std::vector<GemmProblem> StandardProblems(DType operands) {
 // Ops are the same on every device, and on the CPU nothing has to be compiled first.
 std::vector<GemmProblem> ProblemsOf(const JobFile& file) {
   const std::shared_ptr<Device> cpu = OpenDevice("cpu");
-  const DataSet data = file.LoadData(cpu);
-  const std::unique_ptr<nn::Layer> model = file.BuildModel(cpu, data);
-  const nn::Adam optimizer(model->Parameters(), {.working_type = file.precision().working});
-  Shape shape = data.train.inputs.shape();
-  shape[0] = std::min<int64_t>(shape[0], file.job().batch_size());
-  const Tensor inputs(cpu, shape, file.precision().working);
-  const Tensor labels(cpu, {shape[0]}, DType::kI64);
+  const Samples samples(file, file.job().data().train_inputs(), file.job().data().train_labels());
+  Model model(file, cpu, samples.inputs.shape());
+  const std::unique_ptr<nn::Optimizer> optimizer = file.MakeOptimizer(model.layers());
+  const auto batch_of = [&](const TensorFile& all) {
+    Shape shape = all.shape();
+    shape[0] = std::min<int64_t>(shape[0], file.job().batch_size());
+    return Tensor(cpu, shape, all.dtype());
+  };
+  samples.Check(model);
+  const nn::Batch batch{batch_of(samples.inputs), batch_of(samples.labels)};
 
   std::vector<GemmProblem> problems;
   Sequence(cpu).Record([&] {
-    CrossEntropy(model->Forward(inputs), labels).Backward();
+    model.Loss(model.Forward(batch.inputs), batch.labels).Backward();
     for (const internal::Step& step : internal::Recording::Current()->steps) {
       const auto* gemm = step.op ? std::get_if<internal::Gemm>(&step.op->value) : nullptr;
       if (gemm == nullptr) continue;

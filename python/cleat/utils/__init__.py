@@ -1,0 +1,5 @@
+"""Helpers for training."""
+
+from cleat.utils import data
+
+__all__ = ["data"]

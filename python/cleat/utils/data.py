@@ -1,0 +1,210 @@
+"""Batches from tensors, files or any iterable, with PyTorch's names."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from cleat import _core
+from cleat._creation import randint
+from cleat._devices import DeviceLike, Stream, host, resolve
+from cleat._errors import InvalidArgument
+from cleat._exchange import asarray
+from cleat._files import Path, readable
+from cleat._tensor import Tensor
+
+__all__ = ["DataLoader", "Dataset", "FileDataset", "TensorDataset"]
+
+_END = object()
+
+
+class Dataset:
+    """An optional base for data sets of your own, which have `__len__` and `__getitem__`."""
+
+
+class _Columns(Dataset):
+    """Arrays with a row for each sample, from which a whole batch is taken at once."""
+
+    def __init__(self, shapes: list[tuple[int, ...]]) -> None:
+        if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
+            raise InvalidArgument(f"A data set needs first axes of one length, got {shapes}")
+        self._length = shapes[0][0]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> tuple[Tensor, ...]:
+        return tuple(rows[0] for rows in self._take([range(len(self))[index]]))
+
+    def _take(self, rows: list[int]) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+
+class TensorDataset(_Columns):
+    """The rows of tensors or arrays."""
+
+    def __init__(self, *tensors: Any) -> None:
+        self.tensors = [x.detach() if isinstance(x, Tensor) else _on_host(x) for x in tensors]
+        super().__init__([x.shape for x in self.tensors])
+
+    def _take(self, rows: list[int]) -> tuple[Tensor, ...]:
+        return tuple(x[asarray(rows, device=x.device)] for x in self.tensors)
+
+
+class FileDataset(_Columns):
+    """The rows of IDX, NPY or safetensors files, read as needed. `(path, name)` names a tensor."""
+
+    def __init__(self, *files: Path | tuple[Path, str]) -> None:
+        named = [each if isinstance(each, tuple) else (each, "") for each in files]
+        self._files = [_core.TensorFile(readable(path), name) for path, name in named]
+        super().__init__([tuple(file.shape) for file in self._files])
+
+    def _take(self, rows: list[int]) -> tuple[Tensor, ...]:
+        return tuple(file.read_rows(host(), rows) for file in self._files)
+
+
+class DataLoader:
+    """Batches on `device`. Another thread makes the next one meanwhile, unless `prefetch` is off.
+
+    `dataset` has a length and indices, or is any iterable, which is shuffled within a window of
+    `shuffle_window` samples. A sample is a number, an array, or a tuple or dictionary of those.
+    With a `batch_size` of None, the samples are batches already. `manual_seed` decides the order.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool = False,
+        *,
+        collate_fn: Callable[[Any], Any] | None = None,
+        drop_last: bool = False,
+        device: DeviceLike | None = None,
+        prefetch: bool = True,
+        shuffle_window: int = 10_000,
+    ) -> None:
+        if (batch_size is not None and batch_size < 1) or shuffle_window < 1:
+            raise InvalidArgument("DataLoader: batch_size and shuffle_window must be at least 1")
+        self._has_indices = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+        # PyTorch's iterable data sets inherit a __getitem__ that only raises.
+        self._has_indices &= "IterableDataset" not in [c.__name__ for c in type(dataset).__mro__]
+        if not self._has_indices and not isinstance(dataset, Iterable):
+            raise TypeError(f"DataLoader: cannot take samples from {type(dataset).__name__}")
+        self.dataset = dataset
+        self.batch_size = batch_size
+        self.shuffle = shuffle
+        self.collate_fn = collate_fn
+        self.drop_last = drop_last
+        self.device = resolve(device)
+        self.prefetch = prefetch
+        self.shuffle_window = shuffle_window
+        self._is_spent = False
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self.dataset), self.batch_size or 1)
+        return whole + (rest > 0 and not self.drop_last)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._is_spent:
+            raise InvalidArgument(
+                "DataLoader: a generator gives its samples only once; for several epochs, pass an "
+                "object whose __iter__ starts again"
+            )
+        self._is_spent = isinstance(self.dataset, Iterator) and not self._has_indices
+        seed = randint(2**16, (4,), device=host()).tolist() if self.shuffle else None
+        batches = self._batches(random.Random(str(seed)))
+        if not self.prefetch:
+            return (_moved(batch, self.device) for batch in batches)
+        return self._prefetched(batches)
+
+    def _prefetched(self, batches: Iterator[Any]) -> Iterator[Any]:
+        stream = Stream(self.device) if self.device.id >= 0 else contextlib.nullcontext()
+
+        def fetch() -> Any:
+            batch = next(batches, _END)
+            with stream:
+                return _moved(batch, self.device)
+
+        with ThreadPoolExecutor(1, "cleat-loader") as worker:
+            pending = worker.submit(fetch)
+            while (batch := pending.result()) is not _END:
+                pending = worker.submit(fetch)
+                yield batch
+
+    def _batches(self, generator: random.Random) -> Iterator[Any]:
+        items: Iterator[Any]
+        if self._has_indices:
+            order = list(range(len(self.dataset)))
+            if self.shuffle:
+                generator.shuffle(order)
+            items = iter(order)
+        elif self.shuffle:
+            items = _shuffled(self.dataset, self.shuffle_window, generator)
+        else:
+            items = iter(self.dataset)
+        while group := list(itertools.islice(items, self.batch_size or 1)):
+            if len(group) == (self.batch_size or 1) or not self.drop_last:
+                yield self._joined(group)
+
+    def _joined(self, group: list[Any]) -> Any:
+        if isinstance(self.dataset, _Columns) and self.batch_size and not self.collate_fn:
+            return self.dataset._take(group)
+        samples = [self.dataset[index] for index in group] if self._has_indices else group
+        if self.batch_size is None:
+            return self.collate_fn(samples[0]) if self.collate_fn else samples[0]
+        return (self.collate_fn or _stacked)(samples)
+
+
+def _shuffled(samples: Iterable[Any], size: int, generator: random.Random) -> Iterator[Any]:
+    window: list[Any] = []
+    for sample in samples:
+        window.append(sample)
+        if len(window) >= size:
+            chosen = generator.randrange(size)
+            window[chosen], window[-1] = window[-1], window[chosen]
+            yield window.pop()
+    generator.shuffle(window)
+    yield from window
+
+
+def _on_host(array: Any) -> Tensor:
+    return asarray(array, device=host())
+
+
+def _like(container: list[Any] | tuple[Any, ...], parts: list[Any]) -> Any:
+    return container._make(parts) if hasattr(container, "_make") else type(container)(parts)
+
+
+def _stacked(samples: list[Any]) -> Any:
+    first = samples[0]
+    if isinstance(first, str | bytes):
+        return samples
+    if isinstance(first, Mapping):
+        return {key: _stacked([sample[key] for sample in samples]) for key in first}
+    if isinstance(first, tuple | list):
+        return _like(first, [_stacked(list(column)) for column in zip(*samples, strict=True)])
+    if isinstance(first, int | float):
+        return _on_host(samples)
+    shapes = {tuple(np.shape(sample)) for sample in samples}
+    if len(shapes) > 1:
+        raise InvalidArgument(f"DataLoader: a batch has samples of shapes {sorted(shapes)}")
+    if isinstance(first, Tensor):
+        return _core.concatenate([sample.detach().unsqueeze(0) for sample in samples], 0)
+    return np.stack(samples)
+
+
+def _moved(batch: Any, device: _core.Device) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _moved(value, device) for key, value in batch.items()}
+    if isinstance(batch, tuple | list):
+        return _like(batch, [_moved(part, device) for part in batch])
+    if isinstance(batch, Tensor):
+        return batch.to(device)
+    # A copy, since a generator may fill the same array again.
+    return asarray(batch, device=device, copy=True) if hasattr(batch, "__dlpack__") else batch

@@ -1,0 +1,73 @@
+// The functions that have weights or windows. The package gives them PyTorch's arguments.
+#include <nanobind/stl/pair.h>
+
+#include "objects.h"
+
+namespace cleat::python {
+namespace {
+
+using Optional = const std::optional<Tensor>&;
+using X = const Tensor&;
+using Pair = std::pair<int64_t, int64_t>;
+
+// Here and not in the package, where looking it up would slow every small `linear`.
+thread_local std::optional<DType> autocast_type;
+
+Tensor Autocast(X x) {
+  return autocast_type && IsFloating(x.dtype()) && x.dtype() != DType::kF64
+             ? Cast(x, *autocast_type)
+             : x;
+}
+
+Size2d SizeOf(Pair pair) { return {pair.first, pair.second}; }
+
+}  // namespace
+
+void BindLayers(nb::module_& module) {
+  module.def(
+      "exchange_autocast",
+      [](std::optional<DType> type) { return std::exchange(autocast_type, type); },
+      "type"_a.none());
+  module.def(
+      "linear",
+      [](X x, X weight, Optional bias) {
+        return autocast_type ? Linear(Autocast(x), Autocast(weight), OrUndefined(bias))
+                             : Linear(x, weight, OrUndefined(bias));
+      },
+      "input"_a, "weight"_a, "bias"_a = nb::none(), kWithoutGil, "`input @ weight.T + bias`.");
+  module.def(
+      "convolve",
+      [](X x, X weight, Optional bias, Pair stride, Pair padding, Pair dilation, int64_t groups,
+         std::optional<Pair> output_padding) {
+        const ConvOptions options{SizeOf(stride), SizeOf(padding), SizeOf(dilation), groups};
+        if (!output_padding)
+          return Conv2d(Autocast(x), Autocast(weight), OrUndefined(bias), options);
+        return ConvTranspose2d(Autocast(x), Autocast(weight), OrUndefined(bias), options,
+                               SizeOf(*output_padding));
+      },
+      "x"_a, "weight"_a, "bias"_a.none(), "stride"_a, "padding"_a, "dilation"_a, "groups"_a,
+      "output_padding"_a.none(), kWithoutGil);
+  for (const auto& [name, function] :
+       {std::pair{"max_pool", &MaxPool2d}, {"average_pool", &AveragePool2d}}) {
+    module.def(
+        name,
+        [pool = function](X x, Pair size, Pair stride, Pair padding, Pair dilation, bool ceil_mode,
+                          bool counts_padding) {
+          return pool(
+              x, SizeOf(size),
+              {SizeOf(stride), SizeOf(padding), SizeOf(dilation), ceil_mode, counts_padding}, {});
+        },
+        kWithoutGil);
+  }
+  module.def(
+      "batch_norm",
+      [](X x, Optional mean, Optional variance, Optional weight, Optional bias, bool training,
+         double momentum, double epsilon) {
+        return BatchNorm(x, {OrUndefined(weight), OrUndefined(bias), OrUndefined(mean),
+                             OrUndefined(variance), training, momentum, epsilon});
+      },
+      "x"_a, "mean"_a.none(), "variance"_a.none(), "weight"_a.none(), "bias"_a.none(), "training"_a,
+      "momentum"_a, "epsilon"_a, kWithoutGil);
+}
+
+}  // namespace cleat::python

@@ -1,0 +1,135 @@
+#include <cmath>
+
+#include "conformance/images.h"
+
+namespace cleat::test {
+namespace {
+
+using enum DType;
+using enum Layout;
+
+struct Case {
+  Shape shape;
+  bool training = true;
+  DType dtype = kF32;
+  ImageLayout layout = {};
+  double centre = 0;  // Of the values, which lie within 1 of it.
+};
+
+class BatchNormTest : public DeviceTest {
+ protected:
+  void Check(const Case& norm) {
+    SCOPED_TRACE(std::string(ToString(norm.dtype)) + ToString(norm.shape) + ", " +
+                 ToString(norm.layout.layout));
+    const int64_t count = norm.shape.count();
+    const int64_t channels = norm.shape[1];
+    const int64_t pixels = count / channels / norm.shape[0];
+    const auto rows = static_cast<double>(pixels * norm.shape[0]);
+    const auto channel_of = [&](int64_t i) { return i / pixels % channels; };
+    const DType wide = norm.dtype == kF64 ? kF64 : kF32;
+    const Values xs = RandomValues(count, norm.dtype, norm.centre - 1, norm.centre + 1, 1);
+    const Values dys = RandomValues(count, norm.dtype, -1, 1, 2);
+    const Values weights = RandomValues(channels, wide, -2, 2, 3);
+    const Values biases = RandomValues(channels, wide, -1, 1, 4);
+    Values running_means = RandomValues(channels, wide, -1, 1, 5);
+    Values running_variances = RandomValues(channels, wide, 0.5, 2, 6);
+
+    const auto images = [&](const Values& values = {}) {
+      return GuardedImages(device, norm.shape, norm.dtype, norm.layout, values);
+    };
+    const auto vector = [&](const Values& values = {}) {
+      return Guarded(device, {channels}, wide, norm.layout.layout, values);
+    };
+    const GuardedImages dx = images();
+    const Guarded by_weight = vector();
+    const Guarded by_bias = vector();
+    const Guarded mean_kept = vector(running_means);
+    const Guarded variance_kept = vector(running_variances);
+    const Tensor y = BatchNorm(images(xs).tensor.RequireGrad(dx.tensor),
+                               {vector(weights).tensor.RequireGrad(by_weight.tensor),
+                                vector(biases).tensor.RequireGrad(by_bias.tensor), mean_kept.tensor,
+                                variance_kept.tensor, norm.training, 0.25, 1e-3});
+    y.Backward(images(dys).tensor);
+
+    Values means = running_means;
+    Values variances = running_variances;
+    if (norm.training) {
+      means = variances = Values(channels);
+      for (int64_t i = 0; i < count; ++i) means[channel_of(i)] += xs[i] / rows;
+      for (int64_t i = 0; i < count; ++i) {
+        variances[channel_of(i)] += std::pow(xs[i] - means[channel_of(i)], 2) / rows;
+      }
+      for (int64_t c = 0; c < channels; ++c) {
+        running_means[c] += (means[c] - running_means[c]) / 4;
+        running_variances[c] += (variances[c] * rows / (rows - 1) - running_variances[c]) / 4;
+      }
+    }
+    const auto inverse = [&](int64_t i) { return 1 / std::sqrt(variances[channel_of(i)] + 1e-3); };
+    const auto normal = [&](int64_t i) { return (xs[i] - means[channel_of(i)]) * inverse(i); };
+    Sums sums(channels);
+    Sums products(channels);
+    for (int64_t i = 0; i < count; ++i) {
+      sums.Add(channel_of(i), dys[i]);
+      products.Add(channel_of(i), dys[i] * normal(i));
+    }
+    Values ys;
+    Values dxs;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t c = channel_of(i);
+      const double lost =
+          norm.training ? (sums.values[c] + normal(i) * products.values[c]) / rows : 0;
+      ys.push_back(normal(i) * weights[c] + biases[c]);
+      dxs.push_back((dys[i] - lost) * weights[c] * inverse(i));
+    }
+
+    // The mean is rounded, and that shifts every deviation.
+    const double error = (256 + 16 * norm.centre) * Epsilon(wide);
+    EXPECT_TRUE(AreNear(y.ToVector<double>(), ys, Epsilon(norm.dtype), error));
+    EXPECT_TRUE(AreNear(dx.Read(), dxs, Epsilon(norm.dtype), error));
+    EXPECT_TRUE(AreNear(by_weight.Read(), products, error, wide));
+    EXPECT_TRUE(AreNear(by_bias.Read(), sums, error, wide));
+    EXPECT_TRUE(AreNear(mean_kept.Read(), running_means, 0, error));
+    EXPECT_TRUE(AreNear(variance_kept.Read(), running_variances, 0, error));
+  }
+};
+
+TEST_P(BatchNormTest, TakesAnyShape) {
+  for (const Shape& shape : {Shape{3, 8, 5, 7},
+                             {9, 20, 33, 31},
+                             {70, 260, 1, 1},
+                             {1, 1, 9, 9},
+                             {4, 3, 47, 45},
+                             {33, 12},
+                             {5, 4, 6}}) {
+    Check({shape});
+  }
+}
+
+TEST_P(BatchNormTest, UsesRunningStatisticsOutsideTraining) {
+  Check({{3, 8, 5, 7}, false});
+  Check({{1, 8, 1, 1}, false});
+}
+
+TEST_P(BatchNormTest, TakesAnyLayoutAndType) {
+  for (const ImageLayout layout : {ImageLayout{kAligned, false}, {kShifted}, {kStrided}}) {
+    Check({{3, 8, 5, 7}, true, kF32, layout});
+  }
+  for (const DType dtype : {kF64, kBF16}) {
+    if (Has(dtype)) Check({{3, 8, 25, 27}, true, dtype});
+  }
+}
+
+// The mean of the squares less the square of the mean would leave no digit of this variance.
+TEST_P(BatchNormTest, ALargeMeanDoesNotCancel) { Check({{8, 4, 40, 40}, true, kF32, {}, 3000}); }
+
+TEST_P(BatchNormTest, NanStaysInItsChannel) {
+  Values xs = RandomValues(int64_t{8} * 50 * 50, kF32, -1, 1, 1);
+  xs[77] = NAN;
+  const Tensor y = BatchNorm(GuardedImages(device, {1, 8, 50, 50}, kF32, {}, xs).tensor);
+  EXPECT_EQ(Sum(IsNan(y), {0, 2, 3}).ToVector<int>(), std::vector({2500, 0, 0, 0, 0, 0, 0, 0}));
+}
+
+CLEAT_ON_EVERY_DEVICE(BatchNormTest);
+
+}  // namespace
+}  // namespace cleat::test

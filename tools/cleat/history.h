@@ -1,0 +1,64 @@
+// The metrics of a training run, which go into its checkpoint, and so outlast an interruption.
+#pragma once
+
+#include <cmath>
+#include <fstream>
+
+#include "cleat/files.h"
+#include "output.h"
+
+namespace cleat::command {
+
+struct Scores {
+  double loss = NAN;  // NaN for what was not measured.
+  double accuracy = NAN;
+};
+
+class History {
+ public:
+  // A stretch of steps, or an epoch.
+  struct Point {
+    double step;
+    double epoch;  // With a fraction, for a stretch.
+    double loss;
+    double learning_rate = NAN;
+    Scores test = {};
+  };
+
+  // These two are extras of a checkpoint.
+  void Load(const Safetensors& extras);
+  void Store(Safetensors& extras) const;
+
+  // Writes the points that there are as JSON lines, and from then on adds each new one.
+  void WriteTo(const std::string& path);
+
+  void AddLoss(double mean, int64_t samples);
+  // Each takes the mean of the losses since its last call.
+  void EndStretch(int64_t step, double epoch, double learning_rate);
+  const Point& EndEpoch(int64_t step, int64_t epoch, Scores test);
+
+  const std::vector<Point>& points() const { return points_; }
+  static bool IsEpoch(const Point& point) { return std::isnan(point.learning_rate); }
+  static JsonObject ToRow(const Point& point);
+
+ private:
+  struct Mean {
+    double Take() { return std::exchange(sum, 0) / std::exchange(samples, 0); }
+
+    double sum = 0;
+    double samples = 0;
+  };
+
+  void Write(const Point& point);
+
+  std::vector<Point> points_;
+  Mean stretch_;
+  Mean epoch_;
+  std::string path_;
+  std::ofstream file_;
+};
+
+// Replaces the file with an SVG of the loss and the accuracy.
+void DrawCurves(const std::string& path, const History& history);
+
+}  // namespace cleat::command

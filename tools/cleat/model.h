@@ -1,0 +1,51 @@
+// The network that a job describes, from its stored inputs to its loss.
+#pragma once
+
+#include "job.h"
+
+namespace cleat::command {
+
+class Model {
+ public:
+  // For inputs like these. Checks that the layers fit them, and each other.
+  Model(const JobFile& file, const std::shared_ptr<Device>& device, const Shape& inputs);
+
+  nn::Layer& layers() { return layers_; }
+  const Shape& output_shape() const { return output_shape_; }  // Of one sample.
+
+  // At first it is training.
+  void SetTraining(bool training);
+
+  Tensor Forward(const Tensor& inputs);
+  Tensor Loss(const Tensor& outputs, const Tensor& labels) const;
+
+ private:
+  using LayerList = google::protobuf::RepeatedPtrField<Job::Layer>;
+
+  // Inputs cross to the device as they are stored, often as bytes, and are scaled there.
+  Tensor Prepare(const Tensor& inputs) const;
+  Tensor AsLayersSeeIt(const Tensor& samples) const;
+  Tensor PerChannel(const google::protobuf::RepeatedField<double>& numbers, const Shape& inputs,
+                    const std::string& path) const;
+
+  // `x` is a batch of no samples, which goes through each layer as it is made.
+  void AddLayers(const LayerList& list, const std::string& path, nn::Sequential& layers, Tensor& x);
+  std::unique_ptr<nn::Layer> MakeLayer(const Job::Layer& layer, const std::string& path, Tensor& x);
+  std::unique_ptr<nn::Layer> MakeLeaf(const Job::Layer& layer, const std::string& path,
+                                      const Shape& x) const;
+
+  const JobFile& file_;
+  const std::shared_ptr<Device> device_;
+  Tensor mean_;
+  Tensor deviation_;
+  nn::Sequential layers_;
+  std::vector<nn::Layer*> frozen_;
+  int64_t layer_count_ = 0;
+  Shape output_shape_;
+};
+
+inline Shape SampleShape(const Shape& batch) {
+  return Shape(std::span(batch.begin() + 1, batch.end()));
+}
+
+}  // namespace cleat::command
