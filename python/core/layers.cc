@@ -1,6 +1,7 @@
 // The functions that have weights or windows. The package gives them PyTorch's arguments.
 #include <nanobind/stl/pair.h>
 
+#include "cleat/images.h"
 #include "objects.h"
 
 namespace cleat::python {
@@ -19,7 +20,7 @@ Tensor Autocast(X x) {
              : x;
 }
 
-Size2d SizeOf(Pair pair) { return {pair.first, pair.second}; }
+Size2d ToSize(Pair pair) { return {pair.first, pair.second}; }
 
 }  // namespace
 
@@ -39,11 +40,11 @@ void BindLayers(nb::module_& module) {
       "convolve",
       [](X x, X weight, Optional bias, Pair stride, Pair padding, Pair dilation, int64_t groups,
          std::optional<Pair> output_padding) {
-        const ConvOptions options{SizeOf(stride), SizeOf(padding), SizeOf(dilation), groups};
+        const ConvOptions options{ToSize(stride), ToSize(padding), ToSize(dilation), groups};
         if (!output_padding)
           return Conv2d(Autocast(x), Autocast(weight), OrUndefined(bias), options);
         return ConvTranspose2d(Autocast(x), Autocast(weight), OrUndefined(bias), options,
-                               SizeOf(*output_padding));
+                               ToSize(*output_padding));
       },
       "x"_a, "weight"_a, "bias"_a.none(), "stride"_a, "padding"_a, "dilation"_a, "groups"_a,
       "output_padding"_a.none(), kWithoutGil);
@@ -54,8 +55,8 @@ void BindLayers(nb::module_& module) {
         [pool = function](X x, Pair size, Pair stride, Pair padding, Pair dilation, bool ceil_mode,
                           bool counts_padding) {
           return pool(
-              x, SizeOf(size),
-              {SizeOf(stride), SizeOf(padding), SizeOf(dilation), ceil_mode, counts_padding}, {});
+              x, ToSize(size),
+              {ToSize(stride), ToSize(padding), ToSize(dilation), ceil_mode, counts_padding}, {});
         },
         kWithoutGil);
   }

@@ -49,8 +49,6 @@ bool IsWellFormedMma(const GemmKernel& kernel, int element_bytes) {
          Divides(copied_together, n * k) && width == 0 && stages >= 2;
 }
 
-}  // namespace
-
 int64_t LocalBytes(const GemmKernel& kernel, int64_t element_bytes) {
   const int64_t lines = kernel.m + kernel.n;
   const int64_t sum_bytes = std::max<int64_t>(element_bytes, 4);
@@ -67,6 +65,8 @@ int64_t LocalBytes(const GemmKernel& kernel, int64_t element_bytes) {
   }
   return 0;
 }
+
+}  // namespace
 
 std::string_view ToString(GemmProvider provider) {
   constexpr std::array kNames = {"CLBLAST", "PORTABLE", "TENSOR_CORES"};

@@ -40,7 +40,6 @@ std::string ToString(const GemmKernel& kernel);
 // Whether the parameters keep the rules of their kind.
 bool IsWellFormed(const GemmKernel& kernel, DType operands);
 
-int64_t LocalBytes(const GemmKernel& kernel, int64_t element_bytes);
 // Whether the device has the instructions, work-groups and local memory for it.
 bool Fits(const GemmKernel& kernel, DType operands, const PhysicalDevice& device);
 

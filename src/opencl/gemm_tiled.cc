@@ -12,7 +12,6 @@ namespace {
 using enum GemmKernel::Kind;
 
 constexpr int64_t kMoreUnfoldingItems = 96;  // wgmma's producer is then four warps.
-constexpr int64_t kHopperLocalBytes = 227 << 10;
 
 // As in cl/gemm_tiled.cl.
 struct Operand {
@@ -174,10 +173,7 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
   if (staged.unfolding) multiply.With(UnfoldingArgument(*staged.unfolding));
   if (tile.kind == kWgmma) {
     multiply.With(tensor_maps);
-    // Each loops over tiles. A convolution's are short, so one's ending had best overlap another's
-    // sums.
-    const int64_t together = staged.unfolding ? kHopperLocalBytes / LocalBytes(tile, 2) : 1;
-    groups = std::min(groups, together * backend.device.compute_units);
+    groups = std::min(groups, backend.device.compute_units);  // Each loops over tiles.
     if (staged.unfolding) items += kMoreUnfoldingItems;
   }
   multiply.Over(groups, items);

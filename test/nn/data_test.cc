@@ -45,17 +45,40 @@ TEST_F(IdxTest, AWrongFileIsNamedWithItsFault) {
   const std::string zipped = Gzipped(two_by_three);
   std::string damaged = zipped;
   damaged[damaged.size() - 6] ^= 1;  // In the checksum.
-  EXPECT_ERROR(InvalidArgument, Read(two_by_three.substr(0, 17)), name, "too short", "u8[2, 3]",
+  EXPECT_ERROR(InvalidArgument, Read(two_by_three.substr(0, 17)), name, "cut short", "u8[2, 3]",
                "holds 5");
-  EXPECT_ERROR(InvalidArgument, Read(two_by_three.substr(0, 9)), name, "within its header");
-  EXPECT_ERROR(InvalidArgument, Read(two_by_three + "x"), name, "holds more");
+  EXPECT_ERROR(InvalidArgument, Read(two_by_three.substr(0, 9)), name, "its header");
+  EXPECT_ERROR(InvalidArgument, Read(two_by_three + "x"), name, "too long");
   EXPECT_ERROR(InvalidArgument, Read(zipped.substr(0, zipped.size() - 12)), name, "cut short");
   EXPECT_ERROR(InvalidArgument, Read(damaged), name, "damaged");
-  EXPECT_ERROR(InvalidArgument, Read("\0\0\x08\x03"s + std::string(12, '\xff')), name, "too short");
-  EXPECT_ERROR(InvalidArgument, Read("<html>"), name, "not an IDX file");
-  EXPECT_ERROR(InvalidArgument, Read(""), name, "not an IDX file");
-  EXPECT_ERROR(InvalidArgument, Read("\0\0\x0b\x01\0\0\0\0"s), name, "type 0x0b");
+  EXPECT_ERROR(InvalidArgument, Read("\0\0\x08\x03"s + std::string(12, '\xff')), name, "too large");
+  EXPECT_ERROR(InvalidArgument, Read("<html>"), name, "not an IDX");
+  EXPECT_ERROR(InvalidArgument, Read(""), name, "not an IDX");
+  EXPECT_ERROR(InvalidArgument, Read("\0\0\x0a\x01\0\0\0\0"s), name, "type 0x0a");
   EXPECT_ERROR(InvalidArgument, TensorFile(folder.path / "no"), "No such file");
+}
+
+TEST_F(IdxTest, RowsComeFromAFileOfAnyFormat) {
+  const std::shared_ptr<Device> cpu = OpenDevice("cpu");
+  const Tensor values = Read(two_by_three);
+  SaveNpy(folder.path / "plain", values);
+  SaveSafetensors(folder.path / "named", {{{"a", Zeros(cpu, {5})}, {"b", values}}});
+  const std::string by_columns = "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3)}";
+  const std::string turned = "\x93NUMPY\1\0"s + static_cast<char>(by_columns.size()) + '\0' +
+                             by_columns + "\0\1\0\4\0\2\0\5\0\3\0\xff"s;
+  for (const TensorFile& file :
+       {TensorFile(folder.path / "file"), TensorFile(folder.path / "plain"),
+        TensorFile(folder.path / "named", "b"),
+        TensorFile(folder.Write("turned", Gzipped(turned)))}) {
+    EXPECT_EQ(file.ReadRows(std::vector<int64_t>{1, 0, 1}, Tensor(cpu, {3, 3})).ToVector<int>(),
+              (std::vector{4, 5, 255, 1, 2, 3, 4, 5, 255}));
+    EXPECT_EQ(file.Load(cpu).ToVector<int>(), values.ToVector<int>());
+    EXPECT_ERROR(OutOfRange, file.ReadRows(std::vector<int64_t>{1, 2}, Tensor(cpu, {2, 3})),
+                 "no row 2");
+  }
+  EXPECT_ERROR(InvalidArgument, TensorFile(folder.path / "named"), "name one: a, b");
+  EXPECT_ERROR(InvalidArgument, TensorFile(folder.path / "named", "c"), "no tensor \"c\"");
+  EXPECT_ERROR(InvalidArgument, TensorFile(folder.path / "plain", "c"), "holds one array");
 }
 
 using LoaderTest = DeviceTest;
@@ -91,6 +114,28 @@ TEST_P(LoaderTest, AnEpochHoldsEachSampleOnceWithItsLabel) {
   EXPECT_TRUE(std::is_permutation(first.begin(), first.end(), numbers.begin(), numbers.end()));
   EXPECT_NE(first, order_of(1));
   EXPECT_EQ(first, order_of(0));
+}
+
+TEST_P(LoaderTest, FilesGiveTheSameBatchesFromAnyPosition) {
+  const TempFolder folder;
+  const Tensor numbers = Arange(device, 0, 23);
+  SaveNpy(folder.path / "numbers", numbers);
+  const TensorFile file(folder.path / "numbers");
+  nn::Loader held({numbers, numbers}, 5, /*shuffle_seed=*/1);
+  nn::Loader streamed(device, file, file, 5, /*shuffle_seed=*/1);
+  held.StartEpoch(3);
+  held.Next();
+  streamed.StartEpoch(3, /*first_batch=*/1);
+  for (const int64_t size : {5, 5, 5, 3}) {
+    const nn::Batch batch = streamed.Next().value();
+    EXPECT_EQ(batch.labels.count(), size);
+    EXPECT_EQ(batch.inputs.ToVector<int>(), held.Next().value().labels.ToVector<int>());
+  }
+  EXPECT_FALSE(streamed.Next());
+  EXPECT_ERROR(InvalidArgument, streamed.StartEpoch(0, 6), "has 5 batches");
+  std::filesystem::resize_file(folder.path / "numbers", 10);
+  streamed.StartEpoch(0);
+  EXPECT_ERROR(InvalidArgument, streamed.Next(), "numbers: cannot read");
 }
 
 CLEAT_ON_EVERY_DEVICE(LoaderTest);

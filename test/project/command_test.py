@@ -76,7 +76,7 @@ class CommandTest(JobTest):
         for old, new, line, cause in [
             ("outputs: 8", "outputs: 0", 3, "layers[1].linear.outputs: must be above 0"),
             ("relu", "rleu", 4, "flatten, linear, relu"),
-            ("relu {}", "", 4, "must hold one of"),
+            ("relu {}", "", 4, "must hold one kind of layer"),
             ("flatten {}", "relu {}", 3, "put `flatten {}` first"),
             ("0.05", "0,05", 6, "decimal point"),
             ("0.05", "nan", 6, "finite"),
@@ -93,7 +93,7 @@ class CommandTest(JobTest):
     def test_wrong_data_is_refused_before_training(self):
         labels = self.data / "t10k-labels-idx1-ubyte"
         for contents, cause in [
-            (idx((50,), [0] * 49), "too short"),
+            (idx((50,), [0] * 49), "cut short"),
             (idx((49,), [0] * 49), "has 50 samples"),
             (idx((50,), [0] * 49 + [3]), "sample 49 has label 3"),
         ]:
@@ -101,7 +101,8 @@ class CommandTest(JobTest):
             self.fail_with(2, [labels, cause], "train", self.job())
 
     def test_a_loss_that_diverges_is_a_failure(self):
-        self.fail_with(1, ["the loss became"], "train", self.job(JOB.replace("0.05", "1e30")))
+        job = self.job(JOB.replace("0.05", "1e30"))
+        self.fail_with(1, ["the loss became NaN at step 2;"], "train", job)
 
     def test_a_profile_has_a_track_for_each_stream_and_a_table(self):
         trace = self.folder / "trace.json"

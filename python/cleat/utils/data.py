@@ -144,10 +144,10 @@ class DataLoader:
             if self.shuffle:
                 generator.shuffle(order)
             items = iter(order)
-        elif self.shuffle:
-            items = _shuffled(self.dataset, self.shuffle_window, generator)
         else:
-            items = iter(self.dataset)
+            items = map(_kept, self.dataset)
+            if self.shuffle:
+                items = _shuffled(items, self.shuffle_window, generator)
         while group := list(itertools.islice(items, self.batch_size or 1)):
             if len(group) == (self.batch_size or 1) or not self.drop_last:
                 yield self._joined(group)
@@ -199,12 +199,19 @@ def _stacked(samples: list[Any]) -> Any:
     return np.stack(samples)
 
 
+def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """With `function` applied to each array in it."""
+    if isinstance(value, Mapping):
+        return {key: _mapped(function, part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return _like(value, [_mapped(function, part) for part in value])
+    return function(value) if hasattr(value, "__dlpack__") else value
+
+
+def _kept(sample: Any) -> Any:
+    """A copy, since a generator may fill the same array again."""
+    return _mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, sample)
+
+
 def _moved(batch: Any, device: _core.Device) -> Any:
-    if isinstance(batch, Mapping):
-        return {key: _moved(value, device) for key, value in batch.items()}
-    if isinstance(batch, tuple | list):
-        return _like(batch, [_moved(part, device) for part in batch])
-    if isinstance(batch, Tensor):
-        return batch.to(device)
-    # A copy, since a generator may fill the same array again.
-    return asarray(batch, device=device, copy=True) if hasattr(batch, "__dlpack__") else batch
+    return _mapped(lambda x: asarray(x, device=device), batch)
