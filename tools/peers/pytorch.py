@@ -16,11 +16,11 @@ import time
 from collections.abc import Callable
 
 import torch
+from networks import NETWORKS
 
 Step = Callable[[], object]
 
 PRODUCTS = {"gemm": "NT", "gemm_clblast": "NT", "gemm_nn": "NN", "gemm_tn": "TN"}
-NETWORKS = {"mlp": (784, 512, 256, 10), "wide": (4096, 4096, 4096, 4096, 1024)}
 STORAGE = {"f64": "float64", "f32": "float32", "tf32": "float32", "bf16": "bfloat16"}
 
 
@@ -53,16 +53,15 @@ def product(layout: str, sizes: str, precision: str, device: str) -> Step:
 
 
 def training(network: str, precision: str, device: str, as_graph: bool) -> Step:
-    widths = NETWORKS[network]
-    batch = 128 if network == "mlp" else 4096 if device == "cuda" else 256
     weights = torch.float64 if precision == "f64" else torch.float32
-    model = torch.nn.Sequential()
-    for inputs, outputs in itertools.pairwise(widths):
-        if len(model) > 0:
-            model.append(torch.nn.ReLU())
-        model.append(torch.nn.Linear(inputs, outputs, device=device, dtype=weights))
-    samples = torch.randn(batch, widths[0], device=device, dtype=weights)
-    labels = torch.randint(widths[-1], (batch,), device=device)
+    model, samples, labels = NETWORKS[network](device == "cuda")
+    model, samples, labels = model.to(device, weights), samples.to(device), labels.to(device)
+    if samples.is_floating_point():
+        samples = samples.to(weights)
+    # Each gets the layout in which it is fastest.
+    if samples.ndim == 4 and (device == "cpu" or precision in ("bf16", "tf32")):
+        model = model.to(memory_format=torch.channels_last)
+        samples = samples.to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, fused=True, capturable=as_graph)
     mixed = {"dtype": torch.bfloat16, "enabled": precision == "bf16", "cache_enabled": False}
 
@@ -131,7 +130,8 @@ def parse_arguments() -> argparse.Namespace:
 def compare(arguments: argparse.Namespace, name: str, precision: str) -> None:
     on_gpu = arguments.device == "gpu"
     device = "cuda" if on_gpu else "cpu"
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
     flags = ["--json", "--precision", precision, "--device", arguments.spec or arguments.device]
     if arguments.random:
         flags += ["--shape", *random_shapes(arguments.random, arguments.seed, on_gpu)]

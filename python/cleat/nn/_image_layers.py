@@ -215,12 +215,12 @@ class _BatchNorm(Module):
             raise InvalidArgument(f"{type(self).__name__}: needs {ranks} axes, got {input.shape}")
         # As in PyTorch, turning the tracking off later keeps the statistics as they are.
         tracks = self.training and self.track_running_stats
-        running = (
+        mean, variance = (
             (None, None) if self.training and not tracks else (self.running_mean, self.running_var)
         )
         by_batch = self.training or self.running_mean is None
         settings = self.weight, self.bias, by_batch, self.momentum, self.eps
-        result = _windows.batch_norm(input, *running, *settings)
+        result = _windows.batch_norm(input, mean, variance, *settings)
         if tracks and self.num_batches_tracked is not None:
             self.num_batches_tracked.add_(1)
         return result

@@ -1,0 +1,64 @@
+"""The training workloads of `cleat bench` in PyTorch: each a model, a batch and its labels."""
+
+import itertools
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+Workload = tuple[nn.Module, torch.Tensor, torch.Tensor]
+
+
+def classifier(layers: list[nn.Module], widths: list[int], *batch: int) -> Workload:
+    """The layers, and then linear ones with ReLUs between them."""
+    model = nn.Sequential(*layers)
+    for i, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
+        if i > 0:
+            model.append(nn.ReLU())
+        model.append(nn.Linear(inputs, outputs))
+    return model, torch.randn(batch), torch.randint(widths[-1], batch[:1])
+
+
+def cnn(on_gpu: bool) -> Workload:
+    layers: list[nn.Module] = []
+    for inputs, outputs in (1, 32), (32, 64):
+        layers += nn.Conv2d(inputs, outputs, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)
+    return classifier([*layers, nn.Flatten()], [3136, 1024, 10], 128, 1, 28, 28)
+
+
+def normalised(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
+    padding = (size - 1) // 2
+    return [nn.Conv2d(inputs, outputs, size, stride, padding, bias=False), nn.BatchNorm2d(outputs)]
+
+
+class Added(nn.Module):  # type: ignore[misc]
+    """The sum of two branches."""
+
+    def __init__(self, main: list[nn.Module], shortcut: list[nn.Module]) -> None:
+        super().__init__()
+        self.main, self.shortcut = nn.Sequential(*main), nn.Sequential(*shortcut)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.add(self.main(x), self.shortcut(x))
+
+
+def resnet18(on_gpu: bool) -> Workload:
+    layers = [*normalised(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    for inputs, outputs in itertools.pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512]):
+        stride = outputs // inputs
+        main = [
+            *normalised(inputs, outputs, 3, stride),
+            nn.ReLU(),
+            *normalised(outputs, outputs, 3),
+        ]
+        layers += Added(main, normalised(inputs, outputs, 1, 2) if stride > 1 else []), nn.ReLU()
+    layers += nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    return classifier(layers, [512, 1000], 64 if on_gpu else 8, 3, 224, 224)
+
+
+NETWORKS: dict[str, Callable[[bool], Workload]] = {
+    "mlp": lambda on_gpu: classifier([], [784, 512, 256, 10], 128, 784),
+    "cnn": cnn,
+    "wide": lambda on_gpu: classifier([], [4096] * 4 + [1024], 4096 if on_gpu else 256, 4096),
+    "resnet18": resnet18,
+}
