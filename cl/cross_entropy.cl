@@ -4,9 +4,21 @@
 // Layout: element (r, c) of a matrix is at offset + r * row + c * column, as is element r of a
 // vector, whose `column` is unused. A buffer that the op does not have has an offset of -1.
 //
-// Work split: lane i of a row takes columns i, i + lanes, ...
+// Work split: lane i of a row takes vectors i, i + lanes, ... It keeps the first HELD of them in
+// registers, as they are stored, so a row that fits is read once.
 //
-// Parameters: LOGIT and LABEL, the storage types.
+// Parameters: LOGIT and LABEL, the storage types, and LOGIT_BYTES. WIDTH and VEC, as in formula.cl.
+
+typedef JOIN(REAL, VEC) vec;
+
+// Whole words, since a half by itself would take a register too.
+#if WIDTH == 4 && LOGIT_BYTES == 2
+typedef uint2 Stored;
+#define BITS_OF(stored) as_ushort4(stored)
+#else
+typedef JOIN(JOIN(bits_, LOGIT), VEC) Stored;
+#define BITS_OF(stored) (stored)
+#endif
 
 typedef struct {
   long offset;
@@ -18,47 +30,81 @@ INLINE long at(Steps steps, long row, long column) {
   return steps.offset + row * steps.row + column * steps.column;
 }
 
-#define LOGIT_AT(column) LOAD(LOGIT, REAL, , logits, at(logit_steps, row, column))
+#define PLACE(buffer, steps, c) \
+  ((__global JOIN(bits_, LOGIT)*)buffer + at(steps, row, WIDTH == 1 ? c : 0) + (WIDTH == 1 ? 0 : c))
+#define STORED_AT(c) (*(__global Stored*)PLACE(logits, logit_steps, c))
+
+// Without it the compiler would keep the values that it has unpacked, which take twice the room.
+#if HAS_PTX && WIDTH == 4 && LOGIT_BYTES == 2
+INLINE Stored afresh(Stored stored) {
+  uint low = stored.x, high = stored.y;
+  asm volatile("" : "+r"(low), "+r"(high));
+  return (Stored)(low, high);
+}
+#else
+#define afresh(stored) (stored)
+#endif
+
+// Runs the statement for each of the lane's vectors: `values`, from column `c` on.
+#define FOR_EACH_VECTOR(statement)                                         \
+  _Pragma("unroll") for (uint i = 0; i < HELD; ++i) {                      \
+    const uint c = first + i * step;                                       \
+    const vec values = UNPACK(LOGIT, REAL, VEC, BITS_OF(afresh(held[i]))); \
+    if (c < columns) statement;                                            \
+  }                                                                        \
+  for (uint c = first + HELD * step; c < columns; c += step) {             \
+    const vec values = UNPACK(LOGIT, REAL, VEC, BITS_OF(STORED_AT(c)));    \
+    statement;                                                             \
+  }
+
+// exp overflows float above 88.7; the shift prevents that and cancels in the quotient.
+#define SHIFTED_EXP(values) exp2(((values)-largest) * LOG2_E)
 
 __kernel void cross_entropy(__global void* logits, Steps logit_steps, __global void* labels,
                             Steps label_steps, __global real* losses, Steps loss_steps,
                             __global void* gradient, Steps gradient_steps, __global real* weights,
                             Steps weight_steps, int divides, int ignores, long ignored_label,
-                            long rows, long classes, real scale, uint lanes,
+                            long rows, uint classes, real scale, uint lanes,
                             __global Fault* fault) {
   __local real shared[MAX_GROUP_SIZE];
-  const uint lane = lane_of(lanes);
+  const uint first = lane_of(lanes) * WIDTH, step = lanes * WIDTH;
   const long row = row_of(lanes);
   const long label = row < rows ? LOAD(LABEL, long, , labels, at(label_steps, row, 0)) : 0;
   const bool is_ignored = ignores && label == ignored_label;
   // Those with nothing to add up only attend the barriers.
-  const long columns = row < rows && !is_ignored ? classes : 0;
+  const uint columns = row < rows && !is_ignored ? classes : 0;
 
-  // exp overflows float above 88.7; the shift prevents that and cancels in the quotient. fmax drops
-  // a NaN, but it reaches the sum.
-  real largest = -INFINITY;
-  for (long c = lane; c < columns; c += lanes) largest = fmax(largest, LOGIT_AT(c));
-  largest = combine_lanes(largest, true, lanes, shared);
+  Stored held[HELD];
+#pragma unroll
+  for (uint i = 0; i < HELD; ++i) {
+    held[i] = first + i * step < columns ? STORED_AT(first + i * step) : (Stored)0;
+  }
 
-  real sum = 0;
-  for (long c = lane; c < columns; c += lanes) sum += exp(LOGIT_AT(c) - largest);
-  sum = combine_lanes(sum, false, lanes, shared);
+  // fmax drops a NaN, but it reaches the sum.
+  vec largests = -INFINITY, sums = 0;
+  FOR_EACH_VECTOR(largests = fmax(largests, values))
+  const real largest = combine_lanes(LARGEST_OF(largests), true, lanes, shared);
+  FOR_EACH_VECTOR(sums += SHIFTED_EXP(values))
+  const real sum = combine_lanes(SUM_OF(sums), false, lanes, shared);
   if (row >= rows) return;
 
   real weight = weight_steps.offset < 0 ? 1 : weights[at(weight_steps, row, 0)];
   if (divides) weight = 1 / weight;
   const bool is_valid = label >= 0 && label < classes;
-  if (lane == 0) {
+  const real chosen = is_valid ? LOAD(LOGIT, REAL, , logits, at(logit_steps, row, label)) : NAN;
+  if (first == 0) {
     if (!is_valid && !is_ignored) report_fault(fault, FAULT_LABEL, row, label, classes);
-    const real loss = is_ignored ? 0 : is_valid ? log(sum) - (LOGIT_AT(label) - largest) : NAN;
-    losses[at(loss_steps, row, 0)] = loss * weight;
+    losses[at(loss_steps, row, 0)] = (is_ignored ? 0 : log(sum) - (chosen - largest)) * weight;
   }
   if (gradient_steps.offset < 0) return;
+#define STORE_SLOPES(N, c, slopes) \
+  STORE(LOGIT, REAL, N, PLACE(gradient, gradient_steps, c), 0, slopes)
+  for (uint c = first; is_ignored && c < classes; c += step) STORE_SLOPES(VEC, c, (vec)0);
   scale *= weight;
   const real factor = is_valid ? scale / sum : NAN;
-  for (long c = lane; c < classes; c += lanes) {
-    const real slope =
-        is_ignored ? 0 : exp(LOGIT_AT(c) - largest) * factor - (c == label ? scale : 0);
-    STORE(LOGIT, REAL, , gradient, at(gradient_steps, row, c), slope);
+  FOR_EACH_VECTOR(STORE_SLOPES(VEC, c, SHIFTED_EXP(values) * factor))
+  // By the lane that has just stored there.
+  if (is_valid && !is_ignored && (uint)label % step - first < WIDTH) {
+    STORE_SLOPES(, label, SHIFTED_EXP(chosen) * factor - scale);
   }
 }

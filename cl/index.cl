@@ -50,3 +50,39 @@ __kernel void scatter(BUFFERS const Arguments arguments, long lines, long limit,
     at[1] += (index_t)arguments.stride[1][AXIS];
   }
 }
+
+#if RANK == 3 && AXIS == 1
+#define MARK_WORDS 128
+
+// The same for whole rows, as in an embedding's gradient: the domain is [1, rows, inner], and the
+// indices stand still along the last axis. A work-group has some columns of one part. It marks the
+// rows that are its own, a batch at a time, and then each work-item adds its column of those.
+__kernel void scatter_rows(BUFFERS const Arguments arguments, long inner, long limit, long step,
+                           __global Fault* fault, long parts) {
+  __local uint marks[MARK_WORDS];
+  const uint item = get_local_id(0), items = get_local_size(0);
+  const long part = get_group_id(0) & (parts - 1), rows = arguments.size[AXIS];
+  const long column = get_group_id(0) / parts * items + item;
+#define PLACE(j, row) \
+  (index_t)(arguments.offset[j] + (row)*arguments.stride[j][AXIS] + column * arguments.stride[j][2])
+#define INDEX_OF(row, reports) look_up(buffer0, PLACE(0, row), limit, (row)*inner, reports, fault)
+  for (long first = 0; first < rows; first += 32 * MARK_WORDS) {
+    const uint count = min(rows - first, 32L * MARK_WORDS);
+    for (uint word = item; word < MARK_WORDS; word += items) marks[word] = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint i = item; i < count; i += items) {
+      const long index = INDEX_OF(first + i, get_group_id(0) == 0);
+      if (index >= 0 && (index & (parts - 1)) == part) atomic_or(&marks[i / 32], 1u << 31 - i % 32);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint word = 0; word * 32 < (column < inner ? count : 0); ++word) {
+      for (uint left = marks[word]; left != 0; left ^= 1u << 31 - clz(left)) {
+        const long row = first + word * 32 + clz(left);
+        ELEMENT(VALUES, , buffer2, PLACE(2, 0) + (index_t)(INDEX_OF(row, false) * step)) +=
+            ELEMENT(VALUES, , buffer1, PLACE(1, row));
+      }
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+  }
+}
+#endif

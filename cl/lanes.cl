@@ -1,6 +1,17 @@
 // For kernels in which `lanes` neighbouring work-items share a row. Follows storage.cl. The
 // work-group's size and `lanes` are powers of two, at most MAX_GROUP_SIZE.
 
+#define SUM_OF_FOUR(v) ((v.s0 + v.s1) + (v.s2 + v.s3))
+
+// Of a vector of WIDTH.
+#if WIDTH == 1
+#define LARGEST_OF(v) (v)
+#define SUM_OF(v) (v)
+#else
+#define LARGEST_OF(v) fmax(fmax(v.s0, v.s1), fmax(v.s2, v.s3))
+#define SUM_OF SUM_OF_FOUR
+#endif
+
 INLINE uint lane_of(uint lanes) { return (uint)get_local_id(0) & (lanes - 1); }
 
 INLINE long row_of(uint lanes) {

@@ -9,14 +9,6 @@
 
 typedef JOIN(REAL, VEC) vec;
 
-#if WIDTH == 1
-#define LARGEST_OF(v) (v)
-#define SUM_OF(v) (v)
-#else
-#define LARGEST_OF(v) fmax(fmax(v.s0, v.s1), fmax(v.s2, v.s3))
-#define SUM_OF(v) ((v.s0 + v.s1) + (v.s2 + v.s3))
-#endif
-
 __kernel void softmax(__global void* x, long x_offset, long x_pitch, __global void* y,
                       long y_offset, long y_pitch, long rows, uint length, uint lanes) {
   __local real shared[MAX_GROUP_SIZE];

@@ -19,6 +19,11 @@
 
 typedef REAL real;
 
+// For exp2, which hardware has.
+#define LOG2_E JOIN(LOG2_E_, REAL)
+#define LOG2_E_float M_LOG2E_F
+#define LOG2_E_double M_LOG2E
+
 #define ELEMENT(S, N, buffer, i) \
   (*(__global JOIN(JOIN(bits_, S), N)*)((__global JOIN(bits_, S)*)(buffer) + (i)))
 #define UNPACK(S, T, N, bits) CONVERT(T, N)(JOIN(unpack_, S)(N, bits))

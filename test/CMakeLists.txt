@@ -41,7 +41,7 @@ add_test(NAME two_devices
 add_test(NAME two_devices_ordering COMMAND cleat-unit-tests --gtest_brief=1 --gtest_filter=*FromOneThread*)
 set_tests_properties(two_devices two_devices_ordering PROPERTIES ENVIRONMENT "POCL_DEVICES=basic pthread")
 add_test(NAME small_work_groups COMMAND cleat-conformance --gtest_brief=1
-         --gtest_filter=*EveryLength*:*NanWins*:*LossAndGradient*)
+         --gtest_filter=*EveryLength*:*NanWins*:*LossAndGradient*:*ShareKeys*:*RmsNorm*)
 set_tests_properties(small_work_groups PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP_SIZE=32")
 add_test(NAME lone_work_items COMMAND cleat-conformance --gtest_brief=1
          --gtest_filter=*TakesVectorsAndIntegers*:*LieAcross*)
@@ -50,7 +50,7 @@ set_tests_properties(lone_work_items PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP
 # These drive the built programs as a user would.
 find_package(Python 3.11 COMPONENTS Interpreter)
 if(Python_FOUND)
-  foreach(name command layers manual package train tune)
+  foreach(name command language layers manual package train tune)
     add_test(NAME ${name} COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/project/${name}_test.py)
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "CLEAT_BUILD_DIR=${PROJECT_BINARY_DIR}")
   endforeach()

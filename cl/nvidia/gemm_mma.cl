@@ -1,13 +1,11 @@
 // Matrix product on tensor cores through mma.sync, from Ampere on. Follows gemm_tiled.cl, which has
-// the layout and most parameters, and patches.cl. f32 operands are multiplied as tf32.
+// the layout and most parameters, mma.cl and patches.cl.
 //
 // Layout: a ring of STAGES slices in local memory, which cp.async fills in chunks of 16 bytes. A
 // slice lies as its operand does, with each line padded so that a fragment covers all the banks.
 //
 // Work split: a warp holds EACH_M by EACH_N sums, as fragments. Both are multiples of 16, and
 // EACH_N is the width of a patch.
-//
-// Parameters: IN_BYTES, the size of IN. IN_NAME, PTX's name for it. IS_HOPPER, from Hopper on.
 
 #define WARPS_N (TILE_N / EACH_N)
 #define ITEMS (TILE_M / EACH_M * WARPS_N * WARP_SIZE)
@@ -21,9 +19,6 @@
 #define PITCH(tile, k_major) (((k_major) ? TILE_K : (tile)) + PADDING(k_major))
 #define A_SLICE ((A_K_MAJOR ? TILE_M : TILE_K) * PITCH(TILE_M, A_K_MAJOR))
 #define B_SLICE ((B_K_MAJOR ? TILE_N : TILE_K) * PITCH(TILE_N, B_K_MAJOR))
-
-// The 32-bit address that PTX's .shared instructions take.
-INLINE uint shared_address(const __local void* pointer) { return (uint)(size_t)pointer; }
 
 // Starts copying a slice, with zeros for what lies outside the matrix or past the end of k, `width`
 // elements at a time.
@@ -77,36 +72,21 @@ INLINE void unfold_slice(__local bits* slice, int tile, const __global bits* ima
 // and for B that of k, so that each instruction's operand is consecutive registers.
 #if IN_BYTES == 2
 
-typedef uint4 Square;
-typedef uint2 Half;
 #define ONES ((Half)(PACK(IN, float, , 1.0f) * 0x10001u))
 
 INLINE Square load_square(const __local bits* slice, int pitch, int i, int p, bool k_major,
                           bool is_a) {
-  // Lanes 8q to 8q + 7 give the addresses of the lines of quarter q.
   const uint lane = lane_number();
   i += (is_a ? lane / 8 % 2 : lane / 16) * 8;
   p += (is_a ? lane / 16 : lane / 8 % 2) * 8;
-  uint x, y, z, w;
-  if (k_major) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
-                 : "r"(shared_address(slice + (i + lane % 8) * pitch + p))
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
-                 : "r"(shared_address(slice + (p + lane % 8) * pitch + i))
-                 : "memory");
-  }
-  return (Square)(x, y, z, w);
+  return load_quarters(
+      shared_address(slice + (k_major ? (i + lane % 8) * pitch + p : (p + lane % 8) * pitch + i)),
+      !k_major);
 }
 
 #else
 
 #if IN_BYTES == 4
-typedef uint4 Square;
-typedef uint2 Half;
 #define ONES ((Half)as_uint(1.0f))
 
 // The instruction by itself would truncate.
@@ -116,8 +96,6 @@ INLINE uint operand_of(float value) {
   return rounded;
 }
 #else
-typedef double4 Square;
-typedef double2 Half;
 #define ONES ((Half)1)
 #define operand_of(value) (value)
 #endif
@@ -132,47 +110,6 @@ INLINE Square load_square(const __local bits* slice, int pitch, int i, int p, bo
                   operand_of(slice[first + second]));
 }
 
-#endif
-
-#if IN_BYTES < 8
-#if IN_BYTES == 2
-#define MMA_SHAPE "m16n8k16"
-#else
-#define MMA_SHAPE "m16n8k8"
-#endif
-
-INLINE float4 mma(Square a, Half b, float4 c) {
-  float x = c.x, y = c.y, z = c.z, w = c.w;
-  asm volatile("mma.sync.aligned." MMA_SHAPE ".row.col.f32." IN_NAME "." IN_NAME
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-  return (float4)(x, y, z, w);
-}
-#elif IS_HOPPER
-INLINE double4 mma(Square a, Half b, double4 c) {
-  double x = c.x, y = c.y, z = c.z, w = c.w;
-  asm volatile(
-      "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+d"(x), "+d"(y), "+d"(z), "+d"(w)
-      : "d"(a.x), "d"(a.y), "d"(a.z), "d"(a.w), "d"(b.x), "d"(b.y));
-  return (double4)(x, y, z, w);
-}
-#else
-// Ampere has only a quarter of that.
-INLINE double2 quarter_mma(double a, double b, double2 c) {
-  double x = c.x, y = c.y;
-  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-               : "+d"(x), "+d"(y)
-               : "d"(a), "d"(b));
-  return (double2)(x, y);
-}
-
-INLINE double4 mma(Square a, Half b, double4 c) {
-  return (double4)(quarter_mma(a.z, b.y, quarter_mma(a.x, b.x, c.lo)),
-                   quarter_mma(a.w, b.y, quarter_mma(a.y, b.x, c.hi)));
-}
 #endif
 
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMETERS) {

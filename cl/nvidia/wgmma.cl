@@ -23,8 +23,11 @@ INLINE ulong wgmma_descriptor(uint boxes, bool k_major, int slice) {
 }
 
 // The instruction lists every accumulator, once as an operand and once by name: "%0, %1, ...".
-#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
+#define FOUR_AS(use, sums, i) use(sums[i]), use(sums[i + 1]), use(sums[i + 2]), use(sums[i + 3])
+#define SIXTEEN_AS(use, sums, i)                                               \
+  FOUR_AS(use, sums, i), FOUR_AS(use, sums, i + 4), FOUR_AS(use, sums, i + 8), \
+      FOUR_AS(use, sums, i + 12)
+#define SUMS_16(i) SIXTEEN_AS("+f", sums, i)
 #define SUMS_64(i) SUMS_16(i), SUMS_16(i + 16), SUMS_16(i + 32), SUMS_16(i + 48)
 #define NAMES_10(tens)                                            \
   ", %" #tens "0, %" #tens "1, %" #tens "2, %" #tens "3, %" #tens \
@@ -71,6 +74,28 @@ INLINE void wgmma(float sums[SUMS], ulong a, ulong b) {
                  [transpose_b] "n"(!B_K_MAJOR)
                : "memory");
 }
+
+#if TILE_N == 64 && IN_BYTES == 2
+// The same with a fragment of A from registers. `use` is "=f" unless it `adds`.
+#define WGMMA_FROM_REGISTERS(use, sums, a, b, adds, transposes_b)                           \
+  asm volatile(SM90A "{ .reg .pred p; setp.ne.u32 p, " #adds                                \
+                     ", 0; "                                                                \
+                     "wgmma.mma_async.sync.aligned.m64n64" WGMMA_K_AND_TYPES " {" SUM_NAMES \
+                     "}, {%32, %33, %34, %35}, %36, p, 1, 1, " #transposes_b "; }"          \
+               : SIXTEEN_AS(use, sums, 0), SIXTEEN_AS(use, sums, 16)                        \
+               : "r"((a).x), "r"((a).y), "r"((a).z), "r"((a).w), "l"(b)                     \
+               : "memory")
+
+// Registers must have their values before a group begins. These keep the compiler from putting that
+// work off.
+INLINE void settle_sums(float sums[SUMS]) { asm volatile("" : SUM_OPERANDS); }
+
+INLINE void settle_fragment(uint4* fragment) {
+  uint x = fragment->x, y = fragment->y, z = fragment->z, w = fragment->w;
+  asm volatile("" : "+r"(x), "+r"(y), "+r"(z), "+r"(w));
+  *fragment = (uint4)(x, y, z, w);
+}
+#endif
 
 INLINE void wgmma_begin_group(void) {
   asm volatile(SM90A "wgmma.fence.sync.aligned;" : : : "memory");

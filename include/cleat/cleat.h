@@ -15,3 +15,4 @@
 #include "cleat/sequence.h"
 #include "cleat/stream.h"
 #include "cleat/tensor.h"
+#include "cleat/transformers.h"

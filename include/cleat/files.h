@@ -42,6 +42,16 @@ class TensorFile {
   // `name` chooses among the tensors of a safetensors file, if it has several.
   explicit TensorFile(const std::filesystem::path& path, const std::string& name = "");
 
+  // A file with no header: unsigned little-endian integers of 1, 2 or 4 bytes.
+  static TensorFile OfIntegers(const std::filesystem::path& path, int bytes);
+
+  // The bytes of a text in UTF-8. One that starts as UTF-16, with a byte-order mark or with other
+  // line ends than '\n' is converted, in memory.
+  static TensorFile OfText(const std::filesystem::path& path);
+
+  // The elements from number `first` on, with another shape. Throws OutOfRange.
+  TensorFile Part(int64_t first, const Shape& shape) const;
+
   const Shape& shape() const;
   DType dtype() const;
 
@@ -53,7 +63,9 @@ class TensorFile {
  private:
   struct State;
 
-  std::shared_ptr<State> state_;
+  explicit TensorFile(State state);
+
+  std::shared_ptr<const State> state_;
 };
 
 }  // namespace cleat

@@ -14,9 +14,9 @@ from cleat._errors import InvalidArgument
 def autocast(
     device_type: object = None, dtype: DType = DType.bfloat16, enabled: bool = True
 ) -> Iterator[None]:
-    """A `with` block in which this thread's linear layers and convolutions compute in `dtype`.
+    """A `with` block in which linear layers, convolutions and attention compute in `dtype`.
 
-    Parameters and their gradients stay in float32. It holds on every device.
+    Parameters and their gradients stay in float32. It holds for this thread, on every device.
     """
     if dtype not in (DType.bfloat16, DType.float16):
         raise InvalidArgument(f"autocast: the type is bfloat16 or float16, got {dtype}")

@@ -2,6 +2,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "cleat/images.h"
+#include "cleat/transformers.h"
 #include "objects.h"
 
 namespace cleat::python {
@@ -69,6 +70,24 @@ void BindLayers(nb::module_& module) {
       },
       "x"_a, "mean"_a.none(), "variance"_a.none(), "weight"_a.none(), "bias"_a.none(), "training"_a,
       "momentum"_a, "epsilon"_a, kWithoutGil);
+  for (const auto& [name, function] :
+       {std::pair{"layer_norm", &LayerNorm}, {"rms_norm", &RmsNorm}}) {
+    module.def(
+        name,
+        [norm = function](X x, Optional weight, Optional bias, double epsilon) {
+          return norm(x, {OrUndefined(weight), OrUndefined(bias), epsilon});
+        },
+        "x"_a, "weight"_a.none(), "bias"_a.none(), "epsilon"_a, kWithoutGil);
+  }
+  module.def(
+      "attention",
+      [](X q, X k, X v, Optional mask, bool causal, int64_t first_position,
+         std::optional<double> scale) {
+        return Attention(Autocast(q), Autocast(k), Autocast(v),
+                         {causal, first_position, OrUndefined(mask), scale});
+      },
+      "q"_a, "k"_a, "v"_a, "mask"_a.none(), "causal"_a, "first_position"_a, "scale"_a.none(),
+      kWithoutGil);
 }
 
 }  // namespace cleat::python

@@ -22,9 +22,7 @@ std::string ReadTextFile(const std::filesystem::path& path) {
   Require(!file.bad(), "{}: cannot read it", path.string());
   Require(bytes.size() <= kMaxTextFileBytes, "{}: a spec, job or table may be at most {}",
           path.string(), ByteCount{kMaxTextFileBytes});
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    bytes = os::Utf16ToUtf8(bytes).value_or(std::string(1, '\0'));
-  }
+  if (IsUtf16(bytes)) bytes = os::Utf16ToUtf8(bytes).value_or(std::string(1, '\0'));
   Require(bytes.find('\0') == std::string::npos,
           "{}: is not text in UTF-8, or in UTF-16 with a byte-order mark", path.string());
   return bytes;

@@ -261,9 +261,22 @@ void MultiplyDoubles(const BlockProduct<double>& product) { MultiplyAll(product)
 void PackFloats(Matrix<const float> b, int64_t k, int64_t n, float* to) { PackAll(b, k, n, to); }
 void PackDoubles(Matrix<const double> b, int64_t k, int64_t n, double* to) { PackAll(b, k, n, to); }
 #else
+template <typename T>
+void MultiplyPlainly(const BlockProduct<T>& product) {
+  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept] = product;
+  for (int64_t i = 0; i < m; ++i) {
+    T* const row = c.At(i, 0).data;
+    for (int64_t j = 0; j < n; ++j) row[j] = beta == 0 ? 0 : beta * row[j];
+    for (int64_t p = 0; p < k; ++p) {
+      const T factor = alpha * *a.At(i, p).data;
+      for (int64_t j = 0; j < n; ++j) row[j] += factor * *b.At(p, j).data;
+    }
+  }
+}
+
 int64_t WidthInBytes() { return 0; }
-void MultiplyFloats(const BlockProduct<float>& /*product*/) {}
-void MultiplyDoubles(const BlockProduct<double>& /*product*/) {}
+void MultiplyFloats(const BlockProduct<float>& product) { MultiplyPlainly(product); }
+void MultiplyDoubles(const BlockProduct<double>& product) { MultiplyPlainly(product); }
 void PackFloats(Matrix<const float> /*b*/, int64_t /*k*/, int64_t /*n*/, float* /*to*/) {}
 void PackDoubles(Matrix<const double> /*b*/, int64_t /*k*/, int64_t /*n*/, double* /*to*/) {}
 #endif

@@ -58,6 +58,7 @@ constexpr int64_t BlockScratchBytes(int64_t m, int64_t k, int64_t element_size) 
 int64_t TileBytes();
 
 // Whether the processor has the wide vectors and fused multiply-adds that the loops are made for.
+// If not, MultiplyBlock is slow, and nothing can be packed.
 inline bool HasGemmKernel() { return TileBytes() > 0; }
 
 // Packs all of a k by n matrix as MultiplyBlock would, with n rounded up to whole tiles.

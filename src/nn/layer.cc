@@ -140,7 +140,7 @@ Tensor Residual::Forward(const Tensor& x) {
   Require(y.shape() == skipped.shape(), "Residual: the layers give {}, and the {} {}",
           ToString(y.shape()), shortcut_ != nullptr ? "shortcut" : "input, without a shortcut, is",
           ToString(skipped.shape()));
-  return y + Cast(skipped, y.dtype());
+  return y + skipped;
 }
 
 }  // namespace cleat::nn

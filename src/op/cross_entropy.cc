@@ -14,6 +14,8 @@ void ValidateRules(const CrossEntropy& op) {
   Require(op.logits.rank() == 2 && IsFloating(op.logits.dtype) && op.classes() >= 1,
           "{}: logits must be floating-point [rows, classes] with at least one class, got {}",
           op.name, op.logits);
+  Require<Unsupported>(op.classes() <= 1 << 30, "{}: takes at most 2^30 classes, got {}", op.name,
+                       op.classes());
   Require(op.labels.shape == Shape{op.rows()} && !IsFloating(op.labels.dtype),
           "{}: labels must be one integer for each row of the logits {}, got {}", op.name,
           op.logits, op.labels);

@@ -19,7 +19,7 @@ enum class Primitive : uint8_t {
   kScalar,
   kPosition,  // Of the element, in the domain's row-major order.
   kUniform,   // A random multiple of 2^-24 in [0, 1), or of 2^-53 in f64. For a Random op only.
-  kProduct,   // What a Gemm, Conv or Pooling has computed. For their epilogues only.
+  kProduct,   // What an op with an epilogue has computed. For that epilogue only.
   kConvert,   // What storing the operand as `via` and loading it again gives.
   kNegate,
   kAbs,

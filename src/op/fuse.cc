@@ -35,6 +35,7 @@ std::optional<Map> MapOf(const Op& op) {
   }
   if (const auto* conv = std::get_if<Conv>(&op.value)) return conv->Ending();
   if (const auto* pool = std::get_if<Pooling>(&op.value)) return pool->Ending();
+  if (const auto* norm = std::get_if<Norm>(&op.value)) return norm->Ending();
   const auto* copy = std::get_if<Copy>(&op.value);
   if (copy == nullptr || copy->has_indices() || MayOverlap(copy->destination, copy->source)) {
     return std::nullopt;
@@ -84,6 +85,55 @@ bool FitsInAKernel(const Map& map, const Op& first) {
   const size_t operands = formula.inputs.size() + (reduces ? 1 : map.outputs.size());
   return rank <= Shape::kMaxRank && formula.nodes.size() <= kMaxNodes &&
          (operands * (2 + rank) + formula.scalars.size()) * sizeof(int64_t) <= kMaxArgumentBytes;
+}
+
+// An element may be written only by whoever reads it, and only in the elementwise part.
+bool IsFreeOfRaces(Op& op) {
+  const auto* random = std::get_if<Random>(&op.value);
+  std::vector<std::pair<const View*, Access>> views;
+  VisitViews(op, ViewVisitor([&](View& view, Access access) {
+               if (random == nullptr || &view != &random->state) views.emplace_back(&view, access);
+             }));
+  std::optional<Map>* epilogue = EpilogueOf(op);
+  std::vector<const View*> in_epilogue;
+  if (epilogue) Visit(**epilogue, [&](View& view, Access) { in_epilogue.push_back(&view); });
+  const auto is_elementwise = [&](const View* view) {
+    return epilogue != nullptr ? std::ranges::count(in_epilogue, view) > 0
+                               : !std::holds_alternative<Reduce>(op.value);
+  };
+  for (const auto& [written, access] : views) {
+    if (access == Access::kRead) continue;
+    for (const auto& [other, other_access] : views) {
+      if (other == written || !MayOverlap(*written, *other)) continue;
+      if (other_access == Access::kWrite || !AreIdentical(*written, *other) ||
+          !is_elementwise(written) || !is_elementwise(other)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+// The Norm, making its own input, if `first` does nothing but add two matrices to give that.
+std::optional<Op> WithSum(const Op& first, Norm norm) {
+  const auto* map = std::get_if<Map>(&first.value);
+  if (map == nullptr || norm.gradient || norm.addends) return std::nullopt;
+  Map sum = *map;
+  const Formula& formula = sum.formula;
+  if (formula.nodes.size() != 3 || formula.inputs.size() != 2 || sum.outputs.size() != 1) {
+    return std::nullopt;
+  }
+  const Node& last = formula.nodes[sum.outputs[0].node];
+  const View made = sum.outputs[0].view;
+  if (last.primitive != Primitive::kAdd || last.type != norm.arithmetic() ||
+      made.block != norm.x.block || made.count() != norm.x.count() || !IsWritable(norm.x) ||
+      !MoveOnto(sum, made, norm.x) ||
+      std::ranges::any_of(formula.inputs, [](const View& each) { return each.strides[1] != 1; })) {
+    return std::nullopt;
+  }
+  norm.addends = {formula.inputs[0], formula.inputs[1]};
+  Op op{std::move(norm)};
+  return IsFreeOfRaces(op) ? std::optional(std::move(op)) : std::nullopt;
 }
 
 class Pair {
@@ -215,34 +265,6 @@ class Pair {
     return op;
   }
 
-  // An element may be written only by whoever reads it, and only in the elementwise part.
-  static bool IsFreeOfRaces(Op& op) {
-    const auto* random = std::get_if<Random>(&op.value);
-    std::vector<std::pair<const View*, Access>> views;
-    VisitViews(op, ViewVisitor([&](View& view, Access access) {
-                 if (random == nullptr || &view != &random->state)
-                   views.emplace_back(&view, access);
-               }));
-    std::optional<Map>* epilogue = EpilogueOf(op);
-    std::vector<const View*> in_epilogue;
-    if (epilogue) Visit(**epilogue, [&](View& view, Access) { in_epilogue.push_back(&view); });
-    const auto is_elementwise = [&](const View* view) {
-      return epilogue != nullptr ? std::ranges::count(in_epilogue, view) > 0
-                                 : !std::holds_alternative<Reduce>(op.value);
-    };
-    for (const auto& [written, access] : views) {
-      if (access == Access::kRead) continue;
-      for (const auto& [other, other_access] : views) {
-        if (other == written || !MayOverlap(*written, *other)) continue;
-        if (other_access == Access::kWrite || !AreIdentical(*written, *other) ||
-            !is_elementwise(written) || !is_elementwise(other)) {
-          return false;
-        }
-      }
-    }
-    return true;
-  }
-
   const Op& first_;
   const Op& second_;
   Map producer_;
@@ -254,6 +276,7 @@ class Pair {
 }  // namespace
 
 std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_private) {
+  if (const auto* norm = std::get_if<Norm>(&second.value)) return WithSum(first, *norm);
   if (std::holds_alternative<Reduce>(first.value) || TakesEpilogue(second) ||
       (!IsPlainMap(first) && !IsPlainMap(second)) || (OnlyMoves(first) && OnlyMoves(second))) {
     return std::nullopt;

@@ -2,7 +2,8 @@
 // and loaded again is rounded as that did, and no sum changes its order.
 //
 // The second op is a Map, a Random, a Reduce or a Copy that stays in the device. The first is one
-// of those but for a Reduce, or a Gemm, Conv or Pooling, which takes the second into its epilogue.
+// of those but for a Reduce, or an op with an epilogue, which takes the second into that. A Norm
+// can also be the second, after a plain sum.
 #pragma once
 
 #include <functional>

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "memory/access.h"
+#include "op/attention.h"
 #include "op/conv.h"
 #include "op/copy.h"
 #include "op/cross_entropy.h"
@@ -13,6 +14,7 @@
 #include "op/index.h"
 #include "op/map.h"
 #include "op/moments.h"
+#include "op/norm.h"
 #include "op/pooling.h"
 #include "op/random.h"
 #include "op/reduce.h"
@@ -22,7 +24,7 @@ namespace cleat::internal {
 
 struct Op {
   std::variant<Copy, Map, Random, Reduce, Gemm, Index, Softmax, CrossEntropy, Conv, Pooling,
-               Moments>
+               Moments, Norm, Attention>
       value;
 };
 
@@ -56,6 +58,8 @@ void Visit(CrossEntropy& op, const ViewVisitor& visit);
 void Visit(Conv& op, const ViewVisitor& visit);
 void Visit(Pooling& op, const ViewVisitor& visit);
 void Visit(Moments& op, const ViewVisitor& visit);
+void Visit(Norm& op, const ViewVisitor& visit);
+void Visit(Attention& op, const ViewVisitor& visit);
 
 void ValidateRules(const Copy& op);
 void ValidateRules(const Map& op);
@@ -68,6 +72,8 @@ void ValidateRules(const CrossEntropy& op);
 void ValidateRules(const Conv& op);
 void ValidateRules(const Pooling& op);
 void ValidateRules(const Moments& op);
+void ValidateRules(const Norm& op);
+void ValidateRules(const Attention& op);
 
 void RequireApart(std::string_view op, const View& output, const View& other);
 

@@ -82,6 +82,8 @@ void Prepare(Softmax op, const Backend& backend, Plan& plan);
 void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan);
 void Prepare(Conv op, const Backend& backend, Plan& plan);
 void Prepare(Moments op, const Backend& backend, Plan& plan);
+void Prepare(const Norm& op, const Backend& backend, Plan& plan);
+void Prepare(const Attention& op, const Backend& backend, Plan& plan);
 
 // These two are in windows.cc. The Conv is not empty, and has no channel sums.
 void Prepare(const Pooling& op, const Backend& backend, Plan& plan);

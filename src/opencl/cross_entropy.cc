@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
-#include "opencl/kernel_call.h"
+#include "opencl/formula_kernel.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -23,29 +23,49 @@ void AddOperand(KernelCall& call, const std::optional<View>& view) {
   }
 }
 
+// How many vectors a work-item keeps. There are few choices, so that few programs are built.
+int64_t HeldVectors(const CrossEntropy& op, int64_t width, const PhysicalDevice& device) {
+  constexpr int64_t kFewest = 2;
+  constexpr int64_t kStep = 10;
+  const int64_t needed = CeilDiv(op.classes(), kMaxGroupSize * width);
+  if (needed <= kFewest || device.type != "GPU") return kFewest;
+  const int64_t registers = device.nvidia_capability > 0 ? 200 : 40;
+  return std::min(RoundUp(needed, kStep),
+                  registers / CeilDiv<int64_t>(width * SizeOf(op.logits.dtype), 4));
+}
+
 }  // namespace
 
 void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan) {
   if (op.rows() == 0) return;
   const DType arithmetic = op.losses.dtype;
-  const std::string name =
-      fmt::format("cross_entropy {} {} in {}", op.logits.dtype, op.labels.dtype, arithmetic);
+  const auto suits_vectors = [](const View& view) {
+    return SuitsVectors(view) && view.strides[1] == 1;
+  };
+  const int64_t width =
+      suits_vectors(op.logits) && suits_vectors(op.gradient.value_or(op.logits)) ? kVectorWidth : 1;
+  const int64_t held = HeldVectors(op, width, backend.device);
+  const std::string name = fmt::format("cross_entropy {} {} in {}, {} by {}", op.logits.dtype,
+                                       op.labels.dtype, arithmetic, held, width);
   KernelCall call(backend.Kernel(name, "cross_entropy", [&] {
     ProgramSource source = backend.NewProgram(name, arithmetic);
     source.Define("LOGIT", op.logits.dtype);
+    source.Define("LOGIT_BYTES", SizeOf(op.logits.dtype));
+    DefineWidth(source, width);
+    source.Define("HELD", held);
     source.Define("LABEL", op.labels.dtype);
     source.Include({"fault.cl", "lanes.cl", "cross_entropy.cl"});
     return source;
   }));
 
   const int64_t group = call.group_size();
-  const auto lanes = std::bit_ceil(static_cast<uint32_t>(std::min(op.classes(), group)));
+  const auto lanes = std::bit_ceil(static_cast<uint32_t>(std::min(op.classes() / width, group)));
   for (const View& view : {op.logits, op.labels, op.losses}) AddOperand(call, view);
   AddOperand(call, op.gradient);
   AddOperand(call, op.weights);
   call.With(static_cast<int>(op.weights_divide))
       .With(static_cast<int>(op.ignored_label.has_value()), op.ignored_label.value_or(0))
-      .With(op.rows(), op.classes())
+      .With(op.rows(), static_cast<uint32_t>(op.classes()))
       .WithScalar(arithmetic, op.scale)
       .With(lanes)
       .WithFaultBuffer(backend)

@@ -121,6 +121,16 @@ std::string Multiplier::Obstacle(GemmProvider provider) {
   return obstacle;
 }
 
+bool Multiplier::Trusts(GemmKernel::Kind kind) {
+  if (!Allows(GemmProvider::kTensorCores) || !ObjectionToAll().empty()) return false;
+  const GemmProblem sample = Sample(GemmProvider::kTensorCores, 32);
+  const auto methods = RememberedMethods(sample);
+  for (const GemmMethod& method : *methods) {
+    if (method.kernel.kind == kind) return Failure({method.kernel, sample.type.operands}).empty();
+  }
+  return false;
+}
+
 void Multiplier::Describe(DeviceInfo& info) {
   using enum GemmProvider;
   const GemmProblem large = Sample(kTensorCores, 4096);

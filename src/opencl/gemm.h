@@ -29,6 +29,10 @@ class Multiplier {
   std::vector<GemmMethod> MethodsFor(const GemmProblem& problem) const;
   bool Allows(GemmProvider provider) const { return forced_.value_or(provider) == provider; }
 
+  // Whether other ops may use the instructions of this kind of tensor-core kernel on halves: the
+  // spec allows it, and a product of that kind has passed its check.
+  bool Trusts(GemmKernel::Kind kind);
+
   // Adds the providers that work, and notes on those that do not and on the tuning table.
   void Describe(DeviceInfo& info);
 

@@ -103,7 +103,7 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
     source.Define("IN_BYTES", SizeOf(op.a.dtype));
     source.Define("PATCH_COLUMNS", tile.each_n);
     source.Define("IS_HOPPER", backend.device.nvidia_capability >= kHopper);
-    source.Include({"gemm_tiled.cl", "nvidia/patches.cl"});
+    source.Include({"gemm_tiled.cl", "nvidia/mma.cl", "nvidia/patches.cl"});
     if (op.unfolding) source.Include({"nvidia/unfold_async.cl"});
     source.Include({"nvidia/gemm_mma.cl"});
   } else {

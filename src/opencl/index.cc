@@ -16,6 +16,13 @@ DType BitsOf(DType dtype) {
   return SizeOf(dtype) == 2 ? DType::kBF16 : DType::kU8;
 }
 
+bool ScattersRows(const Index& op) {
+  constexpr int64_t kShortestRow = 32;
+  const Shape& shape = op.values.shape;
+  return op.scatters && shape.rank() == 3 && op.axis == 1 && shape[0] == 1 &&
+         shape[2] >= kShortestRow && op.indices.strides[2] == 0;
+}
+
 }  // namespace
 
 void Prepare(Index op, const Backend& backend, Plan& plan) {
@@ -31,7 +38,9 @@ void Prepare(Index op, const Backend& backend, Plan& plan) {
   formula.Reach(op.table);
 
   const std::string key = fmt::format("{}{}", formula.Key('i'), op.axis);
-  KernelCall call = formula.Call(backend.Kernel(key, op.scatters ? "scatter" : "gather", [&] {
+  const bool by_rows = ScattersRows(op);
+  const char* kernel = by_rows ? "scatter_rows" : op.scatters ? "scatter" : "gather";
+  KernelCall call = formula.Call(backend.Kernel(key, kernel, [&] {
     ProgramSource source = formula.Source(backend, "index");
     source.Define("AXIS", op.axis);
     source.Define("INDICES", op.indices.dtype);
@@ -49,10 +58,11 @@ void Prepare(Index op, const Backend& backend, Plan& plan) {
     const int64_t wanted = device.compute_units * (device.type == "GPU" ? kItemsPerGpuUnit : 1);
     parts = static_cast<int64_t>(
         std::bit_ceil<uint64_t>(std::min({CeilDiv(wanted, units), op.limit(), shape[op.axis]})));
-    call.With(PackedStrides(shape)[op.axis], parts);
+    by_rows ? call.With(parts) : call.With(PackedStrides(shape)[op.axis], parts);
   }
   const int64_t group = call.group_size();
-  call.Over(CeilDiv(units * parts, group), group).AddTo(plan, "index.cl");
+  const int64_t groups = by_rows ? CeilDiv(units, group) * parts : CeilDiv(units * parts, group);
+  call.Over(groups, group).AddTo(plan, "index.cl");
 }
 
 }  // namespace cleat::internal::opencl

@@ -132,7 +132,7 @@ class BackwardPass final : public Gradients {
     const NoGradScope no_grad;
     Accumulate(root, seed_);
     while (!pending_.empty()) {
-      auto [node, gradient] = std::move(pending_.extract(pending_.begin()).mapped());
+      auto [node, gradient, is_own] = std::move(pending_.extract(pending_.begin()).mapped());
       Require(static_cast<bool>(node->backward),
               "Backward: an earlier Backward has already freed the graph at {}", node->op);
       inputs_ = std::exchange(node->inputs, {});
@@ -157,11 +157,37 @@ class BackwardPass final : public Gradients {
     return fresh;
   }
 
+  Tensor Accumulator(size_t input) override {
+    const std::shared_ptr<GradNode>& node = inputs_[input];
+    if (node->is_leaf()) {
+      if (!HasGradient(*node, NoteChange(node, /*replaces=*/false))) {
+        Accumulate(node, Fill(DestinationFor(*node), 0));
+      }
+      return node->grad;
+    }
+    Pending& entry = pending_.try_emplace(node->serial, Pending{node, {}}).first->second;
+    if (!std::exchange(entry.is_own, true)) {
+      const Tensor own = DestinationFor(*node);
+      entry.gradient = entry.gradient.defined() ? cleat::Copy(own, entry.gradient) : Fill(own, 0);
+    }
+    return entry.gradient;
+  }
+
   void Add(size_t input, const Tensor& gradient) override {
     if (needed(input)) Accumulate(inputs_[input], gradient);
   }
 
  private:
+  struct Pending {
+    std::shared_ptr<GradNode> node;
+    Tensor gradient;
+    bool is_own = false;  // If not, it may be shared with another node.
+  };
+
+  static bool HasGradient(const GradNode& leaf, bool is_recorded) {
+    return leaf.grad.defined() && (is_recorded || !leaf.awaits_run);
+  }
+
   static bool DoesBufferSuit(const GradNode& node) {
     return node.buffer.defined() &&
            (node.buffer.dtype() == node.dtype || node.buffer.dtype() == ArithmeticFor(node.dtype));
@@ -181,13 +207,12 @@ class BackwardPass final : public Gradients {
       gradient = SumToShape(gradient, *node, DestinationFor(*node));
     if (!node->is_leaf()) {
       gradient = Cast(gradient, node->dtype);
-      const auto [entry, is_first] = pending_.try_emplace(node->serial, node, gradient);
-      // Not in place: a gradient may be shared with another node.
-      if (!is_first) entry->second.second = entry->second.second + gradient;
+      const auto [entry, is_first] = pending_.try_emplace(node->serial, Pending{node, gradient});
+      if (!is_first) entry->second = {node, entry->second.gradient + gradient, /*is_own=*/true};
       return;
     }
     const bool is_recorded = NoteChange(node, /*replaces=*/false);
-    if (node->grad.defined() && (is_recorded || !node->awaits_run)) {
+    if (HasGradient(*node, is_recorded)) {
       cleat::Add(node->grad, gradient, node->grad);
     } else {
       const Tensor own = node->buffer.defined() ? node->buffer : DestinationFor(*node);
@@ -201,7 +226,7 @@ class BackwardPass final : public Gradients {
   const bool is_one_;
   const uint64_t seed_version_ = ViewOf(seed_).block->version();
   const std::optional<DType> callers_arithmetic_ = ChosenArithmetic();
-  std::map<uint64_t, std::pair<std::shared_ptr<GradNode>, Tensor>, std::greater<>> pending_;
+  std::map<uint64_t, Pending, std::greater<>> pending_;
   std::vector<std::shared_ptr<GradNode>> inputs_;  // Of the node in hand.
 };
 
@@ -240,6 +265,12 @@ SavedOperand::SavedOperand(std::string_view op, const Operand& operand) {
     saved_.emplace(op, *tensor);
   } else {
     number_ = operand;
+  }
+}
+
+void PassZerosBack(const Tensor& /*dy*/, Gradients& gradients) {
+  for (const size_t input : {0, 1, 2}) {
+    if (gradients.needed(input)) gradients.Accumulator(input);
   }
 }
 

@@ -54,6 +54,9 @@ class Gradients {
   // The same, with any strides in place of row-major ones. New images are channels-last.
   virtual Tensor ImageDestination(size_t input) = 0;
 
+  // The input's gradient so far, or zeros, to add into in place. It takes the place of Add.
+  virtual Tensor Accumulator(size_t input) = 0;
+
   // Ignores an input that is not needed. Sums over the axes along which the input was broadcast.
   virtual void Add(size_t input, const Tensor& gradient) = 0;
 
@@ -62,6 +65,9 @@ class Gradients {
 };
 
 using BackwardFunction = std::function<void(const Tensor& dy, Gradients& gradients)>;
+
+// For a function of three inputs whose result is empty.
+void PassZerosBack(const Tensor& dy, Gradients& gradients);
 
 // Makes `result`, which nobody else holds yet, depend on `inputs`. Null inputs are plain numbers.
 void Attach(std::string_view op, const Tensor& result, std::span<const Tensor* const> inputs,

@@ -92,12 +92,7 @@ class Normalisation {
     // What x's gradient loses because it moves the batch's mean, and its variance.
     const Tensor by_mean = NewVector();
     const Tensor by_variance = NewVector();
-    if (x.count() == 0) {
-      for (const size_t input : {0, 1, 2}) {
-        if (gradients.needed(input)) gradients.Add(input, Fill(gradients.Destination(input), 0));
-      }
-      return;
-    }
+    if (x.count() == 0) return internal::PassZerosBack(dy, gradients);
     if (uses_batch_ || gradients.needed(1) || gradients.needed(2)) {
       SumSlopes(x, dy, by_mean, by_variance, gradients);
     }

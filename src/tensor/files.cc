@@ -51,7 +51,7 @@ const FileType& FileTypeOf(DType dtype) {
   return *std::ranges::find(kFileTypes, dtype, &FileType::loaded);
 }
 
-TensorReader::TensorReader(const std::filesystem::path& path) : name_(path.string()) {
+TensorReader::TensorReader(const std::filesystem::path& path, bool is_text) : name_(path.string()) {
   std::error_code error;
   size_ = std::filesystem::file_size(path, error);
   Require(!error, "cannot open: {}", error.message());
@@ -65,7 +65,9 @@ TensorReader::TensorReader(const std::filesystem::path& path) : name_(path.strin
     Replace(Unzipped());
     start = Peek();
   }
-  for (const auto& [magic, what] : kOtherFormats) {
+  // A web page, the last of them, is a text.
+  for (const auto& [magic, what] :
+       std::span(kOtherFormats).first(kOtherFormats.size() - (is_text ? 1 : 0))) {
     // A safetensors file may start with any four bytes, but has its header's brace at the ninth.
     Require(!start.starts_with(magic) || start.find('{') == 8, "is {}", what);
   }

@@ -34,7 +34,7 @@ struct StoredArray {
 class TensorReader {
  public:
   // Refuses files that people mistake for ours, such as archives, by name.
-  explicit TensorReader(const std::filesystem::path& path);
+  explicit TensorReader(const std::filesystem::path& path, bool is_text = false);
 
   template <typename... Args>
   void Require(bool ok, fmt::format_string<Args...> format, Args&&... args) const {

@@ -37,8 +37,9 @@ Tensor GatherAs(std::string_view op, const Tensor& x, int axis, const Tensor& in
   });
   return internal::Differentiable(op, y, {&x}, [&] {
     return [axis, saved = Saved(op, indices)](const Tensor& dy, Gradients& gradients) {
-      const Tensor dx = Fill(gradients.Destination(0), 0);
-      gradients.Add(0, ScatterAdd(dx, axis, saved.get(), Cast(dy, dx.dtype()), dx));
+      const Tensor& chosen = saved.get();
+      const Tensor dx = gradients.Accumulator(0);
+      ScatterAdd(dx, axis, chosen, Cast(dy, dx.dtype()), dx);
     };
   });
 }

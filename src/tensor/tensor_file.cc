@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <mutex>
 
+#include "base/text_file.h"
 #include "cleat/files.h"
 #include "tensor/files.h"
 #include "tensor/tensor_impl.h"
@@ -40,34 +42,87 @@ std::string InRows(const std::string& bytes, const internal::StoredArray& array)
   return rows;
 }
 
-}  // namespace
-
-struct TensorFile::State {
-  State(const std::filesystem::path& path, const std::string& name)
-      : reader(path), array(ReadAnyHeader(reader, name)) {
-    if (std::exchange(array.is_column_major, false)) {
-      reader.Replace(InRows(reader.ReadText(reader.bytes_left(), "the elements"), array));
-    }
-    start = reader.position();
-  }
+struct OpenFile {
+  explicit OpenFile(const std::filesystem::path& path, bool is_text = false)
+      : reader(path, is_text) {}
 
   std::mutex mutex;
   TensorReader reader;
+};
+
+}  // namespace
+
+struct TensorFile::State {
+  std::shared_ptr<OpenFile> file;
   internal::StoredArray array;
   uint64_t start = 0;
 };
 
-TensorFile::TensorFile(const std::filesystem::path& path, const std::string& name)
-    : state_(std::make_shared<State>(path, name)) {}
+TensorFile::TensorFile(State state) : state_(std::make_shared<State>(std::move(state))) {}
+
+TensorFile::TensorFile(const std::filesystem::path& path, const std::string& name) {
+  const auto file = std::make_shared<OpenFile>(path);
+  TensorReader& reader = file->reader;
+  internal::StoredArray array = ReadAnyHeader(reader, name);
+  if (std::exchange(array.is_column_major, false)) {
+    reader.Replace(InRows(reader.ReadText(reader.bytes_left(), "the elements"), array));
+  }
+  state_ = std::make_shared<State>(State{file, array, reader.position()});
+}
+
+TensorFile TensorFile::OfIntegers(const std::filesystem::path& path, int bytes) {
+  const auto types = internal::FileTypes();
+  const auto type = std::ranges::find(types, fmt::format("u{}", bytes), &internal::FileType::numpy);
+  internal::Require(type != types.end(), "{}: an integer has 1, 2 or 4 bytes, got {}",
+                    path.string(), bytes);
+  const auto file = std::make_shared<OpenFile>(path);
+  const auto size = static_cast<int64_t>(file->reader.bytes_left());
+  file->reader.Require(!file->reader.Peek().starts_with("\x93NUMPY"),
+                       "is an NPY file, which has a header");
+  file->reader.Require(size % bytes == 0, "has {} bytes, which are not whole integers of {}", size,
+                       bytes);
+  return TensorFile(State{file, {&*type, {size / bytes}}});
+}
+
+TensorFile TensorFile::OfText(const std::filesystem::path& path) {
+  const auto file = std::make_shared<OpenFile>(path, /*is_text=*/true);
+  TensorReader& reader = file->reader;
+  const std::string start =
+      reader.ReadText(std::min<uint64_t>(reader.bytes_left(), 1 << 20), "its start");
+  reader.Seek(0);
+  const bool is_utf16 = internal::IsUtf16(start);
+  if (is_utf16 || internal::NormalizeText(start) != start) {
+    reader.Require(reader.bytes_left() <= internal::os::PhysicalMemory() / 8,
+                   "is too large to convert in memory; save it as plain UTF-8 with \\n line ends");
+    std::optional<std::string> text = reader.ReadText(reader.bytes_left(), "the text");
+    if (is_utf16) text = internal::os::Utf16ToUtf8(*text);
+    reader.Require(text.has_value(), "starts as UTF-16, but is not");
+    reader.Replace(internal::NormalizeText(*text));
+  }
+  reader.Require(is_utf16 || start.find('\0') == std::string::npos,
+                 "is not text in UTF-8, or in UTF-16 with a byte-order mark");
+  return TensorFile(State{
+      file, {&internal::FileTypeOf(DType::kU8), {static_cast<int64_t>(reader.bytes_left())}}});
+}
+
+TensorFile TensorFile::Part(int64_t first, const Shape& shape) const {
+  internal::Require<OutOfRange>(first >= 0 && first <= this->shape().count() - shape.count(),
+                                "TensorFile::Part: {} has no {} from element {} on", this->shape(),
+                                shape, first);
+  State part = *state_;
+  part.array.shape = shape;
+  part.start += first * part.array.type->size;
+  return TensorFile(std::move(part));
+}
 
 const Shape& TensorFile::shape() const { return state_->array.shape; }
 
 DType TensorFile::dtype() const { return state_->array.type->loaded; }
 
 Tensor TensorFile::Load(const std::shared_ptr<Device>& device, Place place) const {
-  const std::lock_guard lock(state_->mutex);
-  state_->reader.Seek(state_->start);
-  return state_->reader.ReadTensor(state_->array, device, place);
+  const std::lock_guard lock(state_->file->mutex);
+  state_->file->reader.Seek(state_->start);
+  return state_->file->reader.ReadTensor(state_->array, device, place);
 }
 
 Tensor TensorFile::ReadRows(std::span<const int64_t> rows, const Tensor& out) const {
@@ -80,15 +135,16 @@ Tensor TensorFile::ReadRows(std::span<const int64_t> rows, const Tensor& out) co
   const size_t row_bytes =
       wanted.count() / std::max<size_t>(rows.size(), 1) * state_->array.type->size;
   std::vector<std::byte> bytes(wanted.count() * SizeOf(dtype()));
-  std::unique_lock lock(state_->mutex);
+  std::unique_lock lock(state_->file->mutex);
   for (size_t first = 0, last = 0; first < rows.size(); first = ++last) {
     internal::Require<OutOfRange>(rows[first] >= 0 && rows[first] < shape()[0],
                                   "{}: {} has no row {}", kName, shape(), rows[first]);
     while (last + 1 < rows.size() && rows[last + 1] == rows[last] + 1 &&
            rows[last + 1] < shape()[0])
       ++last;
-    state_->reader.Seek(state_->start + rows[first] * row_bytes);
-    state_->reader.Read(bytes.data() + first * row_bytes, (last + 1 - first) * row_bytes, "a row");
+    state_->file->reader.Seek(state_->start + rows[first] * row_bytes);
+    state_->file->reader.Read(bytes.data() + first * row_bytes, (last + 1 - first) * row_bytes,
+                              "a row");
   }
   lock.unlock();
   Decode(state_->array, bytes);

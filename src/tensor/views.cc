@@ -97,9 +97,8 @@ Tensor Slice(const Tensor& x, int axis, int64_t begin, int64_t end, int64_t step
   }
   return Differentiable("Slice", Aliasing(x, view), {&x}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) {
-      const Tensor dx = Fill(gradients.Destination(0), 0);
-      Copy(Slice(dx, axis, begin, end, step), dy);
-      gradients.Add(0, dx);
+      const Tensor part = Slice(gradients.Accumulator(0), axis, begin, end, step);
+      Add(part, dy, part);
     };
   });
 }

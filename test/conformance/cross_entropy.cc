@@ -51,6 +51,12 @@ TEST_P(CrossEntropyTest, LossAndGradientAreRightForEverySize) {
   Check(kF32, kI64, 9001, 10, kAligned);
 }
 
+TEST_P(CrossEntropyTest, TakesVocabulariesThatFitInRegistersAndLargerOnes) {
+  for (const int64_t classes : {64, 50257, 50304, 128256}) {
+    for (const DType dtype : {kF32, kBF16}) Check(dtype, kI64, 3, classes, kAligned);
+  }
+}
+
 TEST_P(CrossEntropyTest, TakesEveryTypeAndLayout) {
   Check(kBF16, kU8, 128, 10, kAligned);
   Check(kF16, kI64, 12, 10, kPitched);

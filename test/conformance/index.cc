@@ -86,6 +86,28 @@ TEST_P(IndexTest, TakeChoosesWholeSlices) {
   EXPECT_EQ(columns.ToVector<double>(), (Values{1, 0, 1, 1, 3, 2, 3, 3, 5, 4, 5, 5}));
 }
 
+TEST_P(IndexTest, AnEmbeddingsGradientAddsRowsInOrder) {
+  constexpr int64_t kRows = 4500;
+  for (const auto& [count, width] : {std::pair<int64_t, int64_t>{3, 33}, {700, 260}}) {
+    const Values rows = RandomValues(kRows, kI32, 0, static_cast<double>(count), 1);
+    const Values slopes = RandomValues(kRows * width, kF32, -1, 1, 2);
+    const Guarded gradient(device, {count, width}, kF32, kPitched);
+    const Tensor table = Zeros(device, {count, width}).RequireGrad(gradient.tensor);
+    const Tensor dy = Tensor::FromVector(device, slopes, {kRows, width}, kF32);
+    Take(table, 0, Guarded(device, {kRows}, kI32, kStrided, rows).tensor).Backward(dy);
+    std::vector<float> sums(count * width);
+    for (int64_t i = 0; i < kRows * width; ++i) {
+      sums[static_cast<int64_t>(rows[i / width]) * width + i % width] +=
+          static_cast<float>(slopes[i]);
+    }
+    EXPECT_TRUE(AreNear(gradient.Read(), {sums.begin(), sums.end()}));
+
+    const Tensor wrong = Fill(Tensor(device, {kRows, 1}, kI64), static_cast<double>(count));
+    ScatterAdd(gradient.tensor, 0, Expand(wrong, dy.shape()), dy, gradient.tensor);
+    EXPECT_ERROR(InvalidArgument, device->Sync(), "got " + std::to_string(count));
+  }
+}
+
 TEST_P(IndexTest, SumsAreMadeInOrderAndWideEnough) {
   const Values values = RandomValues(5000, kF32, -1, 1, 1);
   const Tensor first = Zeros(device, {5000}, kI64);

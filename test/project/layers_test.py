@@ -23,7 +23,7 @@ PUBLIC_HEADERS = {
     "cpu": "cpp_cpu",
     "opencl": "opencl_device kernel",
     "platform": "platform",
-    "tensor": "tensor functions images files mirror",
+    "tensor": "tensor functions images transformers files mirror",
 }
 LAYER_OF = {
     f"cleat/{name}.h": layer for layer, names in PUBLIC_HEADERS.items() for name in names.split()

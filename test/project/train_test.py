@@ -14,12 +14,11 @@ from xml.etree import ElementTree
 
 from support import CLEAT, JOB, SOURCE, JobTest, rows, run
 
-IMAGES = """data { train_inputs: "x.npy" train_labels: "y.npy" test_inputs: "x.npy" test_labels: "y.npy"
-       channels_last: true divide_by: 255 mean: [0.5, 0.4, 0.3] deviation: 0.25 }
+IMAGES = """data { train_inputs: "x.npy" train_labels: "y.npy" test_inputs: "x.npy"
+  test_labels: "y.npy" channels_last: true divide_by: 255 mean: [0.5, 0.4, 0.3] deviation: 0.25 }
 layers { name: "stem" conv { outputs: 8 size: 3 padding: 1 } }
 layers { name: "body" repeat: 2 residual {
-  layers { conv { outputs: 8 size: [3, 1] padding: [1, 0] groups: 8 } }
-  layers { batch_norm {} } } }
+  layers { conv { outputs: 8 size: [3, 1] padding: [1, 0] groups: 8 } } layers { batch_norm {} } } }
 layers { max_pool { size: 2 } } layers { flatten {} } layers { dropout { probability: 0.1 } }
 layers { name: "head" linear { outputs: 3 } }
 optimizer { learning_rate: 0.01 schedule: COSINE warmup_steps: 3 clip_norm: 1 accumulate: 2 }

@@ -4,11 +4,11 @@ import collections
 import itertools
 
 import numpy as np
-from harness import Test, needs_torch, on, on_every_device, random, torch
 
 import cleat
 from cleat import nn, optim
 from cleat.utils.data import DataLoader, FileDataset, TensorDataset
+from harness import Test, needs_torch, on, on_every_device, random, torch
 
 INPUTS, LABELS = random(23, 2, 3), np.arange(23)
 

@@ -7,12 +7,12 @@ import sys
 import unittest
 
 import numpy as np
-from harness import SOURCE, Test, needs_torch, on, on_every_device, random, torch
 from PIL import Image
 
 import cleat
 from cleat import nn
 from cleat.nn import functional as F
+from harness import SOURCE, Test, needs_torch, on, on_every_device, random, torch
 
 EXAMPLE = SOURCE / "examples/python/finetune_resnet.py"
 

@@ -28,6 +28,8 @@ constexpr std::array kBenchmarks = {
     Benchmark{"cnn", BenchCnn},
     Benchmark{"wide", BenchWide},
     Benchmark{"resnet18", BenchResnet18},
+    Benchmark{"gpt2", BenchGpt2},
+    Benchmark{"attention", BenchAttention},
     Benchmark{"transfer", BenchTransfer},
     Benchmark{"pipe", BenchPipe},
     Benchmark{"overlap", BenchOverlap},

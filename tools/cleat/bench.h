@@ -63,6 +63,8 @@ void BenchMlp(const BenchRun& run);
 void BenchCnn(const BenchRun& run);
 void BenchWide(const BenchRun& run);
 void BenchResnet18(const BenchRun& run);
+void BenchGpt2(const BenchRun& run);
+void BenchAttention(const BenchRun& run);
 void BenchTransfer(const BenchRun& run);
 void BenchPipe(const BenchRun& run);
 void BenchOverlap(const BenchRun& run);

@@ -51,13 +51,38 @@ class Builder {
     return Add<nn::Relu>();
   }
 
+  Builder& Decoder(int64_t width, int64_t heads) {
+    const nn::LayerOptions options{run_.precision.weights};
+    auto attending = std::make_unique<nn::Residual>();
+    Builder(run_, *attending)
+        .Add<nn::LayerNorm>(run_.device, width, options)
+        .Add<nn::SelfAttention>(run_.device, width, nn::SelfAttentionOptions{heads, heads, true},
+                                options);
+    auto dense = std::make_unique<nn::Residual>();
+    Builder(run_, *dense)
+        .Add<nn::LayerNorm>(run_.device, width, options)
+        .Dense({width, 4 * width})
+        .Add<nn::Function>([](const Tensor& x) { return GeluTanh(x); })
+        .Dense({4 * width, width});
+    layers_.Add(std::move(attending)).Add(std::move(dense));
+    return *this;
+  }
+
  private:
   const BenchRun& run_;
   nn::Sequential& layers_;
 };
 
-void BenchModel(const BenchRun& run, const char* name, nn::Layer& model, const Shape& inputs,
-                int64_t classes) {
+Tensor RandomClasses(const BenchRun& run, const Shape& shape, int64_t classes) {
+  return Cast(FillUniform(Tensor(run.device, shape), 0, static_cast<double>(classes)), DType::kI64);
+}
+
+nn::Batch RandomBatch(const BenchRun& run, const Shape& inputs, int64_t classes) {
+  return {FillNormal(Tensor(run.device, inputs, run.precision.weights)),
+          RandomClasses(run, {inputs[0]}, classes)};
+}
+
+void BenchModel(const BenchRun& run, const char* name, nn::Layer& model, const nn::Batch& given) {
   const std::shared_ptr<Device>& device = run.device;
   nn::Adam adam(model.Parameters(), {.learning_rate = 1e-4, .working_type = run.precision.working});
   nn::Trainer trainer(device, adam, [&](const nn::Batch& batch) {
@@ -65,10 +90,7 @@ void BenchModel(const BenchRun& run, const char* name, nn::Layer& model, const S
     loss.Backward();
     return loss;
   });
-  const nn::Batch batch =
-      trainer.Stage({FillNormal(Tensor(device, inputs, run.precision.weights)),
-                     Cast(FillUniform(Tensor(device, {inputs[0]}), 0, static_cast<double>(classes)),
-                          DType::kI64)});
+  const nn::Batch batch = trainer.Stage(given);
   const double median_us = run.MedianMicroseconds([&] { trainer.Step(batch); });
   run.Report({.name = name, .median_us = median_us, .peak_bytes = device->memory_stats().peak});
 }
@@ -78,7 +100,7 @@ void BenchModel(const BenchRun& run, const char* name, nn::Layer& model, const S
 void BenchMlp(const BenchRun& run) {
   nn::Sequential model;
   Builder(run, model).Dense({784, 512, 256, 10});
-  BenchModel(run, "train/mlp", model, {128, 784}, 10);
+  BenchModel(run, "train/mlp", model, RandomBatch(run, {128, 784}, 10));
 }
 
 void BenchCnn(const BenchRun& run) {
@@ -88,13 +110,13 @@ void BenchCnn(const BenchRun& run) {
     builder.Conv(inputs, outputs, 5, 1, /*has_bias=*/true).Add<nn::Relu>().Add<nn::MaxPool2d>(2);
   }
   builder.Add<nn::Flatten>().Dense({3136, 1024, 10});
-  BenchModel(run, "train/cnn", model, {128, 1, 28, 28}, 10);
+  BenchModel(run, "train/cnn", model, RandomBatch(run, {128, 1, 28, 28}, 10));
 }
 
 void BenchWide(const BenchRun& run) {
   nn::Sequential model;
   Builder(run, model).Dense({4096, 4096, 4096, 4096, 1024});
-  BenchModel(run, "train/wide", model, {run.is_gpu ? 4096 : 256, 4096}, 1024);
+  BenchModel(run, "train/wide", model, RandomBatch(run, {run.is_gpu ? 4096 : 256, 4096}, 1024));
 }
 
 void BenchResnet18(const BenchRun& run) {
@@ -105,7 +127,27 @@ void BenchResnet18(const BenchRun& run) {
   for (const int64_t width : {128, 256, 512})
     builder.Residual(width / 2, width, 2).Residual(width, width, 1);
   builder.Add<nn::GlobalAveragePool>().Add<nn::Flatten>().Dense({512, 1000});
-  BenchModel(run, "train/resnet18", model, {run.is_gpu ? 64 : 8, 3, 224, 224}, 1000);
+  BenchModel(run, "train/resnet18", model,
+             RandomBatch(run, {run.is_gpu ? 64 : 8, 3, 224, 224}, 1000));
+}
+
+void BenchGpt2(const BenchRun& run) {
+  constexpr int64_t kWords = 50304;
+  constexpr int64_t kWidth = 768;
+  const nn::EmbeddingOptions tables{run.precision.weights, 0.02};
+  auto owned = std::make_unique<nn::Embedding>(run.device, kWords, kWidth, tables);
+  const nn::Embedding& words = *owned;
+  nn::Sequential model;
+  Builder builder(run, model.Add(std::move(owned)));
+  builder.Add<nn::PositionEmbedding>(run.device, 1024, kWidth, tables);
+  for (int i = 0; i < 12; ++i) builder.Decoder(kWidth, 12);
+  builder.Add<nn::LayerNorm>(run.device, kWidth, nn::LayerOptions{run.precision.weights})
+      .Add<nn::Function>([&](const Tensor& x) {
+        return Reshape(words.Logits(x), {-1, kWords});
+      });
+  const Shape tokens = run.is_gpu ? Shape{8, 1024} : Shape{1, 256};
+  BenchModel(run, "train/gpt2", model,
+             {RandomClasses(run, tokens, kWords), RandomClasses(run, {tokens.count()}, kWords)});
 }
 
 }  // namespace cleat::command

@@ -36,7 +36,13 @@ struct PredictOptions {
   std::string weights;
   std::string input;
   std::string output;
+  // For a job that learns text or tokens.
+  std::optional<unsigned> length = std::nullopt;
+  std::optional<double> temperature = std::nullopt;
 };
+
+inline constexpr unsigned kUsualLength = 200;
+inline constexpr double kUsualTemperature = 0.8;
 
 struct BenchOptions {
   std::vector<std::string> names;

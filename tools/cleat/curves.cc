@@ -67,7 +67,7 @@ std::string Panel(double left, std::string_view title, const std::vector<Curve>&
                  "text-anchor='middle'");
   }
   svg += Label(left + kPanelWidth / 2, kPanelHeight - 13, "epoch", "text-anchor='middle'");
-  double key = left + kPanelWidth - 120;
+  double key = left + kPanelWidth - 140;
   for (const Curve& curve : curves) {
     if (curve.points.empty()) continue;
     std::string line;
@@ -89,7 +89,7 @@ std::string Panel(double left, std::string_view title, const std::vector<Curve>&
 
 void DrawCurves(const std::string& path, const History& history) {
   Curve training{"training", "#1f6fb5"};
-  Curve test{"test", "#c8501e"};
+  Curve test{history.held_out(), "#c8501e"};
   Curve accuracy = test;
   for (const History::Point& point : history.points()) {
     if (!History::IsEpoch(point)) training.points.emplace_back(point.epoch, point.loss);

@@ -72,13 +72,13 @@ const History::Point& History::EndEpoch(int64_t step, int64_t epoch, Scores test
   return points_.back();
 }
 
-JsonObject History::ToRow(const Point& point) {
+JsonObject History::ToRow(const Point& point) const {
   JsonObject row;
   if (IsEpoch(point)) row.emplace_back("epoch", static_cast<int64_t>(point.epoch));
   row.emplace_back("step", static_cast<int64_t>(point.step));
-  for (const auto& [name, value] : {std::pair{"loss", point.loss},
+  for (const auto& [name, value] : {std::pair<std::string, double>{"loss", point.loss},
                                     {"learning_rate", point.learning_rate},
-                                    {"test_loss", point.test.loss},
+                                    {held_out_ + "_loss", point.test.loss},
                                     {"test_accuracy", point.test.accuracy}}) {
     if (!std::isnan(value)) row.emplace_back(name, value);
   }

@@ -25,6 +25,9 @@ class History {
     Scores test = {};
   };
 
+  // `held_out` is the word for the samples that scores are of.
+  explicit History(std::string held_out) : held_out_(std::move(held_out)) {}
+
   // These two are extras of a checkpoint.
   void Load(const Safetensors& extras);
   void Store(Safetensors& extras) const;
@@ -39,7 +42,8 @@ class History {
 
   const std::vector<Point>& points() const { return points_; }
   static bool IsEpoch(const Point& point) { return std::isnan(point.learning_rate); }
-  static JsonObject ToRow(const Point& point);
+  const std::string& held_out() const { return held_out_; }
+  JsonObject ToRow(const Point& point) const;
 
  private:
   struct Mean {
@@ -51,6 +55,7 @@ class History {
 
   void Write(const Point& point);
 
+  std::string held_out_;
   std::vector<Point> points_;
   Mean stretch_;
   Mean epoch_;

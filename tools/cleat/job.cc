@@ -31,6 +31,7 @@ Job Defaults(const Job& given) {
     data.set_test_labels("t10k-labels-idx1-ubyte");
   }
   data.set_divide_by(1);
+  data.set_validation_fraction(0.1);
   const Job::Optimizer& chosen = given.optimizer();
   Job::Optimizer& optimizer = *job.mutable_optimizer();
   optimizer.set_learning_rate(chosen.has_adadelta()                          ? 1
@@ -40,6 +41,24 @@ Job Defaults(const Job& given) {
   optimizer.set_step_factor(0.1);
   optimizer.set_accumulate(1);
   return job;
+}
+
+void ValidateLanguage(const Job& given) {
+  const Job::Data& data = given.data();
+  if (data.language_case() == Job::Data::LANGUAGE_NOT_SET) {
+    return RequireField(!data.has_context() && !data.has_token_bytes() &&
+                            data.held_out_case() == Job::Data::HELD_OUT_NOT_SET,
+                        "data", "context, token_bytes and validation need `text` or `tokens`");
+  }
+  RequireField(!data.has_train_inputs() && !data.has_train_labels() && !data.has_test_inputs() &&
+                   !data.has_test_labels(),
+               "data", "`text` and `tokens` take the place of inputs and labels");
+  RequireField(data.context() > 0, "data", "needs a context: the number of tokens in a sample");
+  RequireField(!data.has_token_bytes() || data.has_tokens(), "data.token_bytes", "is for `tokens`");
+  RequireField(data.validation_fraction() >= 0 && data.validation_fraction() < 1,
+               "data.validation_fraction", "must be in [0, 1), got {}", data.validation_fraction());
+  RequireField(given.loss() == Job::CROSS_ENTROPY, "loss",
+               "for text or tokens it is CROSS_ENTROPY");
 }
 
 // Layers and optimizers check their own settings when they are made.
@@ -86,7 +105,10 @@ JobFile::JobFile(const JobOptions& options) {
   origin_ = internal::ReadMessageFile(options.job, given);
   job_ = Defaults(given);
   job_.MergeFrom(given);
-  origin_.Locate([&] { Validate(job_); });
+  origin_.Locate([&] {
+    Validate(job_);
+    ValidateLanguage(given);
+  });
 
   if (options.epochs) job_.set_epochs(*options.epochs);
   for (int value = Job::Precision_MIN; value <= Job::Precision_MAX; ++value) {

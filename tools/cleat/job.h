@@ -26,6 +26,11 @@ class JobFile {
   nn::Schedule ScheduleFor(int64_t steps_per_epoch) const;
 
   bool classifies() const { return job_.loss() == Job::CROSS_ENTROPY; }
+  bool learns_language() const {
+    return job_.data().language_case() != Job::Data::LANGUAGE_NOT_SET;
+  }
+  // What the output calls the samples that are not trained on.
+  std::string held_out_name() const { return learns_language() ? "validation" : "test"; }
   const std::filesystem::path& data_folder() const { return data_folder_; }
 
   // use(), with what it throws at bad input laid at the door of this field, unless it names one.

@@ -26,10 +26,6 @@ int64_t OutputsOf(const auto& layer, const std::string& path) {
   return layer.outputs();
 }
 
-nn::LayerOptions OptionsOf(const auto& layer, DType dtype) {
-  return {dtype, !layer.has_bias() || layer.bias()};
-}
-
 std::unique_ptr<nn::Layer> MakeConv(const Job::Layer& layer, const std::string& layer_path,
                                     const std::shared_ptr<Device>& device, int64_t channels,
                                     DType dtype) {
@@ -71,6 +67,8 @@ Model::Model(const JobFile& file, const std::shared_ptr<Device>& device, const S
   file.At("layers", [&] {
     mean_ = PerChannel(job.data().mean(), inputs, "data.mean[0]");
     deviation_ = PerChannel(job.data().deviation(), inputs, "data.deviation[0]");
+    RequireField(takes_tokens() || !file.learns_language(), "layers",
+                 "for text or tokens, the first layer must be an embedding");
     const NoGradScope no_grad;
     Shape none = inputs;
     none[0] = 0;
@@ -79,8 +77,14 @@ Model::Model(const JobFile& file, const std::shared_ptr<Device>& device, const S
     output_shape_ = SampleShape(x.shape());
     RequireField(!layers_.Parameters().empty(), "layers",
                  "there is nothing to train: add a linear or conv layer");
-    RequireField(!file.classifies() || output_shape_.rank() == 1,
-                 fmt::format("layers[{}]", job.layers_size() - 1),
+    const std::string last = fmt::format("layers[{}]", job.layers_size() - 1);
+    if (file.learns_language()) {
+      return RequireField(
+          output_shape_.rank() == 2 && output_shape_[0] == inputs[1], last,
+          "the last layer must give logits for each position, but a sample here has shape {}",
+          output_shape_);
+    }
+    RequireField(!file.classifies() || output_shape_.rank() == 1, last,
                  "the last layer must give a logit for each class, but a sample here has shape {}; "
                  "add `flatten {{}}`",
                  output_shape_);
@@ -112,6 +116,7 @@ Tensor Model::AsLayersSeeIt(const Tensor& samples) const {
 }
 
 Tensor Model::Prepare(const Tensor& inputs) const {
+  if (takes_tokens()) return Cast(inputs, DType::kI64);
   const Precision precision = file_.precision();
   Tensor x = Cast(inputs, precision.weights) / file_.job().data().divide_by();
   if (mean_.defined()) x = x - mean_;
@@ -174,7 +179,8 @@ std::unique_ptr<nn::Layer> Model::MakeLayer(const Job::Layer& layer, const std::
 }
 
 std::unique_ptr<nn::Layer> Model::MakeLeaf(const Job::Layer& layer, const std::string& path,
-                                           const Shape& x) const {
+                                           const Shape& x) {
+  if (std::unique_ptr<nn::Layer> made = MakeTransformerLeaf(layer, path, x)) return made;
   const DType dtype = file_.precision().weights;
   const auto require_images = [&] {
     RequireField(x.rank() == 4, path, "this layer takes images, but a sample here has shape {}",
@@ -184,10 +190,10 @@ std::unique_ptr<nn::Layer> Model::MakeLeaf(const Job::Layer& layer, const std::s
     case Job::Layer::kFlatten:
       return std::make_unique<nn::Flatten>();
     case Job::Layer::kLinear:
-      RequireField(x.rank() == 2, path,
+      RequireField(x.rank() == 2 || x.rank() == 3, path,
                    "linear takes vectors, but a sample here has shape {}; put `flatten {{}}` first",
                    SampleShape(x));
-      return std::make_unique<nn::Linear>(device_, x[1],
+      return std::make_unique<nn::Linear>(device_, x[x.rank() - 1],
                                           OutputsOf(layer.linear(), path + ".linear"),
                                           OptionsOf(layer.linear(), dtype));
     case Job::Layer::kConv:
@@ -195,6 +201,7 @@ std::unique_ptr<nn::Layer> Model::MakeLeaf(const Job::Layer& layer, const std::s
       require_images();
       return MakeConv(layer, path, device_, x[1], dtype);
     case Job::Layer::kBatchNorm: {
+      RequireField(x.rank() != 3, path, "this layer does not take sequences; use layer_norm");
       const Job::Layer::BatchNorm& norm = layer.batch_norm();
       const BatchNormOptions usual;
       return std::make_unique<nn::BatchNorm>(device_, x[1], dtype,
@@ -217,6 +224,8 @@ std::unique_ptr<nn::Layer> Model::MakeLeaf(const Job::Layer& layer, const std::s
       return MakeActivation(Relu);
     case Job::Layer::kGelu:
       return MakeActivation(Gelu);
+    case Job::Layer::kGeluTanh:
+      return MakeActivation(GeluTanh);
     case Job::Layer::kSilu:
       return MakeActivation(Silu);
     case Job::Layer::kSigmoid:
@@ -227,6 +236,8 @@ std::unique_ptr<nn::Layer> Model::MakeLeaf(const Job::Layer& layer, const std::s
       throw FieldError(path, "must hold one kind of layer, such as linear, conv or relu");
   }
 }
+
+int64_t Model::token_count() const { return embedding_->State().at("weight").shape()[0]; }
 
 void Model::SetTraining(bool training) {
   layers_.SetTraining(training);
@@ -241,7 +252,7 @@ Tensor Model::Loss(const Tensor& outputs, const Tensor& labels) const {
         outputs, Reshape(AsLayersSeeIt(Cast(labels, file_.precision().weights)), outputs.shape()));
   }
   const bool are_integers = !IsFloating(labels.dtype()) && labels.dtype() != DType::kBool;
-  return CrossEntropy(outputs,
+  return CrossEntropy(Reshape(outputs, {labels.count(), -1}),
                       Reshape(are_integers ? labels : Cast(labels, DType::kI64), {labels.count()}));
 }
 

@@ -13,6 +13,8 @@ class Model {
   nn::Layer& layers() { return layers_; }
   const Shape& output_shape() const { return output_shape_; }  // Of one sample.
 
+  int64_t token_count() const;  // Of its embedding, if it has one.
+
   // At first it is training.
   void SetTraining(bool training);
 
@@ -32,7 +34,13 @@ class Model {
   void AddLayers(const LayerList& list, const std::string& path, nn::Sequential& layers, Tensor& x);
   std::unique_ptr<nn::Layer> MakeLayer(const Job::Layer& layer, const std::string& path, Tensor& x);
   std::unique_ptr<nn::Layer> MakeLeaf(const Job::Layer& layer, const std::string& path,
-                                      const Shape& x) const;
+                                      const Shape& x);
+  // Null for any other kind.
+  std::unique_ptr<nn::Layer> MakeTransformerLeaf(const Job::Layer& layer, const std::string& path,
+                                                 const Shape& x);
+  bool takes_tokens() const {
+    return !file_.job().layers().empty() && file_.job().layers(0).has_embedding();
+  }
 
   const JobFile& file_;
   const std::shared_ptr<Device> device_;
@@ -40,9 +48,14 @@ class Model {
   Tensor deviation_;
   nn::Sequential layers_;
   std::vector<nn::Layer*> frozen_;
+  const nn::Embedding* embedding_ = nullptr;
   int64_t layer_count_ = 0;
   Shape output_shape_;
 };
+
+nn::LayerOptions OptionsOf(const auto& layer, DType dtype) {
+  return {dtype, !layer.has_bias() || layer.bias()};
+}
 
 inline Shape SampleShape(const Shape& batch) {
   return Shape(std::span(batch.begin() + 1, batch.end()));

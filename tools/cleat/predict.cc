@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdio>
 #include <numeric>
 
 #include "base/os.h"
@@ -31,13 +32,72 @@ void PrintNumbers(const Tensor& outputs, int64_t first, bool json) {
   }
 }
 
+void PredictEach(const JobFile& file, const TensorFile& inputs, Model& model,
+                 const std::shared_ptr<Device>& device, const PredictOptions& options, bool json) {
+  const Precision precision = file.precision();
+  const int64_t count = inputs.shape()[0];
+  Shape all_shape = {options.output.empty() ? 0 : count};
+  for (const int64_t size : model.output_shape()) all_shape.push_back(size);
+  const Tensor all(OpenDevice("cpu"), all_shape, precision.weights);
+  for (int64_t first = 0; first < count; first += file.job().batch_size()) {
+    Shape shape = inputs.shape();
+    shape[0] = std::min<int64_t>(file.job().batch_size(), count - first);
+    std::vector<int64_t> rows(shape[0]);
+    std::iota(rows.begin(), rows.end(), first);
+    const Tensor outputs =
+        Cast(model.Forward(inputs.ReadRows(rows, Tensor(device, shape, inputs.dtype()))),
+             precision.weights);
+    if (!options.output.empty()) {
+      Copy(Slice(all, 0, first, first + shape[0]), outputs);
+    } else {
+      (file.classifies() ? PrintClasses : PrintNumbers)(outputs, first, json);
+    }
+  }
+  if (!options.output.empty()) SaveNpy(options.output, all);
+}
+
+void Continue(const JobFile& file, const TensorFile& prompt, Model& model,
+              const std::shared_ptr<Device>& device, const PredictOptions& options, bool json) {
+  CheckTokens(prompt, options.input, model.token_count());
+  std::vector tokens = prompt.Load(device, Place::kHost).ToVector<int64_t>();
+  const int64_t context = file.job().data().context();
+  const bool is_text = file.job().data().has_text();
+  const auto print = [&](int64_t token) {
+    is_text ? std::putchar(static_cast<int>(token))
+            : std::printf("%s ", std::to_string(token).c_str());
+    std::fflush(stdout);
+  };
+  if (!json) std::ranges::for_each(tokens, print);
+  for (unsigned i = 0; i < options.length.value_or(kUsualLength); ++i) {
+    // Always a whole window, whose padding no earlier position sees, so that no shape is new.
+    const int64_t known = std::min(context, std::ssize(tokens));
+    std::vector window(tokens.end() - known, tokens.end());
+    window.resize(context);
+    const Tensor outputs = model.Forward(Tensor::FromVector(device, window, {1, context}));
+    // A model may have more classes than there are bytes, or than it has vectors for.
+    const Tensor logits = Cast(Slice(Reshape(Slice(outputs, 1, known - 1, known), {-1}), 0, 0,
+                                     std::min(model.token_count(), is_text ? 256 : INT64_MAX)),
+                               DType::kF32);
+    // The largest of the logits plus Gumbel noise is a draw from their softmax.
+    const Tensor noise = -Log(-Log(FillUniform(Tensor(device, logits.shape()), 1e-20, 1)));
+    tokens.push_back(
+        ArgMax(logits + noise * options.temperature.value_or(kUsualTemperature)).Item<int64_t>());
+    json ? PrintJson({{"token", tokens.back()}}) : print(tokens.back());
+  }
+  if (!json) PrintLine("");
+}
+
 }  // namespace
 
 void Predict(const CommonOptions& common, const PredictOptions& options) {
   const JobFile file(options.job);
-  const TensorFile inputs = OpenSamples(options.input);
-  const std::shared_ptr<Device> cpu = OpenDevice("cpu");
-  const nn::Checkpoint weights(cpu, options.weights);
+  const bool continues = file.learns_language();
+  internal::Require(continues ? options.output.empty() : !options.length && !options.temperature,
+                    "a job that learns text or tokens takes --length and --temperature, and any "
+                    "other takes --output");
+  const TensorFile inputs =
+      continues ? OpenTokens(file, options.input) : OpenSamples(options.input);
+  const nn::Checkpoint weights(OpenDevice("cpu"), options.weights);
   if (!options.output.empty()) internal::os::FileDraft{options.output};
   const std::shared_ptr<Device> device = file.OpenDevice(common);
 
@@ -45,38 +105,21 @@ void Predict(const CommonOptions& common, const PredictOptions& options) {
   // three.
   std::optional<Model> model;
   try {
-    model.emplace(file, device, inputs.shape()).layers().LoadState(weights.weights());
+    model.emplace(file, device, continues ? Shape{1, file.job().data().context()} : inputs.shape())
+        .layers()
+        .LoadState(weights.weights());
   } catch (const InvalidArgument& error) {
+    internal::Require(!continues, "{} does not fit the job: {}", options.weights, error.what());
     internal::Fail("{} and the job do not fit {}, which holds {} samples of shape {}: {}",
                    options.weights, options.input, inputs.shape()[0], SampleShape(inputs.shape()),
                    error.what());
   }
   const NoGradScope no_grad;
-  const Precision precision = file.precision();
   for (nn::Parameter* parameter : model->layers().Parameters()) {
-    parameter->working = Cast(parameter->value, precision.working);
+    parameter->working = Cast(parameter->value, file.precision().working);
   }
   model->SetTraining(false);
-
-  const int64_t count = inputs.shape()[0];
-  Shape all_shape = {options.output.empty() ? 0 : count};
-  for (const int64_t size : model->output_shape()) all_shape.push_back(size);
-  const Tensor all(cpu, all_shape, precision.weights);
-  for (int64_t first = 0; first < count; first += file.job().batch_size()) {
-    Shape shape = inputs.shape();
-    shape[0] = std::min<int64_t>(file.job().batch_size(), count - first);
-    std::vector<int64_t> rows(shape[0]);
-    std::iota(rows.begin(), rows.end(), first);
-    const Tensor outputs =
-        Cast(model->Forward(inputs.ReadRows(rows, Tensor(device, shape, inputs.dtype()))),
-             precision.weights);
-    if (!options.output.empty()) {
-      Copy(Slice(all, 0, first, first + shape[0]), outputs);
-    } else {
-      (file.classifies() ? PrintClasses : PrintNumbers)(outputs, first, common.json);
-    }
-  }
-  if (!options.output.empty()) SaveNpy(options.output, all);
+  (continues ? Continue : PredictEach)(file, inputs, *model, device, options, common.json);
 }
 
 }  // namespace cleat::command

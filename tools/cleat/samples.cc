@@ -1,7 +1,7 @@
 #include "samples.h"
 
+#include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "cleat/cleat.h"
 
@@ -31,6 +31,50 @@ TensorFile Open(const std::string& path, std::string_view advice) {
 
 size_t BytesOf(const TensorFile& file) { return file.shape().count() * SizeOf(file.dtype()); }
 
+// The number and value of the first element that is not a whole number in [0, limit).
+std::optional<std::pair<int64_t, double>> FindStray(const TensorFile& file, int64_t limit) {
+  const std::shared_ptr<Device> cpu = OpenDevice("cpu");
+  const int64_t count = file.shape().count();
+  for (int64_t first = 0; first < count; first += kLabelsAtOnce) {
+    const std::vector values =
+        file.Part(first, {std::min(kLabelsAtOnce, count - first)}).Load(cpu).ToVector<double>();
+    const auto stray = std::ranges::find_if_not(values, [&](double value) {
+      return value >= 0 && value < static_cast<double>(limit) && value == std::floor(value);
+    });
+    if (stray != values.end()) return {{first + (stray - values.begin()), *stray}};
+  }
+  return std::nullopt;
+}
+
+Samples Labelled(const JobFile& file, const std::string& inputs, const std::string& labels) {
+  const fs::path inputs_path = file.data_folder() / inputs;
+  const fs::path labels_path = file.data_folder() / labels;
+  Samples samples{file, inputs_path, labels_path, OpenSamples(inputs_path, kAdvice),
+                  OpenSamples(labels_path, kAdvice)};
+  Require(samples.inputs.shape()[0] == samples.labels.shape()[0],
+          "{} has {} samples, but {} has {} labels", inputs_path.string(),
+          samples.inputs.shape()[0], labels_path.string(), samples.labels.shape()[0]);
+  return samples;
+}
+
+// Windows of tokens, whose labels are the same a token later.
+Samples Windows(const JobFile& file, bool validates) {
+  const Job::Data& data = file.job().data();
+  const std::string& name = data.has_text() ? data.text() : data.tokens();
+  const fs::path path =
+      file.data_folder() / (validates && data.has_validation() ? data.validation() : name);
+  const TensorFile tokens = OpenTokens(file, path);
+  const int64_t all = tokens.shape()[0];
+  const auto held_out = static_cast<int64_t>(static_cast<double>(all) * data.validation_fraction());
+  const int64_t count = validates && !data.has_validation() ? held_out : all - held_out;
+  const int64_t first = validates ? all - count : 0;
+  const Shape shape = {(count - 1) / data.context(), data.context()};
+  Require(shape[0] > 0,
+          "{}: has {} tokens for {}, and a context of {} needs at least one more than that",
+          path.string(), count, validates ? "validation" : "training", data.context());
+  return {file, path, path, tokens.Part(first, shape), tokens.Part(first + 1, shape)};
+}
+
 }  // namespace
 
 TensorFile OpenSamples(const fs::path& path, std::string_view advice) {
@@ -40,41 +84,67 @@ TensorFile OpenSamples(const fs::path& path, std::string_view advice) {
   return file;
 }
 
-Samples::Samples(const JobFile& job_file, const std::string& inputs_name,
-                 const std::string& labels_name)
-    : file(job_file),
-      inputs_path(file.data_folder() / inputs_name),
-      labels_path(file.data_folder() / labels_name),
-      inputs(OpenSamples(inputs_path, kAdvice)),
-      labels(OpenSamples(labels_path, kAdvice)) {
-  Require(inputs.shape()[0] == labels.shape()[0], "{} has {} samples, but {} has {} labels",
-          inputs_path.string(), inputs.shape()[0], labels_path.string(), labels.shape()[0]);
+TensorFile OpenTokens(const JobFile& file, const fs::path& path) {
+  const Job::Data& data = file.job().data();
+  if (!data.has_text() && !data.has_token_bytes()) {
+    try {
+      const TensorFile tokens = OpenSamples(path);
+      return tokens.Part(0, {tokens.shape().count()});
+    } catch (const InvalidArgument& error) {
+      if (path.extension() != ".bin") throw;
+      internal::Fail("{}. For tokens with no header, give the job their token_bytes", error.what());
+    }
+  }
+  TensorFile tokens = data.has_text()
+                          ? TensorFile::OfText(path)
+                          : TensorFile::OfIntegers(path, static_cast<int>(data.token_bytes()));
+  Require(tokens.shape()[0] > 0, "{}: is empty", path.string());
+  return tokens;
+}
+
+void CheckTokens(const TensorFile& tokens, const fs::path& path, int64_t count) {
+  if (tokens.dtype() == DType::kU8 && count > UINT8_MAX) return;
+  if (const auto stray = FindStray(tokens, count)) {
+    internal::Fail("{}: token {} is {}, but the model has {} tokens, numbered from 0",
+                   path.string(), stray->first, stray->second, count);
+  }
+}
+
+Samples Samples::ForTraining(const JobFile& file) {
+  const Job::Data& data = file.job().data();
+  return file.learns_language() ? Windows(file, /*validates=*/false)
+                                : Labelled(file, data.train_inputs(), data.train_labels());
+}
+
+std::optional<Samples> Samples::ForTesting(const JobFile& file) {
+  const Job::Data& data = file.job().data();
+  if (file.learns_language()) {
+    if (!data.has_validation() && data.validation_fraction() == 0) return std::nullopt;
+    return Windows(file, /*validates=*/true);
+  }
+  if (!data.has_test_inputs()) return std::nullopt;
+  return Labelled(file, data.test_inputs(), data.test_labels());
 }
 
 void Samples::Check(const Model& model) const {
-  Shape shape = labels.shape();
-  const int64_t count = shape[0];
+  const Shape& shape = labels.shape();
   const int64_t outputs = model.output_shape().count();
+  if (file.learns_language()) {
+    // The whole file, of which training and validation may each have a part.
+    return CheckTokens(OpenTokens(file, inputs_path), inputs_path,
+                       std::min(model.token_count(), model.output_shape()[1]));
+  }
   if (!file.classifies()) {
-    return Require(shape.count() == count * outputs,
+    return Require(shape.count() == shape[0] * outputs,
                    "{}: a label has shape {}, but the last layer gives {}", labels_path.string(),
                    SampleShape(shape), model.output_shape());
   }
-  Require(shape.count() == count, "{}: a label must be the number of a class, got {}{}",
+  Require(shape.count() == shape[0], "{}: a label must be the number of a class, got {}{}",
           labels_path.string(), labels.dtype(), shape);
-  const std::shared_ptr<Device> cpu = OpenDevice("cpu");
-  for (int64_t first = 0; first < count; first += kLabelsAtOnce) {
-    shape[0] = std::min(kLabelsAtOnce, count - first);
-    std::vector<int64_t> rows(shape[0]);
-    std::iota(rows.begin(), rows.end(), first);
-    const std::vector values =
-        labels.ReadRows(rows, Tensor(cpu, shape, DType::kF64)).ToVector<double>();
-    for (size_t i = 0; i < values.size(); ++i) {
-      Require(values[i] >= 0 && values[i] < static_cast<double>(outputs) &&
-                  values[i] == std::floor(values[i]),
-              "{}: sample {} has label {}, but the last layer gives {} classes, numbered from 0",
-              labels_path.string(), rows[i], values[i], outputs);
-    }
+  if (const auto stray = FindStray(labels, outputs)) {
+    internal::Fail(
+        "{}: sample {} has label {}, but the last layer gives {} classes, numbered from 0",
+        labels_path.string(), stray->first, stray->second, outputs);
   }
 }
 

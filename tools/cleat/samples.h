@@ -9,9 +9,15 @@ namespace cleat::command {
 // Opens "FILE", "FILE.gz" or the tensor "FILE:NAME", which must hold samples.
 TensorFile OpenSamples(const std::filesystem::path& path, std::string_view advice = "");
 
-// For training, or for testing.
+// Opens a file of the job's kind of text or tokens, as one row of them.
+TensorFile OpenTokens(const JobFile& file, const std::filesystem::path& path);
+
+// Reads them all, to see that they are below `count`.
+void CheckTokens(const TensorFile& tokens, const std::filesystem::path& path, int64_t count);
+
 struct Samples {
-  Samples(const JobFile& job_file, const std::string& inputs_name, const std::string& labels_name);
+  static Samples ForTraining(const JobFile& file);
+  static std::optional<Samples> ForTesting(const JobFile& file);
 
   // Reads every label, to see that the model has an output for it.
   void Check(const Model& model) const;

@@ -78,7 +78,7 @@ class TrainingRun {
         resumed_(CheckFiles(job_, options)),
         profile_(common.profile),
         device_(file.OpenDevice(common)),
-        samples_(file, job_.data().train_inputs(), job_.data().train_labels()),
+        samples_(Samples::ForTraining(file)),
         model_(file, device_, samples_.inputs.shape()),
         optimizer_(file.MakeOptimizer(model_.layers())),
         trainer_(device_, *optimizer_, [this](const nn::Batch& batch) { return Gradient(batch); },
@@ -92,7 +92,7 @@ class TrainingRun {
           "there is nothing to train: every layer is frozen");
     });
     samples_.Check(model_);
-    if (job_.data().has_test_inputs()) OpenTestSet();
+    if (const std::optional<Samples> test = Samples::ForTesting(file)) OpenTestSet(*test);
     settings_ = {{kShuffleSeed, std::to_string(device_->spec().seed())},
                  {kBatching, fmt::format("{} samples in batches of {}, {} to a step",
                                          samples_.inputs.shape()[0], job_.batch_size(),
@@ -140,13 +140,14 @@ class TrainingRun {
  private:
   int64_t step_size() const { return int64_t{job_.batch_size()} * job_.optimizer().accumulate(); }
 
-  void OpenTestSet() {
-    const Samples test(file_, job_.data().test_inputs(), job_.data().test_labels());
+  bool has_accuracy() const { return file_.classifies() && !file_.learns_language(); }
+
+  void OpenTestSet(const Samples& test) {
     const Shape shape = SampleShape(samples_.inputs.shape());
     Require(SampleShape(test.inputs.shape()) == shape,
             "{}: samples have shape {}, but those for training have {}", test.inputs_path.string(),
             SampleShape(test.inputs.shape()), shape);
-    test.Check(model_);
+    if (!file_.learns_language() || test.inputs_path != samples_.inputs_path) test.Check(model_);
     test_loader_ = test.MakeLoader(device_, job_.batch_size(), std::nullopt);
   }
 
@@ -252,13 +253,13 @@ class TrainingRun {
       if (!batch) break;
       const Tensor outputs = model_.Forward(batch->inputs);
       Axpy(static_cast<double>(outputs.shape()[0]), model_.Loss(outputs, batch->labels), loss);
-      if (!file_.classifies()) continue;
+      if (!has_accuracy()) continue;
       Add(correct, Sum(Equal(ArgMax(outputs, 1), Cast(Reshape(batch->labels, {-1}), DType::kI64))),
           correct);
     }
     model_.SetTraining(true);
     const auto count = static_cast<double>(test_loader_->samples());
-    return {loss.Item<double>() / count, file_.classifies() ? correct.Item<double>() / count : NAN};
+    return {loss.Item<double>() / count, has_accuracy() ? correct.Item<double>() / count : NAN};
   }
 
   void SaveCheckpoint() {
@@ -279,14 +280,15 @@ class TrainingRun {
     SaveSafetensors(options_.save, {state, {{"format", "pt"}}});
   }
 
-  static std::string Described(const Scores& test) {
+  std::string Described(const Scores& test) const {
     if (!std::isnan(test.accuracy))
       return fmt::format("test accuracy {:.2f}%", 100 * test.accuracy);
-    return std::isnan(test.loss) ? "not tested" : fmt::format("test loss {:.4g}", test.loss);
+    return std::isnan(test.loss) ? "not tested"
+                                 : fmt::format("{} loss {:.4g}", history_.held_out(), test.loss);
   }
 
   void ReportEpoch(const History::Point& point, double samples_per_second, double seconds) const {
-    JsonObject row = History::ToRow(point);
+    JsonObject row = history_.ToRow(point);
     row.emplace_back("samples_per_second", samples_per_second);
     if (json_) return PrintJson(row);
     PrintLine(fmt::format("epoch {}/{}  loss {:.4f}  {}  {:.0f} samples/s  {:.1f} s",
@@ -308,8 +310,8 @@ class TrainingRun {
                       {"epochs", position_.epoch},
                       {"loss", last.loss},
                       {"seconds", seconds_}};
-    if (test_loader_) row.emplace_back("test_loss", last.test.loss);
-    if (test_loader_ && file_.classifies()) row.emplace_back("test_accuracy", last.test.accuracy);
+    if (test_loader_) row.emplace_back(history_.held_out() + "_loss", last.test.loss);
+    if (test_loader_ && has_accuracy()) row.emplace_back("test_accuracy", last.test.accuracy);
     PrintJson(row);
   }
 
@@ -329,7 +331,7 @@ class TrainingRun {
   std::optional<nn::Loader> test_loader_;
   nn::Schedule schedule_;
   std::map<std::string, std::string> settings_;  // What a resumed run must share.
-  History history_;
+  History history_{file_.held_out_name()};
   nn::Position position_;
   int64_t first_step_ = 0;
   int64_t unread_ = 0;  // Samples whose loss is still on the device.

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -132,6 +133,90 @@ class BatchNorm final : public Layer {
   BatchNormOptions options_;
 };
 
+// These two normalise along the last axis, and give the type of their working weights.
+
+class LayerNorm final : public Layer {
+ public:
+  LayerNorm(const std::shared_ptr<Device>& device, int64_t width, const LayerOptions& options = {},
+            double epsilon = 1e-5);
+
+  Tensor Forward(const Tensor& x) override;
+
+ private:
+  Parameter* weight_;
+  Parameter* bias_ = nullptr;
+  double epsilon_;
+};
+
+class RmsNorm final : public Layer {
+ public:
+  RmsNorm(const std::shared_ptr<Device>& device, int64_t width, DType dtype = DType::kF32,
+          double epsilon = 1e-5);
+
+  Tensor Forward(const Tensor& x) override;
+
+ private:
+  Parameter* weight_;
+  double epsilon_;
+};
+
+struct EmbeddingOptions {
+  DType dtype = DType::kF32;
+  double deviation = 1;  // Of the first values. With Logits, 0.02 suits better.
+};
+
+// A vector for each of `count` integers. It gives `dtype` whatever the working type, so that
+// residual sums that start here keep their precision.
+class Embedding final : public Layer {
+ public:
+  Embedding(const std::shared_ptr<Device>& device, int64_t count, int64_t width,
+            const EmbeddingOptions& options = {});
+
+  Tensor Forward(const Tensor& x) override;
+
+  // A Linear with the same weights: a logit for each of the integers.
+  Tensor Logits(const Tensor& x) const;
+
+ private:
+  Parameter* weight_;
+};
+
+// Adds a vector for each position to x[batch, at most `count`, width].
+class PositionEmbedding final : public Layer {
+ public:
+  PositionEmbedding(const std::shared_ptr<Device>& device, int64_t count, int64_t width,
+                    const EmbeddingOptions& options = {});
+
+  Tensor Forward(const Tensor& x) override;
+
+ private:
+  Parameter* weight_;
+};
+
+struct SelfAttentionOptions {
+  int64_t heads = 1;
+  std::optional<int64_t> key_heads = std::nullopt;  // By default, as many.
+  bool causal = false;
+};
+
+// PyTorch's MultiheadAttention, of x[batch, length, width] to itself.
+class SelfAttention final : public Layer {
+ public:
+  SelfAttention(const std::shared_ptr<Device>& device, int64_t width,
+                const SelfAttentionOptions& attention, const LayerOptions& options = {});
+
+  Tensor Forward(const Tensor& x) override { return Forward(x, {}); }
+  Tensor Forward(const Tensor& x, const Tensor& mask);  // As AttentionOptions has it.
+
+ private:
+  int64_t heads_;
+  int64_t key_heads_;
+  bool causal_;
+  Parameter* weight_;
+  Parameter* bias_ = nullptr;
+  Layer* output_;
+};
+
 class Dropout final : public Layer {
  public:
   explicit Dropout(double probability = 0.5);
@@ -187,7 +272,8 @@ class Sequential : public Layer {
   std::vector<Layer*> layers_;
 };
 
-// What the layers give, plus their input, which may go through a shortcut first.
+// What the layers give, plus their input, which may go through a shortcut first. The sum has the
+// wider of their types.
 class Residual final : public Sequential {
  public:
   Residual& SetShortcut(std::unique_ptr<Layer> shortcut, const std::string& name = "downsample");

@@ -10,6 +10,7 @@ from cleat._creation import arange, zeros
 from cleat._errors import InvalidArgument, Unsupported
 from cleat._manipulation import flatten, moveaxis
 from cleat._tensor import Tensor
+from cleat.nn._transformers import layer_norm, rms_norm, scaled_dot_product_attention
 from cleat.nn._windows import (
     adaptive_avg_pool2d,
     adaptive_max_pool2d,
@@ -34,6 +35,7 @@ __all__ = [
     "embedding",
     "gelu",
     "l1_loss",
+    "layer_norm",
     "leaky_relu",
     "linear",
     "log_softmax",
@@ -43,6 +45,8 @@ __all__ = [
     "one_hot",
     "pad",
     "relu",
+    "rms_norm",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "softmax",

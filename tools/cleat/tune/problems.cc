@@ -53,7 +53,7 @@ std::vector<GemmProblem> StandardProblems(DType operands) {
 // Ops are the same on every device, and on the CPU nothing has to be compiled first.
 std::vector<GemmProblem> ProblemsOf(const JobFile& file) {
   const std::shared_ptr<Device> cpu = OpenDevice("cpu");
-  const Samples samples(file, file.job().data().train_inputs(), file.job().data().train_labels());
+  const Samples samples = Samples::ForTraining(file);
   Model model(file, cpu, samples.inputs.shape());
   const std::unique_ptr<nn::Optimizer> optimizer = file.MakeOptimizer(model.layers());
   const auto batch_of = [&](const TensorFile& all) {

@@ -1,0 +1,77 @@
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "opencl/formula_kernel.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+constexpr int64_t kPartRows = 8;
+
+// As in cl/norm.cl.
+struct Matrix {
+  int64_t offset = 0;
+  int64_t pitch = 0;
+};
+
+// A matrix or vector that the op may have, and the macro that names its type.
+struct Operand {
+  const char* macro;
+  std::optional<View> view;
+};
+
+std::array<Operand, 3> OperandsOf(const Norm& op) {
+  if (op.gradient) return {{{"X", op.x}, {"DY", op.gradient->dy}, {"WEIGHT", op.gradient->weight}}};
+  if (op.addends) return {{{"X", op.x}, {"A", (*op.addends)[0]}, {"B", (*op.addends)[1]}}};
+  return {{{"X", op.x}, {"A", std::nullopt}, {"B", std::nullopt}}};
+}
+
+void AddOperand(KernelCall& call, const std::optional<View>& view) {
+  call.With(view ? BufferOf(*view) : nullptr,
+            view ? Matrix{view->offset, view->strides[0]} : Matrix{});
+}
+
+KernelCall CallFor(const Norm& op, const std::array<Operand, 3>& operands, const Backend& backend) {
+  const FormulaKernel formula(*op.epilogue, std::ranges::all_of(operands, [](const Operand& each) {
+    return !each.view || SuitsVectors(*each.view);
+  }));
+  std::string key = formula.Key(op.centres ? 'n' : 'N', op.epilogue->outputs);
+  for (const auto& [macro, view] : operands) {
+    if (view) key += fmt::format(" {} {}", macro, view->dtype);
+  }
+  return formula.Call(backend.Kernel(key, "norm", [&] {
+    ProgramSource source = formula.Source(backend, "norm", op.arithmetic());
+    source.Define("STORE_OUTPUTS", formula.StoreStatements(op.epilogue->outputs));
+    source.Define("CENTRES", op.centres);
+    for (const auto& [macro, view] : operands) {
+      if (view) source.Define(macro, view->dtype);
+    }
+    source.Include({"lanes.cl", "norm.cl"});
+    return source;
+  }));
+}
+
+}  // namespace
+
+void Prepare(const Norm& op, const Backend& backend, Plan& plan) {
+  const std::array operands = OperandsOf(op);
+  KernelCall call = CallFor(op, operands, backend);
+  const int64_t group = call.group_size();
+  const int64_t part_rows = std::min(kPartRows, group);
+  // A lane takes up to eight fours, or more of a very long row.
+  const int64_t wanted = std::bit_ceil<uint32_t>(CeilDiv(op.length(), kPartRows * kVectorWidth));
+  const int64_t lanes = std::min(wanted, op.gradient ? group / part_rows : group);
+  AddOperand(call, op.x);
+  call.With(op.statistics, op.statistics.offset, op.rows(), static_cast<uint32_t>(op.length()),
+            static_cast<uint32_t>(lanes));
+  for (const int i : {1, 2}) AddOperand(call, operands[i].view);
+  call.Over(CeilDiv(op.rows(), group / lanes), group);
+  if (!op.gradient) return call.WithScalar(op.arithmetic(), op.epsilon).AddTo(plan, "norm.cl");
+  const View partials =
+      plan.Scratch(op.arithmetic(), {CeilDiv(op.rows(), part_rows), 2, op.length()});
+  call.With(partials, static_cast<uint32_t>(part_rows)).AddTo(plan, "norm.cl");
+  for (Reduce& reduce : ParameterGradients(op, partials)) plan.Add({std::move(reduce)});
+}
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,230 @@
+#include <algorithm>
+#include <cmath>
+
+#include "conformance/harness.h"
+
+namespace cleat::test {
+namespace {
+
+using enum DType;
+using enum Layout;
+
+struct Case {
+  int64_t queries;
+  int64_t keys;
+  int64_t size = 64;
+  std::optional<int64_t> first_position = std::nullopt;  // If it is causal.
+  Shape mask_shape = {};
+  DType mask_type = kBool;
+  int64_t heads = 2;
+  int64_t key_heads = 2;
+  Layout layout = kPitched;
+  double spread = 1.5;  // Of the queries and keys.
+};
+
+constexpr int64_t kBatch = 2;
+
+// Sums, and those of their terms' magnitudes, to which rounding errors are proportional.
+struct Result {
+  explicit Result(size_t count) : values(count), magnitudes(count) {}
+
+  // Adds factor * the row that starts at `from` to that at `to`.
+  void Add(int64_t to, double factor, double bound, const double* from, int64_t size) {
+    for (int64_t c = 0; c < size; ++c) {
+      values[to + c] += factor * from[c];
+      magnitudes[to + c] += bound * std::fabs(from[c]);
+    }
+  }
+
+  Values values;
+  Values magnitudes;
+};
+
+class Reference {
+ public:
+  Reference(const Case& given, DType dtype)
+      : q_shape{kBatch, given.heads, given.queries, given.size},
+        k_shape{kBatch, given.key_heads, given.keys, given.size},
+        q(RandomValues(q_shape.count(), dtype, -given.spread, given.spread, 1)),
+        k(RandomValues(k_shape.count(), dtype, -given.spread, given.spread, 2)),
+        v(RandomValues(k_shape.count(), dtype, -1, 1, 3)),
+        dy(RandomValues(q_shape.count(), dtype, -1, 1, 4)),
+        mask(RandomValues(given.mask_shape.count(), given.mask_type, -3, 3, 5)),
+        case_(given) {
+    for (int64_t row = 0; row < q_shape.count() / given.size; ++row) AddQuery(row);
+  }
+
+  Shape q_shape;
+  Shape k_shape;
+  Values q, k, v, dy, mask;
+  Result y{q.size()}, dq{q.size()}, dk{k.size()}, dv{k.size()};
+
+ private:
+  double Dot(const double* a, const double* b) const {
+    double sum = 0;
+    for (int64_t c = 0; c < case_.size; ++c) sum += a[c] * b[c];
+    return sum;
+  }
+
+  double Bias(int64_t row, int64_t key) const {
+    if (key > row % case_.queries + case_.first_position.value_or(case_.keys)) return -INFINITY;
+    if (case_.mask_shape.rank() == 0) return 0;
+    const double value =
+        mask[BroadcastIndex(row * case_.keys + key,
+                            {kBatch, case_.heads, case_.queries, case_.keys}, case_.mask_shape)];
+    return case_.mask_type != kBool ? value : value != 0 ? 0 : -INFINITY;
+  }
+
+  void AddQuery(int64_t row) {
+    const int64_t size = case_.size;
+    const int64_t own = row * size;
+    const int64_t first = row / case_.queries / (case_.heads / case_.key_heads) * case_.keys * size;
+    const double scale = 1 / std::sqrt(static_cast<double>(size));
+    Values weights;
+    for (int64_t j = 0; j < case_.keys; ++j) {
+      weights.push_back(Dot(&q[own], &k[first + j * size]) * scale + Bias(row, j));
+    }
+    const double largest = std::ranges::max(weights);
+    if (largest == -INFINITY) return;
+    double total = 0;
+    for (double& weight : weights) total += weight = std::exp(weight - largest);
+    for (int64_t j = 0; j < case_.keys; ++j) {
+      weights[j] /= total;
+      y.Add(own, weights[j], weights[j], &v[first + j * size], size);
+    }
+    const double mean = Dot(&dy[own], &y.values[own]);
+    for (int64_t j = 0; j < case_.keys; ++j) {
+      const int64_t other = first + j * size;
+      const double slope = weights[j] * (Dot(&dy[own], &v[other]) - mean) * scale;
+      const double bound = std::fabs(slope) + weights[j];  // The mean is of rounded results.
+      dv.Add(other, weights[j], weights[j], &dy[own], size);
+      dq.Add(own, slope, bound, &k[other], size);
+      dk.Add(other, slope, bound, &q[own], size);
+    }
+  }
+
+  Case case_;
+};
+
+class AttentionTest : public DeviceTest {
+ protected:
+  // On a GPU, halves and floats take different kernels.
+  void Check(const Case& given) {
+    Check(given, kF32);
+    if (device->info().type == "GPU") Check(given, kBF16);
+  }
+
+  void Check(const Case& given, DType dtype) {
+    const Reference expected(given, dtype);
+    SCOPED_TRACE(std::string(ToString(dtype)) + ToString(expected.q_shape) + " by " +
+                 ToString(expected.k_shape) + ", " + ToString(given.layout));
+    const auto matrix = [&](const Shape& shape, const Values& values = {}) {
+      return Guarded(device, shape, dtype, given.layout, values);
+    };
+    const Guarded dq = matrix(expected.q_shape);
+    const Guarded dk = matrix(expected.k_shape);
+    const Guarded dv = matrix(expected.k_shape);
+    AttentionOptions options{given.first_position.has_value(), given.first_position.value_or(0)};
+    if (given.mask_shape.rank() > 0) {
+      options.mask =
+          Guarded(device, given.mask_shape, given.mask_type, kStrided, expected.mask).tensor;
+    }
+    const Tensor y =
+        Attention(matrix(expected.q_shape, expected.q).tensor.RequireGrad(dq.tensor),
+                  matrix(expected.k_shape, expected.k).tensor.RequireGrad(dk.tensor),
+                  matrix(expected.k_shape, expected.v).tensor.RequireGrad(dv.tensor), options);
+    y.Backward(matrix(expected.q_shape, expected.dy).tensor);
+
+    // A score's error is its weight's relative one. Tensor cores also take rounded weights.
+    const double error =
+        2 * Epsilon(dtype) + 16 * std::pow(given.spread, 2) * Epsilon(dtype == kF64 ? kF64 : kF32);
+    const auto are_near = [&](const Values& actual, const Result& result) {
+      return AreNear(actual, result.values, [&](size_t i) {
+        return error * result.magnitudes[i] + (dtype == kF16 ? 0x1p-20 : 1e-20);
+      });
+    };
+    EXPECT_TRUE(are_near(y.ToVector<double>(), expected.y));
+    EXPECT_TRUE(are_near(dq.Read(), expected.dq));
+    EXPECT_TRUE(are_near(dk.Read(), expected.dk));
+    EXPECT_TRUE(are_near(dv.Read(), expected.dv));
+  }
+};
+
+TEST_P(AttentionTest, TakesAnyLengths) {
+  for (const auto& [queries, keys] : {std::pair{1, 1}, {1, 300}, {128, 64}, {130, 67}, {5, 129}}) {
+    Check({queries, keys});
+  }
+}
+
+TEST_P(AttentionTest, CausalQueriesSeeOnlyEarlierKeys) {
+  Check({257, 257, 64, 0});
+  Check({70, 200, 64, 0});
+  Check({200, 70, 64, 0});
+  Check({3, 131, 64, 128});     // After a cache.
+  Check({150, 150, 64, -100});  // Some see nothing.
+}
+
+TEST_P(AttentionTest, TakesEveryHeadSize) {
+  for (const int64_t size : {3, 32, 40, 80, 128}) Check({70, 133, size, 50});
+}
+
+TEST_P(AttentionTest, HeadsShareKeys) {
+  Check({.queries = 70, .keys = 70, .first_position = 0, .heads = 6, .key_heads = 2});
+  Check({.queries = 9, .keys = 80, .heads = 3, .key_heads = 1});
+}
+
+TEST_P(AttentionTest, MasksHideOrAdd) {
+  Check({70, 133, 32, std::nullopt, {kBatch, 1, 1, 133}});
+  Check({70, 70, 64, 0, {70, 70}});
+  Check({70, 133, 32, std::nullopt, {2, 70, 133}, kF32});
+}
+
+TEST_P(AttentionTest, TakesAnyLayoutAndType) {
+  for (const Layout layout : {kAligned, kShifted, kTransposed, kStrided}) {
+    Check({.queries = 20, .keys = 30, .size = 32, .layout = layout});
+  }
+  for (const DType dtype : {kF64, kF16}) {
+    if (Has(dtype)) Check({70, 90, 32, 10}, dtype);
+  }
+}
+
+TEST_P(AttentionTest, LargeScoresDoNotOverflow) {
+  Check({.queries = 9, .keys = 200, .spread = 20});
+}
+
+TEST_P(AttentionTest, NanStaysWithItsQuery) {
+  Values values = RandomValues(192, kF32, -1, 1, 1);
+  const Tensor keys = Tensor::FromVector(device, values, {1, 1, 3, 64}, kF32);
+  values[70] = NAN;
+  const Tensor y = Attention(Tensor::FromVector(device, values, {1, 1, 3, 64}, kF32), keys, keys);
+  EXPECT_EQ(Sum(IsNan(y), 3).ToVector<int>(), std::vector({0, 64, 0}));
+}
+
+TEST_P(AttentionTest, PackedOperandsGiveTheBitsOfTheirSlices) {
+  const DType dtype = device->info().type == "GPU" ? kBF16 : kF32;
+  const Tensor qkv = FillNormal(Tensor(device, {2, 70, 512}, dtype)).RequireGrad();
+  const Tensor dy = FillNormal(Tensor(device, {2, 70, 256}, dtype));
+  const auto results = [&](const Tensor& y) {
+    qkv.ClearGrad();
+    y.Backward(dy);
+    return std::array{y.ToVector<double>(), qkv.grad().ToVector<double>()};
+  };
+  const auto heads = [&](int64_t begin, int64_t end) {
+    return Transpose(Slice(Reshape(qkv, {2, 70, 8, 64}), 2, begin, end), 1, 2);
+  };
+  const Tensor apart = Attention(heads(0, 4), heads(4, 6), heads(6, 8), {.causal = true});
+  EXPECT_EQ(results(PackedAttention(qkv, 4, 2, {.causal = true})),
+            results(Reshape(Transpose(apart, 1, 2), {2, 70, 256})));
+}
+
+TEST_P(AttentionTest, MemoryGrowsWithTheLengthAndNotItsSquare) {
+  constexpr int64_t kLength = 2048;
+  const Tensor qkv = FillNormal(Tensor(device, {1, kLength, 96})).RequireGrad();
+  Sum(PackedAttention(qkv, 1, 1, {.causal = true})).Backward();
+  EXPECT_LT(device->memory_stats().peak, kLength * kLength * sizeof(float) / 2);
+}
+
+CLEAT_ON_EVERY_DEVICE(AttentionTest);
+
+}  // namespace
+}  // namespace cleat::test
