@@ -13,7 +13,7 @@
 //   fetch, await_tile   start a tile's journey, and end that of the last one that was started
 //   score               starts scores = held * transpose(one matrix of the tile)
 //   blend               starts sums += scores * one matrix of the tile
-//   await_scores, await_sums   end those
+//   await_scores, await_sums   end those; await_earlier_scores leaves the last one running
 //   combine_rows        gives every work-item the largest, or the sum, of each of its rows
 //
 // Parameters: WANTS_ and the name of the one kernel to build. MASK, the mask's storage type, if
@@ -31,6 +31,7 @@ typedef struct {
   int batch, heads, key_heads, queries, keys, width;
   int reach;           // Query i sees no key past i + reach.
   int padded_queries;  // Of the statistics.
+  int band;
 } Sizes;
 
 #define MATRIX(name) __global bits *name, Layout name##_layout
@@ -43,12 +44,15 @@ typedef struct {
   int top;  // Its first row.
 } Share;
 
-// Groups start with the tiles that have the most to do under a causal mask.
+// Groups take a band of heads at a time, so that its tiles stay in the cache. In a band, they start
+// with the rows that have the most to do under a causal mask.
 INLINE Share share_of(Sizes sizes, bool of_keys) {
   const uint heads = of_keys ? sizes.key_heads : sizes.heads, all = sizes.batch * heads;
-  const uint group = get_group_id(0), turn = group / all;
-  const uint tile = of_keys ? turn : (uint)get_num_groups(0) / all - 1 - turn;
-  return (Share){group % all / heads, group % heads, tile * OWN_ROWS};
+  const uint group = get_group_id(0), turns = (uint)get_num_groups(0) / all;
+  const uint first = group / turns / sizes.band * sizes.band, in_band = group - first * turns;
+  const uint count = min((uint)sizes.band, all - first);
+  const uint head = first + in_band % count, turn = in_band / count;
+  return (Share){head / heads, head % heads, (of_keys ? turn : turns - 1 - turn) * OWN_ROWS};
 }
 
 INLINE Rows rows_of(__global bits* matrix, Layout layout, Share share, int count, int width) {
@@ -217,12 +221,11 @@ KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), __global real* log_sums,
     score(&shared, scores, queries, tile, 0);
     score(&shared, slopes, result_slopes, tile, 1);
     if (step + 1 < steps) fetch(&shared, KEY_TILE(step + 1), false);
-    await_scores(scores);
-    await_scores(slopes);
+    await_earlier_scores(scores);
     HIDE(false, share, step * TILE_ROWS);
-    FOR_EACH(i, SCORES) {
-      slopes[i] = two_to_the(scores[i] - shifts[ROW_OF(i)]) * (slopes[i] - means[ROW_OF(i)]);
-    }
+    FOR_EACH(i, SCORES) scores[i] = two_to_the(scores[i] - shifts[ROW_OF(i)]);
+    await_scores(slopes);
+    FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - means[ROW_OF(i)]);
     blend(&shared, sums, slopes, tile, 0);
     await_sums(sums);
   }
@@ -267,15 +270,14 @@ INLINE void sum_over_queries(KEY_PARAMETERS, __local Shared* shared, bool for_ke
     score(shared, scores, keys, tile, 0);
     if (for_keys) score(shared, slopes, values, tile, 1);
     if (step + 1 < steps) fetch(shared, QUERY_TILE(next, step + 1), true);
-    await_scores(scores);
-    if (for_keys) await_scores(slopes);
+    if (for_keys) await_earlier_scores(scores);
+    if (!for_keys) await_scores(scores);
     HIDE(true, queries, share.top);
-    FOR_EACH(i, SCORES) {
-      const real2 own = statistics_of(shared, tile, score_column(i));
-      scores[i] = two_to_the(scores[i] - own.x);
-      if (for_keys) slopes[i] = scores[i] * (slopes[i] - own.y);
-    }
+#define STATISTICS(i) statistics_of(shared, tile, score_column(i))
+    FOR_EACH(i, SCORES) scores[i] = two_to_the(scores[i] - STATISTICS(i).x);
+    if (for_keys) await_scores(slopes);
     if (for_values) blend(shared, by_values, scores, tile, 1);
+    if (for_keys) FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - STATISTICS(i).y);
     if (for_keys) blend(shared, by_keys, slopes, tile, 0);
     if (for_values) await_sums(by_values);
     if (for_keys) await_sums(by_keys);

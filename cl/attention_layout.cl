@@ -1,6 +1,7 @@
 // What attention's kernels and their building blocks share. Follows storage.cl.
 //
 // Parameters: IN, the matrices' storage type. HEAD, a multiple of 32 that is at least their width.
+// IS_GPU.
 
 typedef JOIN(bits_, IN) bits;
 typedef JOIN(REAL, 2) real2;
@@ -30,4 +31,9 @@ typedef struct {
   uint step;
 } Tile;
 
+// Only a GPU has the registers, and a CPU's compiler would take several times as long.
+#if IS_GPU
 #define FOR_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+#else
+#define FOR_EACH(i, count) _Pragma("nounroll") for (int i = 0; i < (count); ++i)
+#endif

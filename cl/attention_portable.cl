@@ -45,6 +45,7 @@ INLINE int sum_column(int i) { return i / (4 * ROWS) * CHUNK + lane() * 4 + i % 
 #define fetch(shared, tile, has_statistics)
 #define await_tile()
 #define await_scores(scores)
+#define await_earlier_scores(scores)
 #define await_sums(sums)
 
 INLINE void stage_chunk(__local real4* chunk, Rows rows, int count, int first_column) {

@@ -15,9 +15,11 @@ typedef JOIN(REAL, VEC) vec;
 #if WIDTH == 4 && LOGIT_BYTES == 2
 typedef uint2 Stored;
 #define BITS_OF(stored) as_ushort4(stored)
+#define STORED_AS as_uint2
 #else
 typedef JOIN(JOIN(bits_, LOGIT), VEC) Stored;
 #define BITS_OF(stored) (stored)
+#define STORED_AS(bits) (bits)
 #endif
 
 typedef struct {
@@ -35,7 +37,7 @@ INLINE long at(Steps steps, long row, long column) {
 #define STORED_AT(c) (*(__global Stored*)PLACE(logits, logit_steps, c))
 
 // Without it the compiler would keep the values that it has unpacked, which take twice the room.
-#if HAS_PTX && WIDTH == 4 && LOGIT_BYTES == 2
+#if WRITES_PTX && WIDTH == 4 && LOGIT_BYTES == 2
 INLINE Stored afresh(Stored stored) {
   uint low = stored.x, high = stored.y;
   asm volatile("" : "+r"(low), "+r"(high));
@@ -45,12 +47,13 @@ INLINE Stored afresh(Stored stored) {
 #define afresh(stored) (stored)
 #endif
 
-// Runs the statement for each of the lane's vectors: `values`, from column `c` on.
+// Runs the statement for each of the lane's vectors: `values`, from column `c` on. Held ones past
+// the end are -infinity.
 #define FOR_EACH_VECTOR(statement)                                         \
   _Pragma("unroll") for (uint i = 0; i < HELD; ++i) {                      \
     const uint c = first + i * step;                                       \
     const vec values = UNPACK(LOGIT, REAL, VEC, BITS_OF(afresh(held[i]))); \
-    if (c < columns) statement;                                            \
+    statement;                                                             \
   }                                                                        \
   for (uint c = first + HELD * step; c < columns; c += step) {             \
     const vec values = UNPACK(LOGIT, REAL, VEC, BITS_OF(STORED_AT(c)));    \
@@ -74,10 +77,11 @@ __kernel void cross_entropy(__global void* logits, Steps logit_steps, __global v
   // Those with nothing to add up only attend the barriers.
   const uint columns = row < rows && !is_ignored ? classes : 0;
 
+  const Stored nothing = STORED_AS(PACK(LOGIT, REAL, VEC, (vec)-INFINITY));
   Stored held[HELD];
 #pragma unroll
   for (uint i = 0; i < HELD; ++i) {
-    held[i] = first + i * step < columns ? STORED_AT(first + i * step) : (Stored)0;
+    held[i] = first + i * step < columns ? STORED_AT(first + i * step) : nothing;
   }
 
   // fmax drops a NaN, but it reaches the sum.
@@ -102,7 +106,10 @@ __kernel void cross_entropy(__global void* logits, Steps logit_steps, __global v
   for (uint c = first; is_ignored && c < classes; c += step) STORE_SLOPES(VEC, c, (vec)0);
   scale *= weight;
   const real factor = is_valid ? scale / sum : NAN;
-  FOR_EACH_VECTOR(STORE_SLOPES(VEC, c, SHIFTED_EXP(values) * factor))
+  FOR_EACH_VECTOR({
+    const Stored slopes = STORED_AS(PACK(LOGIT, REAL, VEC, SHIFTED_EXP(values) * factor));
+    if (c < columns) *(__global Stored*)PLACE(gradient, gradient_steps, c) = slopes;
+  })
   // By the lane that has just stored there.
   if (is_valid && !is_ignored && (uint)label % step - first < WIDTH) {
     STORE_SLOPES(, label, SHIFTED_EXP(chosen) * factor - scale);

@@ -62,6 +62,24 @@ INLINE integers integer_power(integers base, integers exponent) {
 #define TRAPS(b) (((b) == 0) | ((b) == -1))
 #define SAFE_DIVISOR(V, b) (TRAPS(b) ? (V)1 : (b))
 
+// Within an ulp. An exact quotient has a branch, which holds back the work around it.
+#if WRITES_PTX
+INLINE float reciprocal_float(float x) {
+  float y;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+INLINE float4 reciprocal_float4(float4 x) {
+  return (float4)(reciprocal_float(x.s0), reciprocal_float(x.s1), reciprocal_float(x.s2),
+                  reciprocal_float(x.s3));
+}
+#else
+#define reciprocal_float(x) (1 / (x))
+#define reciprocal_float4 reciprocal_float
+#endif
+#define reciprocal_double(x) (1 / (x))
+#define reciprocal_double4 reciprocal_double
+
 // The primitives of src/op/formula.h. V is the type of the operands and the result.
 #define op_negate(V, a) (-(a))
 #define op_abs(V, a) fabs(a)
@@ -76,6 +94,7 @@ INLINE integers integer_power(integers base, integers exponent) {
 #define op_cos(V, a) cos(a)
 #define op_tanh(V, a) tanh(a)
 #define op_erf(V, a) erf(a)
+#define op_sigmoid(V, a) JOIN(reciprocal_, V)(1 + exp(-(a)))
 #define op_add(V, a, b) ((a) + (b))
 #define op_subtract(V, a, b) ((a) - (b))
 #define op_multiply(V, a, b) ((a) * (b))

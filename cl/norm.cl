@@ -50,13 +50,18 @@ INLINE real4 first_of(real4 four, uint count) {
     }                                                                \
   }
 
-INLINE void finish(BUFFERS const Arguments arguments, index_t row, index_t column, Vector product) {
-  index_t at[OPERANDS];
+INLINE void locate_in_matrix(const Arguments arguments, index_t row, index_t column,
+                             index_t at[OPERANDS]) {
 #pragma unroll
   for (int j = 0; j < OPERANDS; ++j) {
     at[j] = (index_t)arguments.offset[j] + row * (index_t)arguments.stride[j][0] +
             column * (index_t)arguments.stride[j][1];
   }
+}
+
+INLINE void finish(BUFFERS const Arguments arguments, index_t row, index_t column, Vector product) {
+  index_t at[OPERANDS];
+  locate_in_matrix(arguments, row, column, at);
   COMPUTE
   STORE_OUTPUTS
 }
@@ -113,6 +118,35 @@ __kernel void norm(NORM_PARAMETERS, __global void* a, Matrix a_layout, __global 
 #define WEIGHTS ((real4)1)
 #endif
 
+#if WIDTH == 4
+#define FINISH_AROUND(is_there, four, others) \
+  index_t at[OPERANDS];                       \
+  locate_in_matrix(arguments, row, c, at);    \
+  const real4 product = four;                 \
+  COMPUTE                                     \
+  others;                                     \
+  if (is_there) {                             \
+    STORE_OUTPUTS                             \
+  }
+#else
+#define FINISH_AROUND(is_there, four, others) \
+  if (is_there) FINISH(four)                  \
+  others
+#endif
+
+// Does one row of a part. Nested, these put the loads of several ahead of every store, so that
+// their latencies overlap. A row past the end is computed from the last, and dropped.
+#define PASS_AROUND(which, others)                                                               \
+  {                                                                                              \
+    const long row = top + min(which, count - 1);                                                \
+    const real4 own = known[first_known + min(which, count - 1)];                                \
+    const real4 slopes = DY_FOUR;                                                                \
+    const real4 normal = (X_FOUR - own.s0) * own.s1;                                             \
+    by_weight += which < count ? slopes * normal : (real4)0;                                     \
+    by_bias += which < count ? slopes : (real4)0;                                                \
+    FINISH_AROUND(which < count, (slopes * weights - own.s2 - normal * own.s3) * own.s1, others) \
+  }
+
 // After the sums along rows, the lanes of `part_rows` rows join to go down those rows together, so
 // that each can also sum its columns.
 __kernel void norm(NORM_PARAMETERS, __global void* dy, Matrix dy_layout, __global void* weight,
@@ -144,14 +178,8 @@ __kernel void norm(NORM_PARAMETERS, __global void* dy, Matrix dy_layout, __globa
   for (uint c = lane_of(team) * 4; c < (count > 0 ? length : 0); c += team * 4) {
     const real4 weights = WEIGHTS;
     real4 by_weight = 0, by_bias = 0;
-#pragma unroll 4
-    for (int i = 0; i < count; ++i) {
-      const long row = top + i;
-      const real4 own = known[first_known + i];
-      const real4 slopes = DY_FOUR, normal = (X_FOUR - own.s0) * own.s1;
-      by_weight += slopes * normal;
-      by_bias += slopes;
-      FINISH((slopes * weights - own.s2 - normal * own.s3) * own.s1)
+    for (int i = 0; i < count; i += 4) {
+      PASS_AROUND(i, PASS_AROUND(i + 1, PASS_AROUND(i + 2, PASS_AROUND(i + 3, ))))
     }
     __global real* own = partials + 2 * part * length;
     FOR_EACH_VECTOR(by_weight, *(__global Vector*)(own + column) = product;)

@@ -12,6 +12,10 @@
 // A fused multiply-add would round differently from the CPU, and from the same ops run apart.
 #pragma OPENCL FP_CONTRACT OFF
 
+#if HAS_PTX && (defined(cl_nv_pragma_unroll) || defined(__NVPTX__))
+#define WRITES_PTX 1
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
@@ -55,7 +59,7 @@ DEFINE_F16()
 DEFINE_F16(2)
 DEFINE_F16(4)
 
-#if HAS_PTX && (defined(cl_nv_pragma_unroll) || defined(__NVPTX__))
+#if WRITES_PTX
 // One instruction for two values, where the portable way takes five for each.
 INLINE ushort2 to_bf16_x2(float2 value) {
   uint pair;

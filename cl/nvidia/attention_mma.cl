@@ -151,6 +151,11 @@ INLINE void blend(__local Shared* shared, float sums[SUMS], const float weights[
 
 #define await_scores wgmma_wait_for_all
 
+INLINE void await_earlier_scores(float scores[SCORES]) {
+  wgmma_wait_for_all_but_last();
+  settle_sums(scores);
+}
+
 INLINE void await_sums(float sums[SUMS]) {
   FOR_EACH(box, BOXES) wgmma_wait_for_all(sums + box * SCORES);
 }
@@ -185,6 +190,7 @@ INLINE void blend(__local Shared* shared, float sums[SUMS], const float weights[
 }
 
 #define await_scores(scores)
+#define await_earlier_scores(scores)
 #define await_sums(sums)
 
 #endif

@@ -1,6 +1,5 @@
 // Matrix product for Hopper. Follows gemm_tiled.cl, which has the layout and most parameters, and
-// wgmma.cl and patches.cl. The rows of A and B must start on 16-byte boundaries. It makes no row
-// sums.
+// wgmma.cl and patches.cl. The rows of A and B must start on 16-byte boundaries.
 //
 // Work split: one producer thread keeps a ring of STAGES slices filled by TMA, and consumer
 // warpgroups multiply them with wgmma, 64 rows of the tile each. Work-groups loop over shares, so
@@ -21,8 +20,9 @@
 typedef struct {
   uchar stages[STAGES][STAGE_BYTES];
   float patches[CONSUMER_WARPS][PATCH_SIZE];
-  ulong full[STAGES];   // mbarriers: the stage's bytes have arrived
-  ulong empty[STAGES];  // mbarriers: every consumer warp is done with the stage
+  bits ones[SWIZZLE_BYTES / IN_BYTES];  // Their product with A is its row sums.
+  ulong full[STAGES];                   // mbarriers: the stage's bytes have arrived
+  ulong empty[STAGES];                  // mbarriers: every consumer warp is done with the stage
 } Shared;
 
 // Loads a slice of `count` boxes of an operand. `at` is (p, i, batch).
@@ -94,9 +94,10 @@ INLINE void release_stage(__local Shared* shared, uint turn) {
   if (lane_number() == 0) mbarrier_arrive(shared_address(&shared->empty[turn % STAGES]));
 }
 
-// Leaves the product of a warpgroup's rows in `sums`, and returns the next turn.
+// Leaves the product of a warpgroup's rows in `sums`, and returns the next turn. `totals` is a
+// fragment, in each column of which their row sums end up if `sums_rows`.
 INLINE uint multiply(__local Shared* shared, uint consumer, Share share, uint turn,
-                     float sums[SUMS]) {
+                     float sums[SUMS], float totals[4], bool sums_rows) {
   // The first wgmma could overwrite them, but then the formula would not get their registers.
 #pragma unroll
   for (int i = 0; i < SUMS; ++i) sums[i] = 0;
@@ -110,6 +111,8 @@ INLINE uint multiply(__local Shared* shared, uint consumer, Share share, uint tu
       const ulong a = wgmma_descriptor(boxes + consumer * BOX_BYTES, A_K_MAJOR, slice);
       const ulong b = wgmma_descriptor(boxes + A_BOXES * BOX_BYTES, B_K_MAJOR, slice);
       wgmma(sums, a, b);
+      if (sums_rows)
+        narrow_wgmma(totals, a, wgmma_descriptor(shared_address(shared->ones), true, 0));
     }
     wgmma_end_group();
     // One group stays in flight to keep the tensor cores busy, so stages are freed a turn late.
@@ -117,6 +120,7 @@ INLINE uint multiply(__local Shared* shared, uint consumer, Share share, uint tu
     if (p > share.begin) release_stage(shared, turn - 1);
   }
   wgmma_wait_for_all(sums);
+  if (sums_rows) asm volatile("" : FOUR_AS("+f", totals, 0));
   release_stage(shared, turn - 1);
   return turn;
 }
@@ -133,8 +137,13 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
       mbarrier_init(shared_address(&shared.full[stage]), 1 + COPIERS);
       mbarrier_init(shared_address(&shared.empty[stage]), CONSUMER_WARPS);
     }
-    fence_async_proxy();
   }
+#ifdef ROW_SUMS
+  for (int i = get_local_id(0); i < SWIZZLE_BYTES / IN_BYTES; i += ITEMS) {
+    shared.ones[i] = PACK(IN, float, , 1.0f);
+  }
+#endif
+  fence_async_proxy();
   barrier(CLK_LOCAL_MEM_FENCE);
 
   // The shuffle proves to ptxas that the value is the same across the warp, which lets it keep the
@@ -155,8 +164,18 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
   uint turn = 0;
   for (uint number = get_group_id(0); number < share_count(sizes); number += get_num_groups(0)) {
     const Share share = share_of(sizes, number);
-    float sums[SUMS];
-    turn = multiply(&shared, warp / (WARPGROUP_SIZE / WARP_SIZE), share, turn, sums);
+    const int top = share.top + warp * PATCH_ROWS;
+    const uint consumer = warp / (WARPGROUP_SIZE / WARP_SIZE);
+    float sums[SUMS], totals[4] = {0, 0, 0, 0};
+#ifdef ROW_SUMS
+    if (share.left == 0) {
+      turn = multiply(&shared, consumer, share, turn, sums, totals, true);
+      const int row = top + lane_number() / 4 + lane_number() % 2 * 8;
+      const float total = lane_number() % 2 != 0 ? totals[2] : totals[0];
+      if (lane_number() % 4 < 2) DELIVER_ROW_SUM(row, total);
+    } else
+#endif
+      turn = multiply(&shared, consumer, share, turn, sums, totals, false);
 #pragma unroll
     for (int column = 0; column < TILE_N; column += PATCH_COLUMNS) {
 #pragma unroll
@@ -164,7 +183,7 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
         const float* four = sums + column / 2 + 4 * j;
         put_fragment(shared.patches[warp], j, (float4)(four[0], four[1], four[2], four[3]));
       }
-      DELIVER_PATCH(shared.patches[warp], share.top + warp * PATCH_ROWS, share.left + column);
+      DELIVER_PATCH(shared.patches[warp], top, share.left + column);
     }
   }
 }

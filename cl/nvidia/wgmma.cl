@@ -75,6 +75,17 @@ INLINE void wgmma(float sums[SUMS], ulong a, ulong b) {
                : "memory");
 }
 
+// The same for eight rows of B, which are K-major.
+INLINE void narrow_wgmma(float sums[4], ulong a, ulong b) {
+  asm volatile(SM90A
+               "{ .reg .pred p; setp.ne.u32 p, 1, 0; "
+               "wgmma.mma_async.sync.aligned.m64n8" WGMMA_K_AND_TYPES
+               " {%0, %1, %2, %3}, %[a], %[b], p, 1, 1" WGMMA_TRANSPOSES "; }"
+               : FOUR_AS("+f", sums, 0)
+               : [a] "l"(a), [b] "l"(b), [transpose_a] "n"(!A_K_MAJOR), [transpose_b] "n"(0)
+               : "memory");
+}
+
 #if TILE_N == 64 && IN_BYTES == 2
 // The same with a fragment of A from registers. `use` is "=f" unless it `adds`.
 #define WGMMA_FROM_REGISTERS(use, sums, a, b, adds, transposes_b)                           \

@@ -144,6 +144,8 @@ V Compute(D d, V a, V b, V c) {
   if constexpr (kPrimitive == kCos) return FullRangeWave<false>(d, a);
   if constexpr (kPrimitive == kTanh) return NanWhereNan(d, a, hn::Tanh(d, a));
   if constexpr (kPrimitive == kErf) return FullRangeErf(d, a);
+  if constexpr (kPrimitive == kSigmoid)
+    return hn::Div(Splat(d, 1), hn::Add(Splat(d, 1), FullRangeExp(d, hn::Neg(a))));
   if constexpr (kPrimitive == kAdd) return hn::Add(a, b);
   if constexpr (kPrimitive == kSubtract) return hn::Sub(a, b);
   if constexpr (kPrimitive == kMultiply) return hn::Mul(a, b);

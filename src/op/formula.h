@@ -33,6 +33,7 @@ enum class Primitive : uint8_t {
   kCos,
   kTanh,
   kErf,
+  kSigmoid,  // Composed, it would take an exact division, which is slow on a GPU.
   kAdd,
   kSubtract,
   kMultiply,
@@ -54,14 +55,14 @@ struct PrimitiveInfo {
 };
 
 inline constexpr std::array<PrimitiveInfo, kPrimitiveCount> kPrimitives = {{
-    {"input", 0, true},    {"scalar", 0, true},  {"position", 0, true}, {"uniform", 0, false},
-    {"product", 0, false}, {"convert", 1, true}, {"negate", 1, true},   {"abs", 1, true},
-    {"floor", 1, false},   {"sqrt", 1, false},   {"exp", 1, false},     {"expm1", 1, false},
-    {"log", 1, false},     {"log1p", 1, false},  {"sin", 1, false},     {"cos", 1, false},
-    {"tanh", 1, false},    {"erf", 1, false},    {"add", 2, true},      {"subtract", 2, true},
-    {"multiply", 2, true}, {"divide", 2, true},  {"modulo", 2, true},   {"power", 2, true},
-    {"maximum", 2, true},  {"minimum", 2, true}, {"less", 2, true},     {"equal", 2, true},
-    {"select", 3, true},
+    {"input", 0, true},    {"scalar", 0, true},   {"position", 0, true}, {"uniform", 0, false},
+    {"product", 0, false}, {"convert", 1, true},  {"negate", 1, true},   {"abs", 1, true},
+    {"floor", 1, false},   {"sqrt", 1, false},    {"exp", 1, false},     {"expm1", 1, false},
+    {"log", 1, false},     {"log1p", 1, false},   {"sin", 1, false},     {"cos", 1, false},
+    {"tanh", 1, false},    {"erf", 1, false},     {"sigmoid", 1, false}, {"add", 2, true},
+    {"subtract", 2, true}, {"multiply", 2, true}, {"divide", 2, true},   {"modulo", 2, true},
+    {"power", 2, true},    {"maximum", 2, true},  {"minimum", 2, true},  {"less", 2, true},
+    {"equal", 2, true},    {"select", 3, true},
 }};
 
 constexpr const PrimitiveInfo& InfoOf(Primitive primitive) {
@@ -192,6 +193,7 @@ inline Expr Sin(Expr x) { return Apply(Primitive::kSin, {x}); }
 inline Expr Cos(Expr x) { return Apply(Primitive::kCos, {x}); }
 inline Expr Tanh(Expr x) { return Apply(Primitive::kTanh, {x}); }
 inline Expr Erf(Expr x) { return Apply(Primitive::kErf, {x}); }
+inline Expr Sigmoid(Expr x) { return Apply(Primitive::kSigmoid, {x}); }
 inline Expr operator+(Term a, Term b) { return Apply(Primitive::kAdd, {a, b}); }
 inline Expr operator-(Term a, Term b) { return Apply(Primitive::kSubtract, {a, b}); }
 inline Expr operator*(Term a, Term b) { return Apply(Primitive::kMultiply, {a, b}); }

@@ -15,6 +15,7 @@ constexpr int64_t kPortableLanes = 8;
 constexpr int64_t kHeadGranule = 32;
 constexpr int64_t kWgmmaHeadGranule = 64;
 constexpr int64_t kMostTileRows = 64;
+constexpr int64_t kBandBytes = 8 << 20;  // Of tiles that should stay in the cache.
 
 // As in cl/attention.cl.
 struct Layout {
@@ -31,6 +32,7 @@ struct Sizes {
   int32_t width;
   int32_t reach;
   int32_t padded_queries;
+  int32_t band;
 };
 
 void AddMatrix(KernelCall& call, const View& view) {
@@ -81,6 +83,12 @@ class Kernels {
     return RoundUp(op_.queries(), std::max(own_rows(), kMostTileRows));
   }
   int64_t head() const { return RoundUp(op_.size(), kHeadGranule); }
+  int64_t band() const {
+    if (const char* e = getenv("X_BAND")) return atoi(e);  // EXPERIMENT
+    const int64_t head_bytes = 2 * std::max(op_.queries(), op_.keys()) * op_.size() *
+                               static_cast<int64_t>(SizeOf(op_.q.dtype));
+    return std::clamp<int64_t>(kBandBytes / head_bytes, 1, op_.batch() * op_.heads());
+  }
   bool mask_has_rows() const { return op_.mask->strides[2] != 0; }
 
   int64_t Groups(int64_t heads, int64_t rows) const {
@@ -96,7 +104,7 @@ class Kernels {
     const auto size = [](int64_t value) { return static_cast<int32_t>(value); };
     call.With(Sizes{size(op_.batch()), size(op_.heads()), size(op_.key_heads()),
                     size(op_.queries()), size(op_.keys()), size(op_.size()), size(op_.reach),
-                    size(padded_queries())})
+                    size(padded_queries()), size(band())})
         .WithScalar(op_.arithmetic(), op_.scale);
     for (const View* matrix : {&op_.q, &op_.k, &op_.v}) AddMatrix(call, *matrix);
     AddMatrix(call, op_.mask.value_or(op_.q));
@@ -108,6 +116,7 @@ class Kernels {
     source.Define("IN", op_.q.dtype);
     source.Define("HEAD", head());
     source.Define("ITEMS", items_);
+    source.Define("IS_GPU", backend_.device.type == "GPU");
     source.Define(fmt::format("WANTS_{}", kernel), true);
     if (const char* e = getenv(fmt::format("X_{}", kernel).c_str()))
       source.options += fmt::format(" -cl-nv-maxrregcount={}", e);  // EXPERIMENT
@@ -163,11 +172,8 @@ void Prepare(const Attention& op, const Backend& backend, Plan& plan) {
   const bool fills_boxes = RoundUp(op.size(), kHeadGranule) % kWgmmaHeadGranule == 0;
   for (const GemmKernel::Kind kind : {kWgmma, kMma}) {
     if (!is_half || (kind == kWgmma && !fills_boxes) || !backend.multiplier->Trusts(kind)) continue;
-    if (const char* e = getenv("X_MMA"); e && kind == kWgmma) continue;  // EXPERIMENT
-    int64_t items = kItems;
-    if (const char* e = getenv(op.gradient ? "X_BACK" : "X_FORE")) items = atoi(e);  // EXPERIMENT
     try {
-      if (TryPrepare(op, kind, items, backend, plan)) return;
+      if (TryPrepare(op, kind, kItems, backend, plan)) return;
     } catch (const DeviceFailure& error) {
       Log(LogLevel::kWarning, "{}: taking a slower kernel: {}", op.name, error.what());
     }

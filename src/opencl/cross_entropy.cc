@@ -23,15 +23,22 @@ void AddOperand(KernelCall& call, const std::optional<View>& view) {
   }
 }
 
+// That a work-item can spare for logits.
+constexpr int64_t kNvidiaRegisters = 200;
+constexpr int64_t kOtherRegisters = 40;
+
+int64_t RegistersFor(const CrossEntropy& op, int64_t elements) {
+  return CeilDiv(elements * static_cast<int64_t>(SizeOf(op.logits.dtype)), int64_t{4});
+}
+
 // How many vectors a work-item keeps. There are few choices, so that few programs are built.
 int64_t HeldVectors(const CrossEntropy& op, int64_t width, const PhysicalDevice& device) {
   constexpr int64_t kFewest = 2;
   constexpr int64_t kStep = 10;
   const int64_t needed = CeilDiv(op.classes(), kMaxGroupSize * width);
   if (needed <= kFewest || device.type != "GPU") return kFewest;
-  const int64_t registers = device.nvidia_capability > 0 ? 200 : 40;
-  return std::min(RoundUp(needed, kStep),
-                  registers / CeilDiv<int64_t>(width * SizeOf(op.logits.dtype), 4));
+  const int64_t registers = device.nvidia_capability > 0 ? kNvidiaRegisters : kOtherRegisters;
+  return std::min(RoundUp(needed, kStep), registers / RegistersFor(op, width));
 }
 
 }  // namespace
@@ -53,6 +60,11 @@ void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan) {
     source.Define("LOGIT_BYTES", SizeOf(op.logits.dtype));
     DefineWidth(source, width);
     source.Define("HELD", held);
+    // Two work-groups then fit a compute unit, and one computes while the other waits for memory.
+    if (backend.device.nvidia_capability > 0 &&
+        held * RegistersFor(op, width) <= kNvidiaRegisters / 2 && arithmetic == DType::kF32) {
+      source.options += " -cl-nv-maxrregcount=128";
+    }
     source.Define("LABEL", op.labels.dtype);
     source.Include({"fault.cl", "lanes.cl", "cross_entropy.cl"});
     return source;

@@ -35,7 +35,7 @@ GemmRequirements RequirementsOf(const GemmKernel& kernel, const Gemm& op) {
           .alignment = kernel.kind == kPortable ? 1 : AlignmentFor(kernel, ProblemOf(op, true)),
           .takes_batches = true,
           .takes_epilogue = true,
-          .takes_row_sums = kernel.kind != kWgmma};
+          .takes_row_sums = true};
 }
 
 // What `cleat devices` checks the providers on.

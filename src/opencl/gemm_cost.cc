@@ -109,7 +109,7 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
   const double pace = (tile.m * pace_for(problem.a, !problem.a.transposed, problem.m) +
                        tile.n * pace_for(problem.b, problem.b.transposed, problem.n)) /
                       (tile.m + tile.n);
-  if (problem.sums_rows && (tile.kind == kClblast || tile.kind == kWgmma)) {
+  if (problem.sums_rows && tile.kind == kClblast) {
     add_launch(problem.m * problem.k * element_bytes);
   }
   if (parts > 1 || widens) {

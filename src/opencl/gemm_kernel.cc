@@ -60,8 +60,8 @@ int64_t LocalBytes(const GemmKernel& kernel, int64_t element_bytes) {
       return kernel.stages *
              (lines * kernel.k * element_bytes + 32 * std::max<int64_t>(kernel.m, kernel.k) +
               32 * std::max<int64_t>(kernel.n, kernel.k));
-    case kWgmma:  // With the patches and the barriers.
-      return kernel.stages * lines * kernel.k * element_bytes + kernel.m * 64 * sum_bytes + 1024;
+    case kWgmma:  // With the patches, the ones and the barriers.
+      return kernel.stages * lines * kernel.k * element_bytes + kernel.m * 64 * sum_bytes + 2048;
   }
   return 0;
 }

@@ -71,7 +71,7 @@ Tensor Gaussian(const Tensor& x, const Tensor& out) {
 
 Tensor Silu(const Tensor& x, const Tensor& out) {
   return Unary(
-      "Silu", kFloating, x, out, [](Expr p) { return p / (1 + Exp(-p)); }, From::kInput,
+      "Silu", kFloating, x, out, [](Expr p) { return p * Sigmoid(p); }, From::kInput,
       [](Expr p, Expr dy) {
         const Expr gate = Sigmoid(p);
         return dy * (gate * (1 + p * (1 - gate)));
@@ -90,7 +90,7 @@ Tensor Gelu(const Tensor& x, const Tensor& out) {
 Tensor GeluTanh(const Tensor& x, const Tensor& out) {
   return Unary(
       "GeluTanh", kFloating, x, out,
-      [](Expr p) { return p / (1 + Exp(p * (-kLinear - kCubic * p * p))); }, From::kInput,
+      [](Expr p) { return p * Sigmoid(p * (kLinear + kCubic * p * p)); }, From::kInput,
       [](Expr unbounded, Expr dy) {
         // The slope is 0 or 1 long before the cube overflows.
         const Expr p = Minimum(Maximum(unbounded, -100), 100);

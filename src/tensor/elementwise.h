@@ -63,7 +63,6 @@ Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Oper
 // Formulas that several functions share.
 inline Expr IsAtMost(Term a, Term b) { return IsLess(a, b) + IsEqual(a, b); }
 inline Expr Sign(Expr x) { return Select(IsEqual(x, x), IsLess(0, x) - IsLess(x, 0), x); }
-inline Expr Sigmoid(Expr x) { return 1 / (1 + Exp(-x)); }
 inline Expr Softplus(Expr x) { return Maximum(x, 0) + Log1p(Exp(-Abs(x))); }
 
 }  // namespace cleat::internal

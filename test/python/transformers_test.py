@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import runpy
 import subprocess
 import sys
@@ -124,8 +123,8 @@ class MistakesTest(Test):
         q = cleat.ones((2, 1, 3, 8), device=device, requires_grad=True)
         y = F.scaled_dot_product_attention(q, q[:, :, :0], q[:, :, :0])
         (y.sum() + F.layer_norm(q[:0], 8).sum()).backward()
-        self.same(y.detach(), np.zeros(q.shape))
-        self.same(q.grad, np.zeros(q.shape))
+        self.same(y.detach(), np.zeros(q.shape, np.float32))
+        self.same(q.grad, np.zeros(q.shape, np.float32))
 
 
 class SamplingTest(Test):
@@ -180,9 +179,10 @@ class Gpt2Test(Test):
         cls.batches = np.array(tokenizer.encode(words).ids[:320]).reshape(10, 2, 16)
 
     def reference(self, folder):
-        os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-        from transformers import AutoModelForCausalLM
+        from transformers import AutoModelForCausalLM, logging
 
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
         model, loading = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
         self.assertFalse(loading["missing_keys"])
         return model.eval()

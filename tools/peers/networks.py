@@ -56,9 +56,44 @@ def resnet18(on_gpu: bool) -> Workload:
     return classifier(layers, [512, 1000], 64 if on_gpu else 8, 3, 224, 224)
 
 
+class SelfAttention(nn.Module):  # type: ignore[misc]
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.into, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        parts = self.into(x).view(*x.shape[:2], 3, self.heads, -1).transpose(1, 3).unbind(2)
+        heads = nn.functional.scaled_dot_product_attention(*parts, is_causal=True)
+        return self.out(heads.transpose(1, 2).reshape(x.shape))
+
+
+class Gpt2(nn.Sequential):  # type: ignore[misc]
+    def __init__(self, words: int, width: int = 768) -> None:
+        super().__init__()
+        for _ in range(12):
+            dense = nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
+            self.append(Added([nn.LayerNorm(width), SelfAttention(width, 12)], []))
+            self.append(Added([nn.LayerNorm(width), *dense], []))
+        self.append(nn.LayerNorm(width))
+        self.words = nn.Parameter(0.02 * torch.randn(words, width))
+        self.places = nn.Parameter(0.02 * torch.randn(1024, width))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        x = nn.functional.embedding(tokens, self.words) + self.places[: tokens.shape[1]]
+        return super().forward(x).flatten(0, 1) @ self.words.T
+
+
+def gpt2(on_gpu: bool) -> Workload:
+    words = 50304
+    tokens = torch.randint(words, (8, 1024) if on_gpu else (1, 256))
+    return Gpt2(words), tokens, torch.randint_like(tokens, words).flatten()
+
+
 NETWORKS: dict[str, Callable[[bool], Workload]] = {
     "mlp": lambda on_gpu: classifier([], [784, 512, 256, 10], 128, 784),
     "cnn": cnn,
     "wide": lambda on_gpu: classifier([], [4096] * 4 + [1024], 4096 if on_gpu else 256, 4096),
     "resnet18": resnet18,
+    "gpt2": gpt2,
 }

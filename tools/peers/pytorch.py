@@ -52,7 +52,7 @@ def product(layout: str, sizes: str, precision: str, device: str) -> Step:
     return lambda: torch.mm(a.t() if flips_a else a, b.t() if flips_b else b, out=c)
 
 
-def training(network: str, precision: str, device: str, as_graph: bool) -> Step:
+def training(network: str, precision: str, device: str, mode: str) -> Step:
     weights = torch.float64 if precision == "f64" else torch.float32
     model, samples, labels = NETWORKS[network](device == "cuda")
     model, samples, labels = model.to(device, weights), samples.to(device), labels.to(device)
@@ -62,19 +62,24 @@ def training(network: str, precision: str, device: str, as_graph: bool) -> Step:
     if samples.ndim == 4 and (device == "cpu" or precision in ("bf16", "tf32")):
         model = model.to(memory_format=torch.channels_last)
         samples = samples.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, fused=True, capturable=as_graph)
+    optimizer = torch.optim.Adam(
+        model.parameters(), lr=1e-4, fused=True, capturable=mode != "eager"
+    )
     mixed = {"dtype": torch.bfloat16, "enabled": precision == "bf16", "cache_enabled": False}
+
+    def plain_loss() -> torch.Tensor:
+        with torch.autocast(device, **mixed):
+            return torch.nn.functional.cross_entropy(model(samples), labels)
+
+    torch.compiler.reset()
+    loss = torch.compile(plain_loss) if mode == "compile" else plain_loss
 
     def step() -> None:
         optimizer.zero_grad()
-        with torch.autocast(device, **mixed):
-            loss = torch.nn.functional.cross_entropy(model(samples), labels)
-        loss.backward()
+        loss().backward()
         optimizer.step()
 
-    if as_graph:
-        return Graph(step)
-    return step
+    return step if mode == "eager" else Graph(step)
 
 
 class Graph:
@@ -117,11 +122,16 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--random", type=int, metavar="N", help="multiply N random shapes instead")
     parser.add_argument("--seed", type=int, default=0, help="of those shapes")
     parser.add_argument("--json", action="store_true", help="print rows for tools/plot.py")
-    parser.add_argument("--graph", action="store_true", help="train as a CUDA graph")
+    parser.add_argument(
+        "--mode",
+        choices=["eager", "graph", "compile"],
+        default="eager",
+        help="how PyTorch trains: plainly, as a CUDA graph, or compiled and as a graph",
+    )
     parser.add_argument("--cleat", default="build/release/cleat", help="the command")
     arguments = parser.parse_args()
-    if arguments.graph and arguments.device != "gpu":
-        parser.error("--graph needs --device gpu")
+    if arguments.mode != "eager" and arguments.device != "gpu":
+        parser.error("that mode needs --device gpu")
     if arguments.device == "gpu" and not torch.cuda.is_available():
         parser.error("this PyTorch finds no GPU")
     return arguments
@@ -145,7 +155,7 @@ def compare(arguments: argparse.Namespace, name: str, precision: str) -> None:
         if name in PRODUCTS:
             step = product(PRODUCTS[name], row["name"].split("/")[1], precision, device)
         else:
-            step = training(name, precision, device, arguments.graph)
+            step = training(name, precision, device, arguments.mode)
         ours, theirs = row["median_us"], microseconds(step, on_gpu)
         ratios.append(theirs / ours)
         times = f"cleat {ours:10.1f} us  PyTorch {theirs:10.1f} us"
