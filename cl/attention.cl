@@ -21,6 +21,10 @@
 
 typedef JOIN(REAL, RUN) Run;
 
+#define HALF_OF_LARGEST JOIN(HALF_OF_LARGEST_, REAL)
+#define HALF_OF_LARGEST_float 0x1p127f
+#define HALF_OF_LARGEST_double 0x1p1023
+
 // Element (sample, head, row, column) is at offset + sample * batch + head * head + row * row +
 // column.
 typedef struct {
@@ -35,8 +39,9 @@ typedef struct {
 } Sizes;
 
 #define MATRIX(name) __global bits *name, Layout name##_layout
-#define ATTENTION_PARAMETERS \
-  Sizes sizes, real scale, MATRIX(q), MATRIX(k), MATRIX(v), __global void *mask, Layout mask_layout
+#define ATTENTION_PARAMETERS                                                     \
+  Sizes sizes, real scale, MATRIX(q), MATRIX(k), MATRIX(v), __global void *mask, \
+      Layout mask_layout, __global real *log_sums, long log_sums_offset
 
 // A work-group's share.
 typedef struct {
@@ -68,6 +73,21 @@ INLINE long head_number(Sizes sizes, Share share) {
   return share.sample * sizes.heads + share.head;
 }
 
+// The pair of log_sums of a query of the share's head.
+#define LOG_SUMS_OF(share, query) \
+  (log_sums + log_sums_offset + 2 * (head_number(sizes, share) * sizes.queries + (query)))
+
+// Backward, a score's weight is WEIGHT(score, shift). Only under a mask that adds are the two terms
+// of the log_sum kept apart, which costs a load.
+#if defined(MASK) && MASK_ADDS
+#define SHIFT_FROM(pair) (pair)[0]
+#define WEIGHT(score, shift, share, query) \
+  two_to_the(((score) - (shift)) - LOG_SUMS_OF(share, min(query, sizes.queries - 1))[1])
+#else
+#define SHIFT_FROM(pair) ((pair)[0] + (pair)[1])
+#define WEIGHT(score, shift, share, query) two_to_the((score) - (shift))
+#endif
+
 INLINE void clear(real sums[SUMS]) { FOR_EACH(i, SUMS) sums[i] = 0; }
 
 INLINE void store(Rows rows, const real sums[SUMS], const real factors[ROWS]) {
@@ -98,7 +118,9 @@ INLINE void hide(real scores[SCORES], bool own_are_keys, Share queries, int firs
     const long row = MASK_HAS_ROWS ? min(QUERY(i), sizes.queries - 1) * layout.row : 0;
     const real value =
         LOAD(MASK, REAL, , mask, start + row + min(KEY(i), sizes.keys - 1) * layout.column);
-    scores[i] = MASK_ADDS ? scores[i] + value * LOG2_E : value != 0 ? scores[i] : -INFINITY;
+    // The lowest number, a common mask, must not overflow.
+    const real term = value < -HALF_OF_LARGEST && isfinite(value) ? -HALF_OF_LARGEST : value;
+    scores[i] = MASK_ADDS ? scores[i] + term * LOG2_E : value != 0 ? scores[i] : -INFINITY;
   }
 #endif
   const int last_key = first_key + (own_are_keys ? OWN_ROWS : TILE_ROWS) - 1;
@@ -128,7 +150,7 @@ INLINE Tile key_tile(Sizes sizes, MATRIX(k), MATRIX(v), Share share, int step) {
 
 #if defined(WANTS_attend)
 
-KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y), __global real* log_sums, long log_sums_offset) {
+KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y)) {
   __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
   const Share share = share_of(sizes, false);
   const int steps = key_steps(sizes, share);
@@ -169,13 +191,13 @@ KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y), __global real* log_sums, long log
   }
 
   combine_rows(&shared, totals, false);
-  log_sums += log_sums_offset + head_number(sizes, share) * sizes.queries;
   real factors[ROWS];
   FOR_EACH(r, ROWS) {
     const int query = share.top + own_row(r);
     factors[r] = totals[r] == 0 ? 0 : 1 / totals[r];
     if (score_column(0) == 0 && query < sizes.queries) {
-      log_sums[query] = totals[r] == 0 ? INFINITY : largest[r] + log2(totals[r]);
+      LOG_SUMS_OF(share, query)[0] = totals[r] == 0 ? INFINITY : largest[r];
+      LOG_SUMS_OF(share, query)[1] = totals[r] == 0 ? 0 : log2(totals[r]);
     }
   }
   store(QUERY_ROWS(y, share), sums, factors);
@@ -183,10 +205,10 @@ KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y), __global real* log_sums, long log
 
 #elif defined(WANTS_pass_to_queries)
 
-// Also writes each query's statistics for `pass_to_keys`: its log_sum, and the mean of the slopes
+// Also writes each query's statistics for `pass_to_keys`: its shift, and the mean of the slopes
 // of its weights, weighted by them, which is dy . y.
-KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), __global real* log_sums,
-                       long log_sums_offset, MATRIX(dy), __global real2* statistics, MATRIX(dq)) {
+KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global real2* statistics,
+                       MATRIX(dq)) {
   __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
   const Share share = share_of(sizes, false);
   const int steps = key_steps(sizes, share);
@@ -204,11 +226,10 @@ KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), __global real* log_sums,
             is_there ? LOAD(IN, REAL, RUN, address_in(results, row, column), 0) : (Run)0);
   }
   combine_rows(&shared, means, false);
-  log_sums += log_sums_offset + head_number(sizes, share) * sizes.queries;
   statistics += head_number(sizes, share) * sizes.padded_queries;
   FOR_EACH(r, ROWS) {
     const int query = share.top + own_row(r);
-    shifts[r] = query < sizes.queries ? log_sums[query] : INFINITY;
+    shifts[r] = query < sizes.queries ? SHIFT_FROM(LOG_SUMS_OF(share, query)) : INFINITY;
     if (score_column(0) == 0) statistics[query] = (real2)(shifts[r], means[r]);
   }
 
@@ -223,7 +244,9 @@ KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), __global real* log_sums,
     if (step + 1 < steps) fetch(&shared, KEY_TILE(step + 1), false);
     await_earlier_scores(scores);
     HIDE(false, share, step * TILE_ROWS);
-    FOR_EACH(i, SCORES) scores[i] = two_to_the(scores[i] - shifts[ROW_OF(i)]);
+    FOR_EACH(i, SCORES) {
+      scores[i] = WEIGHT(scores[i], shifts[ROW_OF(i)], share, share.top + own_row(ROW_OF(i)));
+    }
     await_scores(slopes);
     FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - means[ROW_OF(i)]);
     blend(&shared, sums, slopes, tile, 0);
@@ -274,7 +297,9 @@ INLINE void sum_over_queries(KEY_PARAMETERS, __local Shared* shared, bool for_ke
     if (!for_keys) await_scores(scores);
     HIDE(true, queries, share.top);
 #define STATISTICS(i) statistics_of(shared, tile, score_column(i))
-    FOR_EACH(i, SCORES) scores[i] = two_to_the(scores[i] - STATISTICS(i).x);
+    FOR_EACH(i, SCORES) {
+      scores[i] = WEIGHT(scores[i], STATISTICS(i).x, queries, queries.top + score_column(i));
+    }
     if (for_keys) await_scores(slopes);
     if (for_values) blend(shared, by_values, scores, tile, 1);
     if (for_keys) FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - STATISTICS(i).y);
@@ -286,10 +311,10 @@ INLINE void sum_over_queries(KEY_PARAMETERS, __local Shared* shared, bool for_ke
   if (for_values) store_scaled(KEY_ROWS(dv, share), by_values, 1);
 }
 
-#define SUM_OVER_QUERIES(for_keys, for_values)                                                 \
-  sum_over_queries(sizes, scale, q, q_layout, k, k_layout, v, v_layout, mask, mask_layout, dy, \
-                   dy_layout, statistics, dk, dk_layout, dv, dv_layout, &shared, for_keys,     \
-                   for_values)
+#define SUM_OVER_QUERIES(for_keys, for_values)                                              \
+  sum_over_queries(sizes, scale, q, q_layout, k, k_layout, v, v_layout, mask, mask_layout,  \
+                   log_sums, log_sums_offset, dy, dy_layout, statistics, dk, dk_layout, dv, \
+                   dv_layout, &shared, for_keys, for_values)
 
 KERNEL pass_to_keys(KEY_PARAMETERS) {
   __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));

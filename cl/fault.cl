@@ -3,6 +3,7 @@
 #define FAULT_LABEL 1
 #define FAULT_ROW_INDEX 2
 #define FAULT_INDEX 3
+#define FAULT_TOKEN 4
 
 typedef struct {
   int kind;

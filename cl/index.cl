@@ -7,14 +7,14 @@
 // AXIS. Each reads the whole line of indices and adds the values of those that are its own, so no
 // two write one element, and every sum is made in order.
 //
-// Parameters: INDICES and VALUES, the storage types.
+// Parameters: INDICES and VALUES, the storage types. WRAPS, as in the op.
 
 // The position in the table that the index at `at` chooses, or -1.
 INLINE long look_up(__global void* indices, index_t at, long limit, long element, bool reports,
                     __global Fault* fault) {
   const long index = LOAD(INDICES, long, , indices, at);
-  if (index >= -limit && index < limit) return index < 0 ? index + limit : index;
-  if (reports) report_fault(fault, FAULT_INDEX, element, index, limit);
+  if (index >= (WRAPS ? -limit : 0) && index < limit) return index < 0 ? index + limit : index;
+  if (reports) report_fault(fault, WRAPS ? FAULT_INDEX : FAULT_TOKEN, element, index, limit);
   return -1;
 }
 

@@ -1,5 +1,5 @@
-// Layer norm, RMS norm and attention, with the meanings of PyTorch's, and the conventions of
-// cleat/functions.h.
+// Embeddings, layer norm, RMS norm and attention, with the meanings of PyTorch's, and the
+// conventions of cleat/functions.h.
 #pragma once
 
 #include <optional>
@@ -7,6 +7,9 @@
 #include "cleat/tensor.h"
 
 namespace cleat {
+
+// Take(table, 0, indices), except that a negative index is out of range.
+Tensor Embed(const Tensor& table, const Tensor& indices);
 
 struct NormOptions {
   // Each has a floating-point value for each position of the last axis, or is undefined.

@@ -94,6 +94,10 @@ class Tensor(_core.TensorBase):
         """In the host's memory."""
         return self if self.device.id < 0 else self.to(host())
 
+    def type_as(self, other: Tensor) -> Tensor:
+        """In the other's type."""
+        return self.to(other.dtype)
+
     def float(self) -> Tensor:
         """In float32."""
         return self.to(DType.float32)
@@ -225,6 +229,10 @@ class Tensor(_core.TensorBase):
         """At most this many pieces, of which only the last may be shorter."""
         return self.split(-(-self.shape[dim] // chunks) or 1, dim)
 
+    def unbind(self, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """`cleat.unstack`."""
+        return _manipulation.unstack(self, axis=dim)
+
     # ---- Math ----
 
     def abs(self) -> Tensor:
@@ -234,6 +242,10 @@ class Tensor(_core.TensorBase):
     def sqrt(self) -> Tensor:
         """`cleat.sqrt`."""
         return _core.sqrt(self)
+
+    def rsqrt(self) -> Tensor:
+        """`1 / sqrt()`."""
+        return _core.divide(1, _core.sqrt(self))
 
     def exp(self) -> Tensor:
         """`cleat.exp`."""

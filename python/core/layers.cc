@@ -79,6 +79,7 @@ void BindLayers(nb::module_& module) {
         },
         "x"_a, "weight"_a.none(), "bias"_a.none(), "epsilon"_a, kWithoutGil);
   }
+  module.def("embed", Embed, kWithoutGil);
   module.def(
       "attention",
       [](X q, X k, X v, Optional mask, bool causal, int64_t first_position,

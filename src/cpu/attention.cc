@@ -35,7 +35,7 @@ class Head {
       : op_(op),
         sample_(number / op.heads()),
         head_(number % op.heads()),
-        log_sums_(reinterpret_cast<T*>(op.log_sums.host()) + number * op.queries()),
+        log_sums_(reinterpret_cast<T*>(op.log_sums.host()) + 2 * number * op.queries()),
         weights_{scratch, kBlockKeys, 1},
         slopes_{scratch + kScores, kBlockKeys, 1},
         packing_(scratch + 2 * kScores) {
@@ -59,7 +59,7 @@ class Head {
         largest[i] = std::max(before, simd_.max(row, columns));
         const T shift = largest[i] == -kInfinity ? 0 : largest[i];
         const T correction = std::exp(before - shift);
-        Exponentiate(row, columns, shift);
+        Exponentiate(row, columns, shift, 0);
         sums[i] = sums[i] * correction + simd_.sum(row, columns);
         if (correction != 1) Scale(y.At(i, 0).data, correction);
       }
@@ -67,7 +67,8 @@ class Head {
     });
     for (int64_t i = 0; i < rows; ++i) {
       Scale(y.At(i, 0).data, sums[i] == 0 ? 0 : 1 / sums[i]);
-      log_sums_[top + i] = sums[i] == 0 ? kInfinity : largest[i] + std::log(sums[i]);
+      log_sums_[2 * (top + i)] = sums[i] == 0 ? kInfinity : largest[i];
+      log_sums_[2 * (top + i) + 1] = sums[i] == 0 ? 0 : std::log(sums[i]);
     }
   }
 
@@ -100,7 +101,7 @@ class Head {
       for (int64_t i = 0; i < rows; ++i) {
         T* const weights = weights_.At(i, 0).data;
         T* const slopes = slopes_.At(i, 0).data;
-        Exponentiate(weights, columns, log_sums_[top + i]);
+        Exponentiate(weights, columns, log_sums_[2 * (top + i)], log_sums_[2 * (top + i) + 1]);
         const T mean = mean_slopes[i];
         for (int64_t j = 0; j < columns; ++j) slopes[j] = weights[j] * (slopes[j] - mean);
       }
@@ -138,10 +139,10 @@ class Head {
   }
 
   // Weights below the least normal number would slow the products down, and add nothing to them.
-  void Exponentiate(T* row, int64_t count, T shift) const {
+  void Exponentiate(T* row, int64_t count, T shift, T rest) const {
     constexpr T kFloor = sizeof(T) == sizeof(float) ? -64 : -600;
     for (int64_t j = 0; j < count; ++j) {
-      const T shifted = row[j] - shift;
+      const T shifted = row[j] - shift - rest;
       row[j] = shifted < kFloor ? -kInfinity : shifted;
     }
     simd_.Apply(Primitive::kExp, row, nullptr, row, count);
@@ -205,7 +206,7 @@ void AddLaunch(const Attention& op, int threads, Plan& plan) {
   const int64_t tasks =
       op.batch() *
       (op.gradient ? op.key_heads() : op.heads() * CeilDiv(op.queries(), kBlockQueries));
-  const bool is_small = op.log_sums.count() * op.keys() < kElementsPerThread / 4;
+  const bool is_small = op.q.count() / op.size() * op.keys() < kElementsPerThread / 4;
   const int64_t workers = is_small ? 1 : std::min<int64_t>(threads, tasks);
   auto* scratch =
       reinterpret_cast<T*>(plan.Scratch(DTypeOf<T>(), {workers, Head<T>::kScratch}).host());

@@ -38,12 +38,12 @@ Fault ForEachPair(const Index& op, int split, int64_t begin, int64_t end, const 
     T* value = reinterpret_cast<T*>(values.host()) + RowOffset(values, values.shape, row);
     T* line = reinterpret_cast<T*>(table.host()) + RowOffset(table, values.shape, row, op.axis);
     for (int64_t i = 0; i < width; ++i) {
-      const int64_t index = chosen[i] < 0 ? chosen[i] + limit : chosen[i];
+      const int64_t index = chosen[i] < 0 && op.wraps ? chosen[i] + limit : chosen[i];
       const bool is_valid = index >= 0 && index < limit;
       if (!is_valid && fault.kind == Fault::kNone) {
         const int64_t element =
             begin * numbering.strides[split] + RowOffset(numbering, values.shape, row) + i;
-        fault = {Fault::kIndex, element, chosen[i], limit};
+        fault = {op.wraps ? Fault::kIndex : Fault::kToken, element, chosen[i], limit};
       }
       use(is_valid ? line + i * table_step + index * table.strides[op.axis] : nullptr,
           value[i * values.strides[last]]);

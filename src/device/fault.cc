@@ -9,6 +9,10 @@ OutOfRange ToError(const Fault& fault) {
     return OutOfRange(fmt::format("CopyRows: row indices must be in [0, {}), got {} at position {}",
                                   fault.limit, fault.value, fault.position));
   }
+  if (fault.kind == Fault::kToken) {
+    return OutOfRange(
+        fmt::format("Embed: indices must be in [0, {}), got {}", fault.limit, fault.value));
+  }
   if (fault.kind == Fault::kIndex) {
     return OutOfRange(fmt::format(
         "Gather, Take or ScatterAdd: indices must be in [{}, {}), got {} for element {}",

@@ -8,7 +8,7 @@ namespace cleat::internal {
 
 // A wrong value that an op found in its data as it ran. cl/fault.cl has the same layout.
 struct Fault {
-  enum Kind : int32_t { kNone, kLabel, kRowIndex, kIndex };
+  enum Kind : int32_t { kNone, kLabel, kRowIndex, kIndex, kToken };
 
   Kind kind = kNone;
   int64_t position = 0;

@@ -32,6 +32,8 @@ ProfileRecord DescribeCost(const Op& op) {
   }
   if (const auto* conv = std::get_if<Conv>(&op.value))
     record.operations = 2 * conv->multiply_adds();
+  if (const auto* attention = std::get_if<Attention>(&op.value))
+    record.operations = 2 * attention->multiply_adds();
   return record;
 }
 

@@ -45,10 +45,7 @@ Embedding::Embedding(const std::shared_ptr<Device>& device, int64_t count, int64
 Tensor Embedding::Forward(const Tensor& x) {
   Require(!IsFloating(x.dtype()) && x.dtype() != DType::kBool, "Embedding: needs integers, got {}",
           ToString(x.dtype()));
-  // Take would count a negative number from the end.
-  const Tensor rows = Cast(x, DType::kI64);
-  const Tensor checked = Where(Less(rows, 0), rows - weight_->value.shape()[0], rows);
-  return Cast(Take(weight_->working, 0, checked), weight_->value.dtype());
+  return Cast(Embed(weight_->working, x), weight_->value.dtype());
 }
 
 Tensor Embedding::Logits(const Tensor& x) const {
@@ -78,6 +75,11 @@ SelfAttention::SelfAttention(const std::shared_ptr<Device>& device, int64_t widt
       "SelfAttention: the heads must divide the width, and the key heads the heads; got a width "
       "of {}, {} heads and {} key heads",
       width, heads_, key_heads_);
+  constexpr int64_t kLargestHead = 128;  // Attention's own limit, which it would find only later.
+  Require(
+      width / heads_ <= kLargestHead,
+      "SelfAttention: a head may have at most {} elements, and {} heads of a width of {} have {}",
+      kLargestHead, heads_, width, width / heads_);
   const int64_t outputs = width / heads_ * (heads_ + 2 * key_heads_);
   weight_ = &AddParameter("in_proj_weight",
                           FillGlorotUniform(Tensor(device, {outputs, width}, options.dtype)));

@@ -1,6 +1,14 @@
+#include <algorithm>
+
 #include "op/op.h"
 
 namespace cleat::internal {
+
+int64_t Attention::multiply_adds() const {
+  int64_t scores = 0;
+  for (int64_t i = 0; i < queries(); ++i) scores += std::clamp<int64_t>(i + reach + 1, 0, keys());
+  return batch() * heads() * scores * size() * (gradient ? 5 : 2);
+}
 
 void Visit(Attention& op, const ViewVisitor& visit) {
   for (View* view : {&op.q, &op.k, &op.v}) visit(*view, Access::kRead);
@@ -19,7 +27,7 @@ void ValidateRules(const Attention& op) {
                        "{}: a head may have at most {} elements, got {}", op.name,
                        Attention::kLargestHead, op.size());
   Require<Unsupported>(
-      op.log_sums.count() <= kMost && op.k.count() / op.size() <= kMost,
+      op.q.count() / op.size() <= kMost && op.k.count() / op.size() <= kMost,
       "{}: takes at most 2^30 queries, and as many keys, in all heads; got {} and {}", op.name,
       op.q, op.k);
 }

@@ -25,6 +25,7 @@ struct Attention {
   int64_t queries() const { return q.shape[2]; }
   int64_t keys() const { return k.shape[2]; }
   int64_t size() const { return q.shape[3]; }
+  int64_t multiply_adds() const;  // Were no score computed twice, or past its reach.
   DType arithmetic() const { return log_sums.dtype; }
 
   std::string_view name;
@@ -33,8 +34,10 @@ struct Attention {
   View v;
   // These two are written, or with a gradient read.
   View y;
-  // Packed [batch, heads, queries]: the logarithm, to a base that the backend chooses, of the sum
-  // that each softmax divides by. Infinite for a query that sees nothing.
+  // Packed [batch, heads, queries, 2]: the logarithm, to a base that the backend chooses, of the
+  // sum that each softmax divides by. It has two terms, since a mask can make the first, the
+  // largest score, so large that it would absorb the rest. That is infinite for a query that sees
+  // nothing.
   View log_sums;
   double scale;
   int64_t reach;             // Query i sees no key past i + reach. From -queries to keys.

@@ -52,8 +52,7 @@ class Kernels {
     std::vector<KernelCall> calls;
     KernelCall& first = calls.emplace_back(Call(op_.gradient ? "pass_to_queries" : "attend"));
     AddMatrix(first, op_.y);
-    first.With(op_.log_sums, op_.log_sums.offset)
-        .Over(Groups(op_.heads(), padded_queries()), items_);
+    first.Over(Groups(op_.heads(), padded_queries()), items_);
     if (op_.gradient) {
       const auto& [dy, dq, dk, dv] = *op_.gradient;
       const View statistics =
@@ -84,7 +83,6 @@ class Kernels {
   }
   int64_t head() const { return RoundUp(op_.size(), kHeadGranule); }
   int64_t band() const {
-    if (const char* e = getenv("X_BAND")) return atoi(e);  // EXPERIMENT
     const int64_t head_bytes = 2 * std::max(op_.queries(), op_.keys()) * op_.size() *
                                static_cast<int64_t>(SizeOf(op_.q.dtype));
     return std::clamp<int64_t>(kBandBytes / head_bytes, 1, op_.batch() * op_.heads());
@@ -108,6 +106,7 @@ class Kernels {
         .WithScalar(op_.arithmetic(), op_.scale);
     for (const View* matrix : {&op_.q, &op_.k, &op_.v}) AddMatrix(call, *matrix);
     AddMatrix(call, op_.mask.value_or(op_.q));
+    call.With(op_.log_sums, op_.log_sums.offset);
     return call;
   }
 
@@ -118,8 +117,6 @@ class Kernels {
     source.Define("ITEMS", items_);
     source.Define("IS_GPU", backend_.device.type == "GPU");
     source.Define(fmt::format("WANTS_{}", kernel), true);
-    if (const char* e = getenv(fmt::format("X_{}", kernel).c_str()))
-      source.options += fmt::format(" -cl-nv-maxrregcount={}", e);  // EXPERIMENT
     if (op_.mask) {
       source.Define("MASK", op_.mask->dtype);
       source.Define("MASK_ADDS", op_.mask->dtype != DType::kBool);

@@ -37,12 +37,13 @@ void Prepare(Index op, const Backend& backend, Plan& plan) {
                         /*allow_vectors=*/false);
   formula.Reach(op.table);
 
-  const std::string key = fmt::format("{}{}", formula.Key('i'), op.axis);
+  const std::string key = fmt::format("{}{}", formula.Key(op.wraps ? 'i' : 'e'), op.axis);
   const bool by_rows = ScattersRows(op);
   const char* kernel = by_rows ? "scatter_rows" : op.scatters ? "scatter" : "gather";
   KernelCall call = formula.Call(backend.Kernel(key, kernel, [&] {
     ProgramSource source = formula.Source(backend, "index");
     source.Define("AXIS", op.axis);
+    source.Define("WRAPS", op.wraps);
     source.Define("INDICES", op.indices.dtype);
     source.Define("VALUES", op.values.dtype);
     source.Include({"fault.cl", "index.cl"});

@@ -66,7 +66,7 @@ class Attending {
     const int64_t keys = k.shape()[2];
     y_ = NewHeads(q);
     log_sums_ =
-        Tensor(q.device(), {shape[0], shape[1], shape[2]}, internal::ArithmeticOf(q.dtype()));
+        Tensor(q.device(), {shape[0], shape[1], shape[2], 2}, internal::ArithmeticOf(q.dtype()));
     op_ = {name,
            ViewOf(q),
            ViewOf(k),

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "device/thread_state.h"
@@ -230,6 +231,21 @@ class BackwardPass final : public Gradients {
   std::vector<std::shared_ptr<GradNode>> inputs_;  // Of the node in hand.
 };
 
+bool HoldsGradientOfLeaf(const GradNode& root, const Block* block) {
+  std::set seen = {&root};
+  for (std::vector left = {&root}; !left.empty();) {
+    const GradNode& node = *left.back();
+    left.pop_back();
+    for (const Tensor* kept : {&node.grad, &node.buffer}) {
+      if (kept->defined() && kept->block() == block) return true;
+    }
+    for (const std::shared_ptr<GradNode>& input : node.inputs) {
+      if (input && seen.insert(input.get()).second) left.push_back(input.get());
+    }
+  }
+  return false;
+}
+
 const std::shared_ptr<GradNode>& LeafOf(std::string_view op, const Tensor& tensor) {
   const std::shared_ptr<GradNode>& node = TensorImpl::Of(tensor).node;
   Require(node != nullptr && node->is_leaf(),
@@ -349,7 +365,11 @@ void Tensor::Backward(const Tensor& gradient) const {
   Require(requires_grad(), "Backward: the tensor does not depend on any that requires a gradient");
   if (gradient.defined()) {
     internal::RequireGradientFor("Backward", *this, gradient);
-    return internal::BackwardPass(gradient.Detach(), /*is_one=*/false).Run(impl_->node);
+    Tensor seed = gradient.Detach();
+    if (internal::HoldsGradientOfLeaf(*impl_->node, seed.block())) {
+      seed = Copy(Tensor(device(), shape(), seed.dtype()), seed);
+    }
+    return internal::BackwardPass(seed, /*is_one=*/false).Run(impl_->node);
   }
   Require(count() == 1, "Backward: needs a tensor of one element, or a gradient; got {}",
           impl_->view);

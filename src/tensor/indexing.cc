@@ -1,3 +1,4 @@
+#include "cleat/transformers.h"
 #include "tensor/autograd.h"
 #include "tensor/copies.h"
 
@@ -28,12 +29,12 @@ View Covered(std::string_view op, const Tensor& tensor, const Tensor& indices, i
 }
 
 Tensor GatherAs(std::string_view op, const Tensor& x, int axis, const Tensor& indices,
-                const Tensor& out) {
+                const Tensor& out, bool wraps) {
   const View table = Covered(op, x, indices, axis);
   const Tensor y = internal::ResultTensor(op, {&x, &indices}, indices.shape(), x.dtype(), out);
   WriteAs(op, x.dtype(), y, [&](const Tensor& values) {
-    internal::EngineOf(x).Run(
-        {internal::Index{op, /*scatters=*/false, axis, table, ViewOf(indices), ViewOf(values)}});
+    internal::EngineOf(x).Run({internal::Index{op, /*scatters=*/false, axis, table, ViewOf(indices),
+                                               ViewOf(values), wraps}});
   });
   return internal::Differentiable(op, y, {&x}, [&] {
     return [axis, saved = Saved(op, indices)](const Tensor& dy, Gradients& gradients) {
@@ -44,19 +45,12 @@ Tensor GatherAs(std::string_view op, const Tensor& x, int axis, const Tensor& in
   });
 }
 
-}  // namespace
-
-Tensor Gather(const Tensor& x, int axis, const Tensor& indices, const Tensor& out) {
-  internal::RequireSameDevice("Gather", x, indices);
-  return GatherAs("Gather", x, internal::NormalizeAxis("Gather", axis, x.rank()), indices, out);
-}
-
-Tensor Take(const Tensor& x, int axis, const Tensor& indices, const Tensor& out) {
-  constexpr std::string_view kName = "Take";
-  internal::RequireSameDevice(kName, x, indices);
-  axis = internal::NormalizeAxis(kName, axis, x.rank());
+Tensor TakeAs(std::string_view op, const Tensor& x, int axis, const Tensor& indices,
+              const Tensor& out, bool wraps) {
+  internal::RequireSameDevice(op, x, indices);
+  axis = internal::NormalizeAxis(op, axis, x.rank());
   Require(x.rank() - 1 + indices.rank() <= Shape::kMaxRank,
-          "{}: {} and {} would give more than {} axes", kName, ViewOf(x), ViewOf(indices),
+          "{}: {} and {} would give more than {} axes", op, ViewOf(x), ViewOf(indices),
           Shape::kMaxRank);
   Shape line;
   Shape shape;
@@ -69,13 +63,29 @@ Tensor Take(const Tensor& x, int axis, const Tensor& indices, const Tensor& out)
   Shape flat = x.shape();
   flat[axis] = indices.count();
   const Tensor spread = Expand(Reshape(indices, line), flat);
-  if (!out.defined()) return Reshape(GatherAs(kName, x, axis, spread, {}), shape);
+  if (!out.defined()) return Reshape(GatherAs(op, x, axis, spread, {}, wraps), shape);
 
-  internal::RequireOut(kName, out, shape, {&x});
+  internal::RequireOut(op, out, shape, {&x});
   const std::optional<View> view = ViewOf(out).Reshaped(flat);
-  const Tensor y = GatherAs(kName, x, axis, spread, view ? Aliasing(out, *view) : Tensor());
-  if (!view) internal::RunCopy(kName, out, Reshape(y, shape));
+  const Tensor y = GatherAs(op, x, axis, spread, view ? Aliasing(out, *view) : Tensor(), wraps);
+  if (!view) internal::RunCopy(op, out, Reshape(y, shape));
   return out;
+}
+
+}  // namespace
+
+Tensor Gather(const Tensor& x, int axis, const Tensor& indices, const Tensor& out) {
+  internal::RequireSameDevice("Gather", x, indices);
+  return GatherAs("Gather", x, internal::NormalizeAxis("Gather", axis, x.rank()), indices, out,
+                  /*wraps=*/true);
+}
+
+Tensor Take(const Tensor& x, int axis, const Tensor& indices, const Tensor& out) {
+  return TakeAs("Take", x, axis, indices, out, /*wraps=*/true);
+}
+
+Tensor Embed(const Tensor& table, const Tensor& indices) {
+  return TakeAs("Embed", table, 0, indices, {}, /*wraps=*/false);
 }
 
 Tensor ScatterAdd(const Tensor& x, int axis, const Tensor& indices, const Tensor& source,

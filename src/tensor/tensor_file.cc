@@ -87,11 +87,18 @@ TensorFile TensorFile::OfIntegers(const std::filesystem::path& path, int bytes) 
 TensorFile TensorFile::OfText(const std::filesystem::path& path) {
   const auto file = std::make_shared<OpenFile>(path, /*is_text=*/true);
   TensorReader& reader = file->reader;
-  const std::string start =
-      reader.ReadText(std::min<uint64_t>(reader.bytes_left(), 1 << 20), "its start");
-  reader.Seek(0);
+  const auto read_piece = [&] {
+    return reader.ReadText(std::min<uint64_t>(reader.bytes_left(), 1 << 20), "the text");
+  };
+  const std::string start = read_piece();
   const bool is_utf16 = internal::IsUtf16(start);
-  if (is_utf16 || internal::NormalizeText(start) != start) {
+  reader.Require(is_utf16 || start.find('\0') == std::string::npos,
+                 "is not text in UTF-8, or in UTF-16 with a byte-order mark");
+  bool is_plain = !is_utf16 && internal::NormalizeText(start) == start;
+  while (is_plain && reader.bytes_left() > 0)
+    is_plain = read_piece().find('\r') == std::string::npos;
+  reader.Seek(0);
+  if (!is_plain) {
     reader.Require(reader.bytes_left() <= internal::os::PhysicalMemory() / 8,
                    "is too large to convert in memory; save it as plain UTF-8 with \\n line ends");
     std::optional<std::string> text = reader.ReadText(reader.bytes_left(), "the text");
@@ -99,8 +106,6 @@ TensorFile TensorFile::OfText(const std::filesystem::path& path) {
     reader.Require(text.has_value(), "starts as UTF-16, but is not");
     reader.Replace(internal::NormalizeText(*text));
   }
-  reader.Require(is_utf16 || start.find('\0') == std::string::npos,
-                 "is not text in UTF-8, or in UTF-16 with a byte-order mark");
   return TensorFile(State{
       file, {&internal::FileTypeOf(DType::kU8), {static_cast<int64_t>(reader.bytes_left())}}});
 }

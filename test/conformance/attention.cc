@@ -179,6 +179,22 @@ TEST_P(AttentionTest, MasksHideOrAdd) {
   Check({70, 133, 32, std::nullopt, {2, 70, 133}, kF32});
 }
 
+// As in PyTorch, such a mask absorbs the scores, so that a query which it covers weighs all alike.
+TEST_P(AttentionTest, HugeMasksGiveEvenWeights) {
+  constexpr int64_t kKeys = 80;
+  for (const double hidden : {-1e12, double{std::numeric_limits<float>::lowest()}}) {
+    const DType dtype = device->info().type == "GPU" && hidden < -1e12 ? kBF16 : kF32;
+    const Tensor q = FillNormal(Tensor(device, {1, 1, 5, 32}, dtype));
+    const Tensor v = FillNormal(Tensor(device, {1, 1, kKeys, 32}, dtype)).RequireGrad();
+    const Tensor y =
+        Attention(q, v.Detach(), v, {.mask = Fill(Tensor(device, {5, kKeys}), hidden)});
+    Sum(y).Backward();
+    const Tensor mean = Mean(Cast(v.Detach(), kF32), 2);
+    EXPECT_LT(Max(Abs(y.Detach() - mean)).Item<double>(), 0.01);
+    EXPECT_LT(Max(Abs(v.grad() - 5.0 / kKeys)).Item<double>(), 0.001);
+  }
+}
+
 TEST_P(AttentionTest, TakesAnyLayoutAndType) {
   for (const Layout layout : {kAligned, kShifted, kTransposed, kStrided}) {
     Check({.queries = 20, .keys = 30, .size = 32, .layout = layout});

@@ -86,6 +86,13 @@ TEST_P(IndexTest, TakeChoosesWholeSlices) {
   EXPECT_EQ(columns.ToVector<double>(), (Values{1, 0, 1, 1, 3, 2, 3, 3, 5, 4, 5, 5}));
 }
 
+TEST_P(IndexTest, OnlyAnEmbeddingRefusesNegativeIndices) {
+  const Tensor table = Tensor::FromVector(device, Values{1, 2, 3}, {3, 1}, DType::kF32);
+  const Tensor last = Fill(Tensor(device, {1}, DType::kI32), -1);
+  EXPECT_EQ(Take(table, 0, last).Item<int>(), 3);
+  EXPECT_ERROR(OutOfRange, Embed(table, last).Item<int>(), "in [0, 3), got -1");
+}
+
 TEST_P(IndexTest, AnEmbeddingsGradientAddsRowsInOrder) {
   constexpr int64_t kRows = 4500;
   for (const auto& [count, width] : {std::pair<int64_t, int64_t>{3, 33}, {700, 260}}) {

@@ -183,5 +183,34 @@ TEST_F(LayersTest, NoFlippedBitOfACheckpointGoesUnnoticed) {
   EXPECT_ERROR(InvalidArgument, nn::Checkpoint(device, path), "up to version 1, got 2");
 }
 
+TEST_F(LayersTest, ADecoderHasPytorchsNamesAndKeepsItsResidualSumsWide) {
+  auto owned = std::make_unique<nn::Embedding>(device, 10, 8);
+  const nn::Embedding& words = *owned;
+  auto block = std::make_unique<nn::Residual>();
+  block->Add(std::make_unique<nn::RmsNorm>(device, 8), "norm")
+      .Add(std::make_unique<nn::SelfAttention>(device, 8, nn::SelfAttentionOptions{4, 2}), "self");
+  nn::Sequential model;
+  model.Add(std::move(owned)).Add(std::make_unique<nn::PositionEmbedding>(device, 5, 8));
+  model.Add(std::move(block));
+  std::map<std::string, Shape> shapes;
+  for (const auto& [name, tensor] : model.State()) shapes[name] = tensor.shape();
+  EXPECT_EQ(shapes, (std::map<std::string, Shape>{{"0.weight", {10, 8}},
+                                                  {"1.weight", {5, 8}},
+                                                  {"2.norm.weight", {8}},
+                                                  {"2.self.in_proj_bias", {16}},
+                                                  {"2.self.in_proj_weight", {16, 8}},
+                                                  {"2.self.out_proj.bias", {8}},
+                                                  {"2.self.out_proj.weight", {8, 8}}}));
+
+  const nn::Adam adam(model.Parameters(), {.working_type = DType::kBF16});
+  const Tensor features = model.Forward(Zeros(device, {2, 3}, DType::kU8));
+  EXPECT_EQ(features.dtype(), DType::kF32);
+  EXPECT_EQ(words.Logits(features).shape(), (Shape{2, 3, 10}));
+  EXPECT_ERROR(InvalidArgument, model.Forward(Zeros(device, {2, 6}, DType::kI32)), "at most 5");
+  EXPECT_ERROR(InvalidArgument, model.Forward(Zeros(device, {2, 3})), "needs integers");
+  const Tensor negative = Fill(Tensor(device, {1, 1}, DType::kI32), -1);
+  EXPECT_ERROR(OutOfRange, model.Forward(negative).ToVector<float>(), "in [0, 10), got -1");
+}
+
 }  // namespace
 }  // namespace cleat::test

@@ -49,6 +49,9 @@ class LanguageTest(JobTest):
         command = CLEAT, "predict", self.job(JOB), "--weights", weights, "--input", prompt
         printed = self.succeed(*command, "--length", 6, "--temperature", 0)
         self.assertEqual(printed, "sail\nboat\nanchor\nsail\nmooring\n\n")
+        typed = [*command[:-2], "--prompt", prompt.read_text(), "--length", 6, "--temperature"]
+        self.assertEqual(self.succeed(*typed, 0), printed)
+        self.fail_with(2, ["--temperature must be"], *typed[1:], "nan")
         drawn = bytes(row["token"] for row in rows(self.succeed(*command, "--json")))
         self.assertEqual(len(drawn), 200)
         self.assertLessEqual(set(WORDS), set(drawn.decode().splitlines(keepends=True)))
@@ -74,7 +77,7 @@ class LanguageTest(JobTest):
         self.assertEqual(losses, losses[:1] * 8)
 
     def test_validation_is_the_end_of_the_file_or_another(self):
-        (self.folder / "other.txt").write_text("0123456789" * 9)
+        (self.folder / "other.txt.gz").write_bytes(gzip.compress(b"0123456789" * 9))
         metrics = self.folder / "metrics.jsonl"
         job = self.job(JOB.replace("context", 'validation: "other.txt" context'))
         self.assertGreater(self.train(job, "--metrics", metrics)[-1]["validation_loss"], 4)
@@ -100,6 +103,10 @@ class LanguageTest(JobTest):
             ("positions {}", "positions { count: 8 }", "job.textproto:3:"),
             ("heads: 2", "heads: 5", "must divide the width"),
             ("heads: 2", "heads: 2 causal: false", "the very token"),
+            ("width: 32", "width: 260", "at most 128 elements"),
+            ("context: 16", "context: 16 divide_by: 255", "remove divide_by"),
+            ("tied_logits {}", "tied_logits {} frozen: true", "freeze the embedding"),
+            ("layers { tied_logits {} }", "", "the last layer gives 32 logits"),
             ("tied_logits", "flatten", "logits for each position"),
         ):
             with self.subTest(new):

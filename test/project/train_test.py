@@ -124,6 +124,8 @@ class TrainTest(JobTest):
             ("batch_size: 8", "batch_size: 9", 2, "batches of 8"),
             ("outputs: 3", "outputs: 4", 2, "other layers"),
             ("optimizer {", "optimizer { sgd {}", 2, "another kind of optimizer"),
+            ("optimizer {", "optimizer { adamw {}", 2, "with adam, and this has adamw"),
+            ("max_pool", "average_pool", 2, "other layers"),
             ("rate: 0.01", "rate: 1e38", 1, "the loss became NaN at step 7;"),
         ]:
             self.job(IMAGES.replace(old, new))
@@ -133,6 +135,32 @@ class TrainTest(JobTest):
         for damaged, cause in (whole[:-9], "cut short"), (whole[:-1] + b"?", "damaged"):
             self.checkpoint.write_bytes(damaged)
             self.fail_with(2, [self.checkpoint, cause], *command[1:])
+
+    def test_no_output_replaces_an_input(self):
+        job = self.job(IMAGES)
+        self.trained(IMAGES, "--epochs", 1)
+        (link := self.folder / "link").symlink_to(self.inputs)
+        before = {path: path.read_bytes() for path in (job, self.weights, self.inputs, link)}
+        for path in before:
+            for flag in "--save", "--metrics", "--plot", "--profile":
+                flags = "--weights", self.weights, flag, path
+                self.fail_with(2, [f"{path} is an input"], "train", job, *flags)
+            flags = "--weights", self.weights, "--input", self.inputs, "--output", path
+            self.fail_with(2, [f"{path} is an input"], "predict", job, *flags)
+        self.assertEqual({path: path.read_bytes() for path in before}, before)
+
+    def test_tokens_that_the_embedding_lacks_name_their_sample(self):
+        job = self.job("""data { train_inputs: "x.npy" train_labels: "y.npy" } device { cpu {} }
+            layers { block { layers { embedding { count: 10 width: 4 } } layers { flatten {} } } }
+            layers { linear { outputs: 3 } }""")
+        self.inputs.write_bytes(npy((75, 2), "<f4", [9] * 150))
+        self.train(job, "--save", self.weights)
+        for stray in 10, -1, 2.5:
+            self.inputs.write_bytes(npy((75, 2), "<f4", [9] * 149 + [stray]))
+            cause = [f"sample 74 has the token {stray},"]
+            self.fail_with(2, cause, "train", job)
+            flags = "--weights", self.weights, "--input", self.inputs
+            self.fail_with(2, cause, "predict", job, *flags)
 
     def test_data_trains_alike_however_it_is_stored_or_read(self):
         expected = self.trained(IMAGES)
@@ -214,6 +242,7 @@ class TrainTest(JobTest):
     def test_a_mistake_in_the_layers_gives_line_and_cause(self):
         for old, new, line, cause in [
             ("0.4, 0.3", "0.4", 2, "1 or 3 numbers"),
+            ('test_labels: "y.npy"', "", 1, "go together"),
             ("size: 3 padding: 1", "size: 5", 3, "does not fit"),
             ("size: 3", "", 3, "conv.size: needs one number"),
             ("padding: [1, 0]", "", 4, "needs a shortcut"),

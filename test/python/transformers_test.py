@@ -90,6 +90,18 @@ class LayersTest(Test):
         )
 
     @on_every_device
+    def test_a_dictionary_of_layers_and_what_decoders_call(self, device):
+        def call(layers, x):
+            first, second = layers.inner(layers["norm"](x)).unbind(-1)
+            return first * (second**2 + len(layers)).rsqrt().double().type_as(x)
+
+        def make(nn):
+            return nn.ModuleDict(dict(norm=nn.LayerNorm(12), inner=nn.Linear(12, 2)))
+
+        self.check(device, call, random(3, 12), make=make)
+        self.assertEqual(list(make(nn)), ["norm", "inner"])
+
+    @on_every_device
     def test_tied_weights_get_both_gradients(self, device):
         def tied(f, table):
             tokens = [[1, 4, 1], [0, 1, 4]]
@@ -103,7 +115,15 @@ class MistakesTest(Test):
     def test_each_is_named(self):
         x, attend = cleat.zeros((1, 2, 3, 8)), F.scaled_dot_product_attention
         wide, mask = cleat.zeros((1, 1, 1, 129)), cleat.zeros((3, 3), requires_grad=True)
+        rows, layer = x[0], nn.MultiheadAttention(8, 2, batch_first=True)
+
+        def masked(**masks):
+            return lambda: layer(rows, rows, rows, **masks)
+
         for error, words, call in (
+            (ValueError, r"\(4, 3, 3\), got", masked(attn_mask=cleat.zeros((2, 6, 3)))),
+            (ValueError, "got int64", masked(key_padding_mask=rows[..., 0].long())),
+            (cleat.Unsupported, "dropout", lambda: nn.MultiheadAttention(8, 2, 0.1)),
             (ValueError, r"end in the shape \(7,\)", lambda: F.layer_norm(x, 7)),
             (ValueError, "epsilon", lambda: F.rms_norm(x, 8, eps=-1)),
             (ValueError, "one floating-point type", lambda: attend(x, x.double(), x)),

@@ -9,6 +9,13 @@ using enum DType;
 using Floats = std::vector<float>;
 
 // Derivatives are written once for all devices, so the CPU's f64 checks them.
+TEST(Autograd, TheSeedMayBeAGradientThatThePassAddsTo) {
+  const Tensor x = Zeros(OpenDevice("cpu"), {2}).RequireGrad();
+  x.SetGrad(Tensor::FromVector(x.device(), Values{1, 10}, {2}, DType::kF32));
+  (x + Slice(x, 0, 0, 1) + x + x).Backward(x.grad());
+  EXPECT_EQ(x.grad().ToVector<double>(), (Values{15, 40}));
+}
+
 TEST(Autograd, EveryDerivativeMatchesFiniteDifferences) {
   using Inputs = std::vector<Tensor>;
   const auto device = OpenDevice("cpu");
@@ -18,6 +25,21 @@ TEST(Autograd, EveryDerivativeMatchesFiniteDifferences) {
   const std::vector<std::pair<std::vector<Shape>, std::function<Tensor(const Inputs&)>>> cases = {
       {{{2, 3}, {3}}, [](const Inputs& x) { return x[0] + x[1]; }},
       {{{2, 7}}, [](const Inputs& x) { return Slice(x[0], 1, 1, 7, 4); }},
+      // The sum hands one tensor to both of its operands, and slices must not add into that.
+      {{{2, 3}, {2, 3}},
+       [](const Inputs& x) {
+         const Tensor a = Exp(x[0]);
+         const Tensor b = Exp(x[1]);
+         const Tensor parts = Slice(a, 1, 0, 1) * Slice(a, 0, 1, 2) * Slice(x[0], 1, 2, 3);
+         return parts + (a + b);
+       }},
+      {{{3}},
+       [](const Inputs& x) {
+         return LayerNorm(x[0], {x[0], x[0]});
+       }},
+      {{{2, 2, 5}, {5}}, [](const Inputs& x) { return RmsNorm(x[0], {x[1]}) + x[0]; }},
+      {{{1, 2, 3, 2}}, [](const Inputs& x) { return Attention(x[0], x[0], x[0]); }},
+      {{{2, 3, 8}}, [](const Inputs& x) { return PackedAttention(x[0], 2, 1, {.causal = true}); }},
       {{{2, 3, 3}}, [](const Inputs& x) { return LowerTriangle(x[0]) - UpperTriangle(x[0], 1); }},
       {{{5}, {5}}, [](const Inputs& x) { return AbsoluteError(x[0], x[1]); }},
       {{{2, 1}, {1, 3}}, [](const Inputs& x) { return 2 - (x[0] - x[1]); }},

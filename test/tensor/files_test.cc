@@ -200,6 +200,23 @@ TEST_P(FilesTest, ASaveKeepsALinkAndThePermissions) {
   EXPECT_EQ(fs::status(path).permissions(), private_file);
 }
 
+TEST_P(FilesTest, BareIntegersAndTextCanBeReadInParts) {
+  folder.Write("file", "\x01\x00\x02\x00\xff\xff\x04\x00\x05\x00"s);
+  const TensorFile part = TensorFile::OfIntegers(path, 2).Part(1, {2, 2});
+  EXPECT_EQ(part.Load(device).ToVector<double>(), (Values{2, 65535, 4, 5}));
+  EXPECT_EQ(part.Part(2, {2}).ReadRows(std::vector<int64_t>{1}, Tensor(device, {1})).Item<int>(),
+            5);
+  EXPECT_ERROR(OutOfRange, part.Part(1, {4}), "[2, 2] has no [4] from element 1");
+  EXPECT_ERROR(InvalidArgument, TensorFile::OfIntegers(path, 3), "1, 2 or 4 bytes");
+  EXPECT_ERROR(InvalidArgument, TensorFile::OfText(path), "is not text");
+
+  folder.Write("file", "<!DOCTYPE\r\n\xc3\xa9");
+  EXPECT_EQ(TensorFile::OfText(path).Part(8, {4}).Load(device).ToVector<double>(),
+            (Values{'E', '\n', 0xc3, 0xa9}));
+  folder.Write("file", std::string(3 << 20, 'a') + "\r\n");
+  EXPECT_EQ(TensorFile::OfText(path).shape(), (Shape{(3 << 20) + 1}));
+}
+
 CLEAT_ON_EVERY_DEVICE(FilesTest);
 
 }  // namespace

@@ -37,6 +37,7 @@ struct PredictOptions {
   std::string input;
   std::string output;
   // For a job that learns text or tokens.
+  std::string prompt;  // In place of the input.
   std::optional<unsigned> length = std::nullopt;
   std::optional<double> temperature = std::nullopt;
 };

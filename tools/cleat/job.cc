@@ -108,6 +108,9 @@ JobFile::JobFile(const JobOptions& options) {
   origin_.Locate([&] {
     Validate(job_);
     ValidateLanguage(given);
+    RequireField(!given.data().has_train_inputs() ||
+                     given.data().has_test_inputs() == given.data().has_test_labels(),
+                 "data", "test_inputs and test_labels go together");
   });
 
   if (options.epochs) job_.set_epochs(*options.epochs);

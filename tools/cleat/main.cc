@@ -62,18 +62,18 @@ int Run(int argc, char** argv) {
   file_option(train, "--plot", train_options.plot, "Draw them as an SVG");
   file_option(predict, "--weights", predict_options.weights, "Saved weights, or a checkpoint")
       ->required();
-  file_option(predict, "--input", predict_options.input,
-              "Samples in IDX, NPY or safetensors; or text or tokens to continue")
-      ->required();
+  CLI::Option* input =
+      file_option(predict, "--input", predict_options.input,
+                  "Samples in IDX, NPY or safetensors; or text or tokens to continue");
+  predict->add_option("--prompt", predict_options.prompt, "Text to continue, in place of --input")
+      ->excludes(input);
   file_option(predict, "--output", predict_options.output,
               "Save the last layer's outputs as NPY, and print nothing");
   predict->add_option("--length", predict_options.length,
                       fmt::format("Tokens to add; the default is {}", kUsualLength));
-  predict
-      ->add_option("--temperature", predict_options.temperature,
-                   fmt::format("Of their draws; 0 takes the likeliest, and the default is {}",
-                               kUsualTemperature))
-      ->check(CLI::Range(0.0, 100.0));
+  predict->add_option("--temperature", predict_options.temperature,
+                      fmt::format("Of their draws; 0 takes the likeliest, and the default is {}",
+                                  kUsualTemperature));
 
   BenchOptions bench_options;
   CLI::App* bench = subcommand("bench", "Time standard workloads");

@@ -59,16 +59,26 @@ std::unique_ptr<nn::Layer> MakeActivation(Tensor (*function)(const Tensor&, cons
   return std::make_unique<nn::Function>([=](const Tensor& x) { return function(x, {}); });
 }
 
+const Job::Layer* FirstLayerOf(const Job& job) {
+  const auto* list = &job.layers();
+  while (!list->empty() && list->Get(0).has_block()) list = &list->Get(0).block().layers();
+  return list->empty() ? nullptr : &list->Get(0);
+}
+
 }  // namespace
 
 Model::Model(const JobFile& file, const std::shared_ptr<Device>& device, const Shape& inputs)
-    : file_(file), device_(device) {
+    : file_(file), device_(device), first_layer_(FirstLayerOf(file.job())) {
   const Job& job = file.job();
   file.At("layers", [&] {
     mean_ = PerChannel(job.data().mean(), inputs, "data.mean[0]");
     deviation_ = PerChannel(job.data().deviation(), inputs, "data.deviation[0]");
     RequireField(takes_tokens() || !file.learns_language(), "layers",
                  "for text or tokens, the first layer must be an embedding");
+    RequireField(!takes_tokens() ||
+                     (job.data().divide_by() == 1 && !mean_.defined() && !deviation_.defined()),
+                 "data",
+                 "an embedding takes tokens as they are: remove divide_by, mean and deviation");
     const NoGradScope no_grad;
     Shape none = inputs;
     none[0] = 0;

@@ -13,7 +13,8 @@ class Model {
   nn::Layer& layers() { return layers_; }
   const Shape& output_shape() const { return output_shape_; }  // Of one sample.
 
-  int64_t token_count() const;  // Of its embedding, if it has one.
+  bool takes_tokens() const { return first_layer_ != nullptr && first_layer_->has_embedding(); }
+  int64_t token_count() const;  // If it does.
 
   // At first it is training.
   void SetTraining(bool training);
@@ -38,12 +39,10 @@ class Model {
   // Null for any other kind.
   std::unique_ptr<nn::Layer> MakeTransformerLeaf(const Job::Layer& layer, const std::string& path,
                                                  const Shape& x);
-  bool takes_tokens() const {
-    return !file_.job().layers().empty() && file_.job().layers(0).has_embedding();
-  }
 
   const JobFile& file_;
   const std::shared_ptr<Device> device_;
+  const Job::Layer* const first_layer_;  // That is not a block.
   Tensor mean_;
   Tensor deviation_;
   nn::Sequential layers_;

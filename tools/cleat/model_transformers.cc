@@ -37,7 +37,8 @@ std::unique_ptr<nn::Layer> Model::MakeTransformerLeaf(const Job::Layer& layer,
   }
   switch (layer.kind_case()) {
     case Job::Layer::kEmbedding: {
-      RequireField(layer_count_ == 1, path, "an embedding must be the first layer");
+      RequireField(&layer == first_layer_ && embedding_ == nullptr, path,
+                   "an embedding must be the first layer");
       const Job::Layer::Embedding& given = layer.embedding();
       const bool has_bytes = file_.job().data().has_text() && !given.has_count();
       auto made = std::make_unique<nn::Embedding>(device_, has_bytes ? 256 : given.count(),
@@ -63,6 +64,8 @@ std::unique_ptr<nn::Layer> Model::MakeTransformerLeaf(const Job::Layer& layer,
           OptionsOf(layer.attention(), dtype));
     case Job::Layer::kTiedLogits:
       RequireField(embedding_ != nullptr, path, "there is no embedding to tie it to");
+      RequireField(!layer.frozen(), path + ".frozen",
+                   "it has no weights of its own; freeze the embedding");
       return std::make_unique<nn::Function>(
           [embedding = embedding_](const Tensor& each) { return embedding->Logits(each); });
     default:

@@ -4,13 +4,17 @@
 
 #include "base/os.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "cleat/cleat.h"
 #include "cleat/nn/checkpoint.h"
 #include "output.h"
+#include "run_files.h"
 #include "samples.h"
 
 namespace cleat::command {
 namespace {
+
+using internal::Require;
 
 void PrintClasses(const Tensor& logits, int64_t first, bool json) {
   const std::vector labels = ArgMax(logits, 1).ToVector<int64_t>();
@@ -34,6 +38,7 @@ void PrintNumbers(const Tensor& outputs, int64_t first, bool json) {
 
 void PredictEach(const JobFile& file, const TensorFile& inputs, Model& model,
                  const std::shared_ptr<Device>& device, const PredictOptions& options, bool json) {
+  if (model.takes_tokens()) CheckTokens(inputs, options.input, model);
   const Precision precision = file.precision();
   const int64_t count = inputs.shape()[0];
   Shape all_shape = {options.output.empty() ? 0 : count};
@@ -56,10 +61,23 @@ void PredictEach(const JobFile& file, const TensorFile& inputs, Model& model,
   if (!options.output.empty()) SaveNpy(options.output, all);
 }
 
-void Continue(const JobFile& file, const TensorFile& prompt, Model& model,
-              const std::shared_ptr<Device>& device, const PredictOptions& options, bool json) {
-  CheckTokens(prompt, options.input, model.token_count());
-  std::vector tokens = prompt.Load(device, Place::kHost).ToVector<int64_t>();
+std::vector<int64_t> ReadPrompt(const JobFile& file, const Model& model,
+                                const PredictOptions& options) {
+  if (!options.input.empty()) {
+    const TensorFile prompt = OpenTokens(file, options.input);
+    CheckTokens(prompt, options.input, model);
+    return prompt.Load(OpenDevice("cpu")).ToVector<int64_t>();
+  }
+  std::vector<int64_t> tokens;
+  for (const unsigned char byte : internal::NormalizeText(options.prompt)) tokens.push_back(byte);
+  Require(!tokens.empty() && std::ranges::max(tokens) < model.token_count(),
+          "--prompt needs text whose bytes are among the model's {} tokens", model.token_count());
+  return tokens;
+}
+
+void Continue(const JobFile& file, Model& model, const std::shared_ptr<Device>& device,
+              const PredictOptions& options, bool json) {
+  std::vector tokens = ReadPrompt(file, model, options);
   const int64_t context = file.job().data().context();
   const bool is_text = file.job().data().has_text();
   const auto print = [&](int64_t token) {
@@ -87,31 +105,41 @@ void Continue(const JobFile& file, const TensorFile& prompt, Model& model,
   if (!json) PrintLine("");
 }
 
+void CheckOptions(const JobFile& file, const CommonOptions& common, const PredictOptions& options) {
+  Require(file.learns_language() ? options.output.empty() : !options.length && !options.temperature,
+          "a job that learns text or tokens takes --length and --temperature, and any other takes "
+          "--output");
+  Require(!options.input.empty() || (!options.prompt.empty() && file.job().data().has_text()),
+          "--input is required, or for a job that learns text, --prompt");
+  const double temperature = options.temperature.value_or(kUsualTemperature);
+  Require(temperature >= 0 && temperature <= 100, "--temperature must be from 0 to 100, got {}",
+          temperature);
+  RequireApart(file, {options.job.job, common.device, options.weights, options.input},
+               {options.output});
+  if (!options.output.empty()) internal::os::FileDraft{options.output};
+}
+
 }  // namespace
 
 void Predict(const CommonOptions& common, const PredictOptions& options) {
   const JobFile file(options.job);
-  const bool continues = file.learns_language();
-  internal::Require(continues ? options.output.empty() : !options.length && !options.temperature,
-                    "a job that learns text or tokens takes --length and --temperature, and any "
-                    "other takes --output");
-  const TensorFile inputs =
-      continues ? OpenTokens(file, options.input) : OpenSamples(options.input);
+  CheckOptions(file, common, options);
+  const std::optional<TensorFile> inputs =
+      file.learns_language() ? std::nullopt : std::optional(OpenSamples(options.input));
   const nn::Checkpoint weights(OpenDevice("cpu"), options.weights);
-  if (!options.output.empty()) internal::os::FileDraft{options.output};
   const std::shared_ptr<Device> device = file.OpenDevice(common);
 
   // The layers take their sizes from the samples, so a mismatch may be the fault of any of the
   // three.
   std::optional<Model> model;
   try {
-    model.emplace(file, device, continues ? Shape{1, file.job().data().context()} : inputs.shape())
+    model.emplace(file, device, inputs ? inputs->shape() : Shape{1, file.job().data().context()})
         .layers()
         .LoadState(weights.weights());
   } catch (const InvalidArgument& error) {
-    internal::Require(!continues, "{} does not fit the job: {}", options.weights, error.what());
+    if (!inputs) internal::Fail("{} does not fit the job: {}", options.weights, error.what());
     internal::Fail("{} and the job do not fit {}, which holds {} samples of shape {}: {}",
-                   options.weights, options.input, inputs.shape()[0], SampleShape(inputs.shape()),
+                   options.weights, options.input, inputs->shape()[0], SampleShape(inputs->shape()),
                    error.what());
   }
   const NoGradScope no_grad;
@@ -119,7 +147,8 @@ void Predict(const CommonOptions& common, const PredictOptions& options) {
     parameter->working = Cast(parameter->value, file.precision().working);
   }
   model->SetTraining(false);
-  (continues ? Continue : PredictEach)(file, inputs, *model, device, options, common.json);
+  inputs ? PredictEach(file, *inputs, *model, device, options, common.json)
+         : Continue(file, *model, device, options, common.json);
 }
 
 }  // namespace cleat::command

@@ -17,22 +17,17 @@ constexpr std::string_view kAdvice =
     ". Give the data's folder with --data. On Debian and Ubuntu, the package dataset-fashion-mnist "
     "has Fashion-MNIST.";
 
-TensorFile Open(const std::string& path, std::string_view advice) {
-  std::error_code ignored;
-  for (const size_t end : {path.size(), path.rfind(':')}) {
-    for (const char* suffix : {"", ".gz"}) {
-      const std::string file = path.substr(0, end) + suffix;
-      if (!fs::exists(file, ignored)) continue;
-      return TensorFile(file, end < path.size() ? path.substr(end + 1) : "");
-    }
-  }
-  internal::Fail("{}: there is no such file, gzipped or not{}", path, advice);
+SampleFile Find(const fs::path& path, std::string_view advice = "") {
+  const std::optional<SampleFile> found = FindSamples(path);
+  if (!found) internal::Fail("{}: there is no such file, gzipped or not{}", path.string(), advice);
+  return *found;
 }
 
 size_t BytesOf(const TensorFile& file) { return file.shape().count() * SizeOf(file.dtype()); }
 
 // The number and value of the first element that is not a whole number in [0, limit).
 std::optional<std::pair<int64_t, double>> FindStray(const TensorFile& file, int64_t limit) {
+  if (file.dtype() == DType::kU8 && limit > UINT8_MAX) return std::nullopt;
   const std::shared_ptr<Device> cpu = OpenDevice("cpu");
   const int64_t count = file.shape().count();
   for (int64_t first = 0; first < count; first += kLabelsAtOnce) {
@@ -77,8 +72,22 @@ Samples Windows(const JobFile& file, bool validates) {
 
 }  // namespace
 
+std::optional<SampleFile> FindSamples(const fs::path& path) {
+  const std::string whole = path.string();
+  std::error_code ignored;
+  for (const size_t end : {whole.size(), whole.rfind(':')}) {
+    for (const char* suffix : {"", ".gz"}) {
+      const std::string file = whole.substr(0, end) + suffix;
+      if (fs::exists(file, ignored))
+        return {{file, end < whole.size() ? whole.substr(end + 1) : ""}};
+    }
+  }
+  return std::nullopt;
+}
+
 TensorFile OpenSamples(const fs::path& path, std::string_view advice) {
-  TensorFile file = Open(path.string(), advice);
+  const SampleFile found = Find(path, advice);
+  TensorFile file(found.path, found.tensor);
   Require(file.shape().rank() >= 1 && file.shape().count() > 0,
           "{}: holds no samples, got shape {}", path.string(), file.shape());
   return file;
@@ -95,19 +104,22 @@ TensorFile OpenTokens(const JobFile& file, const fs::path& path) {
       internal::Fail("{}. For tokens with no header, give the job their token_bytes", error.what());
     }
   }
-  TensorFile tokens = data.has_text()
-                          ? TensorFile::OfText(path)
-                          : TensorFile::OfIntegers(path, static_cast<int>(data.token_bytes()));
+  TensorFile tokens = data.has_text() ? TensorFile::OfText(Find(path).path)
+                                      : TensorFile::OfIntegers(
+                                            Find(path).path, static_cast<int>(data.token_bytes()));
   Require(tokens.shape()[0] > 0, "{}: is empty", path.string());
   return tokens;
 }
 
-void CheckTokens(const TensorFile& tokens, const fs::path& path, int64_t count) {
-  if (tokens.dtype() == DType::kU8 && count > UINT8_MAX) return;
-  if (const auto stray = FindStray(tokens, count)) {
-    internal::Fail("{}: token {} is {}, but the model has {} tokens, numbered from 0",
-                   path.string(), stray->first, stray->second, count);
-  }
+void CheckTokens(const TensorFile& tokens, const fs::path& path, const Model& model) {
+  const auto stray = FindStray(tokens, model.token_count());
+  if (!stray) return;
+  const std::string where = tokens.shape().rank() == 1
+                                ? fmt::format("token {} is", stray->first)
+                                : fmt::format("sample {} has the token",
+                                              stray->first / SampleShape(tokens.shape()).count());
+  internal::Fail("{}: {} {}, but the model has {} tokens, numbered from 0", path.string(), where,
+                 stray->second, model.token_count());
 }
 
 Samples Samples::ForTraining(const JobFile& file) {
@@ -131,9 +143,18 @@ void Samples::Check(const Model& model) const {
   const int64_t outputs = model.output_shape().count();
   if (file.learns_language()) {
     // The whole file, of which training and validation may each have a part.
-    return CheckTokens(OpenTokens(file, inputs_path), inputs_path,
-                       std::min(model.token_count(), model.output_shape()[1]));
+    const TensorFile tokens = OpenTokens(file, inputs_path);
+    CheckTokens(tokens, inputs_path, model);
+    const int64_t logits = model.output_shape()[1];
+    const auto stray = logits < model.token_count() ? FindStray(tokens, logits) : std::nullopt;
+    if (!stray) return;
+    return file.At(fmt::format("layers[{}]", file.job().layers_size() - 1), [&] {
+      internal::Fail(
+          "the last layer gives {} logits, but {} has the token {}; end with `tied_logits {{}}`",
+          logits, inputs_path.string(), stray->second);
+    });
   }
+  if (model.takes_tokens()) CheckTokens(inputs, inputs_path, model);
   if (!file.classifies()) {
     return Require(shape.count() == shape[0] * outputs,
                    "{}: a label has shape {}, but the last layer gives {}", labels_path.string(),

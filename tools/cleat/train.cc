@@ -1,14 +1,16 @@
+#include <zlib.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "base/os.h"
-#include "base/text.h"
 #include "cleat/cleat.h"
 #include "cleat/nn/checkpoint.h"
 #include "cleat/nn/trainer.h"
 #include "history.h"
 #include "profile.h"
 #include "progress.h"
+#include "run_files.h"
 #include "samples.h"
 
 namespace cleat::command {
@@ -20,51 +22,22 @@ using internal::Require;
 constexpr int64_t kStretches = 200;  // Points of the training curve.
 constexpr const char* kShuffleSeed = "shuffle_seed";
 constexpr const char* kBatching = "batching";
+constexpr const char* kSamples = "samples";
+constexpr const char* kOptimizer = "optimizer";
+constexpr const char* kLayers = "layers";
 
-std::string CheckpointPath(const Job& job, const TrainOptions& options) {
-  return options.checkpoint.empty() ? job.checkpoint().path() : options.checkpoint;
+std::string OptimizerName(const Job::Optimizer& optimizer) {
+  const auto* field = Job::Optimizer::descriptor()->FindFieldByNumber(optimizer.kind_case());
+  return field != nullptr ? std::string(field->name()) : "adam";
 }
 
-// Finds out before the work, not after it, whether the results can be kept.
-std::optional<nn::Checkpoint> CheckFiles(const Job& job, const TrainOptions& options) {
-  const std::string path = CheckpointPath(job, options);
-  Require(!options.resume || !path.empty(),
-          "--resume needs --checkpoint FILE, or a checkpoint path in the job");
-  std::error_code ignored;
-  const bool exists = !path.empty() && std::filesystem::exists(path, ignored);
-  Require(!exists || options.resume,
-          "{} exists. Add --resume to go on from it, or remove it to start anew", path);
-  std::vector<std::filesystem::path> outputs;
-  for (const std::string& output : {path, options.save, options.plot, options.metrics}) {
-    if (output.empty()) continue;
-    outputs.push_back(
-        std::filesystem::weakly_canonical(std::filesystem::absolute(output), ignored));
-    Require(std::ranges::count(outputs, outputs.back()) == 1 || outputs.back().empty(),
-            "{} is given for two outputs", output);
-    if (output != options.metrics) os::FileDraft{output};
-  }
-  if (exists) return nn::Checkpoint(OpenDevice("cpu"), path);
-  if (options.resume) PrintMessage(fmt::format("there is no {} yet, so this starts anew", path));
-  return std::nullopt;
-}
-
-void StartFromWeights(nn::Layer& layers, const std::string& path) {
-  const nn::Checkpoint file(OpenDevice("cpu"), path);
-  const std::map<std::string, Tensor> own = layers.State();
-  std::vector<std::string> missing;
-  size_t found = 0;
-  for (const auto& [name, tensor] : own) {
-    file.weights().contains(name) ? static_cast<void>(++found)
-                                  : internal::AddToShortList(missing, name);
-  }
-  Require(found > 0, "{}: has none of the job's weights: {}", path, internal::Join(missing, ", "));
-  try {
-    layers.LoadState(file.weights(), /*strict=*/false);
-  } catch (const InvalidArgument& error) {
-    internal::Fail("{}: {}. To train that layer anew, give it another name", path, error.what());
-  }
-  if (found < own.size())
-    PrintMessage(fmt::format("not in {}, and so new: {}", path, internal::Join(missing, ", ")));
+// Layers may differ, and still have weights of the same names and shapes.
+std::string DigestOfLayers(const Job& job) {
+  Job layers;
+  *layers.mutable_layers() = job.layers();
+  const std::string bytes = layers.SerializeAsString();
+  return fmt::format("{:08x}",
+                     crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
 class TrainingRun {
@@ -75,7 +48,7 @@ class TrainingRun {
         options_(options),
         json_(common.json),
         checkpoint_path_(CheckpointPath(job_, options)),
-        resumed_(CheckFiles(job_, options)),
+        resumed_(CheckFiles(file, common, options)),
         profile_(common.profile),
         device_(file.OpenDevice(common)),
         samples_(Samples::ForTraining(file)),
@@ -93,10 +66,14 @@ class TrainingRun {
     });
     samples_.Check(model_);
     if (const std::optional<Samples> test = Samples::ForTesting(file)) OpenTestSet(*test);
-    settings_ = {{kShuffleSeed, std::to_string(device_->spec().seed())},
-                 {kBatching, fmt::format("{} samples in batches of {}, {} to a step",
-                                         samples_.inputs.shape()[0], job_.batch_size(),
-                                         job_.optimizer().accumulate())}};
+    settings_ = {
+        {kShuffleSeed, std::to_string(device_->spec().seed())},
+        {kBatching,
+         fmt::format("{} samples in batches of {}, {} to a step", samples_.inputs.shape()[0],
+                     job_.batch_size(), job_.optimizer().accumulate())},
+        {kSamples, fmt::format("samples of shape {}", SampleShape(samples_.inputs.shape()))},
+        {kOptimizer, OptimizerName(job_.optimizer())},
+        {kLayers, DigestOfLayers(job_)}};
     if (resumed_) {
       Resume();
     } else if (!options.weights.empty()) {
@@ -133,7 +110,7 @@ class TrainingRun {
                                       position_.step, checkpoint_path_));
     }
     if (!options_.plot.empty()) DrawCurves(options_.plot, history_);
-    if (!options_.save.empty()) SaveWeights();
+    if (!options_.save.empty()) SaveWeights(model_.layers(), options_.save, position_.step);
     Summarise(info);
   }
 
@@ -171,9 +148,15 @@ class TrainingRun {
     history_.Load(resumed_->extras());
     std::map<std::string, std::string> stored = resumed_->extras().metadata;
     stored.insert(settings_.begin(), settings_.end());
-    Require(stored[kBatching] == settings_[kBatching],
-            "{}: is from a run with {}, and this has {}. To start from its weights, use --weights",
-            checkpoint_path_, stored[kBatching], settings_[kBatching]);
+    const auto require_same = [&](const char* key, const std::string& difference) {
+      Require(stored[key] == settings_[key],
+              "{}: is from a run with {}. To start from its weights, use --weights",
+              checkpoint_path_, difference);
+    };
+    for (const char* key : {kSamples, kBatching, kOptimizer}) {
+      require_same(key, fmt::format("{}, and this has {}", stored[key], settings_[key]));
+    }
+    require_same(kLayers, "other layers");
     settings_ = stored;
     resumed_.reset();
     PrintMessage(fmt::format("resuming after step {}", position_.step));
@@ -268,16 +251,6 @@ class TrainingRun {
     history_.Store(extras);
     nn::SaveCheckpoint(checkpoint_path_, model_.layers(), *optimizer_, position_, extras);
     last_saved_ = Clock::now();
-  }
-
-  void SaveWeights() {
-    const std::map<std::string, Tensor> state = model_.layers().State();
-    for (const auto& [name, tensor] : state) {
-      Require<Error>(All(IsFinite(tensor)).Item<bool>(),
-                     "{} is not finite after step {}, so {} is left as it was", name,
-                     position_.step, options_.save);
-    }
-    SaveSafetensors(options_.save, {state, {{"format", "pt"}}});
   }
 
   std::string Described(const Scores& test) const {

@@ -19,9 +19,9 @@ EXAMPLE = Path(__file__).resolve().parents[2] / "examples/python/finetune_gpt2.p
 
 
 def batches(steps: int, words: int) -> torch.Tensor:
-    """Walks on which each of 2000 words has four that may follow it: something to learn."""
-    followers, names = torch.randint(2000, (2000, 4)), torch.randperm(words)
-    walk = [torch.randint(2000, (steps, 4))]
+    """Walks on which each of 200 words has four that may follow it: something to learn."""
+    followers, names = torch.randint(200, (200, 4)), torch.randperm(words)
+    walk = [torch.randint(200, (steps, 4))]
     while len(walk) <= 512:
         walk.append(followers[walk[-1], torch.randint(4, (steps, 4))])
     return names[torch.stack(walk, -1)]
@@ -31,6 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=200)
     steps = parser.parse_args().steps
+    transformers.logging.set_verbosity_error()
     example = runpy.run_path(str(EXAMPLE))
     torch.manual_seed(0)
     config = transformers.GPT2Config(resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)

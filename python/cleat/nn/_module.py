@@ -267,3 +267,37 @@ class Sequential(ModuleList):
         for module in self:
             input = module(input)
         return input
+
+
+class ModuleDict(Module):
+    """A dictionary of modules, which are also its attributes."""
+
+    def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
+        for name, module in (modules or {}).items():
+            self[name] = module
+
+    def items(self) -> list[tuple[str, Module]]:
+        """Names and modules, in the order in which they were added."""
+        return self._members(Module)
+
+    def keys(self) -> list[str]:
+        """The names."""
+        return [name for name, _ in self.items()]
+
+    def values(self) -> list[Module]:
+        """The modules."""
+        return [module for _, module in self.items()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(self.items())
+
+    def __getitem__(self, name: str) -> Any:
+        return dict(self.items())[name]
+
+    def __setitem__(self, name: str, module: Module) -> None:
+        if hasattr(type(self), name):
+            raise KeyError(f"ModuleDict: {name!r} is the name of a method")
+        self.add_module(name, module)

@@ -73,9 +73,10 @@ class MultiheadAttention(Module):
     ) -> None:
         if num_heads < 1 or embed_dim % num_heads:
             raise InvalidArgument(f"MultiheadAttention: {num_heads} heads must divide {embed_dim}")
+        if dropout != 0:
+            raise Unsupported("MultiheadAttention: has no dropout; apply that to the result")
         self.embed_dim = embed_dim
         self.num_heads = num_heads
-        self.dropout = dropout
         self.batch_first = batch_first
         weight = init.xavier_uniform_(empty(3 * embed_dim, embed_dim, dtype=dtype, device=device))
         self.in_proj_weight = Parameter(weight)
@@ -103,16 +104,17 @@ class MultiheadAttention(Module):
         if not query.ndim == key.ndim == value.ndim == 3:
             raise InvalidArgument(f"MultiheadAttention: needs three axes, got {query.shape}")
         q, k, v = (self._project(x, i) for i, x in enumerate((query, key, value)))
-        masks = []
+        (batch, heads, queries, _), keys = q.shape, k.shape[2]
+        added = []
         if key_padding_mask is not None:
-            masks.append(key_padding_mask[:, None, None])
+            padding = _as_added("key_padding_mask", key_padding_mask, (batch, keys))
+            added.append(padding[:, None, None])
         if attn_mask is not None and not is_causal:
-            by_head = attn_mask.ndim == 3
-            masks.append(attn_mask.reshape(*q.shape[:3], -1) if by_head else attn_mask)
-        added = [_as_added(mask) for mask in masks]
+            leading = (batch * heads,) if attn_mask.ndim == 3 else ()
+            given = _as_added("attn_mask", attn_mask, (*leading, queries, keys))
+            added.append(given.reshape(batch, heads, queries, keys) if leading else given)
         mask = sum(added[1:], added[0]) if added else None
-        dropout = self.dropout if self.training else 0
-        y = functional.scaled_dot_product_attention(q, k, v, mask, dropout, is_causal)
+        y = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal)
         result = self.out_proj(y.transpose(1, 2).flatten(2))
         return result if self.batch_first else result.transpose(0, 1), None
 
@@ -125,8 +127,13 @@ class MultiheadAttention(Module):
         return y.permute(0, 2, 1, 3) if self.batch_first else y.permute(1, 2, 0, 3)
 
 
-def _as_added(mask: Tensor) -> Tensor:
+def _as_added(name: str, mask: Tensor, shape: tuple[int, ...]) -> Tensor:
     """In this layer's masks, true hides a key."""
+    if mask.shape != shape or not (mask.is_floating_point() or mask.dtype == DType.bool):
+        raise InvalidArgument(
+            f"MultiheadAttention: {name} must be bools or floats of shape {shape}, "
+            f"got {mask.dtype.name} of {mask.shape}"
+        )
     if mask.is_floating_point():
         return mask
     return zeros_like(mask, dtype=DType.float32).masked_fill(mask, -math.inf)

@@ -116,7 +116,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
 
 def embedding(input: Tensor, weight: Tensor) -> Tensor:
     """The rows of `weight` that `input` names. The gradient repeats bit for bit."""
-    return _core.take(weight, 0, _checked(input, len(weight)))
+    return _core.embed(weight, input)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -124,7 +124,8 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes == -1:
         num_classes = int(tensor.max()) + 1
     rows = zeros((*tensor.shape, num_classes), dtype=_core.dtype.int64, device=tensor.device)
-    labels = _checked(tensor, num_classes)[..., None]
+    # Unlike indexing, this refuses negative labels.
+    labels = _core.embed(arange(num_classes, device=tensor.device), tensor)[..., None]
     return rows.scatter_add(-1, labels, arange(1, 2, device=tensor.device).expand(labels.shape))
 
 
@@ -190,11 +191,6 @@ def _reduction(name: str) -> _core.Reduction:
     if name not in _REDUCTIONS:
         raise InvalidArgument(f"reduction is 'mean', 'sum' or 'none', got {name!r}")
     return _REDUCTIONS[name]
-
-
-def _checked(labels: Tensor, classes: int) -> Tensor:
-    """With negative labels out of range, where indexing would count them from the end."""
-    return _core.where(labels < 0, labels - classes, labels)
 
 
 def _by_rows(

@@ -1,0 +1,91 @@
+#include "run_files.h"
+
+#include <algorithm>
+
+#include "base/os.h"
+#include "base/text.h"
+#include "cleat/cleat.h"
+#include "output.h"
+#include "samples.h"
+
+namespace cleat::command {
+
+namespace fs = std::filesystem;
+namespace os = internal::os;
+using internal::Require;
+
+std::string CheckpointPath(const Job& job, const TrainOptions& options) {
+  return options.checkpoint.empty() ? job.checkpoint().path() : options.checkpoint;
+}
+
+void RequireApart(const JobFile& file, std::vector<std::string> inputs,
+                  const std::vector<std::string>& outputs) {
+  const Job::Data& data = file.job().data();
+  for (const std::string& name :
+       {data.train_inputs(), data.train_labels(), data.test_inputs(), data.test_labels(),
+        data.text(), data.tokens(), data.validation()}) {
+    if (!name.empty()) inputs.push_back(file.data_folder() / name);
+  }
+  std::error_code ignored;
+  std::vector<fs::path> seen;
+  for (const std::string& output : outputs) {
+    if (output.empty()) continue;
+    seen.push_back(fs::weakly_canonical(fs::absolute(output), ignored));
+    Require(std::ranges::count(seen, seen.back()) == 1 || seen.back().empty(),
+            "{} is given for two outputs", output);
+    for (const std::string& input : inputs) {
+      const std::optional<SampleFile> found = FindSamples(input);
+      Require(!found || !fs::equivalent(found->path, output, ignored),
+              "{} is an input, and would be overwritten; choose another output", output);
+    }
+  }
+}
+
+std::optional<nn::Checkpoint> CheckFiles(const JobFile& file, const CommonOptions& common,
+                                         const TrainOptions& options) {
+  const std::string path = CheckpointPath(file.job(), options);
+  Require(!options.resume || !path.empty(),
+          "--resume needs --checkpoint FILE, or a checkpoint path in the job");
+  std::error_code ignored;
+  const bool exists = !path.empty() && fs::exists(path, ignored);
+  Require(!exists || options.resume,
+          "{} exists. Add --resume to go on from it, or remove it to start anew", path);
+  RequireApart(file, {options.job.job, common.device, options.weights},
+               {path, options.save, options.plot, options.metrics, common.profile});
+  for (const std::string& output : {path, options.save, options.plot}) {
+    if (!output.empty()) os::FileDraft{output};
+  }
+  if (exists) return nn::Checkpoint(OpenDevice("cpu"), path);
+  if (options.resume) PrintMessage(fmt::format("there is no {} yet, so this starts anew", path));
+  return std::nullopt;
+}
+
+void StartFromWeights(nn::Layer& layers, const std::string& path) {
+  const nn::Checkpoint file(OpenDevice("cpu"), path);
+  const std::map<std::string, Tensor> own = layers.State();
+  std::vector<std::string> missing;
+  size_t found = 0;
+  for (const auto& [name, tensor] : own) {
+    file.weights().contains(name) ? static_cast<void>(++found)
+                                  : internal::AddToShortList(missing, name);
+  }
+  Require(found > 0, "{}: has none of the job's weights: {}", path, internal::Join(missing, ", "));
+  try {
+    layers.LoadState(file.weights(), /*strict=*/false);
+  } catch (const InvalidArgument& error) {
+    internal::Fail("{}: {}. To train that layer anew, give it another name", path, error.what());
+  }
+  if (found < own.size())
+    PrintMessage(fmt::format("not in {}, and so new: {}", path, internal::Join(missing, ", ")));
+}
+
+void SaveWeights(const nn::Layer& layers, const std::string& path, int64_t step) {
+  const std::map<std::string, Tensor> state = layers.State();
+  for (const auto& [name, tensor] : state) {
+    Require<Error>(All(IsFinite(tensor)).Item<bool>(),
+                   "{} is not finite after step {}, so {} is left as it was", name, step, path);
+  }
+  SaveSafetensors(path, {state, {{"format", "pt"}}});
+}
+
+}  // namespace cleat::command
