@@ -3,6 +3,7 @@ project(cleat VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "The device layer under 
 
 option(CLEAT_BUILD_TESTS "Build the tests and cleat-conformance" ${PROJECT_IS_TOP_LEVEL})
 option(CLEAT_BUILD_PYTHON "Build the Python package, which needs nanobind and NumPy" OFF)
+option(CLEAT_USE_MPI "Join ranks through MPI, if it is installed" ON)
 option(CLEAT_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -19,6 +20,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 include(GNUInstallDirs)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_BUILD_RPATH "$ORIGIN")  # For the MPI module.
 set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${bin_to_lib}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # For dependencies outside the system's folders.
 

@@ -12,6 +12,8 @@ add_custom_command(
   VERBATIM)
 add_custom_target(cleat_protos DEPENDS ${proto_headers})
 set_source_files_properties(${proto_sources} PROPERTIES COMPILE_OPTIONS "-w;-O1")
+set_property(SOURCE ${generated}/cleat/job.pb.cc ${generated}/cleat/tuning.pb.cc
+             APPEND PROPERTY COMPILE_OPTIONS -fvisibility=hidden)
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cl/*.cl
   ${PROJECT_SOURCE_DIR}/cl/*.textproto)
@@ -31,36 +33,67 @@ target_compile_definitions(cleat_private INTERFACE
 target_link_libraries(cleat_private INTERFACE
   fmt::fmt protobuf::libprotobuf OpenCL::OpenCL Threads::Threads)
 
+function(export_only_public target)
+  set(script ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${script})
+  # A wheel holds no links, so there each of the names would be a whole copy.
+  if(NOT SKBUILD)
+    set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  endif()
+endfunction()
+
 file(GLOB sources CONFIGURE_DEPENDS
-  base/*.cc memory/*.cc op/*.cc device/*.cc cpu/*.cc opencl/*.cc platform/*.cc tensor/*.cc)
+  base/*.cc memory/*.cc op/*.cc device/*.cc cpu/*.cc opencl/*.cc platform/*.cc tensor/*.cc dist/*.cc)
+list(FILTER sources EXCLUDE REGEX "/mpi.cc$")
 add_library(cleat SHARED ${sources} ${proto_sources} ${generated}/embedded_files.cc)
 add_dependencies(cleat cleat_protos)
+export_only_public(cleat)
 target_compile_features(cleat PUBLIC cxx_std_20)
 # An op makes hundreds of small calls within the library; these keep them direct.
 target_compile_options(cleat PRIVATE -fno-semantic-interposition -fno-plt)
 target_link_options(cleat PRIVATE LINKER:-Bsymbolic-functions)
 target_include_directories(cleat PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(cleat SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)
-target_link_libraries(cleat PRIVATE $<BUILD_INTERFACE:cleat_private> OpenMP::OpenMP_CXX
-  imported::clblast imported::dnnl imported::highway imported::openblas imported::xxhash ZLIB::ZLIB
-  $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+set(libraries OpenMP::OpenMP_CXX imported::clblast imported::dnnl imported::highway imported::openblas
+  imported::xxhash ZLIB::ZLIB ${CMAKE_DL_LIBS})
+target_link_libraries(cleat PRIVATE
+  $<BUILD_INTERFACE:cleat_private> ${libraries} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # Sees the public headers only: it is the proof that someone else's trainer could be built on them.
 file(GLOB nn_sources CONFIGURE_DEPENDS nn/*.cc)
 add_library(cleat_nn SHARED ${nn_sources})
+export_only_public(cleat_nn)
 target_link_libraries(cleat_nn PUBLIC cleat PRIVATE fmt::fmt ZLIB::ZLIB)
 
+# Only a process that a launcher has started loads this, and with it MPI.
+set(mpi_module cleat_mpi-${PROJECT_VERSION})
+set_source_files_properties(dist/network.cc PROPERTIES COMPILE_DEFINITIONS CLEAT_MPI_MODULE="lib${mpi_module}.so")
+if(MPI_C_FOUND)
+  add_library(cleat_mpi MODULE dist/mpi.cc)
+  set_target_properties(cleat_mpi PROPERTIES OUTPUT_NAME ${mpi_module})
+  target_link_options(cleat_mpi PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  target_include_directories(cleat_mpi PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+  target_compile_definitions(cleat_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(cleat_mpi PRIVATE MPI::MPI_C fmt::fmt)
+  add_dependencies(cleat cleat_mpi)
+endif()
+
+# The command and the unit tests call private functions, so they hold the code itself.
+add_library(cleat_whole INTERFACE)
+add_dependencies(cleat_whole cleat cleat_nn)
+target_include_directories(cleat_whole INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(cleat_whole INTERFACE
+  $<TARGET_OBJECTS:cleat> $<TARGET_OBJECTS:cleat_nn> cleat_private ${libraries})
+
+add_library(cleat_dist INTERFACE)
+target_link_libraries(cleat_dist INTERFACE cleat)
 add_library(cleat_singa INTERFACE)
 target_compile_definitions(cleat_singa INTERFACE USE_OPENCL)
 target_link_libraries(cleat_singa INTERFACE cleat)
 
-# A wheel holds no links, so there each of the names would be a whole copy.
-if(NOT SKBUILD)
-  set_target_properties(cleat cleat_nn PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-endif()
-set_target_properties(cleat_nn PROPERTIES EXPORT_NAME nn)
-set_target_properties(cleat_singa PROPERTIES EXPORT_NAME singa)
 add_library(cleat::cleat ALIAS cleat)
-add_library(cleat::nn ALIAS cleat_nn)
-add_library(cleat::singa ALIAS cleat_singa)
+foreach(name nn dist singa)
+  set_target_properties(cleat_${name} PROPERTIES EXPORT_NAME ${name})
+  add_library(cleat::${name} ALIAS cleat_${name})
+endforeach()

@@ -2,14 +2,16 @@ find_package(GTest REQUIRED)
 find_path(CLEAT_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 
 add_library(test_support OBJECT support/devices.cc)
-target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC cleat::cleat GTest::gtest protobuf::libprotobuf)
+add_dependencies(test_support cleat_protos)
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(test_support SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(test_support PUBLIC GTest::gtest protobuf::libprotobuf)
 
 file(GLOB sources CONFIGURE_DEPENDS conformance/*.cc)
 add_executable(cleat-conformance ${sources})
 target_include_directories(cleat-conformance SYSTEM PRIVATE ${CLEAT_RANDOM123_INCLUDE})
 target_compile_options(cleat-conformance PRIVATE $<$<CONFIG:Release>:-O1>)
-target_link_libraries(cleat-conformance PRIVATE test_support)
+target_link_libraries(cleat-conformance PRIVATE test_support cleat::cleat)
 install(TARGETS cleat-conformance OPTIONAL)
 # In parts that run side by side, since compiling kernels takes most of the time, on one core. Tests
 # alternate between the devices, so an even number would give all of that to half of the parts.
@@ -22,16 +24,14 @@ endforeach()
 # ThreadSanitizer's preset builds and runs these alone.
 add_executable(cleat-thread-tests EXCLUDE_FROM_ALL
   device/ordering_test.cc device/sequence_test.cc support/main.cc)
-target_link_libraries(cleat-thread-tests PRIVATE test_support cleat_private)
+target_link_libraries(cleat-thread-tests PRIVATE test_support cleat_whole)
 
 # Unoptimised, because compiling them takes far longer than running them.
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cc)
 add_executable(cleat-unit-tests ${sources} support/main.cc)
 target_compile_options(cleat-unit-tests PRIVATE $<$<CONFIG:Release>:-O0>)
-target_compile_definitions(cleat-unit-tests PRIVATE CLEAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(cleat-unit-tests PRIVATE
-  test_support cleat::nn cleat::singa cleat_private imported::clblast OpenMP::OpenMP_CXX ZLIB::ZLIB
-  ${CMAKE_DL_LIBS})
+target_compile_definitions(cleat-unit-tests PRIVATE USE_OPENCL CLEAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(cleat-unit-tests PRIVATE test_support cleat_whole)
 add_test(NAME unit COMMAND cleat-unit-tests --gtest_brief=1)
 
 # PoCL can offer two devices, and a small limit on work-groups. Other drivers ignore the variables.
@@ -50,7 +50,11 @@ set_tests_properties(lone_work_items PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP
 # These drive the built programs as a user would.
 find_package(Python 3.11 COMPONENTS Interpreter)
 if(Python_FOUND)
-  foreach(name command language layers manual package train tune)
+  set(names command language layers manual package train tune)
+  if(MPI_C_FOUND)
+    list(APPEND names ranks)
+  endif()
+  foreach(name ${names})
     add_test(NAME ${name} COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/project/${name}_test.py)
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "CLEAT_BUILD_DIR=${PROJECT_BINARY_DIR}")
   endforeach()

@@ -6,7 +6,7 @@ Functions follow the Python array API standard; `cleat.nn`, `cleat.optim` and th
 
 from math import e, inf, nan, pi
 
-from cleat import autograd, nn, optim, utils
+from cleat import autograd, dist, nn, optim, utils
 from cleat._autocast import autocast
 from cleat._core import (
     Device,
@@ -159,7 +159,7 @@ __all__ = [
     "MemoryStats", "OutOfMemory", "OutOfRange", "ProfileRecord", "Sequence", "Stream", "Tensor",
     "Unsupported", "__version__", "abs", "add", "all", "any", "arange", "argmax", "argmin",
     "asarray", "astype", "autocast", "autograd", "bfloat16", "bool", "broadcast_arrays",
-    "broadcast_to", "can_cast", "cat", "ceil", "clip", "concat", "cos", "device", "devices",
+    "broadcast_to", "can_cast", "cat", "ceil", "clip", "concat", "cos", "device", "devices", "dist",
     "divide", "dtype", "e", "empty", "empty_like", "enable_grad", "equal", "erf", "exp",
     "expand_dims", "expm1", "eye", "finfo", "flatten", "flip", "float", "float16", "float32",
     "float64", "floor", "floor_divide", "from_dlpack", "from_numpy", "full", "full_like",

@@ -42,6 +42,7 @@ NB_MODULE(_core, module) {
   BindLayers(module);
   BindExchange(module);
   BindOptimizers(module);
+  BindDist(module);
 }
 
 }  // namespace cleat::python

@@ -74,6 +74,7 @@ void BindFunctions(nb::module_& module);
 void BindLayers(nb::module_& module);
 void BindExchange(nb::module_& module);
 void BindOptimizers(nb::module_& module);
+void BindDist(nb::module_& module);
 
 }  // namespace cleat::python
 

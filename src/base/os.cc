@@ -1,5 +1,6 @@
 #include "base/os.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <iconv.h>
 #include <pthread.h>
@@ -42,10 +43,22 @@ struct ExitWatch {
 
 void AtStartOfExit(void (*hook)()) { exit_hook = hook; }
 
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+std::vector<int> UsableCoreNumbers() {
+  cpu_set_t mask;
+  const bool has_mask = sched_getaffinity(0, sizeof mask, &mask) == 0;
+  const int all = has_mask ? CPU_SETSIZE : static_cast<int>(std::thread::hardware_concurrency());
+  std::vector<int> cores;
+  for (int core = 0; core < all; ++core) {
+    if (!has_mask || CPU_ISSET(core, &mask)) cores.push_back(core);
+  }
+  return cores;
+}
+
+int UsableCores() { return std::max(1, static_cast<int>(UsableCoreNumbers().size())); }
+
+void AtExit(void (*hook)(int status)) {
+  on_exit([](int status, void* given) { reinterpret_cast<void (*)(int)>(given)(status); },
+          reinterpret_cast<void*>(hook));
 }
 
 uint64_t PhysicalMemory() {
@@ -66,6 +79,18 @@ int ForkCount() {
   static std::atomic<int> forks = 0;
   [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
   return forks;
+}
+
+void BeforeFork(void (*hook)()) { pthread_atfork(hook, nullptr, nullptr); }
+
+bool HasSymbol(const char* name) { return dlsym(RTLD_DEFAULT, name) != nullptr; }
+
+void* LoadSymbol(const char* library, const char* name, std::string& why) {
+  // MPI's own plug-ins count on seeing its symbols.
+  void* handle = dlopen(library, RTLD_NOW | RTLD_GLOBAL);
+  void* symbol = handle != nullptr ? dlsym(handle, name) : nullptr;
+  if (symbol == nullptr) why = dlerror();
+  return symbol;
 }
 
 std::string Environment(const char* name) {

@@ -7,10 +7,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace cleat::internal::os {
 
 // The cores that this process may run on, which can be fewer than the machine has.
+std::vector<int> UsableCoreNumbers();
 int UsableCores();
 uint64_t PhysicalMemory();
 std::string ProcessorName();
@@ -19,9 +21,21 @@ int ProcessId();
 // Changes in the child at each fork. Much cheaper than asking for the process id.
 int ForkCount();
 
+// Has the thread that forks call `hook` first.
+void BeforeFork(void (*hook)());
+
 // Sets the one function that is called when the main thread exits, ahead of every static destructor
 // and atexit handler.
 void AtStartOfExit(void (*hook)());
+
+// Like atexit, for a function that wants the exit status.
+void AtExit(void (*hook)(int status));
+
+// Whether the program, or a library that it is linked with, has this function.
+bool HasSymbol(const char* name);
+
+// From a library that lies beside cleat's own. If that fails, it gives null and sets `why`.
+void* LoadSymbol(const char* library, const char* name, std::string& why);
 
 // Empty if the variable is unset.
 std::string Environment(const char* name);

@@ -11,6 +11,7 @@
 #include "device/lane.h"
 #include "device/launch_cache.h"
 #include "device/plan.h"
+#include "device/touch.h"
 #include "op/op.h"
 
 namespace cleat::internal {
@@ -23,6 +24,7 @@ class Reaper;
 struct Step {
   Work work;
   std::optional<Op> op = std::nullopt;
+  std::vector<Touch> touches = {};  // For a function that does not use the whole of its blocks.
 };
 
 // The part of a device that is the same for every backend, and its face towards the layers above.

@@ -15,45 +15,16 @@ namespace {
 // How many launches an op looks back over. It keeps the time linear in a sequence's length.
 constexpr size_t kWindow = 64;
 
-struct Touch {
-  const BlockImpl* block;
-  int64_t begin;  // In bytes.
-  int64_t end;
-  Access access;
-
-  bool Meets(const Touch& other) const {
-    return block == other.block && begin < other.end && other.begin < end;
-  }
-};
-
 // What will be one step.
 struct Group {
-  explicit Group(const Step& recorded) : step{{recorded.work.name, {}}, recorded.op} {
+  explicit Group(const Step& recorded)
+      : step{{recorded.work.name, {}}, recorded.op}, touches(TouchesOf(recorded)) {
     names.push_back(recorded.work.name);
     if (!step.op) step.work = recorded.work;
-    FindTouches();
-  }
-
-  void FindTouches() {
-    touches.clear();
-    step.work.footprint.ForEach([&](BlockImpl& block, Access access) {
-      touches.push_back({&block, 0, INT64_MAX, access});
-    });
-    if (!step.op) return;
-    VisitViews(std::as_const(*step.op), [&](const View& view, Access access) {
-      const auto [begin, end] = view.ByteRange();
-      touches.push_back({view.block, begin, end, access});
-    });
   }
 
   bool Meets(const Group& other, bool only_conflicts) const {
-    for (const Touch& own : touches) {
-      for (const Touch& theirs : other.touches) {
-        const bool conflicts = own.access == Access::kWrite || theirs.access == Access::kWrite;
-        if (own.Meets(theirs) && (conflicts || !only_conflicts)) return true;
-      }
-    }
-    return false;
+    return Meet(touches, other.touches, only_conflicts);
   }
 
   bool IsOneElement() const {
@@ -161,7 +132,7 @@ class Fuser {
     CountReads(first, -1);
     CountReads(second, -1);
     first.step.op = std::move(fused);
-    first.FindTouches();
+    first.touches = TouchesOf(first.step);
     CountReads(first, 1);
     for (const std::string& name : second.names) AddToShortList(first.names, name);
   }

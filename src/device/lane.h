@@ -58,6 +58,11 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   // Like submitted(), but makes a later wait on it return without waiting for newer work.
   virtual uint64_t Mark() { return submitted_; }
 
+  // For a launch: gives a function with which any thread can wait for the launches before it.
+  virtual std::function<void()> MarkLaunches() {
+    return [] {};
+  }
+
   void Wait(uint64_t serial) final { WaitUntil(serial, std::nullopt); }
   void OfferInterrupts(uint64_t serial);  // Waits, but only if there is a check to call meanwhile.
   void WaitQuietly(uint64_t serial) noexcept final;

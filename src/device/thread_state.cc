@@ -1,5 +1,6 @@
 #include "device/thread_state.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace cleat::internal {
@@ -36,6 +37,18 @@ void Recording::Add(Step step) {
   for (const BlockHandle& block : step.work.footprint.writes) block->NoteWrite();
   footprint.Add(step.work.footprint);
   steps.push_back(std::move(step));
+}
+
+void Recording::MoveEarly(size_t first) {
+  const auto moved = steps.begin() + static_cast<ptrdiff_t>(first);
+  std::vector<Touch> touches;
+  for (auto step = moved; step != steps.end(); ++step) {
+    std::ranges::copy(TouchesOf(*step), std::back_inserter(touches));
+  }
+  auto place = moved;
+  while (place != steps.begin() && !Meet(TouchesOf(place[-1]), touches, /*only_conflicts=*/true))
+    --place;
+  std::rotate(place, moved, steps.end());
 }
 
 void PushCurrentLane(const Engine& engine, Lane& lane) {

@@ -28,6 +28,9 @@ struct Recording {
 
   void Add(Step step);
 
+  // Moves the steps from number `first` on, together, to just after the last that they must follow.
+  void MoveEarly(size_t first);
+
   const Engine& engine;
   std::vector<Step> steps;
   Footprint footprint;

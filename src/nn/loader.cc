@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 #include <utility>
@@ -8,6 +9,15 @@
 #include "require.h"
 
 namespace cleat::nn {
+
+std::pair<int64_t, int64_t> Share::RowsOf(int64_t batch_size) const {
+  Require(begin >= 0 && begin <= end && end <= 1, "Share: must lie in [0, 1], got {} to {}", begin,
+          end);
+  const auto row_at = [&](double fraction) {
+    return std::llround(fraction * static_cast<double>(batch_size));
+  };
+  return {row_at(begin), row_at(end) - row_at(begin)};
+}
 
 template <typename Source>
 void Loader::MakeSlots(const std::shared_ptr<Device>& device, const Source& inputs,
@@ -23,21 +33,26 @@ void Loader::MakeSlots(const std::shared_ptr<Device>& device, const Source& inpu
   order_ = Tensor(device, {count}, DType::kI64, Place::kHost);
   const auto rows_like = [&](const Source& all) {
     Shape shape = all.shape();
-    shape[0] = batch_size_;
+    // Rounding may give it one more row of a short batch than of a full one.
+    shape[0] = std::min(batch_size_, share_.RowsOf(batch_size_).second + 1);
     return Tensor(device, shape, all.dtype());
   };
   for (Batch& slot : slots_) slot = {rows_like(inputs), rows_like(labels)};
   StartEpoch(0);
 }
 
-Loader::Loader(Batch samples, int64_t batch_size, std::optional<uint64_t> shuffle_seed)
-    : samples_(std::move(samples)), batch_size_(batch_size), shuffle_seed_(shuffle_seed) {
+Loader::Loader(Batch samples, int64_t batch_size, std::optional<uint64_t> shuffle_seed, Share share)
+    : samples_(std::move(samples)),
+      batch_size_(batch_size),
+      shuffle_seed_(shuffle_seed),
+      share_(share) {
   MakeSlots(samples_.inputs.device(), samples_.inputs, samples_.labels);
 }
 
 Loader::Loader(const std::shared_ptr<Device>& device, const TensorFile& inputs,
-               const TensorFile& labels, int64_t batch_size, std::optional<uint64_t> shuffle_seed)
-    : files_{inputs, labels}, batch_size_(batch_size), shuffle_seed_(shuffle_seed) {
+               const TensorFile& labels, int64_t batch_size, std::optional<uint64_t> shuffle_seed,
+               Share share)
+    : files_{inputs, labels}, batch_size_(batch_size), shuffle_seed_(shuffle_seed), share_(share) {
   MakeSlots(device, inputs, labels);
 }
 
@@ -62,17 +77,19 @@ void Loader::StartEpoch(int64_t epoch, int64_t first_batch) {
 
 void Loader::Prefetch() {
   prefetched_.reset();
-  const int64_t count = std::min(batch_size_, samples() - position_);
-  if (count == 0) return;
+  const int64_t whole = std::min(batch_size_, samples() - position_);
+  if (whole == 0) return;
+  const auto [skipped, count] = share_.RowsOf(whole);
+  const int64_t start = position_ + skipped;
   const Batch& slot = slots_[next_slot_++ % slots_.size()];
   const Batch batch{Slice(slot.inputs, 0, 0, count), Slice(slot.labels, 0, 0, count)};
   if (files_.empty()) {
-    const RowIndices rows{.gather = Slice(order_, 0, position_, position_ + count)};
+    const RowIndices rows{.gather = Slice(order_, 0, start, start + count)};
     const StreamScope scope(*stream_);
     CopyRows(batch.inputs, samples_.inputs, rows);
     CopyRows(batch.labels, samples_.labels, rows);
   } else {
-    const int64_t* first = static_cast<const int64_t*>(order_.block()->data()) + position_;
+    const int64_t* first = static_cast<const int64_t*>(order_.block()->data()) + start;
     reading_ = std::async(std::launch::async, [batch, files = files_, stream = stream_,
                                                rows = std::vector(first, first + count)] {
       const StreamScope scope(*stream);
@@ -81,7 +98,7 @@ void Loader::Prefetch() {
     });
   }
   prefetched_ = batch;
-  position_ += count;
+  position_ += whole;
 }
 
 std::optional<Batch> Loader::Next() {

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "clipping.h"
 #include "require.h"
 #include "submit.h"
 
@@ -85,22 +86,29 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
   if (working_copies_.defined()) Copy(working_copies_, whole_.values);
 }
 
-void Optimizer::Step() {
+std::vector<bool> Optimizer::NoteGradients() {
   std::vector<bool> has_gradient(slots_.size());
   for (size_t i = 0; i < slots_.size(); ++i) {
     has_gradient[i] = slots_[i].leaf.grad().defined();
     slots_[i].starts_part |= i > 0 && has_gradient[i] != has_gradient[i - 1];
   }
-  if (Sequence::IsRecording()) return UpdateParts(has_gradient);
+  return has_gradient;
+}
+
+void Optimizer::Step() {
+  const std::vector<bool> has_gradient = NoteGradients();
+  const auto update = [&] { UpdateParts(has_gradient, {{0, slots_.back().end}}); };
+  if (Sequence::IsRecording()) return update();
   if (has_gradient != recorded_for_) {
     Sequence sequence(learning_rate_.device());
-    recorded_ = std::move(sequence.Record([&] { UpdateParts(has_gradient); }));
+    recorded_ = std::move(sequence.Record(update));
     recorded_for_ = has_gradient;
   }
   Submit(*recorded_, *learning_rate_.device());
 }
 
-void Optimizer::UpdateParts(const std::vector<bool>& has_gradient) const {
+void Optimizer::UpdateParts(const std::vector<bool>& has_gradient,
+                            const std::vector<Range>& only) const {
   // A part that has just split off learns its count on the device, where a recording can repeat it.
   Tensor before = ShapedPart(steps_, 0, {});
   for (int64_t i = 1; i < std::ssize(slots_); ++i) {
@@ -111,18 +119,20 @@ void Optimizer::UpdateParts(const std::vector<bool>& has_gradient) const {
   for (int64_t first = 0, last = 0; first < std::ssize(slots_); first = ++last) {
     while (last + 1 < std::ssize(slots_) && !slots_[last + 1].starts_part) ++last;
     if (!has_gradient[first]) continue;
-    const auto part_of = [&](const Tensor& flat) {
-      return Slice(flat, 0, slots_[first].begin, slots_[last].end);
-    };
     const DType wide = learning_rate_.dtype();
-    const Tensor step = ShapedPart(steps_, first, {});
-    Part part{part_of(whole_.values),
-              Cast(part_of(whole_.gradients), wide),
-              {},
-              Cast(Add(step, 1, step), wide)};
-    for (const Tensor& moment : whole_.moments) part.moments.push_back(part_of(moment));
-    Update(part);
-    if (working_copies_.defined()) Copy(part_of(working_copies_), part.values);
+    const Tensor count = ShapedPart(steps_, first, {});
+    const Tensor step = Cast(Add(count, 1, count), wide);
+    for (const Range& allowed : only) {
+      const Range range = allowed.Within({slots_[first].begin, slots_[last].end});
+      if (range.empty()) continue;
+      const auto part_of = [&](const Tensor& flat) {
+        return Slice(flat, 0, range.begin, range.end);
+      };
+      Part part{part_of(whole_.values), Cast(part_of(whole_.gradients), wide), {}, step};
+      for (const Tensor& moment : whole_.moments) part.moments.push_back(part_of(moment));
+      Update(part);
+      if (working_copies_.defined()) Copy(part_of(working_copies_), part.values);
+    }
   }
 }
 
@@ -194,7 +204,7 @@ Tensor ClipNorm(const std::vector<Tensor>& gradients, double most) {
     squares = squares.defined() ? squares + L2Penalty(gradient) : L2Penalty(gradient);
   }
   Tensor norm = Sqrt(squares);
-  const Tensor factor = Minimum(most / (norm + 1e-6), 1);
+  const Tensor factor = ClipFactor(norm, most);
   for (const Tensor& gradient : gradients) Multiply(gradient, factor, gradient);
   return norm;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "replicas.h"
 #include "require.h"
 #include "submit.h"
 
@@ -19,6 +20,17 @@ void CopyUnlessSame(const Tensor& destination, const Tensor& source) {
   }
 }
 
+double Ratio(int64_t part, int64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(whole);
+}
+
+// Leaves 0 there.
+Tensor TakeFrom(const Tensor& sum) {
+  Tensor taken = Copy(Tensor(sum.device(), {}, sum.dtype()), sum);
+  Fill(sum, 0);
+  return taken;
+}
+
 }  // namespace
 
 Trainer::Trainer(std::shared_ptr<Device> device, Optimizer& optimizer, Gradient gradient,
@@ -32,35 +44,56 @@ Trainer::Trainer(std::shared_ptr<Device> device, Optimizer& optimizer, Gradient 
           "Trainer: part_size and clip_norm must be positive");
   is_sound_ = Fill(Tensor(device_, {}, DType::kBool), 1);
   sound_steps_ = Zeros(device_, {}, DType::kI64);
+  if (options.parallel.group != nullptr && options.parallel.group->size() > 1) {
+    replicas_ = std::make_shared<Replicas>(optimizer, options.parallel);
+  }
 }
 
-// Returns the mean loss, and leaves its gradient.
-Tensor Trainer::Accumulate(const Batch& batch) {
+void Trainer::ScaleGradients(int64_t numerator, int64_t denominator) {
+  if (numerator == denominator) return;
+  for (const Tensor& gradients : optimizer_.Gradients())
+    Scale(Ratio(numerator, denominator), gradients);
+}
+
+LocalResult Trainer::Accumulate(const Batch& batch) {
   const auto loss_of = [&](const Batch& part) { return Reshape(gradient_(part).Detach(), {}); };
   const int64_t rows = batch.inputs.shape()[0];
+  if (rows == 0 && replicas_) return {Zeros(device_, {}), 0, 0};
   const int64_t size = options_.part_size.value_or(rows);
-  if (rows <= size) return loss_of(batch);
+  if (rows <= size) return {loss_of(batch), rows, rows};
   Require(batch.labels.rank() >= 1 && batch.labels.shape()[0] == rows,
           "Trainer: to split a batch, it needs a row of labels for each sample");
-  const auto share = [](int64_t part, int64_t whole) {
-    return static_cast<double>(part) / static_cast<double>(whole);
-  };
-  const auto scale = [&](double factor) {
-    for (const Tensor& gradients : optimizer_.Gradients()) Scale(factor, gradients);
-  };
   // Each part adds the gradient of its own mean, so the sum is kept in units of the latest part.
   Tensor loss;
   int64_t count = size;
   for (int64_t first = 0; first < rows; first += size) {
     count = std::min(size, rows - first);
-    if (count < size) scale(share(size, count));
+    ScaleGradients(size, count);
     const Tensor more = loss_of({Slice(batch.inputs, 0, first, first + count),
                                  Slice(batch.labels, 0, first, first + count)}) *
-                        share(count, rows);
+                        Ratio(count, rows);
     loss = loss.defined() ? loss + more : more;
   }
-  scale(share(count, rows));
-  return loss;
+  return {loss, rows, count};
+}
+
+void Trainer::RecordStep(RecordedStep& step) {
+  optimizer_.ClearGradients();
+  const LocalResult local = Accumulate(step.batch);
+  Tensor loss = local.loss;
+  Tensor samples;
+  if (replicas_) {
+    std::tie(loss, samples) = replicas_->Step(local, options_.clip_norm);
+    step.samples = Tensor(device_, {}, DType::kI64);
+    Add(step.samples, Cast(samples, DType::kI64), step.samples);
+  } else {
+    ScaleGradients(local.gradient_unit, local.samples);
+    if (options_.clip_norm) ClipNorm(optimizer_.Gradients(), *options_.clip_norm);
+    optimizer_.Step();
+  }
+  step.loss_sum = Tensor(device_, {}, loss.dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
+  Add(step.loss_sum, replicas_ ? loss * samples : loss, step.loss_sum);
+  Add(sound_steps_, LogicalAnd(is_sound_, IsFinite(loss), is_sound_), sound_steps_);
 }
 
 Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
@@ -74,16 +107,9 @@ Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
     return Tensor(device_, tensor.shape(), tensor.dtype());
   };
   RecordedStep step{{like(batch.inputs), like(batch.labels)}, Sequence(device_), {}};
-  step.sequence.Record([&] {
-    optimizer_.ClearGradients();
-    const Tensor loss = Accumulate(step.batch);
-    if (options_.clip_norm) ClipNorm(optimizer_.Gradients(), *options_.clip_norm);
-    optimizer_.Step();
-    step.loss_sum = Tensor(device_, {}, loss.dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
-    Add(step.loss_sum, loss, step.loss_sum);
-    Add(sound_steps_, LogicalAnd(is_sound_, IsFinite(loss), is_sound_), sound_steps_);
-  });
+  step.sequence.Record([&] { RecordStep(step); });
   Fill(step.loss_sum, 0);
+  if (replicas_) Fill(step.samples, 0);
   return steps_.emplace_back(std::move(step));
 }
 
@@ -100,16 +126,21 @@ void Trainer::Step(const Batch& batch) {
   Submit(step.sequence, *device_);
 }
 
+void Trainer::Synchronize(const Layer& model) {
+  if (replicas_) replicas_->Synchronize(model);
+}
+
 double Trainer::TakeMeanLoss() {
   double sum = 0;
   double samples = 0;
   for (RecordedStep& step : steps_) {
     if (step.runs == 0) continue;
+    const auto runs = static_cast<double>(std::exchange(step.runs, 0));
     const auto rows = static_cast<double>(step.batch.inputs.shape()[0]);
-    samples += rows * static_cast<double>(std::exchange(step.runs, 0));
-    const Tensor taken = Copy(Tensor(device_, {}, step.loss_sum.dtype()), step.loss_sum);
-    Fill(step.loss_sum, 0);  // Before the read, which throws if a step failed.
-    sum += rows * taken.Item<double>();
+    // Both are cleared before the read, which throws if a step failed.
+    const Tensor losses = TakeFrom(step.loss_sum);
+    samples += replicas_ ? TakeFrom(step.samples).Item<double>() : rows * runs;
+    sum += (replicas_ ? 1 : rows) * losses.Item<double>();
   }
   return samples > 0 ? sum / samples : NAN;
 }

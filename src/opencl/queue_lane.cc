@@ -205,8 +205,14 @@ bool QueueLane::AwaitEnd(uint64_t serial, Deadline deadline) {
   return true;
 }
 
+std::function<void()> QueueLane::MarkLaunches() {
+  return [marker = EnqueueMarker(), &name = runtime_->device().name] {
+    Check(WaitForOutcome(marker), "Work on " + name);
+  };
+}
+
 void QueueLane::Drain() {
-  Check(WaitForOutcome(EnqueueMarker()), "Work on " + runtime_->device().name);
+  MarkLaunches()();
   if (may_fault_until_ > faults_checked_until_) CollectFault();
 }
 

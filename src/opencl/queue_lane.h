@@ -42,6 +42,7 @@ class QueueLane final : public Lane {
 
   cl_command_queue queue() const override { return queue_(); }
   uint64_t Mark() override;
+  std::function<void()> MarkLaunches() override;
   void Drain() override;
   void Close() noexcept override;
   Span RunTimed(const std::function<void(Lane&)>& launch) override;

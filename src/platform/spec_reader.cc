@@ -40,7 +40,10 @@ DeviceSpec ChooseAutomatically() {
     try {
       TryOut(OpenclSpec(device.index));
       Log(LogLevel::kInfo, "auto chose {}, the first GPU that works", device.name);
-      return OpenclSpec(device.index);
+      // GPUs come first, so the type changes nothing, except for ranks that take the next match.
+      DeviceSpec spec = OpenclSpec(device.index);
+      spec.mutable_opencl()->set_type(DeviceSpec::Opencl::GPU);
+      return spec;
     } catch (const Error& error) {
       Log(LogLevel::kWarning, "auto passed over {}: {}", device.name, error.what());
       reason = "no GPU works";

@@ -15,6 +15,7 @@ USES = {
     "platform": ["cpu", "opencl"],
     "tensor": ["device"],
     "nn": ["tensor"],
+    "dist": ["tensor"],
 }
 PUBLIC_HEADERS = {
     "base": "error log dtype shape device_spec.pb tuning.pb",
@@ -23,7 +24,8 @@ PUBLIC_HEADERS = {
     "cpu": "cpp_cpu",
     "opencl": "opencl_device kernel",
     "platform": "platform",
-    "tensor": "tensor functions images transformers files mirror",
+    "tensor": "tensor functions images transformers files mirror group",
+    "dist": "dist",
 }
 LAYER_OF = {
     f"cleat/{name}.h": layer for layer, names in PUBLIC_HEADERS.items() for name in names.split()

@@ -9,6 +9,7 @@ from support import BUILD, SOURCE, FolderTest
 
 PROGRAM = """
 #include <cleat/cleat.h>
+#include <cleat/dist.h>
 #include <cleat/nn/trainer.h>
 #include <iostream>
 using namespace std::chrono_literals;

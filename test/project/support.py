@@ -51,6 +51,15 @@ def rows(output):
     return [json.loads(line) for line in output.splitlines()]
 
 
+def tensors(path):
+    """The bytes of each tensor in a safetensors file."""
+    contents = path.read_bytes()
+    start = 8 + struct.unpack("<Q", contents[:8])[0]
+    header = json.loads(contents[8:start])
+    header.pop("__metadata__", None)
+    return {k: contents[start:][slice(*entry["data_offsets"])] for k, entry in header.items()}
+
+
 def idx(shape, values):
     return struct.pack(f">2xBB{len(shape)}I", 8, len(shape), *shape) + bytes(values)
 

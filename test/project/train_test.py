@@ -12,7 +12,7 @@ import time
 import unittest
 from xml.etree import ElementTree
 
-from support import CLEAT, JOB, SOURCE, JobTest, rows, run
+from support import CLEAT, JOB, SOURCE, JobTest, rows, run, tensors
 
 IMAGES = """data { train_inputs: "x.npy" train_labels: "y.npy" test_inputs: "x.npy"
   test_labels: "y.npy" channels_last: true divide_by: 255 mean: [0.5, 0.4, 0.3] deviation: 0.25 }
@@ -30,15 +30,6 @@ def npy(shape, kind, values):
     header = repr({"descr": kind, "fortran_order": False, "shape": shape}).encode()
     elements = array.array({"|u1": "B", "<f4": "f", "<f8": "d", "<i8": "q"}[kind], values)
     return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + elements.tobytes()
-
-
-def tensors(path):
-    """The bytes of each tensor in a safetensors file."""
-    contents = path.read_bytes()
-    start = 8 + struct.unpack("<Q", contents[:8])[0]
-    header = json.loads(contents[8:start])
-    header.pop("__metadata__", None)
-    return {k: contents[start:][slice(*entry["data_offsets"])] for k, entry in header.items()}
 
 
 def limited(kind, size):

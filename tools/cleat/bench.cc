@@ -9,6 +9,7 @@
 #include "output.h"
 #include "profile.h"
 #include "progress.h"
+#include "ranks.h"
 
 namespace cleat::command {
 namespace {
@@ -20,25 +21,16 @@ struct Benchmark {
 };
 
 constexpr std::array kBenchmarks = {
-    Benchmark{"gemm", BenchGemm},
-    Benchmark{"gemm_nn", BenchGemmNn},
-    Benchmark{"gemm_tn", BenchGemmTn},
-    Benchmark{"gemm_clblast", BenchGemmClblast},
-    Benchmark{"mlp", BenchMlp},
-    Benchmark{"cnn", BenchCnn},
-    Benchmark{"wide", BenchWide},
-    Benchmark{"resnet18", BenchResnet18},
-    Benchmark{"gpt2", BenchGpt2},
-    Benchmark{"attention", BenchAttention},
-    Benchmark{"transfer", BenchTransfer},
-    Benchmark{"pipe", BenchPipe},
-    Benchmark{"overlap", BenchOverlap},
-    Benchmark{"launch", BenchLaunch},
-    Benchmark{"alloc", BenchAlloc},
-    Benchmark{"map", BenchMap},
-    Benchmark{"reduce", BenchReduce},
-    Benchmark{"softmax", BenchSoftmax},
-    Benchmark{"precision", BenchPrecision, true},
+    Benchmark{"gemm", BenchGemm},         Benchmark{"gemm_nn", BenchGemmNn},
+    Benchmark{"gemm_tn", BenchGemmTn},    Benchmark{"gemm_clblast", BenchGemmClblast},
+    Benchmark{"mlp", BenchMlp},           Benchmark{"cnn", BenchCnn},
+    Benchmark{"wide", BenchWide},         Benchmark{"resnet18", BenchResnet18},
+    Benchmark{"gpt2", BenchGpt2},         Benchmark{"attention", BenchAttention},
+    Benchmark{"transfer", BenchTransfer}, Benchmark{"pipe", BenchPipe},
+    Benchmark{"overlap", BenchOverlap},   Benchmark{"launch", BenchLaunch},
+    Benchmark{"alloc", BenchAlloc},       Benchmark{"allreduce", BenchAllReduce},
+    Benchmark{"map", BenchMap},           Benchmark{"reduce", BenchReduce},
+    Benchmark{"softmax", BenchSoftmax},   Benchmark{"precision", BenchPrecision, true},
 };
 
 }  // namespace
@@ -49,7 +41,7 @@ double Median(std::span<double> values) {
 }
 
 std::vector<double> MediansInTurn(const std::vector<std::function<void()>>& steps,
-                                  const std::function<void()>& wait) {
+                                  const std::function<void()>& wait, int64_t (*agree)(int64_t)) {
   const auto round_of = [&](size_t which, int64_t count) {
     const Clock::time_point start = Clock::now();
     for (int64_t i = 0; i < count; ++i) steps[which]();
@@ -60,6 +52,7 @@ std::vector<double> MediansInTurn(const std::vector<std::function<void()>>& step
   for (size_t which = 0; which < steps.size(); ++which) {
     round_of(which, 3);
     counts[which] = std::max<int64_t>(1, static_cast<int64_t>(0.1 / round_of(which, 2)));
+    if (agree != nullptr) counts[which] = agree(counts[which]);
   }
   constexpr size_t kRounds = 7;
   std::vector<std::array<double, kRounds>> seconds(steps.size());
@@ -102,6 +95,7 @@ void BenchRun::Report(const Timing& timing) const {
     line +=
         fmt::format("  peak {}", internal::ByteCount{static_cast<uint64_t>(*timing.peak_bytes)});
   }
+  if (timing.parameters) row.emplace_back("parameters", *timing.parameters);
   if (timing.error) {
     row.emplace_back("error", *timing.error);
     line += fmt::format("  error {:.1e}", *timing.error);
@@ -117,13 +111,17 @@ std::vector<std::string> BenchmarkNames() {
 }
 
 void Bench(const CommonOptions& common, const BenchOptions& options) {
+  internal::Require(dist::Size() == 1 || (options.names == std::vector<std::string>{"allreduce"} &&
+                                          common.profile.empty()),
+                    "several ranks run only `bench allreduce`, without --profile");
   std::vector<GemmShape> shapes;
   for (const std::string& text : options.shapes) shapes.push_back(ParseGemmShape(text));
   Profile profile(common.profile);
   internal::LocatedSpec spec = internal::ReadSpec(common.device);
   if (profile.is_on()) spec.spec.set_profiling(true);
+  ShareMachine(spec.spec);
   const DeviceInfo info = Precision("f32").Open(spec)->info();
-  if (!common.json) PrintLine(fmt::format("{} ({})", info.name, info.spec));
+  if (!common.json && IsLeader()) PrintLine(fmt::format("{} ({})", info.name, info.spec));
   for (const std::string& name : options.names) {
     const auto* benchmark =
         std::find_if(kBenchmarks.begin(), kBenchmarks.end(),

@@ -16,6 +16,7 @@ struct Timing {
   std::optional<double> operations = std::nullopt;  // Floating-point, in one run.
   std::optional<double> bytes = std::nullopt;
   std::optional<int64_t> peak_bytes = std::nullopt;
+  std::optional<int64_t> parameters = std::nullopt;
   std::optional<double> error = std::nullopt;
   std::string precision = {};  // If it is not the run's.
 };
@@ -34,8 +35,10 @@ double Median(std::span<double> values);
 double MedianMicroseconds(const std::function<void()>& step, const std::function<void()>& wait);
 
 // The same for several steps, whose rounds take turns so that a busy machine slows them alike.
+// `agree` may change the number of steps in a round.
 std::vector<double> MediansInTurn(const std::vector<std::function<void()>>& steps,
-                                  const std::function<void()>& wait);
+                                  const std::function<void()>& wait,
+                                  int64_t (*agree)(int64_t) = nullptr);
 
 // One benchmark in one precision, on a device that was opened for it alone.
 struct BenchRun {
@@ -70,5 +73,6 @@ void BenchPipe(const BenchRun& run);
 void BenchOverlap(const BenchRun& run);
 void BenchLaunch(const BenchRun& run);
 void BenchAlloc(const BenchRun& run);
+void BenchAllReduce(const BenchRun& run);
 
 }  // namespace cleat::command

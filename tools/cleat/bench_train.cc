@@ -92,7 +92,12 @@ void BenchModel(const BenchRun& run, const char* name, nn::Layer& model, const n
   });
   const nn::Batch batch = trainer.Stage(given);
   const double median_us = run.MedianMicroseconds([&] { trainer.Step(batch); });
-  run.Report({.name = name, .median_us = median_us, .peak_bytes = device->memory_stats().peak});
+  int64_t parameters = 0;
+  for (const nn::Parameter* parameter : model.Parameters()) parameters += parameter->value.count();
+  run.Report({.name = name,
+              .median_us = median_us,
+              .peak_bytes = device->memory_stats().peak,
+              .parameters = parameters});
 }
 
 }  // namespace

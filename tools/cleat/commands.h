@@ -1,6 +1,7 @@
 // The subcommands of `cleat`. Each throws cleat's errors, which main turns into an exit status.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -57,6 +58,10 @@ struct TuneOptions {
   std::vector<std::string> precisions;
   double seconds = 120;
 };
+
+// Joins the other ranks, if there are any. Throws what `run` throws, with this rank's number; the
+// exit status then ends them all.
+void RunAsRank(const std::function<void()>& run);
 
 void Devices(const CommonOptions& common);
 void Train(const CommonOptions& common, const TrainOptions& options);

@@ -61,6 +61,16 @@ void ValidateLanguage(const Job& given) {
                "for text or tokens it is CROSS_ENTROPY");
 }
 
+bool NamesDevice(const DeviceSpec& spec) {
+  return spec.backend_case() != DeviceSpec::BACKEND_NOT_SET;
+}
+
+// A job's spec may leave the choice of device open, and give only settings such as the seed.
+void ValidateSpec(DeviceSpec spec, const internal::MessageOrigin& origin, const std::string& path) {
+  if (!NamesDevice(spec)) spec.mutable_cpu();
+  origin.Locate([&] { internal::ValidateSpec(spec); }, path + ".");
+}
+
 // Layers and optimizers check their own settings when they are made.
 void Validate(const Job& job) {
   const auto require_positive = [](double value, std::string_view path) {
@@ -74,6 +84,12 @@ void Validate(const Job& job) {
   require_positive(job.checkpoint().every_seconds(), "checkpoint.every_seconds");
   if (job.checkpoint().has_every_steps())
     require_positive(job.checkpoint().every_steps(), "checkpoint.every_steps");
+  for (int i = 0; i < job.parallel().ranks_size(); ++i) {
+    const Job::Parallel::Rank& rank = job.parallel().ranks(i);
+    RequireField(!rank.has_share() || (rank.share() > 0 && rank.share() <= 1e9),
+                 fmt::format("parallel.ranks[{}].share", i),
+                 "must be above 0, and at most 1e9; got {}", rank.share());
+  }
   const Job::Optimizer& optimizer = job.optimizer();
   require_positive(optimizer.learning_rate(), "optimizer.learning_rate");
   require_positive(optimizer.step_factor(), "optimizer.step_factor");
@@ -100,6 +116,11 @@ void Override(double& setting, bool is_given, double given) {
 
 }  // namespace
 
+const Job::Parallel::Rank& SettingsOfRank(const Job& job, int rank) {
+  const auto& ranks = job.parallel().ranks();
+  return ranks.empty() ? Job::Parallel::Rank::default_instance() : ranks[rank % ranks.size()];
+}
+
 JobFile::JobFile(const JobOptions& options) {
   Job given;
   origin_ = internal::ReadMessageFile(options.job, given);
@@ -112,6 +133,12 @@ JobFile::JobFile(const JobOptions& options) {
                      given.data().has_test_inputs() == given.data().has_test_labels(),
                  "data", "test_inputs and test_labels go together");
   });
+
+  ValidateSpec(job_.device(), origin_, "device");
+  for (int i = 0; i < job_.parallel().ranks_size(); ++i) {
+    ValidateSpec(job_.parallel().ranks(i).device(), origin_,
+                 fmt::format("parallel.ranks[{}].device", i));
+  }
 
   if (options.epochs) job_.set_epochs(*options.epochs);
   for (int value = Job::Precision_MIN; value <= Job::Precision_MAX; ++value) {
@@ -128,22 +155,27 @@ JobFile::JobFile(const JobOptions& options) {
                      : fs::path(options.data);
 }
 
-std::shared_ptr<Device> JobFile::OpenDevice(const CommonOptions& common) const {
-  // The job's own spec may leave the choice of device open, and give only settings such as the
-  // seed.
-  internal::LocatedSpec own{job_.device(), origin_};
-  const bool names_device = own.spec.backend_case() != DeviceSpec::BACKEND_NOT_SET;
-  if (!names_device) own.spec.mutable_cpu();
-  origin_.Locate([&] { internal::ValidateSpec(own.spec); }, "device.");
-  if (!common.profile.empty()) own.spec.set_profiling(true);
-  if (common.device.empty() && names_device) return precision().Open(own, "device.");
-
-  internal::LocatedSpec chosen = internal::ReadSpec(common.device);
-  own.spec.clear_backend();
-  if (!common.profile.empty()) chosen.spec.clear_profiling();
-  own.spec.MergeFrom(chosen.spec);
-  chosen.spec = own.spec;
-  return precision().Open(chosen);
+std::shared_ptr<Device> JobFile::OpenDevice(const CommonOptions& common, int rank,
+                                            void (*adjust)(DeviceSpec&)) const {
+  internal::LocatedSpec located{job_.device(), origin_};
+  std::string prefix = "device.";
+  const auto merge = [&](const DeviceSpec& other) {
+    if (NamesDevice(other)) located.spec.clear_backend();
+    located.spec.MergeFrom(other);
+  };
+  const DeviceSpec& of_rank = SettingsOfRank(job_, rank).device();
+  merge(of_rank);
+  if (NamesDevice(of_rank))
+    prefix = fmt::format("parallel.ranks[{}].device.", rank % job_.parallel().ranks_size());
+  if (!common.device.empty() || !NamesDevice(located.spec)) {
+    const internal::LocatedSpec chosen = internal::ReadSpec(common.device);
+    merge(chosen.spec);
+    located.origin = chosen.origin;
+    prefix = "";
+  }
+  if (!common.profile.empty()) located.spec.set_profiling(true);
+  if (adjust != nullptr) adjust(located.spec);
+  return precision().Open(located, prefix);
 }
 
 std::unique_ptr<nn::Optimizer> JobFile::MakeOptimizer(nn::Layer& layers) const {

@@ -10,6 +10,9 @@
 
 namespace cleat::command {
 
+// Empty if the job has none.
+const Job::Parallel::Rank& SettingsOfRank(const Job& job, int rank);
+
 class JobFile {
  public:
   // Validates the job, fills in its defaults and applies the command line's overrides.
@@ -18,9 +21,11 @@ class JobFile {
   const Job& job() const { return job_; }
   Precision precision() const { return Precision(Job::Precision_Name(job_.precision())); }
 
-  // --device, if given, chooses the device. The job's seed and other settings that are
-  // not a backend's still hold, unless it gives its own.
-  std::shared_ptr<Device> OpenDevice(const CommonOptions& common) const;
+  // --device chooses the device, or else the rank's own spec does. The job's seed and other
+  // settings that are not a backend's still hold, unless those give their own. `adjust` has the
+  // last word.
+  std::shared_ptr<Device> OpenDevice(const CommonOptions& common, int rank = 0,
+                                     void (*adjust)(DeviceSpec&) = nullptr) const;
 
   std::unique_ptr<nn::Optimizer> MakeOptimizer(nn::Layer& layers) const;
   nn::Schedule ScheduleFor(int64_t steps_per_epoch) const;

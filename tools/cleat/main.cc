@@ -113,11 +113,11 @@ int Run(int argc, char** argv) {
   if (*devices) {
     Devices(common);
   } else if (*train) {
-    Train(common, train_options);
+    RunAsRank([&] { Train(common, train_options); });
   } else if (*predict) {
     Predict(common, predict_options);
   } else if (*bench) {
-    Bench(common, bench_options);
+    RunAsRank([&] { Bench(common, bench_options); });
   } else if (*tune) {
     Tune(common, tune_options);
   } else {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cleat/cleat.h"
 #include "output.h"
+#include "ranks.h"
 #include "samples.h"
 
 namespace cleat::command {
@@ -53,10 +54,11 @@ std::optional<nn::Checkpoint> CheckFiles(const JobFile& file, const CommonOption
   RequireApart(file, {options.job.job, common.device, options.weights},
                {path, options.save, options.plot, options.metrics, common.profile});
   for (const std::string& output : {path, options.save, options.plot}) {
-    if (!output.empty()) os::FileDraft{output};
+    if (!output.empty() && IsLeader()) os::FileDraft{output};
   }
   if (exists) return nn::Checkpoint(OpenDevice("cpu"), path);
-  if (options.resume) PrintMessage(fmt::format("there is no {} yet, so this starts anew", path));
+  if (options.resume && IsLeader())
+    PrintMessage(fmt::format("there is no {} yet, so this starts anew", path));
   return std::nullopt;
 }
 
@@ -75,7 +77,7 @@ void StartFromWeights(nn::Layer& layers, const std::string& path) {
   } catch (const InvalidArgument& error) {
     internal::Fail("{}: {}. To train that layer anew, give it another name", path, error.what());
   }
-  if (found < own.size())
+  if (found < own.size() && IsLeader())
     PrintMessage(fmt::format("not in {}, and so new: {}", path, internal::Join(missing, ", ")));
 }
 

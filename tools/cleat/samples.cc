@@ -170,15 +170,16 @@ void Samples::Check(const Model& model) const {
 }
 
 nn::Loader Samples::MakeLoader(const std::shared_ptr<Device>& device, int64_t batch_size,
-                               std::optional<uint64_t> shuffle_seed) const {
+                               std::optional<uint64_t> shuffle_seed, nn::Share share) const {
   const Job::Data& data = file.job().data();
   const size_t most = std::min(kMostBytesInMemory, device->memory_stats().limit / 4);
   if (data.has_stream() ? data.stream() : BytesOf(inputs) + BytesOf(labels) > most) {
-    return {device, inputs, labels, batch_size, shuffle_seed};
+    return {device, inputs, labels, batch_size, shuffle_seed, share};
   }
   return {{inputs.Load(device, Place::kHost), labels.Load(device, Place::kHost)},
           batch_size,
-          shuffle_seed};
+          shuffle_seed,
+          share};
 }
 
 }  // namespace cleat::command

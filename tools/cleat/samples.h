@@ -31,7 +31,7 @@ struct Samples {
   void Check(const Model& model) const;
 
   nn::Loader MakeLoader(const std::shared_ptr<Device>& device, int64_t batch_size,
-                        std::optional<uint64_t> shuffle_seed) const;
+                        std::optional<uint64_t> shuffle_seed, nn::Share share) const;
 
   const JobFile& file;
   std::filesystem::path inputs_path;

@@ -1,5 +1,3 @@
-#include <zlib.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -10,7 +8,9 @@
 #include "history.h"
 #include "profile.h"
 #include "progress.h"
+#include "ranks.h"
 #include "run_files.h"
+#include "run_settings.h"
 #include "samples.h"
 
 namespace cleat::command {
@@ -20,24 +20,11 @@ namespace os = internal::os;
 using internal::Require;
 
 constexpr int64_t kStretches = 200;  // Points of the training curve.
-constexpr const char* kShuffleSeed = "shuffle_seed";
-constexpr const char* kBatching = "batching";
-constexpr const char* kSamples = "samples";
-constexpr const char* kOptimizer = "optimizer";
-constexpr const char* kLayers = "layers";
 
-std::string OptimizerName(const Job::Optimizer& optimizer) {
-  const auto* field = Job::Optimizer::descriptor()->FindFieldByNumber(optimizer.kind_case());
-  return field != nullptr ? std::string(field->name()) : "adam";
-}
-
-// Layers may differ, and still have weights of the same names and shapes.
-std::string DigestOfLayers(const Job& job) {
-  Job layers;
-  *layers.mutable_layers() = job.layers();
-  const std::string bytes = layers.SerializeAsString();
-  return fmt::format("{:08x}",
-                     crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+// Only rank 0 writes.
+TrainOptions ForThisRank(TrainOptions options) {
+  if (!IsLeader()) options.save = options.metrics = options.plot = "";
+  return options;
 }
 
 class TrainingRun {
@@ -49,15 +36,17 @@ class TrainingRun {
         json_(common.json),
         checkpoint_path_(CheckpointPath(job_, options)),
         resumed_(CheckFiles(file, common, options)),
-        profile_(common.profile),
-        device_(file.OpenDevice(common)),
+        profile_(IsLeader() ? common.profile : ""),
+        device_(file.OpenDevice(common, dist::Rank(), ShareMachine)),
         samples_(Samples::ForTraining(file)),
         model_(file, device_, samples_.inputs.shape()),
         optimizer_(file.MakeOptimizer(model_.layers())),
         trainer_(device_, *optimizer_, [this](const nn::Batch& batch) { return Gradient(batch); },
-                 {job_.batch_size(), job_.optimizer().has_clip_norm()
-                                         ? std::optional(job_.optimizer().clip_norm())
-                                         : std::nullopt}) {
+                 {part_size(),
+                  job_.optimizer().has_clip_norm() ? std::optional(job_.optimizer().clip_norm())
+                                                   : std::nullopt,
+                  ParallelOptionsOf(job_)}),
+        settings_(job_, samples_.inputs.shape(), device_->spec().seed()) {
     const std::vector<nn::Parameter*> parameters = model_.layers().Parameters();
     file.At("layers", [&] {
       Require(
@@ -66,20 +55,14 @@ class TrainingRun {
     });
     samples_.Check(model_);
     if (const std::optional<Samples> test = Samples::ForTesting(file)) OpenTestSet(*test);
-    settings_ = {
-        {kShuffleSeed, std::to_string(device_->spec().seed())},
-        {kBatching,
-         fmt::format("{} samples in batches of {}, {} to a step", samples_.inputs.shape()[0],
-                     job_.batch_size(), job_.optimizer().accumulate())},
-        {kSamples, fmt::format("samples of shape {}", SampleShape(samples_.inputs.shape()))},
-        {kOptimizer, OptimizerName(job_.optimizer())},
-        {kLayers, DigestOfLayers(job_)}};
     if (resumed_) {
       Resume();
     } else if (!options.weights.empty()) {
       StartFromWeights(model_.layers(), options.weights);
     }
-    loader_ = samples_.MakeLoader(device_, step_size(), std::stoull(settings_[kShuffleSeed]));
+    JoinRanks();
+    resumed_.reset();
+    loader_ = samples_.MakeLoader(device_, step_size(), settings_.shuffle_seed(), share_);
     schedule_ = file.ScheduleFor(loader_->batches_per_epoch());
     CheckLastBatch();
     if (!options.metrics.empty()) history_.WriteTo(options.metrics);
@@ -87,22 +70,17 @@ class TrainingRun {
 
   void Run() {
     const DeviceInfo info = device_->info();
-    if (!json_) {
-      PrintLine(fmt::format(
-          "Training on {} ({}) in {}: {}", info.name, info.spec, file_.precision().name,
-          job_.optimizer().accumulate() > 1
-              ? settings_[kBatching]
-              : fmt::format("{} samples, batches of {}", loader_->samples(), job_.batch_size())));
-    }
+    if (!json_ && IsLeader()) Introduce(info);
     if (!checkpoint_path_.empty()) os::CatchStopSignals();
     Progress progress(job_.epochs(), loader_->samples(),
                       position_.epoch * loader_->samples() +
                           std::min(position_.batch * step_size(), loader_->samples()));
-    while (position_.epoch < job_.epochs() && os::StopSignal() == 0) {
+    while (position_.epoch < job_.epochs() && !meetings_.should_stop()) {
       TrainEpoch(progress);
       if (!checkpoint_path_.empty()) SaveCheckpoint();
       if (!options_.plot.empty()) DrawCurves(options_.plot, history_);
     }
+    if (!IsLeader()) return;
     profile_.Collect(*device_, "train on " + info.name);
     profile_.Finish(json_);
     if (position_.epoch < job_.epochs()) {
@@ -117,6 +95,13 @@ class TrainingRun {
  private:
   int64_t step_size() const { return int64_t{job_.batch_size()} * job_.optimizer().accumulate(); }
 
+  // Of this rank's share of a step.
+  std::optional<int64_t> part_size() const {
+    const int64_t parts = job_.optimizer().accumulate();
+    if (parts == 1) return std::nullopt;
+    return std::max<int64_t>((share_.RowsOf(step_size()).second + parts - 1) / parts, 1);
+  }
+
   bool has_accuracy() const { return file_.classifies() && !file_.learns_language(); }
 
   void OpenTestSet(const Samples& test) {
@@ -125,12 +110,17 @@ class TrainingRun {
             "{}: samples have shape {}, but those for training have {}", test.inputs_path.string(),
             SampleShape(test.inputs.shape()), shape);
     if (!file_.learns_language() || test.inputs_path != samples_.inputs_path) test.Check(model_);
-    test_loader_ = test.MakeLoader(device_, job_.batch_size(), std::nullopt);
+    test_loader_ = test.MakeLoader(device_, job_.batch_size(), std::nullopt, share_);
   }
 
   // Batch norm refuses a lone vector, and an epoch would be lost before that came to light.
   void CheckLastBatch() {
-    if (job_.batch_size() > 1 && loader_->samples() % job_.batch_size() != 1) return;
+    const auto leaves_one = [&](int64_t batch_size) {
+      const int64_t rows = share_.RowsOf(batch_size).second;
+      return rows > 0 && (rows - 1) % part_size().value_or(rows) == 0;
+    };
+    const int64_t samples = loader_->samples();
+    if (!leaves_one(std::min(step_size(), samples)) && !leaves_one(samples % step_size())) return;
     Shape shape = samples_.inputs.shape();
     shape[0] = 1;
     file_.At("batch_size", [&] {
@@ -146,21 +136,31 @@ class TrainingRun {
     resumed_->Restore(model_.layers(), *optimizer_);
     position_ = resumed_->position();
     history_.Load(resumed_->extras());
-    std::map<std::string, std::string> stored = resumed_->extras().metadata;
-    stored.insert(settings_.begin(), settings_.end());
-    const auto require_same = [&](const char* key, const std::string& difference) {
-      Require(stored[key] == settings_[key],
-              "{}: is from a run with {}. To start from its weights, use --weights",
-              checkpoint_path_, difference);
-    };
-    for (const char* key : {kSamples, kBatching, kOptimizer}) {
-      require_same(key, fmt::format("{}, and this has {}", stored[key], settings_[key]));
-    }
-    require_same(kLayers, "other layers");
-    settings_ = stored;
-    resumed_.reset();
-    PrintMessage(fmt::format("resuming after step {}", position_.step));
+    settings_.Resume(resumed_->extras().metadata, checkpoint_path_);
+    if (IsLeader()) PrintMessage(fmt::format("resuming after step {}", position_.step));
     first_step_ = position_.step;
+  }
+
+  void JoinRanks() {
+    std::map<std::string, std::string> shared = settings_.metadata();
+    shared["the step that it starts from; each must see the checkpoint"] =
+        std::to_string(position_.step);
+    shared["whether it is given a checkpoint"] = checkpoint_path_.empty() ? "no" : "yes";
+    RequireSameOnAllRanks(shared);
+    // Backends draw slightly different first values.
+    for (const auto& [name, tensor] : model_.layers().State()) dist::Broadcast(tensor);
+    trainer_.Synchronize(model_.layers());
+    SeparateRandomNumbers(*device_, resumed_ ? resumed_->extras() : Safetensors());
+  }
+
+  void Introduce(const DeviceInfo& info) const {
+    PrintLine(fmt::format(
+        "Training on {} ({}){} in {}: {}", info.name, info.spec,
+        dist::Size() > 1 ? fmt::format(" as the first of {} ranks,", dist::Size()) : "",
+        file_.precision().name,
+        job_.optimizer().accumulate() > 1
+            ? settings_.batching()
+            : fmt::format("{} samples, batches of {}", loader_->samples(), job_.batch_size())));
   }
 
   Tensor Gradient(const nn::Batch& batch) {
@@ -176,18 +176,19 @@ class TrainingRun {
     const Job::Checkpoint& saving = job_.checkpoint();
     int64_t samples = 0;
     loader_->StartEpoch(position_.epoch, position_.batch);
-    while (os::StopSignal() == 0) {
+    while (!meetings_.should_stop()) {
       const std::optional<nn::Batch> batch = loader_->Next();
       if (!batch) break;
       const double rate = schedule_.RateAt(position_.step);
       if (std::exchange(rate_, rate) != rate) optimizer_->SetLearningRate(rate);
       trainer_.Step(*batch);
+      const int64_t count =
+          std::min(step_size(), loader_->samples() - position_.batch * step_size());
       ++position_.step;
       ++position_.batch;
-      const int64_t count = batch->inputs.shape()[0];
       samples += count;
       unread_ += count;
-      if (progress.Advance(count)) progress.Show(ReadLoss());
+      if (IsLeader() && progress.Advance(count)) progress.Show(ReadLoss());
       if (position_.step % stretch == 0) {
         ReadLoss();
         history_.EndStretch(
@@ -195,15 +196,18 @@ class TrainingRun {
             static_cast<double>(position_.step) / static_cast<double>(loader_->batches_per_epoch()),
             rate);
       }
-      const bool is_due = SecondsSince(last_saved_) >= saving.every_seconds() ||
-                          (saving.has_every_steps() && position_.step % saving.every_steps() == 0);
-      if (is_due && !checkpoint_path_.empty()) SaveCheckpoint();
+      if (checkpoint_path_.empty()) continue;
+      if (meetings_.AfterStep(SecondsSince(last_saved_) >= saving.every_seconds()) ||
+          (saving.has_every_steps() && position_.step % saving.every_steps() == 0)) {
+        SaveCheckpoint();
+      }
     }
     ReadLoss();
     const double seconds = SecondsSince(start);
     seconds_ += seconds;
+    trainer_.Synchronize(model_.layers());
     const Scores scores = Test();
-    if (os::StopSignal() != 0) return;
+    if (meetings_.should_stop()) return;
     position_ = {position_.step, position_.epoch + 1, 0};
     ReportEpoch(history_.EndEpoch(position_.step, position_.epoch, scores),
                 static_cast<double>(samples) / seconds, seconds);
@@ -231,9 +235,10 @@ class TrainingRun {
     const Tensor loss = Zeros(device_, {}, file_.precision().weights);
     const Tensor correct = Zeros(device_, {}, DType::kI64);
     test_loader_->StartEpoch(0);
-    while (os::StopSignal() == 0) {
+    while (!meetings_.should_stop()) {
       const std::optional<nn::Batch> batch = test_loader_->Next();
       if (!batch) break;
+      if (batch->inputs.count() == 0) continue;
       const Tensor outputs = model_.Forward(batch->inputs);
       Axpy(static_cast<double>(outputs.shape()[0]), model_.Loss(outputs, batch->labels), loss);
       if (!has_accuracy()) continue;
@@ -241,15 +246,20 @@ class TrainingRun {
           correct);
     }
     model_.SetTraining(true);
+    dist::AllReduce(loss);
+    dist::AllReduce(correct);
     const auto count = static_cast<double>(test_loader_->samples());
     return {loss.Item<double>() / count, has_accuracy() ? correct.Item<double>() / count : NAN};
   }
 
   void SaveCheckpoint() {
     ReadLoss();
-    Safetensors extras{{}, settings_};
+    trainer_.Synchronize(model_.layers());
+    Safetensors extras{{}, settings_.metadata()};
+    StoreRandomNumbers(*device_, extras);
     history_.Store(extras);
-    nn::SaveCheckpoint(checkpoint_path_, model_.layers(), *optimizer_, position_, extras);
+    if (IsLeader())
+      nn::SaveCheckpoint(checkpoint_path_, model_.layers(), *optimizer_, position_, extras);
     last_saved_ = Clock::now();
   }
 
@@ -261,6 +271,7 @@ class TrainingRun {
   }
 
   void ReportEpoch(const History::Point& point, double samples_per_second, double seconds) const {
+    if (!IsLeader()) return;
     JsonObject row = history_.ToRow(point);
     row.emplace_back("samples_per_second", samples_per_second);
     if (json_) return PrintJson(row);
@@ -280,6 +291,7 @@ class TrainingRun {
     }
     JsonObject row = {{"device", info.name},
                       {"precision", file_.precision().name},
+                      {"ranks", int64_t{dist::Size()}},
                       {"epochs", position_.epoch},
                       {"loss", last.loss},
                       {"seconds", seconds_}};
@@ -291,6 +303,7 @@ class TrainingRun {
   const JobFile& file_;
   const Job& job_;
   const TrainOptions& options_;
+  const nn::Share share_ = OwnShareOf(job_);
   const bool json_;
   const std::string checkpoint_path_;
   std::optional<nn::Checkpoint> resumed_;
@@ -303,7 +316,8 @@ class TrainingRun {
   std::optional<nn::Loader> loader_;
   std::optional<nn::Loader> test_loader_;
   nn::Schedule schedule_;
-  std::map<std::string, std::string> settings_;  // What a resumed run must share.
+  RunSettings settings_;
+  Meetings meetings_;
   History history_{file_.held_out_name()};
   nn::Position position_;
   int64_t first_step_ = 0;
@@ -318,7 +332,9 @@ class TrainingRun {
 
 void Train(const CommonOptions& common, const TrainOptions& options) {
   const JobFile file(options.job);
-  TrainingRun(file, common, options).Run();
+  RequireSameJob(file.job());
+  const TrainOptions own = ForThisRank(options);
+  TrainingRun(file, common, own).Run();
 }
 
 }  // namespace cleat::command

@@ -8,6 +8,10 @@ find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+if(CLEAT_USE_MPI)
+  find_package(MPI COMPONENTS C)
+endif()
+
 # Current Protocol Buffers needs its own package, for Abseil; older ones have none.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)

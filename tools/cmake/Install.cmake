@@ -2,8 +2,12 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/cleat)
 
-install(TARGETS cleat cleat_nn cleat_singa EXPORT cleat INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS cleat cleat_nn cleat_dist cleat_singa EXPORT cleat
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS cleat_command)
+if(TARGET cleat_mpi)
+  install(TARGETS cleat_mpi)
+endif()
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/generated/cleat/device_spec.pb.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/cleat)

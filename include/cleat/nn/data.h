@@ -16,17 +16,27 @@ struct Batch {
   Tensor labels;
 };
 
+// One rank's part of every batch, as fractions of it. Where one rank's ends, the next one's begins.
+struct Share {
+  // Its first row in a batch of this size, and its number of rows, which may be 0.
+  std::pair<int64_t, int64_t> RowsOf(int64_t batch_size) const;
+
+  double begin = 0;
+  double end = 1;
+};
+
 // Deals a data set out in batches. While one batch is in use, the next is gathered and uploaded on
 // a stream of the loader's own. The last batch of an epoch may be short. Without a seed, the
-// samples keep their order.
+// samples keep their order. It fetches only its `share` of each batch.
 class Loader {
  public:
   // `samples` may be in any place. Batches are on the device of its inputs.
-  Loader(Batch samples, int64_t batch_size, std::optional<uint64_t> shuffle_seed = std::nullopt);
+  Loader(Batch samples, int64_t batch_size, std::optional<uint64_t> shuffle_seed = std::nullopt,
+         Share share = {});
 
   // The same batches, read from disk by another thread. It holds 8 bytes for each sample.
   Loader(const std::shared_ptr<Device>& device, const TensorFile& inputs, const TensorFile& labels,
-         int64_t batch_size, std::optional<uint64_t> shuffle_seed = std::nullopt);
+         int64_t batch_size, std::optional<uint64_t> shuffle_seed = std::nullopt, Share share = {});
 
   int64_t samples() const { return order_.count(); }
   int64_t batches_per_epoch() const { return (samples() + batch_size_ - 1) / batch_size_; }
@@ -47,6 +57,7 @@ class Loader {
   std::vector<TensorFile> files_;  // In their place.
   int64_t batch_size_;
   std::optional<uint64_t> shuffle_seed_;
+  Share share_;
   std::shared_ptr<Stream> stream_;
   Tensor order_;
   int64_t position_ = 0;        // Of the first sample that has not been fetched.

@@ -1,6 +1,7 @@
 // Optimizers, with the rules and defaults of PyTorch's.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -58,6 +59,8 @@ class Optimizer {
   const Tensor& learning_rate() const { return learning_rate_; }
 
  private:
+  friend class Replicas;
+
   // Writes the new values and moments. It is called under Sequence::Record, so it is fused.
   virtual void Update(const Part& part) const = 0;
 
@@ -69,7 +72,18 @@ class Optimizer {
     bool starts_part = false;  // Whether its steps may differ from those of the one before.
   };
 
-  void UpdateParts(const std::vector<bool>& has_gradient) const;
+  struct Range {
+    bool empty() const { return begin >= end; }
+    Range Within(Range other) const {
+      return {std::max(begin, other.begin), std::min(end, other.end)};
+    }
+
+    int64_t begin;
+    int64_t end;
+  };
+
+  std::vector<bool> NoteGradients();  // Whether each slot has one.
+  void UpdateParts(const std::vector<bool>& has_gradient, const std::vector<Range>& only) const;
 
   std::vector<Slot> slots_;
   std::vector<std::string> moment_names_;

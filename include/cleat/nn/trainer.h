@@ -4,17 +4,32 @@
 #include <list>
 #include <string>
 
+#include "cleat/group.h"
 #include "cleat/nn/data.h"
 #include "cleat/nn/optimizer.h"
 #include "cleat/sequence.h"
 
 namespace cleat::nn {
 
+class Replicas;
+struct LocalResult;
+
+// For ranks that each have the same model, and a part of each batch. They step together, and the
+// update is that of the whole batch. A part may be empty. A parameter that is not frozen, and gets
+// no gradient, gets zeros.
+struct ParallelOptions {
+  Group* group = nullptr;  // Must outlive the trainer.
+  // For each rank, how much of the optimizer's work it does. By default, as much as any other.
+  std::vector<double> shares = {};
+  std::optional<DType> gradient_type = std::nullopt;  // In which they travel. Sums are wide.
+};
+
 struct TrainerOptions {
   // A batch with more samples goes through the gradient function in parts of this size, whose
   // gradients accumulate into one update. That saves memory.
   std::optional<int64_t> part_size = std::nullopt;
   std::optional<double> clip_norm = std::nullopt;  // As ClipNorm.
+  ParallelOptions parallel = {};
 };
 
 // Runs training steps. It records one Sequence for each shape of batch, and replays it.
@@ -35,7 +50,13 @@ class Trainer {
   // nothing if it is given them.
   const Batch& Stage(const Batch& batch);
 
-  // The mean loss per sample since the last call, or NaN if there was no step. Waits.
+  // With several ranks, each updates a part of the parameters, and passes on only what layers
+  // compute with. This makes the states of the model and the optimizer whole, and the same on every
+  // rank; running statistics become rank 0's. All ranks call it before they save or test the model.
+  void Synchronize(const Layer& model);
+
+  // The mean loss per sample, of all ranks, since the last call, or NaN if there was no step.
+  // Waits.
   double TakeMeanLoss();
 
   // The first step whose loss was not finite, counting from 1, if there has been one. Waits.
@@ -49,16 +70,20 @@ class Trainer {
     Batch batch;
     Sequence sequence;
     Tensor loss_sum;
-    int64_t runs = 0;  // Since loss_sum was cleared.
+    int64_t runs = 0;     // Since loss_sum was cleared.
+    Tensor samples = {};  // Of those runs, if other ranks have some.
   };
 
   RecordedStep& StepFor(const Batch& batch);
-  Tensor Accumulate(const Batch& batch);
+  LocalResult Accumulate(const Batch& batch);
+  void RecordStep(RecordedStep& step);
+  void ScaleGradients(int64_t numerator, int64_t denominator);
 
   std::shared_ptr<Device> device_;
   Optimizer& optimizer_;
   Gradient gradient_;
   TrainerOptions options_;
+  std::shared_ptr<Replicas> replicas_;  // Null for a lone rank.
   Tensor is_sound_;
   Tensor sound_steps_;
   std::list<RecordedStep> steps_;

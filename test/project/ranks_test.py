@@ -1,0 +1,126 @@
+"""The unit tests and the command under mpirun."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import unittest
+from pathlib import Path
+
+from support import BUILD, CLEAT, JOB, SOURCE, JobTest, rows, run, tensors
+
+if os.geteuid() == 0:
+    os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none"]
+MIXED = """parallel { ranks { device { cpu {} } } ranks { device { opencl {} } share: 2 }
+  ranks { device { opencl {} } } }"""
+
+
+def launch(count, *command):
+    return [*MPIRUN, "-n", str(count), *command]
+
+
+class RanksTest(JobTest):
+    def train_as(self, count, *arguments):
+        return rows(self.succeed(*launch(count, CLEAT, "train", "--json", *arguments)))
+
+    def end_soon(self, command, status, *parts):
+        start = time.monotonic()
+        result = run(*command)
+        self.assertLess(time.monotonic() - start, 60)
+        self.assertEqual(result.returncode, status, result.stderr)
+        for part in parts:
+            self.assertEqual(result.stderr.count(part), 1, result.stderr)
+
+    def test_the_unit_tests_pass_with_two_and_three_ranks(self):
+        for count in 2, 3:
+            output = self.succeed(
+                *launch(count, BUILD / "cleat-unit-tests", "--gtest_filter=Dist*")
+            )
+            self.assertEqual(output.count("[  PASSED  ]"), count)
+            self.assertNotIn("[  PASSED  ] 0", output)
+
+    def test_a_job_on_both_backends_follows_one_rank_step_by_step(self):
+        # Each epoch has nine batches of 33, and one of 3.
+        text = JOB.replace("batch_size: 32", "batch_size: 33").replace("epochs: 4", "epochs: 2")
+        metrics = self.folder / "metrics"
+        self.train(self.job(text), "--metrics", metrics)
+        expected = rows(metrics.read_text())
+        self.assertEqual(expected[-1]["step"], 20)
+        for count in 2, 3:
+            printed = self.train_as(count, self.job(text + MIXED), "--metrics", metrics)
+            self.assertEqual([row.get("ranks") for row in printed], [None, None, count])
+            for row, alone in zip(rows(metrics.read_text()), expected, strict=True):
+                for key, value in alone.items():
+                    self.assertAlmostEqual(row[key], value, delta=1e-4, msg=(key, row))
+
+    def test_the_mlp_job_learns_as_well_with_two_ranks(self):
+        printed = self.train_as(2, SOURCE / "examples/jobs/mlp.textproto", "--device", "cpu")
+        self.assertGreaterEqual(printed[-1]["test_accuracy"], 0.875)
+
+    def test_an_error_ends_every_rank_and_is_told_once(self):
+        job, other = self.job(), self.folder / "other.textproto"
+        first = launch(1, CLEAT, "train", job, "--epochs", 100000)
+        second = [":", "-n", 1, CLEAT, "train", "--epochs", 100000]
+        other.write_text(JOB.replace("0.05", "0.06"))
+        self.end_soon([*first, *second, other], 2, "rank 1 differs from rank 0 in its job's `optim")
+        self.end_soon([*first, *second, job, "--precision", "f64"], 2, "rank 1 differs")
+        self.end_soon([*first, *second, job, "--data", "/nowhere"], 2, "rank 1: ", "/nowhere")
+        self.job(JOB.replace("0.05", "1e38"))
+        self.end_soon(launch(3, CLEAT, "train", job), 1, "the loss became")
+
+    def test_processes_that_cannot_reach_each_other_do_not_train_alone(self):
+        self.fail_with(1, ["2 processes were started"], "train", self.job(), SLURM_STEP_NUM_TASKS=2)
+
+    def interrupt_a_rank(self, stop, *arguments):
+        command = launch(2, CLEAT, "train", *arguments)
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=-1, text=True) as mpirun:
+            for _ in range(3):
+                mpirun.stdout.readline()
+            ranks = Path(f"/proc/{mpirun.pid}/task/{mpirun.pid}/children").read_text().split()
+            os.kill(int(ranks[-1]), stop)
+            message = mpirun.communicate(timeout=60)[1]
+        self.assertEqual(mpirun.returncode, 128 + stop, message)
+        return message
+
+    def test_a_stopped_or_killed_rank_loses_nothing(self):
+        text = JOB.replace("epochs: 4", "epochs: 400") + "checkpoint { every_steps: 7 }"
+        job = self.job(text.replace("relu {}", "dropout { probability: 0.2 }"))
+        whole, resumed = self.folder / "whole", self.folder / "resumed"
+        self.train_as(2, job, "--save", whole)
+        flags = [job, "--checkpoint", self.folder / "checkpoint", "--resume"]
+        self.interrupt_a_rank(signal.SIGKILL, *flags)
+        self.assertIn("--resume goes on", self.interrupt_a_rank(signal.SIGTERM, *flags))
+        self.train_as(2, *flags, "--save", resumed)
+        self.assertEqual(tensors(resumed), tensors(whole))
+
+    def test_a_run_resumes_with_another_number_of_ranks(self):
+        job = self.job(JOB.replace("schedule: COSINE", ""))
+        expected = self.train(job)
+        flags = [job, "--checkpoint", self.folder / "checkpoint", "--resume", "--epochs"]
+        for epoch, count in enumerate([2, 3, 1, 2], 1):
+            row = self.train_as(count, *flags, epoch)[0]
+            self.assertEqual(row["epoch"], epoch)
+            self.assertAlmostEqual(row["loss"], expected[epoch - 1]["loss"], delta=1e-4)
+
+    def test_ranks_take_devices_in_turn_and_only_their_own_cores(self):
+        job = self.job(JOB.replace("cpu {}", "opencl {}").replace("epochs: 4", "epochs: 1"))
+        both = self.succeed(*launch(2, CLEAT, "train", job), POCL_DEVICES="pthread pthread")
+        self.assertIn("as the first of 2 ranks", both)
+        pinned = self.succeed(*MPIRUN[:-1], "core", "-n", 1, CLEAT, "devices", "--json")
+        self.assertEqual(rows(pinned)[0]["compute_units"], 1)
+
+    def test_python_has_the_collectives(self):
+        if not (BUILD / "python/cleat").exists():
+            self.skipTest("the Python package, which is optional, was not built")
+        test = [sys.executable, "-B", "-m", "unittest", "dist_test"]
+        path = f"{BUILD}/python:{SOURCE}/test/python"
+        self.succeed(*launch(3, *test), PYTHONPATH=path)
+        failing = "import cleat; assert cleat.dist.get_rank() == 0, 'mine'; cleat.dist.barrier()"
+        command = launch(2, "-x", f"PYTHONPATH={path}", sys.executable, "-c", failing)
+        self.end_soon(command, 1, "AssertionError: mine")
+
+
+if __name__ == "__main__":
+    unittest.main()
