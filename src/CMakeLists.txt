@@ -39,7 +39,8 @@ function(export_only_public target)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${script})
   # A wheel holds no links, so there each of the names would be a whole copy.
   if(NOT SKBUILD)
-    set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+    set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION}
+                          SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   endif()
 endfunction()
 
@@ -64,6 +65,7 @@ target_link_libraries(cleat PRIVATE
 file(GLOB nn_sources CONFIGURE_DEPENDS nn/*.cc)
 add_library(cleat_nn SHARED ${nn_sources})
 export_only_public(cleat_nn)
+set_source_files_properties(nn/replicas.cc PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 target_link_libraries(cleat_nn PUBLIC cleat PRIVATE fmt::fmt ZLIB::ZLIB)
 
 # Only a process that a launcher has started loads this, and with it MPI.

@@ -21,10 +21,29 @@ foreach(part 0 1 2)
     ENVIRONMENT "GTEST_TOTAL_SHARDS=3;GTEST_SHARD_INDEX=${part}")
 endforeach()
 
-# ThreadSanitizer's preset builds and runs these alone.
-add_executable(cleat-thread-tests EXCLUDE_FROM_ALL
-  device/ordering_test.cc device/sequence_test.cc support/main.cc)
-target_link_libraries(cleat-thread-tests PRIVATE test_support cleat_whole)
+# The sanitizers' presets build and run these alone.
+add_executable(cleat-core-tests EXCLUDE_FROM_ALL support/main.cc base/base_test.cc
+  device/device_test.cc device/fusion_test.cc device/ordering_test.cc device/sequence_test.cc
+  memory/pool_test.cc tensor/files_test.cc conformance/harness.cc conformance/map.cc conformance/reduce.cc)
+target_link_libraries(cleat-core-tests PRIVATE test_support cleat_whole)
+
+add_library(cleat_fault_layer MODULE faults/layer.cc)
+target_include_directories(cleat_fault_layer PRIVATE . ${OpenCL_INCLUDE_DIRS})
+target_compile_definitions(cleat_fault_layer PRIVATE CL_TARGET_OPENCL_VERSION=120)
+add_executable(cleat-fault-tests faults/each_call.cc support/main.cc)
+add_dependencies(cleat-fault-tests cleat_fault_layer)
+target_compile_options(cleat-fault-tests PRIVATE $<$<CONFIG:Release>:-O0>)
+target_compile_definitions(cleat-fault-tests PRIVATE CLEAT_FAULT_LAYER="$<TARGET_FILE:cleat_fault_layer>")
+target_link_libraries(cleat-fault-tests PRIVATE test_support cleat::nn ${CMAKE_DL_LIBS})
+add_test(NAME faults COMMAND cleat-fault-tests --gtest_brief=1)
+
+# These two run for too long to be tests.
+add_executable(cleat-soak EXCLUDE_FROM_ALL stress/soak.cc)
+target_link_libraries(cleat-soak PRIVATE test_support cleat::cleat)
+add_executable(cleat-fuzz EXCLUDE_FROM_ALL stress/fuzz.cc ../tools/cleat/job.cc ../tools/cleat/precision.cc)
+target_include_directories(cleat-fuzz PRIVATE ../tools/cleat)
+target_link_options(cleat-fuzz PRIVATE -fsanitize=fuzzer)
+target_link_libraries(cleat-fuzz PRIVATE cleat_whole)
 
 # Unoptimised, because compiling them takes far longer than running them.
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cc)
@@ -46,11 +65,14 @@ set_tests_properties(small_work_groups PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GRO
 add_test(NAME lone_work_items COMMAND cleat-conformance --gtest_brief=1
          --gtest_filter=*TakesVectorsAndIntegers*:*LieAcross*)
 set_tests_properties(lone_work_items PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP_SIZE=1")
+# Without AVX-512, oneDNN has no bf16.
+add_test(NAME avx2 COMMAND cleat-conformance --gtest_brief=1 --device cpu --gtest_filter=*Gemm*:*Conv*)
+set_tests_properties(avx2 PROPERTIES ENVIRONMENT "ONEDNN_MAX_CPU_ISA=AVX2")
 
 # These drive the built programs as a user would.
 find_package(Python 3.11 COMPONENTS Interpreter)
 if(Python_FOUND)
-  set(names command language layers manual package train tune)
+  set(names command language layers manual package releases train tune)
   if(MPI_C_FOUND)
     list(APPEND names ranks)
   endif()

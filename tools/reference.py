@@ -3,6 +3,7 @@
 
 import ast
 import inspect
+import itertools
 import re
 from collections.abc import Iterator
 from types import ModuleType
@@ -32,6 +33,7 @@ GROUPS = {
     "_errors": "Exceptions",
 }
 REGROUPED = {
+    **dict.fromkeys(["clip", "positive", "reciprocal", "square"], "_core"),
     "devices": "_devices",
     "manual_seed": "_devices",
     "is_grad_enabled": "autograd",
@@ -47,7 +49,7 @@ def parameters(function: Any) -> str:
         text = str(inspect.Signature(bare))
     else:
         source = re.sub(r"\\=?\d+", "None", function.__nb_signature__[0][0])
-        definition = ast.parse(source + ": ...").body[0]
+        definition = ast.parse(f"def any{source[source.index('('):]}: ...").body[0]
         assert isinstance(definition, ast.FunctionDef)
         for node in ast.walk(definition):
             if isinstance(node, ast.arg):
@@ -76,7 +78,11 @@ def table(members: list[tuple[str, Any]]) -> Iterator[str]:
 
 def own_members(kind: type) -> list[tuple[str, Any]]:
     """Those that no public base class has."""
-    bases = [base for base in kind.__mro__ if base is kind or base.__module__ == "cleat._core"]
+    bases = list(
+        itertools.takewhile(
+            lambda base: base is kind or base.__module__ == "cleat._core", kind.__mro__
+        )
+    )
     inherited = {name for base in kind.__mro__[1:] if base not in bases for name in vars(base)}
     names = [name for base in reversed(bases) for name in vars(base) if name not in inherited]
     members = [(name, getattr(kind, name)) for name in names if name[0] != "_"]

@@ -69,7 +69,7 @@ struct ProfileRecord {
 // after another in the order submitted, provided that the read and write lists are true. A failure
 // of queued work is thrown by the next wait or read.
 //
-// A device may live on the stack. It waits for its work when it goes.
+// A device may live on the stack. It waits for its work when it goes. Only cleat derives from it.
 class Device {
  public:
   Device(const Device&) = delete;
@@ -86,7 +86,8 @@ class Device {
   virtual DeviceInfo info() const = 0;
 
   // `size` uninitialised bytes, which may be 0. On CppCPU every block is in kHost. The block lives
-  // until FreeBlock or the end of the device. Throws OutOfMemory.
+  // until FreeBlock or the end of the device. Throws OutOfMemory, and InvalidArgument for
+  // kBorrowed.
   Block* NewBlock(size_t size, Place place = Place::kDevice);
 
   // A block over your own memory, aligned for the types that you keep in it. `release`, which must
@@ -96,7 +97,8 @@ class Device {
 
   // Gives a block of this device back. Work that uses it still ends safely, and FreeBlock waits for
   // that work only if the memory is yours and has no `release`. A Tensor or Sequence that holds the
-  // block keeps it alive. Ignores null.
+  // block keeps it alive. Ignores null. Throws InvalidArgument for another device's block, or a
+  // freed one.
   void FreeBlock(Block* block);
 
   // Calls `fn` before returning. On CppCPU, conflicting work has ended by then and `fn` computes.
@@ -118,7 +120,8 @@ class Device {
   // Copies `size` bytes; offsets are in bytes too. On return the host side may be read or reused.
   // Ranges may overlap, as in memmove. An OpenclDevice also reaches the blocks of another. Throws
   // InvalidArgument, with nothing written, if a range leaves its block or `direction` contradicts
-  // where the blocks are.
+  // where the blocks are. Under Sequence::Record, bytes from a pointer are frozen, and a copy to
+  // one throws.
   void CopyDataToFrom(Block* dst, const Block* src, size_t size, CopyDirection direction,
                       size_t dst_offset = 0, size_t src_offset = 0);
   void CopyDataFromHostPtr(Block* dst, const void* src, size_t size, size_t dst_offset = 0);
@@ -127,9 +130,11 @@ class Device {
   // Waits for the work submitted so far, on all streams.
   void Sync();
 
-  // Restarts this device's random numbers, as the spec's `seed` does, or resumes them. Context's
-  // generator always restarts.
-  void SetRandSeed(uint64_t seed, uint64_t draws = 0);
+  // Restarts this device's random numbers, as the spec's `seed` does.
+  void SetRandSeed(uint64_t seed);
+
+  // Resumes them, except that Context's generator restarts.
+  void SetRandState(const RandState& state);
   RandState rand_state();  // Waits.
 
   MemoryStats memory_stats(Place place = Place::kDevice) const;

@@ -16,7 +16,7 @@ namespace cleat::dist {
 // These throw Unsupported if several processes were started, but cannot reach each other: as when
 // cleat was built without MPI.
 int Rank();
-int Size();
+int WorldSize();
 int LocalRank();  // Among those on this machine.
 Group& World();   // For nn::Trainer.
 

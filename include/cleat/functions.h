@@ -3,7 +3,8 @@
 // Operands share a device and broadcast as in NumPy. Mixed types give the wider one, a float beats
 // an integer, and a plain number takes the tensor's type (f32, if it is a float beside integers).
 // 16-bit floats are computed in f32, and see ArithmeticScope. NaN propagates. A negative axis
-// counts from the end. A function means what NumPy's of that name does, or else PyTorch's.
+// counts from the end. A function means what NumPy's of that name does, or else PyTorch's, except
+// that an axis comes before indices, and Transpose swaps two axes.
 // New results are row-major, except that elementwise functions and Cast keep images channels-last.
 //
 // Where there is an `out`, a defined one receives the result, converted to its type, and is
@@ -36,12 +37,12 @@ struct Operand {
   std::variant<Tensor, double, int64_t> value;
 };
 
-// While it lives, math on floating-point tensors that this thread submits is computed in `type`,
+// While it lives, math on floating-point tensors that this thread submits is computed in `dtype`,
 // kF32 or kF64, however they are stored. So are its gradients, whenever Backward is called. Results
 // keep their types. Copies and random numbers are unaffected.
 class ArithmeticScope {
  public:
-  explicit ArithmeticScope(DType type);
+  explicit ArithmeticScope(DType dtype);
   ArithmeticScope(const ArithmeticScope&) = delete;
   ArithmeticScope& operator=(const ArithmeticScope&) = delete;
   ~ArithmeticScope();
@@ -230,7 +231,7 @@ Tensor Variance(const Tensor& x, const Axes& axes = {}, int64_t correction = 0,
                 const Tensor& out = {});
 Tensor StandardDeviation(const Tensor& x, const Axes& axes = {}, int64_t correction = 0,
                          const Tensor& out = {});
-Tensor Norm(const Tensor& x, int order = 2, const Axes& axes = {}, const Tensor& out = {});
+Tensor Norm(const Tensor& x, const Axes& axes = {}, int order = 2, const Tensor& out = {});
 
 // Equal winners share the gradient.
 Tensor Max(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});

@@ -15,8 +15,8 @@ class Mirror {
   Mirror(const std::shared_ptr<Device>& device, const Tensor& initial);
 
   // Row-major from the start of its block, so that block()->data() points at the elements.
-  const Tensor& host() const { return host_; }
-  const Tensor& device() const { return device_; }
+  const Tensor& on_host() const { return host_; }
+  const Tensor& on_device() const { return device_; }
 
   // Ordered and recordable like any copy: reading the host side waits for SyncToHost.
   void SyncToDevice() const;
@@ -29,15 +29,19 @@ class Mirror {
 
 // One end of a copy: a tensor, or a mirror. A mirror is read on the device and written on both
 // sides.
-struct CopyEnd {
-  CopyEnd(Tensor only) : tensor(std::move(only)) {}
-  CopyEnd(const Mirror& mirror) : tensor(mirror.device()), host(mirror.host()) {}
+class CopyEnd {
+ public:
+  CopyEnd(Tensor only) : tensor_(std::move(only)) {}
+  CopyEnd(const Mirror& mirror) : tensor_(mirror.on_device()), host_(mirror.on_host()) {}
 
-  Tensor tensor;
-  Tensor host;  // Undefined unless this is a mirror.
+ private:
+  friend void CopyToAll(const std::vector<CopyEnd>& destinations, const CopyEnd& source);
+
+  Tensor tensor_;
+  Tensor host_;  // Undefined unless this is a mirror.
 };
 
-// As Copy on tensors, with a mirror at either end or both.
+// As Copy on tensors, with a mirror at either end or both, and no result.
 void Copy(const CopyEnd& destination, const CopyEnd& source);
 
 // Copies one source to every destination. Throws InvalidArgument, with nothing written, if there is

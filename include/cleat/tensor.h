@@ -82,14 +82,16 @@ class Tensor {
   // ---- Gradients. Use one graph from one thread at a time. ----
 
   // Makes this floating-point tensor a leaf whose gradient Backward computes. With a `buffer`, of
-  // the same shape and any floating-point type, the gradient is always written there.
+  // the same shape and any floating-point type, the gradient is always written there, and the
+  // present one is dropped. Throws InvalidArgument if it was computed from a leaf: Detach it first.
   const Tensor& RequireGrad(const Tensor& buffer = {}) const;
 
   // Keeps a leaf out of later graphs, until the next RequireGrad. It keeps its buffer.
   void Freeze() const;
 
-  // Whether RequireGrad has been called on it.
-  bool is_leaf() const;
+  // Whether RequireGrad has been called on it. If not, Freeze, grad, ClearGrad and SetGrad throw
+  // InvalidArgument.
+  bool keeps_grad() const;
 
   // Whether this is a leaf that is not frozen, or was computed from one outside a NoGradScope.
   bool requires_grad() const;
@@ -108,8 +110,7 @@ class Tensor {
   // Makes a leaf's gradient a copy of `gradient`, which has its shape.
   void SetGrad(const Tensor& gradient) const;
 
-  // The same place in the graph, and so the same leaf, over other elements of its shape, type and
-  // device.
+  // `elements`, which have this tensor's shape, type and device, with its gradient and graph.
   Tensor Over(const Tensor& elements) const;
 
   // The same elements, cut off from the graph.

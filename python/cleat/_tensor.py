@@ -309,9 +309,17 @@ class Tensor(_core.TensorBase):
         """The reverse of `gather`, added to a copy. Sums repeat bit for bit."""
         return _core.scatter_add(self, dim, index, src)
 
-    def sum(self, dim: Shape | None = None, keepdim: builtins.bool = False) -> Tensor:
+    def sum(
+        self,
+        dim: Shape | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
         """`cleat.sum`."""
-        return _core.sum(self, dim, keepdim)
+        if dtype is None:
+            return _core.sum(self, dim, keepdim)
+        return _core.cast(_core.sum(_core.cast(self, dtype), dim, keepdim), dtype)
 
     def mean(self, dim: Shape | None = None, keepdim: builtins.bool = False) -> Tensor:
         """`cleat.mean`."""
@@ -411,7 +419,7 @@ class Tensor(_core.TensorBase):
         """Limits each element to [`min`, `max`]."""
         return _indexing.assign(self, self.clamp(min, max))
 
-    def uniform_(self, a: builtins.float = 0, b: builtins.float = 1) -> Tensor:
+    def uniform_(self, a: builtins.float = 0, b: builtins.float = 1, /) -> Tensor:
         """Draws from [`a`, `b`)."""
         _core.fill_uniform(self, a, b)
         return self

@@ -55,7 +55,7 @@ def no_grad() -> _GradMode:
 
 
 def enable_grad() -> _GradMode:
-    """A `with` block, or a decorator, in which it does."""
+    """A `with` block, or a decorator, in which this thread records gradients."""
     return _GradMode(True)
 
 

@@ -195,7 +195,7 @@ void BindDevices(nb::module_& module) {
       .def(
           "set_rng_state",
           [](Self self, std::pair<uint64_t, uint64_t> state) {
-            self.device->SetRandSeed(state.first, state.second);
+            self.device->SetRandState({state.first, state.second});
           },
           "state"_a, kWithoutGil, "Resumes its random numbers from such a state, of any device.")
       .def(

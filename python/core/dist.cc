@@ -11,7 +11,7 @@ void BindDist(nb::module_& module) {
       .value("max", dist::Combine::kMax)
       .value("min", dist::Combine::kMin);
   module.def("rank", dist::Rank, kWithoutGil);
-  module.def("world_size", dist::Size, kWithoutGil);
+  module.def("world_size", dist::WorldSize, kWithoutGil);
   module.def("local_rank", dist::LocalRank, kWithoutGil);
   module.def("all_reduce", dist::AllReduce, kWithoutGil);
   module.def("broadcast", dist::Broadcast, kWithoutGil);

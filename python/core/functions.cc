@@ -215,7 +215,7 @@ void BindReductions(nb::module_& module) {
   module.def(
       "norm",
       [](X x, const Axes& axes, bool keeps, int order) {
-        return Norm(x, order, Keeping(axes, keeps));
+        return Norm(x, Keeping(axes, keeps), order);
       },
       "x"_a, "axis"_a.none(), "keepdims"_a, "order"_a, kWithoutGil);
 }

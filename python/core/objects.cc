@@ -99,7 +99,7 @@ void TensorObject::Supersede(const Tensor& result) {
     return;
   }
   const char* obstacle = nullptr;
-  if (tensor_.is_leaf() && tensor_.requires_grad()) {
+  if (tensor_.keeps_grad() && tensor_.requires_grad()) {
     obstacle = "is a leaf that requires a gradient; update it under no_grad";
   } else if (viewers[tensor_.block()].count > 1 || tensor_.block()->place() == Place::kBorrowed) {
     obstacle = "shares its memory with another; write y = x + ... instead, or use no_grad";

@@ -23,7 +23,7 @@ class OptimizerObject {
       if (object == nullptr) throw nb::type_error("Optimizer: a parameter is None");
       object->RequireRebindable();
       const Tensor& x = object->tensor();
-      if (!x.is_leaf()) x.RequireGrad().Freeze();
+      if (!x.keeps_grad()) x.RequireGrad().Freeze();
       self.parameters_.push_back({std::to_string(pointers.size()), x, x});
       pointers.push_back(&self.parameters_.back());
     }
@@ -92,7 +92,10 @@ void BindOptimizers(nb::module_& module) {
         return Object::Make<nn::Adadelta>(tensors, nn::AdadeltaOptions{rate, rho, epsilon, decay});
       });
   module.def("clip_norm", nn::ClipNorm, kWithoutGil);
-  module.def("cosine_decay", nn::CosineDecay);
+  module.def("cosine_decay", [](double peak, int64_t step, int64_t steps) {
+    return nn::Schedule{.peak = peak, .decay = nn::Schedule::Decay::kCosine, .steps = steps}.RateAt(
+        step);
+  });
 }
 
 }  // namespace cleat::python

@@ -20,7 +20,7 @@ Integers ToTuple(const Shape& values) {
 void SetRequiresGrad(Self self, bool wanted) {
   const Tensor& x = self.tensor();
   if (wanted == x.requires_grad()) return;
-  if (!wanted && !x.is_leaf()) {
+  if (!wanted && !x.keeps_grad()) {
     throw InvalidArgument("requires_grad: only a leaf can be frozen; detach this tensor instead");
   }
   wanted ? static_cast<void>(x.RequireGrad()) : x.Freeze();
@@ -38,7 +38,7 @@ auto WithGradients(const Fn& fn) {
 }
 
 nb::typed<nb::object, std::optional<Tensor>> GradOf(const Tensor& x) {
-  const Tensor gradient = x.is_leaf() ? WithGradients([&] { return x.grad(); }) : Tensor();
+  const Tensor gradient = x.keeps_grad() ? WithGradients([&] { return x.grad(); }) : Tensor();
   if (!gradient.defined()) return nb::none();
   nb::object object = TensorObject::Wrap(gradient);
   nb::inst_ptr<TensorObject>(object)->WriteThrough(/*for_views_too=*/true);
@@ -46,8 +46,8 @@ nb::typed<nb::object, std::optional<Tensor>> GradOf(const Tensor& x) {
 }
 
 void SetGrad(const Tensor& x, const std::optional<Tensor>& gradient) {
-  if (!x.is_leaf() && !gradient) return;
-  if (!x.is_leaf()) x.RequireGrad().Freeze();
+  if (!x.keeps_grad() && !gradient) return;
+  if (!x.keeps_grad()) x.RequireGrad().Freeze();
   WithGradients([&] { gradient ? x.SetGrad(*gradient) : x.ClearGrad(); });
 }
 
@@ -67,7 +67,7 @@ void SetData(Self self, const Tensor& value) {
   }
   const Tensor moved = value.Detach();
   if (x.requires_grad()) moved.RequireGrad();
-  if (is_alike && x.is_leaf() && IsFloating(moved.dtype())) {
+  if (is_alike && x.keeps_grad() && IsFloating(moved.dtype())) {
     const Tensor gradient =
         WithGradients([&] { return x.grad().defined() ? To(x.grad(), moved.device()) : Tensor(); });
     if (gradient.defined()) SetGrad(moved, gradient);
@@ -198,7 +198,7 @@ void BindTensor(nb::module_& module) {
           "Whether gradients reach it. Set it on a leaf.")
       .def_prop_ro(
           "is_leaf",
-          [](Self self) { return self.tensor().is_leaf() || !self.tensor().requires_grad(); },
+          [](Self self) { return self.tensor().keeps_grad() || !self.tensor().requires_grad(); },
           "Whether no function that records gradients made it.")
       .def_prop_rw(
           "grad", GradOf, SetGrad, nb::for_setter("value"_a.none()),

@@ -138,8 +138,11 @@ class Reader {
       if (Word() == field.name() || Word() == field.json_name()) return field;
       names.emplace_back(field.name());
     }
-    Refuse(fmt::format("{} has no field \"{}\"; {}", std::string(type.name()), Word().substr(0, 60),
-                       names.empty() ? "it has none" : "it has " + Join(names, ", ")));
+    const std::string word = Word().substr(0, 60);
+    const std::string nearest = Nearest(word, names);
+    Refuse(fmt::format("{} has no field \"{}\"{}; it has {}", std::string(type.name()), word,
+                       nearest.empty() ? "" : " (did you mean " + nearest + "?)",
+                       names.empty() ? "none" : Join(names, ", ")));
   }
 
   void RequireFirstMention(const pb::Message& message, const FieldDescriptor& field) {

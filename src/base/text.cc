@@ -4,8 +4,27 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 namespace cleat::internal {
+namespace {
+
+// The fewest letters to add, drop or change.
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t changed = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({changed, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
 
 std::string Lowercase(std::string_view text) {
   std::string lower(text);
@@ -55,6 +74,22 @@ std::optional<uint64_t> ParseBytes(std::string_view text) {
   }
   if (!(number >= 0 && number < 0x1p63)) return std::nullopt;
   return std::llround(number);
+}
+
+std::string Nearest(std::string_view word, const std::vector<std::string>& names) {
+  const std::string lower = Lowercase(word);
+  std::string nearest;
+  size_t least = SIZE_MAX;
+  for (const std::string& name : names) {
+    const size_t distance = EditDistance(lower, name);
+    const bool is_part =
+        std::min(lower.size(), name.size()) >= 3 &&
+        (name.find(lower) != std::string::npos || lower.find(name) != std::string::npos);
+    if (distance >= least || (2 * distance > lower.size() && !is_part)) continue;
+    nearest = name;
+    least = distance;
+  }
+  return nearest;
 }
 
 void AddToShortList(std::vector<std::string>& names, const std::string& name) {

@@ -8,6 +8,7 @@
 #include "cpu/ops.h"
 #include "cpu/worker_lane.h"
 #include "device/engine.h"
+#include "device/gemm_staging.h"
 #include "device/spec.h"
 
 namespace cleat {
@@ -38,6 +39,7 @@ internal::DeviceSetup SetupFor(const DeviceSpec& spec) {
 void PrepareProduct(const internal::Gemm& op, const DeviceSpec::Cpu& spec, size_t packed_limit,
                     internal::Plan& plan) {
   namespace cpu = internal::cpu;
+  if (TryInHalves(op, plan)) return;
   const auto threads = static_cast<int>(spec.threads());
   if (spec.gemm() != DeviceSpec::Cpu::HIGHWAY && cpu::TryNativeBf16(op, threads, plan)) return;
   if (spec.gemm() == DeviceSpec::Cpu::ONEDNN || !cpu::HasGemmKernel()) {

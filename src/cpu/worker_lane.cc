@@ -29,10 +29,17 @@ WorkerLane::WorkerLane(std::shared_ptr<PendingFailure> failure)
 
 void WorkerLane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
                        const std::vector<Moment>& after) {
+  RequireIssuer();
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return tasks_.size() < kMaxQueuedTasks; });
   tasks_.push_back({work, moment, after});
   changed_.notify_all();
+}
+
+void WorkerLane::RequireIssuer() const {
+  Require<Unsupported>(!was_forked(),
+                       "A stream and its pending work stay behind when the process is forked; call "
+                       "Sync before the fork, and make new streams in the child");
 }
 
 void WorkerLane::Serve() {
@@ -59,12 +66,16 @@ void WorkerLane::Serve() {
 }
 
 void WorkerLane::AwaitRelease() {
+  if (was_forked()) return;
   if (std::this_thread::get_id() == worker_id_) return;  // In a block's release callback.
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return tasks_.empty() && !busy_; });
 }
 
 void WorkerLane::Close() noexcept {
+  // The worker is not in this process, so it cannot be joined, nor what it waits on be destroyed.
+  if (was_forked())
+    return static_cast<void>(new (std::nothrow) std::shared_ptr(shared_from_this()));
   {
     const std::lock_guard lock(mutex_);
     closing_ = true;

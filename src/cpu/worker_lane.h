@@ -3,6 +3,7 @@
 #include <deque>
 #include <thread>
 
+#include "base/os.h"
 #include "device/lane.h"
 
 namespace cleat::internal::cpu {
@@ -24,8 +25,11 @@ class WorkerLane final : public Lane {
 
   void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
              const std::vector<Moment>& after) override;
+  void RequireIssuer() const override;
   void Serve();
+  bool was_forked() const { return os::ForkCount() != fork_count_; }
 
+  const int fork_count_ = os::ForkCount();
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Task> tasks_;

@@ -106,7 +106,8 @@ void Device::CopyDataToHostPtr(void* dst, const Block* src, size_t size, size_t 
 }
 
 void Device::Sync() { engine_->Sync(); }
-void Device::SetRandSeed(uint64_t seed, uint64_t draws) { engine_->SetRandSeed(seed, draws); }
+void Device::SetRandSeed(uint64_t seed) { engine_->SetRandSeed(seed, 0); }
+void Device::SetRandState(const RandState& state) { engine_->SetRandSeed(state.seed, state.draws); }
 
 RandState Device::rand_state() {
   std::array<uint64_t, 2> state{};

@@ -13,6 +13,20 @@ constexpr int64_t kMaxElements = (int64_t{1} << 31) - 1024;
 
 constexpr int64_t kPaddedRowBytes = 128;  // Long rows that are copied for alignment get this.
 
+// 0 for its rows or 1 for its columns, whichever reach farther. Nothing if the matrix is small
+// enough.
+std::optional<int> AxisToCut(const View& batch) {
+  const int first = batch.rank() - 2;
+  const auto reach = [&](int axis) {
+    return (batch.shape[first + axis] - 1) * batch.strides[first + axis];
+  };
+  if (reach(0) + reach(1) >= kMaxElements) return reach(0) >= reach(1) ? 0 : 1;
+  const int64_t rows = batch.shape[first];
+  const int64_t columns = batch.shape[first + 1];
+  if (rows * columns > kMaxElements) return rows >= columns ? 0 : 1;
+  return std::nullopt;
+}
+
 Shape AsBatch(const View& view) {
   const int64_t rows = view.shape[view.rank() - 2];
   const int64_t columns = view.shape[view.rank() - 1];
@@ -79,6 +93,42 @@ void MultiplyEach(const Gemm& op, const GemmRequirements& requirements,
 
 }  // namespace
 
+bool TryInHalves(const Gemm& op, Plan& plan) {
+  if (op.unfolding || op.c.count() == 0 || op.k() == 0 || op.alpha == 0) return false;
+  const std::optional<int> of_a = AxisToCut(op.a);
+  const std::optional<int> of_b = AxisToCut(op.b);
+  const std::optional<int> of_c = AxisToCut(op.c);
+  if (!of_a && !of_b && !of_c) return false;
+  const bool cuts_k = of_a == 1 || of_b == 0;
+  const bool cuts_m = !cuts_k && (of_a == 0 || of_c == 0);
+
+  View c = op.c;
+  double beta = op.beta;
+  if (op.row_sums) plan.Add({RowSums(op)});
+  const Map ending = op.Ending();
+  std::optional<View> product;
+  if (op.epilogue || (cuts_k && op.c.dtype != op.sums)) {
+    product = plan.Scratch(cuts_k || op.beta != 0 ? op.sums : op.c.dtype, ending.formula.domain);
+    c = *product->Reshaped(op.c.shape);
+    beta = 0;
+  }
+  for (const bool is_second : {false, true}) {
+    Gemm half{op.name, op.a, op.b, c, op.alpha, beta, op.sums};
+    const auto cut = [&](View& view, int axis) {
+      const int64_t size = view.shape[axis += view.rank() - 2];
+      const int64_t middle = size > 256 ? RoundUp(size / 2, 128) : size / 2;  // Keeps it aligned.
+      view = is_second ? view.Sliced(axis, middle, size) : view.Sliced(axis, 0, middle);
+    };
+    if (cuts_k || cuts_m) cut(half.a, cuts_k ? 1 : 0);
+    if (!cuts_m) cut(half.b, cuts_k ? 0 : 1);
+    if (!cuts_k) cut(half.c, cuts_m ? 0 : 1);
+    if (cuts_k && is_second) half.beta = 1;
+    plan.Add({std::move(half)});
+  }
+  if (product) plan.Add({ReadingProduct(ending, *product)});
+  return true;
+}
+
 void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
                const std::function<void(const Gemm&)>& multiply) {
   const bool is_trivial = op.c.count() == 0 || op.k() == 0 || op.alpha == 0;
@@ -91,14 +141,9 @@ void StageGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
   if (is_trivial) return plan.Add({WithZeroProduct(op.Ending())});
   const View* unfolded = !op.unfolding ? nullptr : op.unfolding->is_b ? &op.b : &op.a;
   for (const View* matrix : {&op.a, &op.b, &op.c}) {
-    if (matrix == unfolded) continue;
-    if (matrix->Extent() <= kMaxElements && matrix->count() <= kMaxElements) continue;
-    View one = *matrix;
-    while (one.rank() > 2) one = one.WithoutAxis(0);
-    Require<Unsupported>(
-        one.count() <= kMaxElements && one.Extent() <= kMaxElements,
-        "{}: a matrix may span at most 2^31 - 1024 elements, got {} with strides {}", op.name, one,
-        one.strides);
+    Require<Unsupported>(matrix == unfolded || !AxisToCut(*matrix),
+                         "{}: a matrix may span at most 2^31 - 1024 elements, got {}", op.name,
+                         *matrix);
   }
 
   const auto oriented = [&](const View& view) { return swapped ? view.Transposed() : view; };

@@ -18,6 +18,9 @@ struct GemmRequirements {
   bool takes_row_sums = false;
 };
 
+// If a matrix spans more elements than providers can count, adds the product as two and gives true.
+bool TryInHalves(const Gemm& op, Plan& plan);
+
 // Calls `multiply` with ops that meet `requirements`. Their views have three axes, no size is 0,
 // and c is not transposed; without an epilogue, LayoutOf(c) has a pitch. Adds the copies and
 // conversions that this needs to `plan`, before and after.

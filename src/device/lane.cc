@@ -91,6 +91,7 @@ Lane::Span Lane::RunTimed(const std::function<void(Lane&)>& launch) {
 bool Lane::AwaitIssue(uint64_t serial, Deadline deadline) {
   const auto is_issued = [&] { return issued_ >= serial; };
   if (is_issued()) return true;
+  RequireIssuer();
   std::unique_lock lock(issued_mutex_);
   if (deadline) return issued_changed_.wait_until(lock, *deadline, is_issued);
   issued_changed_.wait(lock, is_issued);

@@ -110,6 +110,9 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   // Waits for issued work to end, and puts its failure in failure(). False if time ran out.
   virtual bool AwaitEnd(uint64_t /*serial*/, Deadline /*deadline*/) { return true; }
 
+  // Throws if the thread that issues the work is gone.
+  virtual void RequireIssuer() const {}
+
   bool AwaitIssue(uint64_t serial, Deadline deadline);
   PendingFailure& failure() const { return *failure_; }
 

@@ -5,7 +5,18 @@
 #include <exception>
 #include <vector>
 
+#include "base/os.h"
+
 namespace cleat::internal {
+namespace {
+
+// A child would wait for ever on the team that it was forked without. The parent starts a new one.
+[[maybe_unused]] const bool kEndsTeamBeforeFork = [] {
+  os::BeforeFork([] { omp_pause_resource_all(omp_pause_soft); });
+  return true;
+}();
+
+}  // namespace
 
 void RunInParts(int threads, int64_t count, int64_t parts,
                 const std::function<void(int64_t, int64_t)>& body) {

@@ -4,6 +4,20 @@
 #include "base/text.h"
 
 namespace cleat::internal {
+namespace {
+
+// `rule` says what the range is, with an example.
+void RequireSize(std::string_view field, const std::string& text, std::string_view rule,
+                 uint64_t least = 0, uint64_t most = UINT64_MAX) {
+  RequireField(text.find(',') == std::string::npos, field,
+               R"("{}" has a comma in its number; use a decimal point, and do not group digits)",
+               text.substr(0, 60));
+  const std::optional<uint64_t> bytes = ParseBytes(text);
+  RequireField(bytes && *bytes >= least && *bytes <= most, field, R"(must be a size{}, got "{}")",
+               rule, text.substr(0, 60));
+}
+
+}  // namespace
 
 void ValidateSpec(const DeviceSpec& spec) {
   constexpr unsigned kMaxThreads = 1024;
@@ -11,18 +25,17 @@ void ValidateSpec(const DeviceSpec& spec) {
   RequireField(spec.backend_case() != DeviceSpec::BACKEND_NOT_SET, "",
                "the spec names no device: add `cpu {{}}` or `opencl {{}}`");
   if (spec.has_memory_limit()) {
-    RequireField(ParseBytes(spec.memory_limit()).value_or(0) > 0, "memory_limit",
-                 R"(must be a size above zero, such as "8 GiB" or "1.5 GB", got "{}")",
-                 spec.memory_limit());
+    RequireSize("memory_limit", spec.memory_limit(), R"( above zero, such as "8 GiB" or "1.5 GB")",
+                1);
   }
   if (spec.cpu().has_threads()) {
     RequireField(spec.cpu().threads() >= 1 && spec.cpu().threads() <= kMaxThreads, "cpu.threads",
                  "must be from 1 to {}, got {}", kMaxThreads, spec.cpu().threads());
   }
-  RequireField(
-      !spec.cpu().has_packed_weights() || ParseBytes(spec.cpu().packed_weights()).has_value(),
-      "cpu.packed_weights", R"(must be a size, such as "1 GiB" or "0", got "{}")",
-      spec.cpu().packed_weights());
+  constexpr std::string_view kAnySize = R"(, such as "1 GiB" or "0")";
+  if (spec.cpu().has_packed_weights()) {
+    RequireSize("cpu.packed_weights", spec.cpu().packed_weights(), kAnySize);
+  }
   RequireField(DeviceSpec::Cpu::Gemm_IsValid(spec.cpu().gemm()), "cpu.gemm", "has no value {}",
                static_cast<int>(spec.cpu().gemm()));
   const DeviceSpec::Opencl& opencl = spec.opencl();
@@ -32,9 +45,11 @@ void ValidateSpec(const DeviceSpec& spec) {
                  opencl.transfer_workers());
   }
   if (opencl.has_transfer_chunk()) {
-    const uint64_t bytes = ParseBytes(opencl.transfer_chunk()).value_or(0);
-    RequireField(bytes >= 4 << 10 && bytes <= 64 << 20, "opencl.transfer_chunk",
-                 R"(must be a size from "4 KiB" to "64 MiB", got "{}")", opencl.transfer_chunk());
+    RequireSize("opencl.transfer_chunk", opencl.transfer_chunk(), R"( from "4 KiB" to "64 MiB")",
+                4 << 10, 64 << 20);
+  }
+  if (opencl.has_program_cache_limit()) {
+    RequireSize("opencl.program_cache_limit", opencl.program_cache_limit(), kAnySize);
   }
   RequireField(DeviceSpec::Opencl::Type_IsValid(opencl.type()), "opencl.type", "has no value {}",
                static_cast<int>(opencl.type()));

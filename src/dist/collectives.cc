@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 
 #include "cleat/dist.h"
@@ -83,9 +84,9 @@ std::string CheckPieces(std::string_view name, const Tensor& x, const Sizes& siz
   internal::RequireDefined(name, x);
   Require(x.rank() == 1 && ViewOf(x).IsPacked(), "{}: needs a packed vector, got {}", name,
           ViewOf(x));
-  Require(std::ssize(sizes) == Size() && std::ranges::min(sizes) >= 0 &&
+  Require(std::ssize(sizes) == WorldSize() && std::ranges::min(sizes) >= 0 &&
               std::accumulate(sizes.begin(), sizes.end(), int64_t{0}) == x.count(),
-          "{}: needs a size for each of {} ranks, and those must add up to {}", name, Size(),
+          "{}: needs a size for each of {} ranks, and those must add up to {}", name, WorldSize(),
           x.count());
   RequireCountable(name, x.count());
   std::string terms = TermsOf(x) + " in pieces of";
@@ -94,7 +95,7 @@ std::string CheckPieces(std::string_view name, const Tensor& x, const Sizes& siz
 }
 
 void Share(std::string_view name, std::string terms, const Tensor& x, const Sizes& sizes) {
-  if (Size() == 1) return;
+  if (WorldSize() == 1) return;
   const DType dtype = x.dtype();
   Exchange exchange{name, std::move(terms), x, x, dtype};
   for (int64_t skipped = 0; skipped < std::ranges::max(sizes); skipped += ChunkOf(dtype)) {
@@ -113,7 +114,7 @@ void Share(std::string_view name, std::string terms, const Tensor& x, const Size
 class Everyone final : public Group {
  public:
   int rank() const override { return Rank(); }
-  int size() const override { return Size(); }
+  int size() const override { return WorldSize(); }
 
   Tensor CollectPieces(const Tensor& x, const Sizes& sizes, DType dtype) override {
     constexpr std::string_view kName = "CollectPieces";
@@ -146,19 +147,19 @@ class Everyone final : public Group {
 
 Tensor GatherAs(std::string_view name, std::string terms, const Tensor& x) {
   Require(x.rank() < Shape::kMaxRank, "{}: {} has no axis to spare", name, ViewOf(x));
-  RequireCountable(name, Size() * x.count());
-  Shape shape = {Size()};
+  RequireCountable(name, WorldSize() * x.count());
+  Shape shape = {WorldSize()};
   for (const int64_t size : x.shape()) shape.push_back(size);
   Tensor all(x.device(), shape, x.dtype());
-  Copy(Slice(all, 0, Rank(), Rank() + 1), x.Detach());
-  Share(name, std::move(terms), Reshape(all, {all.count()}), Sizes(Size(), x.count()));
+  Copy(Reshape(Slice(all, 0, Rank(), Rank() + 1), x.shape()), x.Detach());
+  Share(name, std::move(terms), Reshape(all, {all.count()}), Sizes(WorldSize(), x.count()));
   return all;
 }
 
 }  // namespace
 
 int Rank() { return Network::Get().placement().rank; }
-int Size() { return Network::Get().placement().size; }
+int WorldSize() { return Network::Get().placement().size; }
 int LocalRank() { return Network::Get().placement().local_rank; }
 
 Group& World() {
@@ -179,23 +180,23 @@ Tensor AllReduce(const Tensor& x, Combine combine) {
   const bool averages = combine == Combine::kMean;
   Require(averages ? IsFloating(x.dtype()) : x.dtype() != DType::kBool,
           "{}: cannot take the {} of {}", kName, averages ? "mean" : "sum", ViewOf(x));
-  if (Size() == 1) return x;
+  if (WorldSize() == 1) return x;
   const DType dtype = SizeOf(x.dtype()) == 2 ? DType::kF32 : x.dtype();
   return AsVector(x, dtype, averages, [&](const Tensor& vector) {
     InChunks({kName, TermsOf(x) + (averages ? ", mean" : ""), vector, vector, dtype}, true, true,
              [dtype](Transport& transport, std::byte* data, int count) {
                transport.Sum(data, count, dtype);
              });
-    if (averages) Divide(vector, Size(), vector);
+    if (averages) Divide(vector, WorldSize(), vector);
   });
 }
 
 Tensor Broadcast(const Tensor& x, int root) {
   constexpr std::string_view kName = "Broadcast";
   internal::RequireDefined(kName, x);
-  Require(root >= 0 && root < Size(), "{}: the root must be in [0, {}), got {}", kName, Size(),
-          root);
-  if (Size() == 1) return x;
+  Require(root >= 0 && root < WorldSize(), "{}: the root must be in [0, {}), got {}", kName,
+          WorldSize(), root);
+  if (WorldSize() == 1) return x;
   const DType dtype = x.dtype();
   return AsVector(x, dtype, /*computes=*/false, [&](const Tensor& vector) {
     InChunks({kName, fmt::format("{} from rank {}", TermsOf(x), root), vector, vector, dtype},
@@ -215,7 +216,7 @@ Tensor AllGather(const Tensor& x) {
 void Barrier() {
   Require(!Sequence::IsRecording(),
           "Barrier: not possible under Sequence::Record, where nothing runs yet");
-  if (Size() > 1)
+  if (WorldSize() > 1)
     Network::Get().RunInTurn([](Transport& transport) { transport.Agree("Barrier"); });
 }
 

@@ -59,7 +59,7 @@ std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t largest) {
 
 std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t capacity) {
   for (;; ReleaseLargestCached()) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (counters_.in_use + capacity > settings_.limit) return nullptr;
     if (counters_.in_use + counters_.cached + capacity > settings_.limit) continue;
     ++counters_.driver_calls;
@@ -69,7 +69,11 @@ std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t capacity) {
       counters_.peak = std::max(counters_.peak, counters_.in_use);
       return memory;
     }
-    if (cache_.empty()) return nullptr;
+    const bool can_release = !cache_.empty();
+    lock.unlock();
+    Log(LogLevel::kInfo, "the driver refused {} of {} memory", ByteCount{capacity},
+        settings_.place);
+    if (!can_release) return nullptr;
   }
 }
 

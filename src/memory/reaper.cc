@@ -1,18 +1,23 @@
 #include "memory/reaper.h"
 
+#include "base/os.h"
 #include "memory/access.h"
 
 namespace cleat::internal {
 
 void Reaper::Recycle(std::unique_ptr<Memory> memory) noexcept {
   if (IsIdle(*memory)) return;
+  if (LostItsThread()) return AwaitIdle(*memory);
   std::unique_lock lock(mutex_);
   if (closed_) {
     lock.unlock();
     return AwaitIdle(*memory);
   }
   waiting_.push_back(std::move(memory));
-  if (!thread_.joinable()) thread_ = std::thread([self = shared_from_this()] { self->Serve(); });
+  if (!thread_.joinable()) {
+    fork_count_ = os::ForkCount();
+    thread_ = std::thread([self = shared_from_this()] { self->Serve(); });
+  }
   changed_.notify_one();
 }
 
@@ -28,7 +33,10 @@ void Reaper::Serve() {
   }
 }
 
+bool Reaper::LostItsThread() const { return fork_count_ >= 0 && fork_count_ != os::ForkCount(); }
+
 void Reaper::Close() noexcept {
+  if (LostItsThread()) return;
   {
     const std::lock_guard lock(mutex_);
     closed_ = true;

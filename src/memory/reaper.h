@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -19,12 +20,14 @@ class Reaper final : public Recycler, public std::enable_shared_from_this<Reaper
 
  private:
   void Serve();
+  bool LostItsThread() const;  // In a fork.
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::unique_ptr<Memory>> waiting_;
   bool closed_ = false;
   std::thread thread_;
+  std::atomic<int> fork_count_ = -1;  // When the thread began.
 };
 
 }  // namespace cleat::internal

@@ -133,7 +133,7 @@ void Checkpoint::Restore(Layer& model, Optimizer& optimizer) const {
     throw InvalidArgument(fmt::format("{}: is for other layers: {}", name_, error.what()));
   }
   optimizer.LoadState(optimizer_);
-  own.begin()->second.device()->SetRandSeed(random_.seed, random_.draws);
+  own.begin()->second.device()->SetRandState(random_);
 }
 
 }  // namespace cleat::nn

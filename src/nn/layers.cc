@@ -77,7 +77,7 @@ Tensor ConvTranspose2d::Forward(const Tensor& x) {
 }
 
 BatchNorm::BatchNorm(const std::shared_ptr<Device>& device, int64_t channels, DType dtype,
-                     double momentum, double epsilon)
+                     double epsilon, double momentum)
     : weight_(&AddParameter("weight", Fill(Tensor(device, {channels}, dtype), 1))),
       bias_(&AddParameter("bias", Zeros(device, {channels}, dtype))),
       batches_(AddBuffer("num_batches_tracked", Zeros(device, {}, DType::kI64))),

@@ -13,8 +13,11 @@ namespace cleat::nn {
 std::pair<int64_t, int64_t> Share::RowsOf(int64_t batch_size) const {
   Require(begin >= 0 && begin <= end && end <= 1, "Share: must lie in [0, 1], got {} to {}", begin,
           end);
-  const auto row_at = [&](double fraction) {
-    return std::llround(fraction * static_cast<double>(batch_size));
+  Require(granule >= 1, "Share: the granule must be at least 1, got {}", granule);
+  const int64_t granules = std::max<int64_t>(batch_size / granule, 1);
+  const auto row_at = [&](double fraction) -> int64_t {
+    const int64_t dealt = std::llround(fraction * static_cast<double>(granules));
+    return dealt == granules ? batch_size : dealt * granule;
   };
   return {row_at(begin), row_at(end) - row_at(begin)};
 }
@@ -33,8 +36,8 @@ void Loader::MakeSlots(const std::shared_ptr<Device>& device, const Source& inpu
   order_ = Tensor(device, {count}, DType::kI64, Place::kHost);
   const auto rows_like = [&](const Source& all) {
     Shape shape = all.shape();
-    // Rounding may give it one more row of a short batch than of a full one.
-    shape[0] = std::min(batch_size_, share_.RowsOf(batch_size_).second + 1);
+    // Rounding may give it more rows of a short batch than of a full one.
+    shape[0] = std::min(batch_size_, share_.RowsOf(batch_size_).second + 2 * share_.granule);
     return Tensor(device, shape, all.dtype());
   };
   for (Batch& slot : slots_) slot = {rows_like(inputs), rows_like(labels)};

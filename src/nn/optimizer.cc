@@ -2,11 +2,9 @@
 #include "cleat/nn/optimizer.h"
 
 #include <cmath>
-#include <numbers>
 #include <set>
 #include <utility>
 
-#include "clipping.h"
 #include "require.h"
 #include "submit.h"
 
@@ -36,7 +34,7 @@ DType WideEnoughFor(DType dtype) { return CommonType(dtype, DType::kF32); }
 }  // namespace
 
 Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_rate,
-                     std::optional<DType> working_type, std::vector<std::string> moments)
+                     std::optional<DType> working_dtype, std::vector<std::string> moments)
     : moment_names_(std::move(moments)) {
   Require(!Sequence::IsRecording(), "Optimizer: make it before recording, or each run starts anew");
   Require(!parameters.empty(), "Optimizer: there are no parameters");
@@ -44,7 +42,7 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
           "Optimizer: a parameter is listed twice");
   const std::shared_ptr<Device> device = parameters[0]->value.device();
   const DType dtype = parameters[0]->value.dtype();
-  Require(IsFloating(dtype) && IsFloating(working_type.value_or(dtype)),
+  Require(IsFloating(dtype) && IsFloating(working_dtype.value_or(dtype)),
           "Optimizer: needs floating-point parameters");
   int64_t total = 0;
   for (const Parameter* parameter : parameters) {
@@ -61,8 +59,8 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
   while (whole_.moments.size() < moment_names_.size()) {
     whole_.moments.push_back(Zeros(device, {total}, WideEnoughFor(dtype)));
   }
-  if (working_type.value_or(dtype) != dtype) {
-    working_copies_ = Tensor(device, {total}, *working_type);
+  if (working_dtype.value_or(dtype) != dtype) {
+    working_copies_ = Tensor(device, {total}, *working_dtype);
   }
 
   int64_t begin = 0;
@@ -71,7 +69,7 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
     const auto part_of = [&](const Tensor& flat) { return PartLike(flat, begin, old.value); };
     parameter->value = Copy(part_of(whole_.values), old.value.Detach());
     Tensor leaf = working_copies_.defined() ? part_of(working_copies_) : parameter->value;
-    const bool was_leaf = old.working.defined() && old.working.is_leaf();
+    const bool was_leaf = old.working.defined() && old.working.keeps_grad();
     const bool was_frozen = was_leaf && !old.working.requires_grad();
     const Tensor gradient = was_leaf ? old.working.grad() : Tensor();
     // So that a graph from before this still leads to it.
@@ -136,7 +134,7 @@ void Optimizer::UpdateParts(const std::vector<bool>& has_gradient,
   }
 }
 
-void Optimizer::ClearGradients() {
+void Optimizer::ClearGrad() {
   for (const Slot& slot : slots_) slot.leaf.ClearGrad();
 }
 
@@ -193,37 +191,6 @@ void Optimizer::LoadState(const std::map<std::string, Tensor>& state) {
   }
   Copy(steps_, Tensor::FromVector(steps_.device(), counts, steps_.shape()));
   recorded_for_.clear();
-}
-
-Tensor ClipNorm(const std::vector<Tensor>& gradients, double most) {
-  Require(!gradients.empty(), "ClipNorm: there are no gradients");
-  Require(most > 0, "ClipNorm: the largest norm must be positive, got {}", most);
-  const NoGradScope no_grad;
-  Tensor squares;
-  for (const Tensor& gradient : gradients) {
-    squares = squares.defined() ? squares + L2Penalty(gradient) : L2Penalty(gradient);
-  }
-  Tensor norm = Sqrt(squares);
-  const Tensor factor = ClipFactor(norm, most);
-  for (const Tensor& gradient : gradients) Multiply(gradient, factor, gradient);
-  return norm;
-}
-
-double Schedule::RateAt(int64_t step) const {
-  Require(step >= 0 && warmup_steps >= 0 && period >= 1,
-          "Schedule: the step and warm-up must not be negative, nor the period below 1");
-  const int64_t falls = decay == Decay::kSteps ? step / period : 0;
-  const double top = peak * std::pow(factor, static_cast<double>(falls));
-  if (step < warmup_steps)
-    return top * static_cast<double>(step + 1) / static_cast<double>(warmup_steps);
-  return decay == Decay::kCosine ? CosineDecay(top, step - warmup_steps, steps - warmup_steps)
-                                 : top;
-}
-
-double CosineDecay(double peak, int64_t step, int64_t steps) {
-  if (step >= steps) return 0;
-  const double progress = static_cast<double>(step) / static_cast<double>(steps);
-  return peak * (1 + std::cos(std::numbers::pi * progress)) / 2;
 }
 
 }  // namespace cleat::nn

@@ -24,15 +24,16 @@ Tensor PartOf(const Tensor& flat, const auto& range) {
 Replicas::Replicas(Optimizer& optimizer, const ParallelOptions& options)
     : optimizer_(optimizer),
       group_(*options.group),
-      gradient_type_(options.gradient_type.value_or(optimizer.whole_.gradients.dtype())) {
+      gradient_dtype_(options.gradient_dtype.value_or(optimizer.whole_.gradients.dtype())) {
   const std::vector shares =
       options.shares.empty() ? std::vector(group_.size(), 1.0) : options.shares;
   Require(std::ssize(shares) == group_.size() &&
               std::ranges::all_of(shares,
                                   [](double share) { return share > 0 && std::isfinite(share); }),
           "Trainer: needs a positive share for each of {} ranks", group_.size());
-  Require(IsFloating(gradient_type_), "Trainer: gradients cannot travel as {}",
-          ToString(gradient_type_));
+  Require(IsFloating(gradient_dtype_), "Trainer: gradients cannot travel as {}",
+          ToString(gradient_dtype_));
+  busiest_rank_ = std::ranges::max_element(shares) - shares.begin();
   const int64_t least = std::max(kLeastBucket, group_.size() * kLeastPiece);
   int64_t end = optimizer.slots_.back().end;
   for (auto slot = optimizer.slots_.rbegin(); end > 0; ++slot) {
@@ -82,7 +83,7 @@ std::vector<Replicas::Bucket> Replicas::TrainedBuckets() const {
 
 Tensor Replicas::FromEachRank(const Tensor& row) const {
   Tensor all(row.device(), {group_.size(), row.count()}, row.dtype());
-  Copy(Slice(all, 0, group_.rank(), group_.rank() + 1), row);
+  Copy(Reshape(Slice(all, 0, group_.rank(), group_.rank() + 1), row.shape()), row);
   group_.SharePieces(Reshape(all, {-1}), std::vector(group_.size(), row.count()));
   return all;
 }
@@ -123,7 +124,7 @@ std::pair<Tensor, Tensor> Replicas::Step(const LocalResult& local,
   collected.reserve(buckets.size());
   for (const Bucket& bucket : buckets) {
     collected.push_back(group_.CollectPieces(PartOf(optimizer_.whole_.gradients, bucket.whole),
-                                             bucket.sizes, gradient_type_));
+                                             bucket.sizes, gradient_dtype_));
   }
 
   const DType wide = optimizer_.learning_rate().dtype();
@@ -164,7 +165,7 @@ void Replicas::Synchronize(const Layer& model) {
     if (tensor.block() == optimizer_.whole_.values.block()) continue;
     const Tensor packed = Copy(Tensor(tensor.device(), tensor.shape(), tensor.dtype()), tensor);
     std::vector<int64_t> sizes(group_.size());
-    sizes[0] = tensor.count();
+    sizes[busiest_rank_] = tensor.count();
     group_.SharePieces(Reshape(packed, {tensor.count()}), sizes);
     Copy(tensor.Detach(), packed);
   }

@@ -44,7 +44,8 @@ class Replicas {
 
   Optimizer& optimizer_;
   Group& group_;
-  const DType gradient_type_;
+  const DType gradient_dtype_;
+  int64_t busiest_rank_ = 0;
   std::vector<Bucket> buckets_;  // From the last parameters, whose gradients come first.
 };
 

@@ -63,12 +63,15 @@ LocalResult Trainer::Accumulate(const Batch& batch) {
   if (rows <= size) return {loss_of(batch), rows, rows};
   Require(batch.labels.rank() >= 1 && batch.labels.shape()[0] == rows,
           "Trainer: to split a batch, it needs a row of labels for each sample");
+  // Parts are as equal as they can be, so that batch norm gets no scrap.
+  const int64_t parts = (rows + size - 1) / size;
   // Each part adds the gradient of its own mean, so the sum is kept in units of the latest part.
   Tensor loss;
-  int64_t count = size;
-  for (int64_t first = 0; first < rows; first += size) {
-    count = std::min(size, rows - first);
-    ScaleGradients(size, count);
+  int64_t count = rows / parts;
+  for (int64_t part = 0; part < parts; ++part) {
+    const int64_t first = rows * part / parts;
+    const int64_t earlier = std::exchange(count, rows * (part + 1) / parts - first);
+    ScaleGradients(earlier, count);
     const Tensor more = loss_of({Slice(batch.inputs, 0, first, first + count),
                                  Slice(batch.labels, 0, first, first + count)}) *
                         Ratio(count, rows);
@@ -78,7 +81,7 @@ LocalResult Trainer::Accumulate(const Batch& batch) {
 }
 
 void Trainer::RecordStep(RecordedStep& step) {
-  optimizer_.ClearGradients();
+  optimizer_.ClearGrad();
   const LocalResult local = Accumulate(step.batch);
   Tensor loss = local.loss;
   Tensor samples;

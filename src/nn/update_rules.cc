@@ -38,7 +38,7 @@ Tensor Accelerate(const Tensor& velocity, const Tensor& push, double momentum) {
 }  // namespace
 
 Sgd::Sgd(const std::vector<Parameter*>& parameters, const SgdOptions& options)
-    : Optimizer(parameters, options.learning_rate, options.working_type,
+    : Optimizer(parameters, options.learning_rate, options.working_dtype,
                 Checked("SGD", {},
                         {{"momentum", options.momentum}, {"weight_decay", options.weight_decay}},
                         options.momentum > 0 ? Names{"momentum_buffer"} : Names{})),
@@ -54,7 +54,7 @@ void Sgd::Update(const Part& part) const {
 }
 
 Adam::Adam(const std::vector<Parameter*>& parameters, const AdamOptions& options)
-    : Optimizer(parameters, options.learning_rate, options.working_type,
+    : Optimizer(parameters, options.learning_rate, options.working_dtype,
                 Checked("Adam", {{"beta1", options.beta1}, {"beta2", options.beta2}},
                         {{"epsilon", options.epsilon}, {"weight_decay", options.weight_decay}},
                         {"exp_avg", "exp_avg_sq"})),
@@ -75,7 +75,7 @@ void Adam::Update(const Part& part) const {
 }
 
 RmsProp::RmsProp(const std::vector<Parameter*>& parameters, const RmsPropOptions& options)
-    : Optimizer(parameters, options.learning_rate, options.working_type,
+    : Optimizer(parameters, options.learning_rate, options.working_dtype,
                 Checked("RMSProp", {{"alpha", options.alpha}},
                         {{"epsilon", options.epsilon},
                          {"momentum", options.momentum},
@@ -94,7 +94,7 @@ void RmsProp::Update(const Part& part) const {
 
 Adagrad::Adagrad(const std::vector<Parameter*>& parameters, const AdagradOptions& options)
     : Optimizer(
-          parameters, options.learning_rate, options.working_type,
+          parameters, options.learning_rate, options.working_dtype,
           Checked("Adagrad", {},
                   {{"epsilon", options.epsilon}, {"weight_decay", options.weight_decay}}, {"sum"})),
       options_(options) {}
@@ -107,7 +107,7 @@ void Adagrad::Update(const Part& part) const {
 }
 
 Adadelta::Adadelta(const std::vector<Parameter*>& parameters, const AdadeltaOptions& options)
-    : Optimizer(parameters, options.learning_rate, options.working_type,
+    : Optimizer(parameters, options.learning_rate, options.working_dtype,
                 Checked("Adadelta", {{"rho", options.rho}},
                         {{"epsilon", options.epsilon}, {"weight_decay", options.weight_decay}},
                         {"square_avg", "acc_delta"})),

@@ -52,6 +52,8 @@ cl_int StatusOf(const cl::Event& event) {
 // event tells, so both are asked.
 cl_int WaitForOutcome(const cl::Event& event) {
   const cl_int waited = event.wait();
+  // If it was the call that failed, the work goes on, and its memory is not free yet.
+  if (waited != CL_SUCCESS) event.wait();
   const cl_int state = StatusOf(event);
   return state < 0 ? state : waited;
 }

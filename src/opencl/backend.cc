@@ -18,20 +18,20 @@ const PhysicalDevice& ValidateAndSelect(const DeviceSpec& spec, cl_command_queue
   if (queue == nullptr) return SelectDevice(spec);
 
   const cl::CommandQueue adopted(queue, /*retainObject=*/true);
-  const cl_command_queue_properties properties = adopted.getInfo<CL_QUEUE_PROPERTIES>();
+  const cl_command_queue_properties properties = InfoOf<CL_QUEUE_PROPERTIES>(adopted);
   Require((properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0,
           "OpenclDevice: the queue must be in-order");
   Require(!spec.profiling() || (properties & CL_QUEUE_PROFILING_ENABLE) != 0,
           "OpenclDevice: `profiling: true` needs a queue made with CL_QUEUE_PROFILING_ENABLE");
   for (const PhysicalDevice& device : PhysicalDevices()) {
-    if (device.id == adopted.getInfo<CL_QUEUE_DEVICE>()()) return device;
+    if (device.id == InfoOf<CL_QUEUE_DEVICE>(adopted)()) return device;
   }
   Fail<Unsupported>("OpenclDevice: the queue is on a sub-device, or on no listed device");
 }
 
 std::shared_ptr<Runtime> RuntimeFor(const PhysicalDevice& device, cl_command_queue queue) {
   if (queue == nullptr) return Runtime::For(device);
-  const cl::Context context = cl::CommandQueue(queue, true).getInfo<CL_QUEUE_CONTEXT>();
+  const cl::Context context = InfoOf<CL_QUEUE_CONTEXT>(cl::CommandQueue(queue, true));
   return {new Runtime(device, context()), [](const Runtime* runtime) {
             if (!IsExiting()) delete runtime;
           }};
@@ -57,6 +57,7 @@ void FillDefaults(const PhysicalDevice& device, DeviceSpec::Opencl& spec) {
   if (!spec.has_transfer_chunk()) spec.set_transfer_chunk("2 MiB");
   if (!spec.has_map_transfers()) spec.set_map_transfers(device.shares_host_memory);
   if (!spec.has_tuning_table()) spec.set_tuning_table(DefaultTuningPath(device));
+  if (!spec.has_program_cache_limit()) spec.set_program_cache_limit("1 GiB");
   if (!spec.has_program_cache()) {
     const std::string home = os::CacheHome();
     spec.set_program_cache(home.empty() ? home : home + "/cleat");
@@ -73,7 +74,7 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
       DeviceSetup{device.index, spec, device.memory_bytes, device.largest_block, runtime.get()});
   DeviceSpec::Opencl& settings = *setup->spec.mutable_opencl();
   FillDefaults(device, settings);
-  program_cache = settings.program_cache();
+  program_cache = {settings.program_cache(), *ParseBytes(settings.program_cache_limit())};
   uses_ptx = settings.tensor_cores() && device.nvidia_capability >= kAmpere;
   transfers = {static_cast<int>(settings.transfer_workers()),
                RoundUp(*ParseBytes(settings.transfer_chunk()), 64), settings.map_transfers()};

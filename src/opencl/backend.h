@@ -7,6 +7,7 @@
 #include "device/lane.h"
 #include "device/plan.h"
 #include "opencl/device_list.h"
+#include "opencl/program_cache.h"
 #include "opencl/program_source.h"
 
 struct _cl_mem;  // NOLINT(bugprone-reserved-identifier): OpenCL's name
@@ -56,7 +57,7 @@ struct Backend {
   std::shared_ptr<Runtime> runtime;
   std::shared_ptr<FaultBuffer> faults;
   std::unique_ptr<Multiplier> multiplier;
-  std::filesystem::path program_cache;
+  ProgramCache program_cache;
   bool uses_ptx = false;  // Whether kernels may have inline PTX.
   TransferSettings transfers;
   std::shared_ptr<_cl_command_queue> adopted_queue;  // The default stream, if not null.

@@ -13,8 +13,9 @@ struct BufferMemory final : Memory {
   ~BufferMemory() override {
     AbandonIfExiting(handle);
     if (host == nullptr || handle() == nullptr || runtime->was_forked()) return;
-    runtime->service_queue().enqueueUnmapMemObject(handle, host);
-    runtime->service_queue().finish();
+    const cl_int unmapped = runtime->service_queue().enqueueUnmapMemObject(handle, host);
+    const cl_int status = std::min(unmapped, runtime->service_queue().finish());
+    if (status != CL_SUCCESS) Log(LogLevel::kInfo, "unmapping failed: {}", StatusName(status));
   }
 
   std::shared_ptr<Runtime> runtime;
@@ -55,11 +56,11 @@ std::unique_ptr<Memory> WrapMemory(const std::shared_ptr<Runtime>& runtime, cl_m
   auto memory = std::make_unique<BufferMemory>();
   memory->runtime = runtime;
   memory->handle = cl::Buffer(buffer, /*retainObject=*/true);
-  Require(memory->handle.getInfo<CL_MEM_CONTEXT>()() == runtime->context()(),
+  Require(InfoOf<CL_MEM_CONTEXT>(memory->handle)() == runtime->context()(),
           "WrapBuffer: the buffer belongs to another context than the device's");
   ++buffers_made;
   memory->buffer = buffer;
-  memory->capacity = memory->handle.getInfo<CL_MEM_SIZE>();
+  memory->capacity = InfoOf<CL_MEM_SIZE>(memory->handle);
   return memory;
 }
 

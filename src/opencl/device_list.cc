@@ -1,6 +1,7 @@
 #include "opencl/device_list.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/field_error.h"
 #include "base/os.h"
@@ -15,47 +16,70 @@ namespace {
 struct Survey {
   std::vector<PhysicalDevice> devices;
   std::vector<std::string> empty_platforms;
+  std::string failure;
 };
 
 PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) {
-  const std::string extensions = device.getInfo<CL_DEVICE_EXTENSIONS>();
-  const cl_device_type type = device.getInfo<CL_DEVICE_TYPE>();
+  const std::string extensions = InfoOf<CL_DEVICE_EXTENSIONS>(device);
+  const cl_device_type type = InfoOf<CL_DEVICE_TYPE>(device);
   PhysicalDevice result;
   result.id = device();
   result.fork_count = os::ForkCount();
-  result.name = Trim(device.getInfo<CL_DEVICE_NAME>());
+  result.name = Trim(InfoOf<CL_DEVICE_NAME>(device));
   result.type = (type & CL_DEVICE_TYPE_GPU) != 0   ? "GPU"
                 : (type & CL_DEVICE_TYPE_CPU) != 0 ? "CPU"
                                                    : "ACCELERATOR";
-  result.platform = Trim(platform.getInfo<CL_PLATFORM_NAME>());
-  result.platform_version = Trim(platform.getInfo<CL_PLATFORM_VERSION>());
-  result.driver = Trim(device.getInfo<CL_DRIVER_VERSION>());
-  result.memory_bytes = device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>();
-  result.largest_block = device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>();
-  result.compute_units = std::max<cl_uint>(device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>(), 1);
-  result.largest_group = static_cast<int64_t>(device.getInfo<CL_DEVICE_MAX_WORK_GROUP_SIZE>());
-  result.local_memory_bytes = static_cast<int64_t>(device.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>());
-  result.shares_host_memory = device.getInfo<CL_DEVICE_HOST_UNIFIED_MEMORY>() != 0;
+  result.platform = Trim(InfoOf<CL_PLATFORM_NAME>(platform));
+  result.platform_version = Trim(InfoOf<CL_PLATFORM_VERSION>(platform));
+  result.driver = Trim(InfoOf<CL_DRIVER_VERSION>(device));
+  result.memory_bytes = InfoOf<CL_DEVICE_GLOBAL_MEM_SIZE>(device);
+  result.largest_block = InfoOf<CL_DEVICE_MAX_MEM_ALLOC_SIZE>(device);
+  result.compute_units = std::max<cl_uint>(InfoOf<CL_DEVICE_MAX_COMPUTE_UNITS>(device), 1);
+  result.largest_group = static_cast<int64_t>(InfoOf<CL_DEVICE_MAX_WORK_GROUP_SIZE>(device));
+  result.local_memory_bytes = static_cast<int64_t>(InfoOf<CL_DEVICE_LOCAL_MEM_SIZE>(device));
+  result.shares_host_memory = InfoOf<CL_DEVICE_HOST_UNIFIED_MEMORY>(device) != 0;
   result.has_f64 = extensions.find("cl_khr_fp64") != std::string::npos;
   result.divides_exactly =
-      (device.getInfo<CL_DEVICE_SINGLE_FP_CONFIG>() & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+      (InfoOf<CL_DEVICE_SINGLE_FP_CONFIG>(device) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
   if (extensions.find("cl_nv_device_attribute_query") != std::string::npos) {
     result.nvidia_capability =
-        static_cast<int>(10 * device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() +
-                         device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV>());
+        static_cast<int>(10 * InfoOf<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>(device) +
+                         InfoOf<CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV>(device));
   }
   return result;
+}
+
+void AddPlatform(const cl::Platform& platform, Survey& survey) {
+  std::vector<cl::Device> devices;
+  const cl_int status = platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
+  if (status != CL_DEVICE_NOT_FOUND) Check(status, "clGetDeviceIDs");
+  if (devices.empty()) survey.empty_platforms.push_back(InfoOf<CL_PLATFORM_NAME>(platform));
+  std::vector<PhysicalDevice> all = survey.devices;
+  for (const cl::Device& device : devices) all.push_back(Describe(platform, device));
+  survey.devices = std::move(all);
+}
+
+// The survey stands for the life of the process, so a passing failure must not decide it.
+void TryTwice(Survey& survey, const std::function<void()>& step) {
+  for (const LogLevel level : {LogLevel::kInfo, LogLevel::kWarning}) {
+    try {
+      return step();
+    } catch (const Error& error) {
+      Log(level, "an OpenCL driver did not list its devices: {}", error.what());
+      if (level == LogLevel::kWarning) survey.failure = error.what();
+    }
+  }
 }
 
 Survey SurveyPlatforms() {
   Survey survey;
   std::vector<cl::Platform> platforms;
-  cl::Platform::get(&platforms);  // With no driver this fails, and the list stays empty.
+  TryTwice(survey, [&] {
+    const cl_int status = cl::Platform::get(&platforms);
+    if (status != CL_PLATFORM_NOT_FOUND_KHR) Check(status, "clGetPlatformIDs");
+  });
   for (const cl::Platform& platform : platforms) {
-    std::vector<cl::Device> devices;
-    platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
-    if (devices.empty()) survey.empty_platforms.push_back(platform.getInfo<CL_PLATFORM_NAME>());
-    for (const cl::Device& device : devices) survey.devices.push_back(Describe(platform, device));
+    TryTwice(survey, [&] { AddPlatform(platform, survey); });
   }
   const auto rank = [](const PhysicalDevice& device) {
     return device.type != "GPU" ? 2 : static_cast<int>(device.shares_host_memory);
@@ -87,6 +111,8 @@ std::string Criteria(const DeviceSpec::Opencl& wanted) {
 const std::vector<PhysicalDevice>& PhysicalDevices() { return TheSurvey().devices; }
 
 std::string WhyNoDevices() {
+  if (!TheSurvey().failure.empty())
+    return "The OpenCL driver does not work: " + TheSurvey().failure;
   const std::vector<std::string>& platforms = TheSurvey().empty_platforms;
   const std::string names = Join(platforms, ", ");
   std::string text = platforms.empty() ? "No OpenCL driver is installed."

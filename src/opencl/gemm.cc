@@ -239,7 +239,7 @@ void Multiplier::Prepare(const Gemm& op, Plan& plan) {
 }
 
 void Prepare(const Gemm& op, const Backend& backend, Plan& plan) {
-  backend.multiplier->Prepare(op, plan);
+  if (!TryInHalves(op, plan)) backend.multiplier->Prepare(op, plan);
 }
 
 }  // namespace cleat::internal::opencl

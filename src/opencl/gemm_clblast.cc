@@ -19,6 +19,9 @@ std::mutex clblast_mutex;
 
 void CheckClblast(clblast::StatusCode status, std::string_view op) {
   if (status == clblast::StatusCode::kSuccess) return;
+  Require<DeviceFailure>(status < clblast::StatusCode::kInvalidMatrixA ||
+                             status > clblast::StatusCode::kInvalidMatrixC,
+                         "{}: CLBlast could not get a buffer's size from the driver", op);
   ThrowStatus(static_cast<cl_int>(status), fmt::format("{}: CLBlast", op));
 }
 

@@ -22,9 +22,9 @@ DeviceSpec DefaultSpec() {
 }
 
 std::unique_ptr<Backend> Adopt(cl_context context, cl_command_queue queue, const DeviceSpec& spec) {
-  internal::Require(
-      queue != nullptr && cl::CommandQueue(queue, true).getInfo<CL_QUEUE_CONTEXT>()() == context,
-      "OpenclDevice: the queue must belong to the context");
+  internal::Require(queue != nullptr && internal::opencl::InfoOf<CL_QUEUE_CONTEXT>(
+                                            cl::CommandQueue(queue, true))() == context,
+                    "OpenclDevice: the queue must belong to the context");
   return std::make_unique<Backend>(spec, queue);
 }
 

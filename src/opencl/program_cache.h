@@ -1,20 +1,25 @@
-// Builds programs, and keeps the driver's binaries on disk.
+// Keeps the driver's binaries on disk.
 //
-// A file's name is a hash of everything that decides its contents: source, options, device and
-// driver. It holds a format tag, a hash of the binary, and the binary. Files appear by renaming, so
-// processes can share a folder, and one that is damaged or refused is simply built again.
+// A file's name is a hash of everything that decides its contents. It holds a format tag, a hash of
+// the binary, and the binary. Files appear by renaming, so processes can share a folder. No trouble
+// with the folder is an error, since a program can always be built again.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
-
-#include "opencl/api.h"
-#include "opencl/device_list.h"
-#include "opencl/program_source.h"
+#include <optional>
+#include <string>
+#include <string_view>
 
 namespace cleat::internal::opencl {
 
-// An empty `folder` keeps nothing. Throws DeviceFailure with the compiler's log.
-cl::Program BuildProgram(const cl::Context& context, const PhysicalDevice& device,
-                         const ProgramSource& source, const std::filesystem::path& folder);
+struct ProgramCache {
+  // Nothing if the file is missing or damaged.
+  std::optional<std::string> Find(std::string_view key) const;
+  void Store(std::string_view key, std::string_view binary) const;
+
+  std::filesystem::path folder;  // If it is empty, nothing is kept.
+  uint64_t limit = 0;            // In bytes.
+};
 
 }  // namespace cleat::internal::opencl

@@ -104,8 +104,9 @@ void QueueLane::Follow(const Moment& moment) try {
           "clEnqueueBarrierWithWaitList");
   }
   followed = marker.serial;
-} catch (const Error&) {
-  Lane::Follow(moment);  // The order must hold even if the driver cannot make the event.
+} catch (const Error& error) {
+  Log(LogLevel::kInfo, "the host waits for a stream, since the driver cannot: {}", error.what());
+  Lane::Follow(moment);
 }
 
 void QueueLane::OnIssued(const Work& work, uint64_t serial) noexcept try {
@@ -129,9 +130,13 @@ void QueueLane::OnIssued(const Work& work, uint64_t serial) noexcept try {
 cl::Event QueueLane::EnqueueMarker() const {
   runtime_->RequireNotForked();
   cl::Event event;
-  Check(queue_.enqueueMarkerWithWaitList(nullptr, &event), "clEnqueueMarkerWithWaitList");
+  const cl_int marked = queue_.enqueueMarkerWithWaitList(nullptr, &event);
   // A wait on an unflushed queue's event, from another queue, can hang.
-  Check(queue_.flush(), "clFlush");
+  const cl_int flushed = queue_.flush();
+  // The caller may be about to free memory that the queue still uses.
+  if (marked != CL_SUCCESS || flushed != CL_SUCCESS) queue_.finish();
+  Check(marked, "clEnqueueMarkerWithWaitList");
+  Check(flushed, "clFlush");
   return event;
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/os.h"
 #include "base/require.h"
-#include "opencl/program_cache.h"
+#include "opencl/program_build.h"
 
 namespace cleat::internal::opencl {
 
@@ -54,7 +54,7 @@ void Runtime::RequireNotForked() const {
 
 CompiledKernel& Runtime::Kernel(bool with_ptx, const std::string& key, const char* name,
                                 const std::function<ProgramSource()>& source,
-                                const std::filesystem::path& cache_folder) {
+                                const ProgramCache& cache) {
   std::unique_lock all_programs(mutex_);
   Program& entry = programs_[with_ptx ? 1 : 0][key];
   all_programs.unlock();
@@ -65,7 +65,7 @@ CompiledKernel& Runtime::Kernel(bool with_ptx, const std::string& key, const cha
   }
   RequireNotForked();
   if (entry.program() == nullptr) {
-    entry.program = BuildProgram(context_, device_, source(), cache_folder);
+    entry.program = BuildProgram(context_, device_, source(), cache);
   }
   auto kernel = std::make_unique<CompiledKernel>();
   kernel->program = entry.program;
@@ -77,10 +77,14 @@ CompiledKernel& Runtime::Kernel(bool with_ptx, const std::string& key, const cha
          entry.program.getInfo<CL_PROGRAM_KERNEL_NAMES>());
   }
   Check(status, fmt::format("clCreateKernel for \"{}\"", name));
-  for (cl_uint i = 0; i < kernel->shared.getInfo<CL_KERNEL_NUM_ARGS>(); ++i) {
+  kernel->takes_pointer.resize(InfoOf<CL_KERNEL_NUM_ARGS>(kernel->shared));
+  for (cl_uint i = 0; i < kernel->takes_pointer.size(); ++i) {
     const auto space = kernel->shared.getArgInfo<CL_KERNEL_ARG_ADDRESS_QUALIFIER>(i, &status);
-    kernel->takes_pointer.emplace_back();
-    if (status == CL_SUCCESS) kernel->takes_pointer.back() = space != CL_KERNEL_ARG_ADDRESS_PRIVATE;
+    if (status == CL_SUCCESS) {
+      kernel->takes_pointer[i] = space != CL_KERNEL_ARG_ADDRESS_PRIVATE;
+    } else if (status != CL_KERNEL_ARG_INFO_NOT_AVAILABLE) {
+      Log(LogLevel::kInfo, "argument {} of {} goes unchecked: {}", i, name, StatusName(status));
+    }
   }
   // Each kernel has its own limit, which can be far below the device's.
   Check(kernel->shared.getWorkGroupInfo(cl::Device(device_.id, true), CL_KERNEL_WORK_GROUP_SIZE,

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <atomic>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -11,6 +10,7 @@
 
 #include "opencl/api.h"
 #include "opencl/device_list.h"
+#include "opencl/program_cache.h"
 #include "opencl/program_source.h"
 
 namespace cleat::internal::opencl {
@@ -60,8 +60,7 @@ class Runtime {
   // `key` and `with_ptx` stand for the source, which is generated only if it has not been built
   // yet.
   CompiledKernel& Kernel(bool with_ptx, const std::string& key, const char* name,
-                         const std::function<ProgramSource()>& source,
-                         const std::filesystem::path& cache_folder);
+                         const std::function<ProgramSource()>& source, const ProgramCache& cache);
 
  private:
   struct Program {

@@ -43,7 +43,8 @@ void Staging::OnEachWorker(const View& device, const TransferSettings& settings,
     in_flight_.resize(2 * settings.workers);
     std::unique_ptr<Memory> ring =
         AllocateMemory(runtime_, Place::kPinned, in_flight_.size() * wanted);
-    Require<OutOfMemory>(ring != nullptr, "Out of pinned memory: a transfer needs {}",
+    Require<OutOfMemory>(ring != nullptr,
+                         "Out of pinned memory: a transfer needs {}; the driver has no more",
                          ByteCount{in_flight_.size() * wanted});
     ring_ = std::move(ring);
     slot_bytes_ = wanted;

@@ -329,7 +329,7 @@ const Tensor& Tensor::RequireGrad(const Tensor& buffer) const {
   return *this;
 }
 
-bool Tensor::is_leaf() const {
+bool Tensor::keeps_grad() const {
   const internal::GradNode* node = TensorImpl::Of(*this).node.get();
   return node != nullptr && node->is_leaf();
 }

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <fstream>
-#include <sstream>
 
 #include "tensor/tensor_impl.h"
 
@@ -30,6 +28,11 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kOtherFor
     {"version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"},
     {"<!DOCTYPE", "a web page; download the file itself"},
 }};
+
+constexpr std::string_view kTooMuchToUnzip =
+    "holds more than a quarter of the memory; unzip it first";
+
+uint64_t MostUnzipped() { return os::PhysicalMemory() / 4; }
 
 // In place, from the end, since the elements grow.
 void Widen(std::byte* bytes, size_t count, const FileType& type) {
@@ -55,14 +58,15 @@ TensorReader::TensorReader(const std::filesystem::path& path, bool is_text) : na
   std::error_code error;
   size_ = std::filesystem::file_size(path, error);
   Require(!error, "cannot open: {}", error.message());
-  auto file = std::make_unique<std::ifstream>();
-  file->rdbuf()->pubsetbuf(nullptr, 0);  // Reads are large, or far apart.
-  file->open(path, std::ios::binary);
-  Require(file->is_open(), "cannot open: {}", std::generic_category().message(errno));
-  file_ = std::move(file);
+  file_.rdbuf()->pubsetbuf(nullptr, 0);  // Reads are large, or far apart.
+  file_.open(path, std::ios::binary);
+  Require(file_.is_open(), "cannot open: {}", std::generic_category().message(errno));
   std::string start = Peek();
   if (start.starts_with("\x1f\x8b\x08") && start.find('{') != 8) {
-    Replace(Unzipped());
+    Replace({});
+    gzFile zipped = gzopen(name_.c_str(), "rb");
+    Require(zipped != nullptr, "cannot open: {}", std::generic_category().message(errno));
+    zipped_.reset(zipped, gzclose);
     start = Peek();
   }
   // A web page, the last of them, is a text.
@@ -73,49 +77,62 @@ TensorReader::TensorReader(const std::filesystem::path& path, bool is_text) : na
   }
 }
 
-std::string TensorReader::Unzipped() const {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(name_.c_str(), "rb"), gzclose);
-  Require(file != nullptr, "cannot open: {}", std::generic_category().message(errno));
-  const uint64_t most = os::PhysicalMemory() / 4;
-  std::string contents;
-  std::string piece(1 << 20, '\0');
-  while (const size_t size = gzfread(piece.data(), 1, piece.size(), file.get())) {
-    Require(contents.size() < most, "holds more than a quarter of the memory; unzip it first");
-    contents.append(piece, 0, size);
+uint64_t TensorReader::BytesLeft(uint64_t enough) {
+  constexpr size_t kPiece = 256 << 10;
+  while (zipped_ && size_ - position_ < enough) {
+    Require(size_ < MostUnzipped(), "{}", kTooMuchToUnzip);
+    held_.resize(size_ + kPiece);
+    const size_t size = gzfread(&held_[size_], 1, kPiece, zipped_.get());
+    size_ += size;
+    int status = Z_OK;
+    gzerror(zipped_.get(), &status);
+    Require(status == Z_OK, "the gzip file is cut short or damaged");
+    if (size < kPiece) zipped_.reset();
   }
-  int status = Z_OK;
-  gzerror(file.get(), &status);
-  Require(status == Z_OK, "the gzip file is cut short or damaged");
-  return contents;
+  return size_ - position_;
+}
+
+void TensorReader::RequireRest(uint64_t bytes, std::string_view what, std::string_view excess) {
+  Require(!zipped_ || bytes < MostUnzipped(), "{}", kTooMuchToUnzip);
+  const uint64_t left = BytesLeft(bytes + 1);
+  Require(left == bytes, "{}: {} {} bytes, and it holds {}", left < bytes ? "is cut short" : excess,
+          what, bytes, zipped_ ? "more" : std::to_string(left));
 }
 
 void TensorReader::Replace(std::string contents) {
-  size_ = contents.size();
+  file_.close();
+  zipped_.reset();
+  held_ = std::move(contents);
+  size_ = held_.size();
   position_ = 0;
-  file_ = std::make_unique<std::istringstream>(std::move(contents));
 }
 
 void TensorReader::Seek(uint64_t position) {
-  file_->clear();
-  file_->seekg(static_cast<std::streamoff>(position));
   position_ = position;
+  if (!file_.is_open()) return;
+  file_.clear();
+  file_.seekg(static_cast<std::streamoff>(position));
 }
 
 std::string TensorReader::Peek() {
-  std::string start = ReadText(std::min<uint64_t>(size_, 32), "its start");
+  constexpr uint64_t kFew = 32;
+  std::string start = ReadText(std::min(BytesLeft(kFew), kFew), "its start");
   Seek(0);
   return start;
 }
 
 void TensorReader::Read(void* bytes, uint64_t size, std::string_view what) {
-  file_->read(static_cast<char*>(bytes), static_cast<std::streamsize>(size));
-  Require(file_->good(), "cannot read {}", what);
+  auto* to = static_cast<char*>(bytes);
+  Require(BytesLeft(size) >= size &&
+              (!file_.is_open() || file_.read(to, static_cast<std::streamsize>(size)).good()),
+          "cannot read {}", what);
+  if (!file_.is_open()) held_.copy(to, size, position_);
   position_ += size;
 }
 
 std::string TensorReader::ReadText(uint64_t size, std::string_view what) {
-  Require(size <= bytes_left(), "is cut short: {} takes {} bytes, and {} are left", what, size,
-          bytes_left());
+  const uint64_t left = BytesLeft(size);
+  Require(size <= left, "is cut short: {} takes {} bytes, and {} are left", what, size, left);
   std::string text(size, '\0');
   Read(text.data(), size, what);
   return text;

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <filesystem>
-#include <istream>
+#include <fstream>
 #include <span>
 
 #include "base/os.h"
 #include "base/require.h"
 #include "cleat/tensor.h"
+
+struct gzFile_s;
 
 namespace cleat::internal {
 
@@ -41,7 +43,14 @@ class TensorReader {
     if (!ok) Fail("{}: {}", name_, fmt::format(format, std::forward<Args>(args)...));
   }
 
-  uint64_t bytes_left() const { return size_ - position_; }
+  // A gzipped file is unzipped only as far as it is asked for, so that a bad one is refused early.
+  // With `enough`, the count may stop at any number from there on.
+  uint64_t BytesLeft(uint64_t enough = UINT64_MAX / 2);
+
+  // The file must end `bytes` from here. `what` takes them, and `excess` is the fault if it goes
+  // on.
+  void RequireRest(uint64_t bytes, std::string_view what, std::string_view excess = "is too long");
+
   uint64_t position() const { return position_; }
   void Seek(uint64_t position);
   std::string Peek();                  // The first few bytes, from the start.
@@ -58,10 +67,10 @@ class TensorReader {
                     std::string_view what) const;
 
  private:
-  std::string Unzipped() const;
-
   std::string name_;
-  std::unique_ptr<std::istream> file_;
+  std::ifstream file_;  // Unless it is closed, and the contents are in `held_`.
+  std::string held_;
+  std::shared_ptr<gzFile_s> zipped_;  // While there is more to come.
   uint64_t size_ = 0;
   uint64_t position_ = 0;
 };

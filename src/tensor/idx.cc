@@ -19,9 +19,7 @@ StoredArray ReadIdxHeader(TensorReader& reader) {
   std::vector<uint64_t> sizes(static_cast<uint8_t>(start[3]));
   for (uint64_t& size : sizes) size = __builtin_bswap32(reader.ReadLittleEndian(4, "its header"));
   const uint64_t bytes = reader.SetShape(array, sizes, "the array");
-  reader.Require(bytes == reader.bytes_left(), "{}: {}{} takes {} bytes, and it holds {}",
-                 bytes > reader.bytes_left() ? "is cut short" : "is too long", array.type->loaded,
-                 array.shape, bytes, reader.bytes_left());
+  reader.RequireRest(bytes, fmt::format("{}{} takes", array.type->loaded, array.shape));
   return array;
 }
 

@@ -29,20 +29,20 @@ void Copy(const CopyEnd& destination, const CopyEnd& source) { CopyToAll({destin
 void CopyToAll(const std::vector<CopyEnd>& destinations, const CopyEnd& source) {
   constexpr std::string_view kName = "Copy";
   internal::Require(!destinations.empty(), "CopyToAll: there is no destination");
-  Tensor from = source.tensor;
+  Tensor from = source.tensor_;
   bool overwrites_source = false;
   for (const CopyEnd& to : destinations) {
-    internal::RequireCopyable(kName, to.tensor, from);
-    internal::Validate({internal::Copy{kName, ViewOf(to.tensor), ViewOf(from)}});
-    overwrites_source |= MayOverlap(ViewOf(to.tensor), ViewOf(from)) ||
-                         (to.host.defined() && MayOverlap(ViewOf(to.host), ViewOf(from)));
+    internal::RequireCopyable(kName, to.tensor_, from);
+    internal::Validate({internal::Copy{kName, ViewOf(to.tensor_), ViewOf(from)}});
+    overwrites_source |= MayOverlap(ViewOf(to.tensor_), ViewOf(from)) ||
+                         (to.host_.defined() && MayOverlap(ViewOf(to.host_), ViewOf(from)));
   }
   if (overwrites_source && destinations.size() > 1) {
     from = Copy(Tensor(from.device(), from.shape(), from.dtype()), from);
   }
   for (const CopyEnd& to : destinations) {
-    RunCopy(kName, to.tensor, from);
-    if (to.host.defined()) RunCopy(kName, to.host, to.tensor);
+    RunCopy(kName, to.tensor_, from);
+    if (to.host_.defined()) RunCopy(kName, to.host_, to.tensor_);
   }
 }
 

@@ -60,9 +60,9 @@ std::vector<uint64_t> ReadSizes(std::string_view value, const TensorReader& read
 }  // namespace
 
 internal::StoredArray internal::ReadNpyHeader(TensorReader& reader) {
-  reader.Require(
-      reader.bytes_left() >= kMagic.size() && reader.ReadText(kMagic.size(), "") == kMagic,
-      "is not an NPY file, which starts with \\x93NUMPY");
+  reader.Require(reader.Peek().starts_with(kMagic),
+                 "is not an NPY file, which starts with \\x93NUMPY");
+  reader.Seek(kMagic.size());
   const uint64_t version = reader.ReadLittleEndian(2, "its version") % 256;
   reader.Require(version >= 1 && version <= 3, "is of version {}, and cleat reads 1 to 3", version);
   const uint64_t length = reader.ReadLittleEndian(version == 1 ? 2 : 4, "the header's length");
@@ -79,9 +79,8 @@ internal::StoredArray internal::ReadNpyHeader(TensorReader& reader) {
   const uint64_t bytes =
       reader.SetShape(array, ReadSizes(ValueOf(dict, "shape", reader), reader), "the array");
   // NumPy would leave the rest unread, and with it any further arrays that were saved there.
-  reader.Require(bytes == reader.bytes_left(), "{}: {}{} takes {} bytes, and it holds {}",
-                 bytes > reader.bytes_left() ? "is cut short" : "holds more than one array",
-                 array.type->numpy, array.shape, bytes, reader.bytes_left());
+  reader.RequireRest(bytes, fmt::format("{}{} takes", array.type->numpy, array.shape),
+                     "holds more than one array");
   return array;
 }
 

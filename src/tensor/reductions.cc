@@ -111,7 +111,7 @@ Tensor StandardDeviation(const Tensor& x, const Axes& axes, int64_t correction, 
       [](Expr y, Expr dy) { return Select(y, dy / (y + y), 0); });
 }
 
-Tensor Norm(const Tensor& x, int order, const Axes& axes, const Tensor& out) {
+Tensor Norm(const Tensor& x, const Axes& axes, int order, const Tensor& out) {
   constexpr std::string_view kName = "Norm";
   const Folding folding(kName, x, axes);
   internal::Require(order == 1 || order == 2, "{}: the order must be 1 or 2, got {}", kName, order);

@@ -1,5 +1,7 @@
 // A u64 length, that many bytes of JSON, and then the elements of every tensor, with no gaps.
 #include <algorithm>
+#include <functional>
+#include <istream>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -17,6 +19,7 @@ using nlohmann::json;
 
 constexpr uint64_t kMostHeaderBytes = 100'000'000;
 constexpr int kDeepestHeader = 16;
+constexpr int kMostPartsOfEntry = 1000;
 constexpr std::string_view kMetadata = "__metadata__";
 
 struct Entry {
@@ -25,25 +28,60 @@ struct Entry {
   std::pair<uint64_t, uint64_t> span = {};
 };
 
-json ReadHeader(TensorReader& reader) {
+// Hands the header over in pieces, so that a fault near its start is found before the rest is read.
+class HeaderStream final : public std::streambuf {
+ public:
+  HeaderStream(TensorReader& reader, uint64_t length) : reader_(reader), left_(length) {}
+
+  bool is_spent() const { return left_ == 0 && gptr() == egptr(); }
+
+ private:
+  int_type underflow() override {
+    if (left_ == 0) return traits_type::eof();
+    piece_ = reader_.ReadText(std::min<uint64_t>(left_, 64 << 10), "the rest of its header");
+    left_ -= piece_.size();
+    setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());
+    return traits_type::to_int_type(piece_[0]);
+  }
+
+  TensorReader& reader_;
+  uint64_t left_;
+  std::string piece_;
+};
+
+// Calls `take` with each key of the header and its value, and keeps none of them.
+void ReadHeader(TensorReader& reader,
+                const std::function<void(const std::string&, const json&)>& take) {
   const uint64_t length = reader.ReadLittleEndian(8, "the length of a safetensors header");
   reader.Require(length <= kMostHeaderBytes,
                  "is not a safetensors file: its header would be {} bytes, and the most is {}",
                  length, kMostHeaderBytes);
-  const std::string text = reader.ReadText(length, "its header");
-  reader.Require(text.starts_with('{'), "is not a safetensors file: its header must start with {{");
+  HeaderStream header(reader, length);
+  reader.Require(header.sgetc() == '{', "is not a safetensors file: its header must start with {{");
   std::set<std::string> names;
+  std::string name;
+  int parts = 0;
   const auto watch = [&](int depth, json::parse_event_t event, const json& parsed) {
+    using enum json::parse_event_t;
     reader.Require(depth <= kDeepestHeader, "its header nests more than {} deep", kDeepestHeader);
-    if (depth == 1 && event == json::parse_event_t::key) {
-      const auto& name = parsed.get_ref<const std::string&>();
+    if (depth > 1 && name == kMetadata) {
+      reader.Require(parsed.is_string(), "{} may hold only strings", kMetadata);
+    } else if (depth > 1) {
+      reader.Require(++parts <= kMostPartsOfEntry, "the entry of \"{}\" is too long", name);
+    } else if (depth == 1 && event == key) {
+      name = parsed.get<std::string>();
+      parts = 0;
       reader.Require(names.insert(name).second, "has two tensors named \"{}\"", name);
+    } else if (depth == 1 && event != object_start && event != array_start) {
+      take(name, parsed);
+      return false;
     }
     return true;
   };
-  json header = json::parse(text, watch, /*allow_exceptions=*/false);
-  reader.Require(header.is_object(), "its header is not valid JSON in UTF-8");
-  return header;
+  std::istream text(&header);
+  reader.Require(json::parse(text, watch, /*allow_exceptions=*/false).is_object(),
+                 "its header is not valid JSON in UTF-8");
+  reader.Require(header.is_spent(), "its header has a zero byte");
 }
 
 Entry EntryFrom(const std::string& name, const json& fields, const TensorReader& reader) {
@@ -78,20 +116,12 @@ Entry EntryFrom(const std::string& name, const json& fields, const TensorReader&
 
 // In the order of their elements.
 std::vector<Entry> ReadEntries(TensorReader& reader, std::map<std::string, std::string>& metadata) {
-  const json header = ReadHeader(reader);
   std::vector<Entry> entries;
-  for (const auto& item : header.items()) {
-    const json& value = item.value();
-    if (item.key() != kMetadata) {
-      entries.push_back(EntryFrom(item.key(), value, reader));
-    } else if (!value.is_null()) {
-      reader.Require(
-          value.is_object() && std::all_of(value.begin(), value.end(),
-                                           [](const json& each) { return each.is_string(); }),
-          "{} may hold only strings", kMetadata);
-      value.get_to(metadata);
-    }
-  }
+  ReadHeader(reader, [&](const std::string& name, const json& value) {
+    if (name != kMetadata) return entries.push_back(EntryFrom(name, value, reader));
+    reader.Require(value.is_object() || value.is_null(), "{} may hold only strings", kMetadata);
+    if (value.is_object()) value.get_to(metadata);
+  });
 
   std::ranges::sort(entries, {}, &Entry::span);
   uint64_t end = 0;
@@ -100,9 +130,7 @@ std::vector<Entry> ReadEntries(TensorReader& reader, std::map<std::string, std::
                    entry.span.first < end ? "overlaps another" : "follows a gap");
     end = entry.span.second;
   }
-  reader.Require(end == reader.bytes_left(), "{}: its tensors take {} bytes, and it holds {}",
-                 end > reader.bytes_left() ? "is cut short" : "is too long", end,
-                 reader.bytes_left());
+  reader.RequireRest(end, "its tensors take");
   return entries;
 }
 

@@ -69,10 +69,10 @@ KernelArgument Write(const Tensor& tensor) {
 }
 Tensor::operator KernelArgument() const { return Write(*this); }
 
-ArithmeticScope::ArithmeticScope(DType type) {
-  Require(type == DType::kF32 || type == DType::kF64,
-          "ArithmeticScope: arithmetic is in f32 or f64, got {}", type);
-  outer_ = internal::ExchangeArithmetic(type);
+ArithmeticScope::ArithmeticScope(DType dtype) {
+  Require(dtype == DType::kF32 || dtype == DType::kF64,
+          "ArithmeticScope: arithmetic is in f32 or f64, got {}", dtype);
+  outer_ = internal::ExchangeArithmetic(dtype);
 }
 
 ArithmeticScope::~ArithmeticScope() { internal::ExchangeArithmetic(outer_); }

@@ -65,7 +65,7 @@ TensorFile::TensorFile(const std::filesystem::path& path, const std::string& nam
   TensorReader& reader = file->reader;
   internal::StoredArray array = ReadAnyHeader(reader, name);
   if (std::exchange(array.is_column_major, false)) {
-    reader.Replace(InRows(reader.ReadText(reader.bytes_left(), "the elements"), array));
+    reader.Replace(InRows(reader.ReadText(reader.BytesLeft(), "the elements"), array));
   }
   state_ = std::make_shared<State>(State{file, array, reader.position()});
 }
@@ -76,7 +76,7 @@ TensorFile TensorFile::OfIntegers(const std::filesystem::path& path, int bytes) 
   internal::Require(type != types.end(), "{}: an integer has 1, 2 or 4 bytes, got {}",
                     path.string(), bytes);
   const auto file = std::make_shared<OpenFile>(path);
-  const auto size = static_cast<int64_t>(file->reader.bytes_left());
+  const auto size = static_cast<int64_t>(file->reader.BytesLeft());
   file->reader.Require(!file->reader.Peek().starts_with("\x93NUMPY"),
                        "is an NPY file, which has a header");
   file->reader.Require(size % bytes == 0, "has {} bytes, which are not whole integers of {}", size,
@@ -88,26 +88,26 @@ TensorFile TensorFile::OfText(const std::filesystem::path& path) {
   const auto file = std::make_shared<OpenFile>(path, /*is_text=*/true);
   TensorReader& reader = file->reader;
   const auto read_piece = [&] {
-    return reader.ReadText(std::min<uint64_t>(reader.bytes_left(), 1 << 20), "the text");
+    return reader.ReadText(std::min<uint64_t>(reader.BytesLeft(1 << 20), 1 << 20), "the text");
   };
   const std::string start = read_piece();
   const bool is_utf16 = internal::IsUtf16(start);
   reader.Require(is_utf16 || start.find('\0') == std::string::npos,
                  "is not text in UTF-8, or in UTF-16 with a byte-order mark");
   bool is_plain = !is_utf16 && internal::NormalizeText(start) == start;
-  while (is_plain && reader.bytes_left() > 0)
+  while (is_plain && reader.BytesLeft(1) > 0)
     is_plain = read_piece().find('\r') == std::string::npos;
   reader.Seek(0);
   if (!is_plain) {
-    reader.Require(reader.bytes_left() <= internal::os::PhysicalMemory() / 8,
+    reader.Require(reader.BytesLeft() <= internal::os::PhysicalMemory() / 8,
                    "is too large to convert in memory; save it as plain UTF-8 with \\n line ends");
-    std::optional<std::string> text = reader.ReadText(reader.bytes_left(), "the text");
+    std::optional<std::string> text = reader.ReadText(reader.BytesLeft(), "the text");
     if (is_utf16) text = internal::os::Utf16ToUtf8(*text);
     reader.Require(text.has_value(), "starts as UTF-16, but is not");
     reader.Replace(internal::NormalizeText(*text));
   }
-  return TensorFile(State{
-      file, {&internal::FileTypeOf(DType::kU8), {static_cast<int64_t>(reader.bytes_left())}}});
+  return TensorFile(
+      State{file, {&internal::FileTypeOf(DType::kU8), {static_cast<int64_t>(reader.BytesLeft())}}});
 }
 
 TensorFile TensorFile::Part(int64_t first, const Shape& shape) const {

@@ -17,7 +17,7 @@ Tensor SampleVariance(const Tensor& x, const Axes& axes, const Tensor& out) {
 
 template <int kOrder>
 Tensor NormOf(const Tensor& x, const Axes& axes, const Tensor& out) {
-  return Norm(x, kOrder, axes, out);
+  return Norm(x, axes, kOrder, out);
 }
 
 constexpr std::array kFunctions = {Sum, &NormOf<1>, Mean,   SampleVariance, &NormOf<2>,

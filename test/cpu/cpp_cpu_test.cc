@@ -1,3 +1,4 @@
+#include <dnnl.h>
 #include <omp.h>
 
 #include <filesystem>
@@ -37,6 +38,26 @@ TEST(CppCpu, OneThreadStartsNoOtherAndLeavesTheCallersSetting) {
     EXPECT_LE(threads(), before);
     EXPECT_EQ(omp_get_max_threads(), 7);
   });
+}
+
+// Only the pages of its few elements are ever touched.
+TEST(CppCpu, AProductMaySpanMoreElementsThanAnIntCounts) {
+  const auto device = OpenDevice("cpu");
+  const auto spread = [&](const Tensor& x) {
+    constexpr int64_t kPitch = int64_t{1} << 30;
+    const Tensor room(device, {2 * kPitch + 3}, DType::kBF16);
+    return Copy(Tensor::OverBlock(device, room.block(), {3, 3}, DType::kBF16, 0, {kPitch, 1}), x);
+  };
+  const Tensor near = Reshape(Arange(device, -4, 5, 1, DType::kBF16), {3, 3});
+  const auto products = [&](const Tensor& x) {
+    Tensor fused;
+    Sequence(device).Record([&] { fused = Relu(MatMul(near, x) + 1); }).Run();
+    std::vector<Tensor> all = {MatMul(x, near), MatMul(Transpose(x), near),
+                               MatMul(near, Transpose(x)), fused};
+    all.push_back(Gemm(2, near, near, 3, x));
+    return Concatenate(all).ToVector<float>();
+  };
+  EXPECT_EQ(products(spread(near)), products(near + 0));
 }
 
 // Few rows by the same weights again and again, which are then kept packed.
@@ -111,6 +132,22 @@ TEST(CppCpu, AOneDnnPrimitiveRunsOnOtherThreadsThanItsOwn) {
   EXPECT_EQ(multiply(), std::vector(size_t{200} * 200, 200.0F));
   auto other = std::async(std::launch::async, multiply);
   EXPECT_EQ(std::async(std::launch::async, multiply).get(), other.get());
+}
+
+TEST(CppCpu, AConvolutionAvoidsTheReferenceLoopAndIsMadeOnce) {
+  const auto device = OpenDevice("cpu");
+  const auto trace = [&] {
+    testing::internal::CaptureStdout();
+    dnnl_set_verbose(2);
+    Conv2d(Zeros(device, {3, 16, 11, 13}), Zeros(device, {32, 16, 3, 3}));
+    dnnl_set_verbose(0);
+    return testing::internal::GetCapturedStdout();
+  };
+  EXPECT_TRUE(MessageHas(trace(), {",create", ",convolution,"}));
+  const std::string second = trace();
+  EXPECT_TRUE(MessageHas(second, {",convolution,"}));
+  EXPECT_FALSE(MessageHas(second, {",create"}));
+  EXPECT_FALSE(MessageHas(second, {",convolution,ref"}));
 }
 
 TEST(CppCpu, AStreamsWorkerCallsExecAndItsFailureReachesTheNextWait) {

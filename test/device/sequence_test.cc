@@ -51,6 +51,17 @@ TEST_P(SequenceTest, AnExecIsCalledAtEachRunAndKeepsItsBlocks) {
   EXPECT_TRUE(MessageHas(description, {"2  my fill", "3  CopyDataToFrom: copy u8[2] -> u8[2]"}));
 }
 
+// Anything quadratic in its length would run for hours.
+TEST_P(SequenceTest, MayHaveAHundredThousandOps) {
+  const Tensor first = Zeros(device, {4});
+  Tensor x = first;
+  Sequence sequence(device);
+  sequence.Record([&] {
+    for (int i = 0; i < 50'000; ++i) x = Max(x, Kept(0)) + 1;
+  });
+  EXPECT_EQ((sequence.Run(), x.Item<int>()), 50'000);
+}
+
 TEST_P(SequenceTest, RunsAllocateNothing) {
   const Tensor x = Zeros(device, {300, 300});
   Sequence sequence(device);

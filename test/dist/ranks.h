@@ -10,7 +10,7 @@ namespace cleat::test {
 class RankTest : public testing::Test {
  protected:
   const int rank = dist::Rank();
-  const int size = dist::Size();
+  const int size = dist::WorldSize();
   const std::shared_ptr<Device> device =
       OpenDevice(rank == 0 || DeviceSpecs().back() == "cpu" ? "cpu { threads: 1 }" : "opencl");
 };

@@ -10,7 +10,7 @@ struct Recipe {
   std::vector<int64_t> batch_sizes = {24};  // In turn.
   int64_t width = 16;
   bool has_batch_norm = false;
-  std::optional<DType> working_type = std::nullopt;
+  std::optional<DType> working_dtype = std::nullopt;
   nn::TrainerOptions options = {};
 };
 
@@ -33,7 +33,7 @@ class Pupil {
     adam_.emplace(model_.Parameters(),
                   nn::AdamOptions{.learning_rate = 0.2 / static_cast<double>(recipe.width),
                                   .epsilon = 1e-5,
-                                  .working_type = recipe.working_type});
+                                  .working_dtype = recipe.working_dtype});
     const auto gradient = [this](const nn::Batch& batch) {
       Tensor loss = CrossEntropy(model_.Forward(batch.inputs), batch.labels);
       loss.Backward();
@@ -127,12 +127,12 @@ TEST_F(DistReplicas, FollowItWithClippingAndAccumulation) {
 TEST_F(DistReplicas, FollowItInSeveralBuckets) { ExpectToFollowOneRank({.width = 1030}, true); }
 
 TEST_F(DistReplicas, FollowItLooselyWithGradientsInBf16) {
-  ExpectToFollowOneRank({.options = {.parallel = {.gradient_type = DType::kBF16}}}, false, 1e-2);
+  ExpectToFollowOneRank({.options = {.parallel = {.gradient_dtype = DType::kBF16}}}, false, 1e-2);
 }
 
 TEST_F(DistReplicas, StayTheSameBitForBit) {
   for (const DType working : {DType::kF32, DType::kBF16}) {
-    Pupil pupil = Together({.has_batch_norm = true, .working_type = working}, true);
+    Pupil pupil = Together({.has_batch_norm = true, .working_dtype = working}, true);
     pupil.Losses(10);
     for (const Tensor& weights : pupil.WorkingWeights()) EXPECT_TRUE(IsSameOnAllRanks(weights));
     const std::map<std::string, Tensor> state = pupil.WholeState();

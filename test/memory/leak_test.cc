@@ -1,18 +1,8 @@
-#include <unistd.h>
-
-#include <fstream>
-
 #include "support/devices.h"
+#include "support/process.h"
 
 namespace cleat::test {
 namespace {
-
-int64_t ResidentBytes() {
-  int64_t size = 0;
-  int64_t resident = 0;
-  std::ifstream("/proc/self/statm") >> size >> resident;
-  return resident * sysconf(_SC_PAGESIZE);
-}
 
 // Nothing waits between the steps. A leak of 32 bytes for each of a million would break the bound.
 void ExpectFlatMemory(int steps, const std::function<void()>& step) {

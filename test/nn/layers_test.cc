@@ -63,7 +63,7 @@ TEST_F(LayersTest, TheStateHasPyTorchsNamesAndShapes) {
 }
 
 TEST_F(LayersTest, LoadingAStateReachesTheWorkingCopiesOrChangesNothing) {
-  const nn::Adam adam(model->Parameters(), {.working_type = DType::kBF16});
+  const nn::Adam adam(model->Parameters(), {.working_dtype = DType::kBF16});
   const auto before = ValuesOf(model->State());
   State other = SmallResNet(device)->State();
   const Tensor bias = std::exchange(other["fc.bias"], Zeros(device, {4}));
@@ -134,7 +134,7 @@ TEST_F(LayersTest, TheFirstStepThatDivergesIsKnown) {
 TEST(ScheduleTest, WarmsUpAndThenDecays) {
   using enum nn::Schedule::Decay;
   const nn::Schedule cosine{.peak = 8, .warmup_steps = 4, .decay = kCosine, .steps = 14};
-  const nn::Schedule steps{.peak = 8, .decay = kSteps, .period = 4, .factor = 0.5};
+  const nn::Schedule steps{.peak = 8, .decay = kStep, .period = 4, .factor = 0.5};
   for (const auto& [step, by_cosine, by_steps] :
        {std::tuple{0, 2, 8}, {3, 8, 8}, {4, 8, 4}, {9, 4, 2}, {14, 0, 1}}) {
     EXPECT_DOUBLE_EQ(cosine.RateAt(step), by_cosine);
@@ -189,11 +189,11 @@ TEST_F(LayersTest, ADecoderHasPytorchsNamesAndKeepsItsResidualSumsWide) {
   auto block = std::make_unique<nn::Residual>();
   block->Add(std::make_unique<nn::RmsNorm>(device, 8), "norm")
       .Add(std::make_unique<nn::SelfAttention>(device, 8, nn::SelfAttentionOptions{4, 2}), "self");
-  nn::Sequential model;
-  model.Add(std::move(owned)).Add(std::make_unique<nn::PositionEmbedding>(device, 5, 8));
-  model.Add(std::move(block));
+  nn::Sequential decoder;
+  decoder.Add(std::move(owned)).Add(std::make_unique<nn::PositionEmbedding>(device, 5, 8));
+  decoder.Add(std::move(block));
   std::map<std::string, Shape> shapes;
-  for (const auto& [name, tensor] : model.State()) shapes[name] = tensor.shape();
+  for (const auto& [name, tensor] : decoder.State()) shapes[name] = tensor.shape();
   EXPECT_EQ(shapes, (std::map<std::string, Shape>{{"0.weight", {10, 8}},
                                                   {"1.weight", {5, 8}},
                                                   {"2.norm.weight", {8}},
@@ -202,14 +202,14 @@ TEST_F(LayersTest, ADecoderHasPytorchsNamesAndKeepsItsResidualSumsWide) {
                                                   {"2.self.out_proj.bias", {8}},
                                                   {"2.self.out_proj.weight", {8, 8}}}));
 
-  const nn::Adam adam(model.Parameters(), {.working_type = DType::kBF16});
-  const Tensor features = model.Forward(Zeros(device, {2, 3}, DType::kU8));
+  const nn::Adam adam(decoder.Parameters(), {.working_dtype = DType::kBF16});
+  const Tensor features = decoder.Forward(Zeros(device, {2, 3}, DType::kU8));
   EXPECT_EQ(features.dtype(), DType::kF32);
   EXPECT_EQ(words.Logits(features).shape(), (Shape{2, 3, 10}));
-  EXPECT_ERROR(InvalidArgument, model.Forward(Zeros(device, {2, 6}, DType::kI32)), "at most 5");
-  EXPECT_ERROR(InvalidArgument, model.Forward(Zeros(device, {2, 3})), "needs integers");
+  EXPECT_ERROR(InvalidArgument, decoder.Forward(Zeros(device, {2, 6}, DType::kI32)), "at most 5");
+  EXPECT_ERROR(InvalidArgument, decoder.Forward(Zeros(device, {2, 3})), "needs integers");
   const Tensor negative = Fill(Tensor(device, {1, 1}, DType::kI32), -1);
-  EXPECT_ERROR(OutOfRange, model.Forward(negative).ToVector<float>(), "in [0, 10), got -1");
+  EXPECT_ERROR(OutOfRange, decoder.Forward(negative).ToVector<float>(), "in [0, 10), got -1");
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ template <typename Optimizer, typename Options>
 std::unique_ptr<nn::Optimizer> Make(const Parameters& parameters, Options options) {
   options.learning_rate = 0.01;
   options.weight_decay = 0.5;
-  options.working_type = DType::kBF16;
+  options.working_dtype = DType::kBF16;
   return std::make_unique<Optimizer>(parameters, options);
 }
 
@@ -101,7 +101,7 @@ TEST_P(OptimizerTest, EveryRuleFollowsTheTextbook) {
     std::unique_ptr<nn::Optimizer> optimizer = rule.make(pointers);
     for (int step = 0; step < 5; ++step) {
       if (step == 2) parameters[1].working.RequireGrad();
-      optimizer->ClearGradients();
+      optimizer->ClearGrad();
       for (size_t i = 0; i < parameters.size(); ++i) {
         if (!parameters[i].working.requires_grad()) continue;
         const Tensor slopes = FillUniform(Tensor(device, {kCount}, DType::kBF16), 1, 2);

@@ -17,7 +17,7 @@ std::vector<double> Losses(const std::shared_ptr<Device>& device, DType working,
       .Add(std::make_unique<nn::Relu>())
       .Add(std::make_unique<nn::Linear>(device, 16, 4));
   EXPECT_EQ(model.Parameters().at(2)->name, "3.weight");
-  nn::Adam adam(model.Parameters(), {.working_type = working});
+  nn::Adam adam(model.Parameters(), {.working_dtype = working});
   const auto gradient = [&](const nn::Batch& batch) {
     Tensor loss = CrossEntropy(model.Forward(batch.inputs), batch.labels);
     loss.Backward();
@@ -32,14 +32,16 @@ std::vector<double> Losses(const std::shared_ptr<Device>& device, DType working,
   for (int step = 0; step < 60; ++step) {
     const Tensor inputs = FillUniform(Tensor(device, {step % 3 == 2 ? 20 : 64, 4, 3}), -1, 1);
     const nn::Batch batch{inputs, ArgMax(Sum(inputs, 2), 1)};
-    adam.SetLearningRate(nn::CosineDecay(0.05, step, 60));
+    adam.SetLearningRate(
+        nn::Schedule{.peak = 0.05, .decay = nn::Schedule::Decay::kCosine, .steps = 60}.RateAt(
+            step));
     if (recorded) {
       trainer.Step(batch);
       losses.push_back(trainer.TakeMeanLoss());
     } else {
       losses.push_back(gradient(batch).Item<double>());
       adam.Step();
-      adam.ClearGradients();
+      adam.ClearGrad();
     }
   }
   EXPECT_TRUE(std::isnan(trainer.TakeMeanLoss()));
@@ -70,7 +72,7 @@ void ExpectAFewLaunchesAndNoAllocation(const std::shared_ptr<Device>& own, DType
       .Add(std::make_unique<nn::Linear>(own, 512, 256))
       .Add(std::make_unique<nn::Relu>())
       .Add(std::make_unique<nn::Linear>(own, 256, 10));
-  nn::Adam adam(model.Parameters(), {.working_type = working});
+  nn::Adam adam(model.Parameters(), {.working_dtype = working});
   nn::Trainer trainer(own, adam, [&](const nn::Batch& batch) {
     Tensor loss = CrossEntropy(model.Forward(batch.inputs), batch.labels);
     loss.Backward();
@@ -103,10 +105,11 @@ TEST_P(TrainerTest, AStepOfTheMlpIsAFewLaunchesAndAllocatesNothing) {
 
 CLEAT_ON_EVERY_DEVICE(TrainerTest);
 
-TEST(CosineDecay, FallsFromThePeakToZero) {
-  EXPECT_EQ(nn::CosineDecay(2, 0, 10), 2);
-  EXPECT_DOUBLE_EQ(nn::CosineDecay(2, 5, 10), 1);
-  EXPECT_EQ(nn::CosineDecay(2, 10, 10), 0);
+TEST(Schedule, ACosineFallsFromThePeakToZero) {
+  const nn::Schedule cosine{.peak = 2, .decay = nn::Schedule::Decay::kCosine, .steps = 10};
+  EXPECT_EQ(cosine.RateAt(0), 2);
+  EXPECT_DOUBLE_EQ(cosine.RateAt(5), 1);
+  EXPECT_EQ(cosine.RateAt(10), 0);
 }
 
 }  // namespace

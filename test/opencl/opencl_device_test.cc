@@ -1,9 +1,15 @@
 #include <clblast.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
+#include <clocale>
+#include <latch>
+#include <thread>
+
+#include "base/message_reader.h"
+#include "base/text.h"
+#include "cleat/job.pb.h"
 #include "device/engine.h"
 #include "opencl/tensor_maps.h"
+#include "support/process.h"
 #include "support/temp_folder.h"
 #include "support/tuning_table.h"
 #include "support/work.h"
@@ -12,15 +18,6 @@ namespace cleat::test {
 namespace {
 
 namespace opencl = internal::opencl;
-
-// For what changes the whole process.
-void ExpectInAFreshProcess(const std::function<void()>& body) {
-  const auto run = [&] {
-    body();
-    std::exit(testing::Test::HasFailure() ? 1 : 0);
-  };
-  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "");
-}
 
 void ExpectARightProduct(const std::shared_ptr<Device>& device) {
   std::vector<float> values(size_t{33} * 33);
@@ -84,25 +81,76 @@ TEST(OpenclDevice, AFailedCommandIsThrownByTheNextWaitWithTheOpsNames) {
   clReleaseEvent(doomed);
 }
 
-TEST(OpenclDevice, AForkedChildGetsAnErrorAndNotAHang) {
-  OpenclDevice device;
-  Block* block = BlockOf(device, "ab");
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    _exit(MessageHas(MessageOf<Unsupported>([&] { BytesOf(device, block); }), {"forked"}) ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+TEST(OpenclDevice, ThreadsThatComeFirstTogetherSeeTheSameDevicesAndRightProducts) {
+  ExpectInAFreshProcess([] {
+    std::latch together(8);
+    std::vector<std::jthread> threads(8);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        together.arrive_and_wait();
+        EXPECT_GT(ListDevices().size(), 1U);
+        ExpectARightProduct(OpenDevice("opencl { gemm: CLBLAST }"));
+      });
+    }
+  });
 }
 
-TEST(OpenclDevice, AProgramMayExitWithAGlobalDeviceAndWorkPending) {
+TEST(Clblast, MemoryStaysFlatOverAHundredDevices) {
+  const auto use_devices = [](int count) {
+    for (int i = 0; i < count; ++i) ExpectARightProduct(OpenDevice("opencl { gemm: CLBLAST }"));
+    return ResidentBytes();
+  };
+  const int64_t before = use_devices(3);
+  EXPECT_LT(use_devices(100) - before, 30 << 20);
+}
+
+// With this tuning, CLBlast's GEMV goes out of bounds at the first size and fails at the second.
+TEST(Clblast, ItsGemvIsNotUsed) {
   ExpectInAFreshProcess([] {
-    static Tensor global;
-    global = Zeros(OpenDevice("opencl"), {1 << 20});
-    for (int i = 0; i < 20; ++i) Add(global, 1, global);
+    clblast::OverrideParameters(opencl::PhysicalDevices().at(0).id, "XgemvFast",
+                                clblast::Precision::kSingle,
+                                {{"VW2", 1}, {"WGS2", 32}, {"WPT2", 2}});
+    const auto device = OpenDevice("opencl { gemm: CLBLAST }");
+    for (const int64_t columns : {32, 96}) {
+      const Tensor out = Zeros(device, {2 * columns});
+      const Tensor matrix = Fill(Tensor(device, {64, columns}), 1);
+      MatMul(Transpose(matrix), Fill(Tensor(device, {64}), 1), Slice(out, 0, 0, columns));
+      std::vector<float> expected(columns, 64);
+      expected.resize(2 * columns);
+      EXPECT_EQ(out.ToVector<float>(), expected);
+    }
   });
+}
+
+TEST(OpenclDevice, NumbersKeepTheirPointUnderACommaLocale) {
+  ExpectInAFreshProcess([] {
+    const TempFolder folder;
+    const std::string make = "localedef -i de_DE -f UTF-8 '" + (folder.path / "de").string() + "'";
+    ASSERT_EQ(std::system(make.c_str()), 0) << "the package `locales` is missing";
+    setenv("LOCPATH", folder.path.c_str(), /*overwrite=*/1);
+    ASSERT_NE(std::setlocale(LC_ALL, "de"), nullptr);
+    std::locale::global(std::locale(std::locale::classic(), new std::numpunct_byname<char>("de")));
+    ASSERT_EQ(std::to_string(0.5), "0,500000");
+
+    const auto device = OpenDevice(R"(opencl { program_cache: "" } memory_limit: "1.5 MB")");
+    EXPECT_EQ(device->memory_stats().limit, 1'500'000U);
+    const Tensor x = Tensor::FromVector<float>(device, {-4, 3}, {2});
+    Tensor y;
+    Sequence(device).Record([&] { y = LeakyRelu(x, 0.25) * 0.5; }).Run();
+    EXPECT_EQ(y.ToVector<float>(), (std::vector<float>{-0.5, 1.5}));
+    Job job;
+    internal::ReadMessage("optimizer { learning_rate: 0.5 }", "job", job);
+    EXPECT_EQ(job.optimizer().learning_rate(), 0.5);
+    SaveNpy(folder.path / "array", Zeros(device, {1000}));
+    EXPECT_EQ(LoadNpy(device, folder.path / "array").count(), 1000);
+  });
+}
+
+TEST(OpenclDevice, ABlockPastTheDriversLargestIsRefusedWithBothSizes) {
+  OpenclDevice device;
+  const uint64_t largest = opencl::PhysicalDevices().at(0).largest_block;
+  EXPECT_ERROR(OutOfMemory, device.NewBlock(2 * largest),
+               ToString(internal::ByteCount{2 * largest}), ToString(internal::ByteCount{largest}));
 }
 
 TEST(OpenclDevice, ComputesOnlyInItsOwnMemory) {

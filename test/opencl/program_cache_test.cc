@@ -1,13 +1,20 @@
-#include "opencl/program_cache.h"
+#include <linux/capability.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <thread>
+
+#include "opencl/program_build.h"
 #include "opencl/runtime.h"
 #include "support/devices.h"
+#include "support/full_disk.h"
 #include "support/temp_folder.h"
 
 namespace cleat::test {
 namespace {
 
 namespace fs = std::filesystem;
+using internal::opencl::ProgramCache;
 using internal::opencl::ProgramSource;
 
 class ProgramCacheTest : public testing::Test {
@@ -18,12 +25,13 @@ class ProgramCacheTest : public testing::Test {
   ~ProgramCacheTest() override { SetLogHandler({}); }
 
   // Builds and runs a kernel that writes `value`. Returns whether it had to be compiled.
-  bool Compiles(int value, const fs::path& cache) {
+  bool Compiles(int value, const fs::path& cache, uint64_t limit = 1 << 30) {
     log.clear();
     ProgramSource source{"mine"};
     source.Define("VALUE", value);
     source.text += "__kernel void put(__global int* out) { *out = VALUE; }";
-    cl::Kernel kernel(BuildProgram(runtime->context(), runtime->device(), source, cache), "put");
+    cl::Kernel kernel(BuildProgram(runtime->context(), runtime->device(), source, {cache, limit}),
+                      "put");
     int result = 0;
     const cl::Buffer buffer = runtime->NewBuffer(sizeof result, &result);
     kernel.setArg(0, buffer);
@@ -55,13 +63,60 @@ TEST_F(ProgramCacheTest, ADamagedFileIsReplaced) {
 
 TEST_F(ProgramCacheTest, AFolderThatCannotBeMadeOnlyWarns) {
   EXPECT_TRUE(Compiles(1, fs::path(folder.Write("a file", "")) / "cache"));
-  EXPECT_TRUE(MessageHas(log, {"cannot write to the program cache"}));
+  EXPECT_TRUE(MessageHas(log, {"compiled on every run", "Not a directory"}));
+}
+
+TEST_F(ProgramCacheTest, AFullDiskOnlyWarns) {
+  const ProgramCache cache{folder.path, 1 << 30};
+  {
+    const FullDisk full;
+    cache.Store("key", std::string(1 << 16, 'x'));
+  }
+  EXPECT_TRUE(MessageHas(log, {"compiled on every run", "File too large"}));
+  EXPECT_TRUE(fs::is_empty(folder.path));
+}
+
+TEST_F(ProgramCacheTest, AReadOnlyFolderIsStillRead) {
+  const ProgramCache cache{folder.path, 1 << 30};
+  cache.Store("old", "binary");
+  fs::permissions(folder.path, fs::perms::owner_read | fs::perms::owner_exec);
+  // Root ignores permissions. Capabilities belong to a thread, so this one gives them up.
+  std::thread([&] {
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, 2> none{};
+    syscall(SYS_capset, &header, none.data());
+    cache.Store("new", "binary");
+    EXPECT_EQ(cache.Find("old"), "binary");
+  }).join();
+  fs::permissions(folder.path, fs::perms::owner_all);
+  EXPECT_EQ(cache.Find("new"), std::nullopt);
+  EXPECT_TRUE(MessageHas(log, {"compiled on every run", "Permission denied"}));
+}
+
+TEST_F(ProgramCacheTest, PastItsLimitItDropsWhatWasUnusedForLongest) {
+  const ProgramCache cache{folder.path, 3500};
+  const std::string binary(1000, 'x');
+  const fs::path other = folder.Write("notes.txt", std::string(9000, 'y'));
+  for (const char* key : {"a", "b", "c"}) {
+    cache.Store(key, binary);
+    for (const auto& file : fs::directory_iterator(folder.path)) {
+      fs::last_write_time(file, file.last_write_time() - std::chrono::hours(1));
+    }
+  }
+  EXPECT_EQ(cache.Find("a"), binary);
+  cache.Store("d", binary);
+  cache.Store("larger than all", std::string(4000, 'x'));
+  std::string kept;
+  for (const char* key : {"a", "b", "c", "d", "larger than all"})
+    kept += cache.Find(key) ? key : "";
+  EXPECT_EQ(kept, "acd");
+  EXPECT_TRUE(fs::exists(other));
 }
 
 TEST_F(ProgramCacheTest, ABuildFailureShowsTheCompilersLog) {
   const ProgramSource source{"broken", "__kernel void f() { no_such_name = 1; }"};
   EXPECT_ERROR(DeviceFailure,
-               BuildProgram(runtime->context(), runtime->device(), source, folder.path),
+               BuildProgram(runtime->context(), runtime->device(), source, {folder.path, 1 << 30}),
                "\"broken\" did not build", "no_such_name");
   EXPECT_TRUE(fs::is_empty(folder.path));
 }

@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include "base/message_reader.h"
 #include "cleat/device_spec.pb.h"
+#include "cleat/tuning.pb.h"
 #include "opencl/api.h"
 #include "opencl/gemm_ranking.h"
 #include "support/devices.h"
@@ -131,6 +133,25 @@ TEST_F(TuningTest, ADamagedOrForeignTableIsIgnoredWithAWarning) {
     const auto device = OpenWith(table);
     EXPECT_TRUE(MessageHas(warnings, {"ignoring the tuning table", cause}));
     EXPECT_EQ(Multiply(device, 8), untuned);
+  }
+}
+
+TEST_F(TuningTest, TheTablesOfEveryReleaseOpenWhole) {
+  opencl::PhysicalDevice device;
+  device.name = "A device";
+  device.platform = "A platform";
+  device.driver = "1.0";
+  for (const auto& release :
+       std::filesystem::directory_iterator(CLEAT_SOURCE_DIR "/test/releases")) {
+    const std::filesystem::path stored = release.path() / "tuning.textproto";
+    SaveTuning(folder.path / "again", device, ReadTuning(stored, device));
+    TuningTable before;
+    TuningTable after;
+    internal::ReadMessageFile(stored, before);
+    internal::ReadMessageFile(folder.path / "again", after);
+    before.set_version(after.version());
+    EXPECT_GT(before.gemm_size(), 0);
+    EXPECT_EQ(after.DebugString(), before.DebugString());
   }
 }
 

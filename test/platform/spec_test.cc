@@ -60,10 +60,22 @@ TEST(SpecFile, ReadsTheSameHoweverItWasSaved) {
   }
 }
 
+TEST(SpecFile, MayHaveAnyExtension) {
+  const TempFolder folder;
+  for (const char* name : {"a b.textproto", "é.TXTPB", "a.pbtxt", "a.Prototxt", "a.JSON", "a"}) {
+    EXPECT_EQ(OpenDevice(folder.Write(name, "cpu {} seed: 3"))->spec().seed(), 3U);
+    EXPECT_EQ(OpenDevice(folder.Write(name, R"({"cpu": {}, "seed": 4})"))->spec().seed(), 4U);
+  }
+}
+
 TEST(SpecFile, AMistakeGivesFileLineAndCause) {
   const TempFolder folder;
   const std::vector<std::vector<std::string>> cases = {
-      {"cpu {}\nsead: 1", ":2:", "no field \"sead\"", "seed"},
+      {"cpu {}\nsead: 1", ":2:", "no field \"sead\"", "did you mean seed?"},
+      {"cpu { Thread: 1 }", ":1:", "did you mean threads?"},
+      {"cpu {} memory: 1", ":1:", "did you mean memory_limit?"},
+      {"cpu { abacus: 1 }", ":1:", "\"abacus\"; it has threads, gemm"},
+      {"cpu {}\nmemory_limit: '1,5 GB'", ":2:", "use a decimal point"},
       {"opencl {\n\n  type: FPGA }", ":3:", "opencl.type", "GPU, CPU, ACCELERATOR", "FPGA"},
       {"opencl { type: 7 }", ":1:", "opencl.type", "got 7"},
       {"opencl {\nindex: 0\nindex: 2 }", ":3:", "index is given twice"},

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 from support import CLEAT, JOB, SOURCE, JobTest, idx, rows
@@ -31,6 +32,23 @@ class CommandTest(JobTest):
         self.assertEqual(len(rows(self.succeed(CLEAT, "devices", "--json", **nothing))), 1)
         self.succeed(CLEAT, "train", self.job(), "--device", "auto", **nothing)
         self.fail_with(1, ["pocl-opencl-icd"], "devices", "--device", "opencl", **nothing)
+
+    def test_a_pocl_without_its_cache_folder_is_explained(self):
+        if "Portable Computing Language" not in self.succeed(CLEAT, "devices", "--json"):
+            self.skipTest("needs PoCL")
+        broken = {"POCL_CACHE_DIR": self.job() / "below", "OCL_ICD_VENDORS": "pocl.icd"}
+        self.fail_with(1, ["POCL_CACHE_DIR"], "devices", "--device", "opencl", **broken)
+
+    def test_four_processes_may_fill_one_program_cache_at_once(self):
+        cache = self.folder / "programs"
+        flags = self.job(), "--device", f'opencl {{ program_cache: "{cache}" }}'
+        with ThreadPoolExecutor(4) as pool:
+            runs = list(pool.map(lambda _: self.train(*flags), range(4)))
+        files = {path: path.stat().st_ino for path in cache.iterdir()}
+        runs.append(self.train(*flags))
+        self.assertEqual(len({run[-1]["loss"] for run in runs}), 1)
+        self.assertGreater(len(files), 3)
+        self.assertEqual({path: path.stat().st_ino for path in cache.iterdir()}, files)
 
     def test_a_job_learns_on_both_backends_in_every_precision(self):
         reference = self.train(self.job())[-1]["loss"]
@@ -76,6 +94,7 @@ class CommandTest(JobTest):
         for old, new, line, cause in [
             ("outputs: 8", "outputs: 0", 3, "layers[1].linear.outputs: must be above 0"),
             ("relu", "rleu", 4, "flatten, linear, relu"),
+            ("relu {}", "block { layers { " * 50_000, 4, "nest at most 32 deep"),
             ("relu {}", "", 4, "must hold one kind of layer"),
             ("flatten {}", "relu {}", 3, "put `flatten {}` first"),
             ("0.05", "0,05", 6, "decimal point"),
@@ -86,7 +105,7 @@ class CommandTest(JobTest):
             ("cpu {}", "cpu { threads: 0 }", 9, "device.cpu.threads"),
             ("cpu {}", "opencl { name: 'abacus' }", 9, "opencl:0"),
         ]:
-            with self.subTest(new):
+            with self.subTest(new[:40]):
                 job = self.job(JOB.replace(old, new))
                 self.fail_with(2, [f"{job}:{line}:", cause], "train", job)
 

@@ -1,6 +1,7 @@
 """The unit tests and the command under mpirun."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import time
 import unittest
 from pathlib import Path
 
-from support import BUILD, CLEAT, JOB, SOURCE, JobTest, rows, run, tensors
+from support import BUILD, CLEAT, JOB, SOURCE, JobTest, idx, rows, run, tensors
 
 if os.geteuid() == 0:
     os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -55,6 +56,18 @@ class RanksTest(JobTest):
                 for key, value in alone.items():
                     self.assertAlmostEqual(row[key], value, delta=1e-4, msg=(key, row))
 
+    def test_batch_norm_takes_short_batches_small_shares_and_accumulation(self):
+        text = JOB.replace("relu {}", "batch_norm {}").replace("batch_size: 32", "batch_size: 33")
+        lopsided = "parallel { ranks { device { cpu {} } } ranks { device { cpu {} } share: 99 } }"
+        accumulating = text.replace("33", "10").replace("schedule:", "accumulate: 4 schedule:")
+        for count, job in (3, text), (3, accumulating):
+            self.assertEqual(self.train_as(count, self.job(job))[-1]["test_accuracy"], 1)
+        # The first rank gets no row, and the second computes what a lone one would.
+        alone = self.train(self.job(text))[-1]
+        both = self.train_as(2, self.job(text + lopsided), "--device", "opencl")[-1]
+        self.assertEqual(both["device"], alone["device"])
+        self.assertAlmostEqual(both["test_loss"], alone["test_loss"], delta=1e-3)
+
     def test_the_mlp_job_learns_as_well_with_two_ranks(self):
         printed = self.train_as(2, SOURCE / "examples/jobs/mlp.textproto", "--device", "cpu")
         self.assertGreaterEqual(printed[-1]["test_accuracy"], 0.875)
@@ -67,6 +80,13 @@ class RanksTest(JobTest):
         self.end_soon([*first, *second, other], 2, "rank 1 differs from rank 0 in its job's `optim")
         self.end_soon([*first, *second, job, "--precision", "f64"], 2, "rank 1 differs")
         self.end_soon([*first, *second, job, "--data", "/nowhere"], 2, "rank 1: ", "/nowhere")
+        changed = shutil.copytree(self.data, self.folder / "changed")
+        (changed / "t10k-labels-idx1-ubyte").write_bytes(idx((50,), [0] * 50))
+        self.end_soon([*first, *second, job, "--data", changed], 2, "the data that is held out")
+        self.train(job, "--save", other)
+        self.end_soon([*first, *second, job, "--weights", other], 2, "weights that it starts from")
+        self.job(JOB.replace("batch_size: 32", "batch_size: 2"))
+        self.end_soon(launch(3, CLEAT, "train", job), 2, "2 samples are too few for 3 ranks")
         self.job(JOB.replace("0.05", "1e38"))
         self.end_soon(launch(3, CLEAT, "train", job), 1, "the loss became")
 
@@ -109,7 +129,7 @@ class RanksTest(JobTest):
         both = self.succeed(*launch(2, CLEAT, "train", job), POCL_DEVICES="pthread pthread")
         self.assertIn("as the first of 2 ranks", both)
         pinned = self.succeed(*MPIRUN[:-1], "core", "-n", 1, CLEAT, "devices", "--json")
-        self.assertEqual(rows(pinned)[0]["compute_units"], 1)
+        self.assertIn(", 1 threads", rows(pinned)[0]["driver"])
 
     def test_python_has_the_collectives(self):
         if not (BUILD / "python/cleat").exists():

@@ -179,7 +179,7 @@ class SamplingTest(Test):
             print(json.dumps(counts))
         """
         cache, config = self.folder(), json.dumps(self.CONFIG | {"layer_norm_epsilon": 1e-5})
-        spec = f"opencl {{ name: {json.dumps(device.name)} program_cache: '{cache}' }}"
+        spec = f"opencl {{ name: {json.dumps(device.info().name)} program_cache: '{cache}' }}"
         counts = json.loads(self.script(code, EXAMPLE, spec, config, cache))
         self.assertGreater(counts[0], 5)
         self.assertEqual(counts, counts[:1] * 5)

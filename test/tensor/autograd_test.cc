@@ -11,9 +11,9 @@ using Floats = std::vector<float>;
 // Derivatives are written once for all devices, so the CPU's f64 checks them.
 TEST(Autograd, TheSeedMayBeAGradientThatThePassAddsTo) {
   const Tensor x = Zeros(OpenDevice("cpu"), {2}).RequireGrad();
-  x.SetGrad(Tensor::FromVector(x.device(), Values{1, 10}, {2}, DType::kF32));
+  x.SetGrad(Tensor::FromVector(x.device(), std::vector<double>{1, 10}, {2}, DType::kF32));
   (x + Slice(x, 0, 0, 1) + x + x).Backward(x.grad());
-  EXPECT_EQ(x.grad().ToVector<double>(), (Values{15, 40}));
+  EXPECT_EQ(x.grad().ToVector<double>(), (std::vector<double>{15, 40}));
 }
 
 TEST(Autograd, EveryDerivativeMatchesFiniteDifferences) {
@@ -75,7 +75,7 @@ TEST(Autograd, EveryDerivativeMatchesFiniteDifferences) {
        [](const Inputs& x) {
          return Variance(x[0], Kept({0, 2}), 1) * Max(x[0], Kept(0));
        }},
-      {{{2, 3}}, [](const Inputs& x) { return Norm(x[0] - 1, 1, 0) * Norm(x[0], 2, Kept(1)); }},
+      {{{2, 3}}, [](const Inputs& x) { return Norm(x[0] - 1, 0, 1) * Norm(x[0], Kept(1)); }},
       {{{2, 1, 3}},
        [](const Inputs& x) {
          return Permute(Expand(x[0], {2, -1, 4, 3}), {3, 0, 1, 2});

@@ -1,9 +1,9 @@
-#include <sys/resource.h>
+#include <zlib.h>
 
-#include <csignal>
 #include <sstream>
 
 #include "support/devices.h"
+#include "support/full_disk.h"
 #include "support/temp_folder.h"
 
 namespace cleat::test {
@@ -135,6 +135,9 @@ TEST_P(FilesTest, ABadSafetensorsFileIsRefusedWithItsCause) {
            {file(Entry("a", "U8", "1,1,1,1,1,1,1,1,1", "0,1"), 1), "9 axes"},
            {file(Entry("a", "F8_E4M3", "1", "0,1"), 1), "F8_E4M3"},
            {file(R"("a":3)", 0), "dtype"},
+           {file(R"("a":[1])", 0), "dtype"},
+           {SafetensorsFile("{}\0 "s, ""), "zero byte"},
+           {file(R"("__metadata__":["a"])", 0), "only strings"},
            {file(R"("__metadata__":{"step":3})", 0), "only strings"},
            {"PK\x03\x04 and more", "zip archive"},
            {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"}}) {
@@ -163,6 +166,41 @@ TEST_P(FilesTest, ABadArrayIsRefusedWithItsCause) {
   }
 }
 
+// The tail is damaged, so an error about anything else shows that it was never unzipped.
+TEST_P(FilesTest, AGzippedFileIsRefusedAtItsFirstFault) {
+  const auto zip = [&](const std::string& start) {
+    const std::string bytes = start + std::string(4 << 20, '1');
+    gzFile file = gzopen(path.c_str(), "wb");
+    gzfwrite(bytes.data(), 1, bytes.size(), file);
+    gzclose(file);
+    std::filesystem::resize_file(path, std::filesystem::file_size(path) - 9);
+    return path;
+  };
+  for (const auto& [start, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"", "is not an IDX"},
+           {"\0\0\x08\x01\0\0\0\x05"s, "too long"},
+           {NpyFile("'|u1'", "(5,)", ""), "more than one array"},
+           {NpyFile("'|u1'", "(100000000000000,)", ""), "unzip it first"},
+           {Length(99'000'000, 8) + "{\"a\":" + std::string(99, '['), "nests"},
+           {NpyFile("'|u1'", "(4194304,)", ""), "cut short"}}) {
+    const std::string& held = start;
+    EXPECT_ERROR(InvalidArgument, TensorFile{zip(held)}, cause);
+  }
+}
+
+TEST_P(FilesTest, AHeaderMayHaveManyTensorsButNoneWithAnEndlessEntry) {
+  std::string entries = Entry("last", "U8", "1", "0,1");
+  std::string sizes = "1";
+  for (int i = 0; i < 100'000; ++i) {
+    entries += "," + Entry(std::to_string(i), "U8", "0", "0,0");
+    sizes += ",1";
+  }
+  folder.Write("file", SafetensorsFile("{" + entries + "}", "\x07"));
+  EXPECT_EQ(TensorFile(path, "last").Load(device).Item<int>(), 7);
+  EXPECT_ERROR(InvalidArgument,
+               Load(SafetensorsFile("{" + Entry("a", "U8", sizes, "0,1") + "}", "1")), "too long");
+}
+
 TEST_P(FilesTest, ASaveThatFailsLeavesTheEarlierFile) {
   folder.Write("file", "earlier");
   const Tensor x = Zeros(device, {1 << 16});
@@ -172,16 +210,11 @@ TEST_P(FilesTest, ASaveThatFailsLeavesTheEarlierFile) {
   EXPECT_ERROR(InvalidArgument, SaveSafetensors(path, {{{"w", Tensor()}}}), "\"w\" is undefined");
   EXPECT_ERROR(Error, SaveNpy(folder.path, x), "not a regular file");
 
-  // As a full disk would.
   device->Sync();
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  const rlimit small{1000, limit.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &small);
-  const std::string message = MessageOf<Error>([&] { SaveSafetensors(path, {{{"w", x}}}); });
-  setrlimit(RLIMIT_FSIZE, &limit);
-  std::signal(SIGXFSZ, handler);
+  const std::string message = MessageOf<Error>([&] {
+    const FullDisk full;
+    SaveSafetensors(path, {{{"w", x}}});
+  });
   EXPECT_TRUE(MessageHas(message, {"cannot write", path.string(), "File too large"}));
 
   EXPECT_EQ(Contents(), "earlier");

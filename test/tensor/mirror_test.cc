@@ -12,40 +12,44 @@ Floats OnHost(const Tensor& tensor) {
 }
 
 TEST_P(MirrorTest, SidesStartAlikeAndMoveOnlyWhenSynced) {
-  EXPECT_EQ(OnHost(Mirror(device, {2}).host()), (Floats{0, 0}));
+  EXPECT_EQ(OnHost(Mirror(device, {2}).on_host()), (Floats{0, 0}));
   const Mirror mirror(device, Tensor::FromVector<float>(OpenDevice("cpu"), {1, 2}, {2}));
-  EXPECT_EQ(mirror.device().ToVector<float>(), (Floats{1, 2}));
-  Fill(mirror.device(), 9);
-  EXPECT_EQ(OnHost(mirror.host()), (Floats{1, 2}));
+  EXPECT_EQ(mirror.on_device().ToVector<float>(), (Floats{1, 2}));
+  Fill(mirror.on_device(), 9);
+  EXPECT_EQ(OnHost(mirror.on_host()), (Floats{1, 2}));
 
   Sequence twice(device);
   twice.Record([&] { mirror.SyncToDevice(); })
-      .Record([&] { Multiply(mirror.device(), 2, mirror.device()); })
+      .Record([&] { Multiply(mirror.on_device(), 2, mirror.on_device()); })
       .Record([&] { mirror.SyncToHost(); });
   twice.RunAsync();
-  static_cast<float*>(mirror.host().block()->mutable_data())[0] += 100;
+  static_cast<float*>(mirror.on_host().block()->mutable_data())[0] += 100;
   twice.RunAsync();
-  EXPECT_EQ(OnHost(mirror.host()), (Floats{204, 8}));
+  EXPECT_EQ(OnHost(mirror.on_host()), (Floats{204, 8}));
 }
 
 TEST_P(MirrorTest, AnyMixOfEndsReadsRightOnTheHost) {
+  struct Ends {
+    Tensor on_device, on_host;
+    Mirror mirror;
+    std::vector<CopyEnd> All() const { return {mirror, on_host, on_device}; }
+  };
   const auto ends = [&](float value) {
     const Tensor values = Fill(Tensor(device, {3}), value);
-    return std::vector<CopyEnd>{Mirror(device, values),
-                                Copy(Tensor(device, {3}, DType::kF32, Place::kHost), values),
-                                values};
+    return Ends{values, Copy(Tensor(device, {3}, DType::kF32, Place::kHost), values),
+                Mirror(device, values)};
   };
-  for (const CopyEnd& source : ends(5)) {
-    const std::vector<CopyEnd> destinations = ends(0);
-    Sequence(device).Record([&] { CopyToAll(destinations, source); }).Run();
-    EXPECT_EQ(OnHost(destinations[0].host), Floats(3, 5));
-    EXPECT_EQ(OnHost(destinations[1].tensor), Floats(3, 5));
-    for (const CopyEnd& destination : destinations)
-      EXPECT_EQ(destination.tensor.ToVector<float>(), Floats(3, 5));
+  for (const CopyEnd& source : ends(5).All()) {
+    const Ends to = ends(0);
+    Sequence(device).Record([&] { CopyToAll(to.All(), source); }).Run();
+    EXPECT_EQ(OnHost(to.mirror.on_host()), Floats(3, 5));
+    EXPECT_EQ(OnHost(to.on_host), Floats(3, 5));
+    EXPECT_EQ(to.mirror.on_device().ToVector<float>(), Floats(3, 5));
+    EXPECT_EQ(to.on_device.ToVector<float>(), Floats(3, 5));
   }
   const Mirror mirror(device, {3});
   Copy(mirror, Fill(Tensor(device, {3}), 4));
-  EXPECT_EQ(OnHost(mirror.host()), Floats(3, 4));
+  EXPECT_EQ(OnHost(mirror.on_host()), Floats(3, 4));
 }
 
 TEST_P(MirrorTest, CopyToAllChecksEveryDestinationFirstAndReadsTheSourceAsItWas) {

@@ -131,7 +131,7 @@ TEST_P(TensorTest, MistakesNameTheFunctionAndBothOperandsAndWriteNothing) {
   EXPECT_ERROR(InvalidArgument, Expand(x, {3, 3}), "Expand", "[2, 3]", "[3, 3]");
   EXPECT_ERROR(InvalidArgument, Permute(x, {1, -1}), "Permute", "[1, -1]");
   EXPECT_ERROR(InvalidArgument, Softmax(x, 2, x), "Softmax", "no axis 2");
-  EXPECT_ERROR(InvalidArgument, Norm(x, 3), "Norm", "1 or 2");
+  EXPECT_ERROR(InvalidArgument, Norm(x, {}, 3), "Norm", "1 or 2");
   EXPECT_ERROR(InvalidArgument, Dropout(x, -1, x), "Dropout", "[0, 1]");
   EXPECT_ERROR(InvalidArgument, Arange(device, 0, 1, 0), "Arange", "other than 0");
   EXPECT_ERROR(InvalidArgument, Arange(device, 0, 2, 0.5, kI32), "Arange", "whole");

@@ -111,9 +111,10 @@ std::vector<std::string> BenchmarkNames() {
 }
 
 void Bench(const CommonOptions& common, const BenchOptions& options) {
-  internal::Require(dist::Size() == 1 || (options.names == std::vector<std::string>{"allreduce"} &&
-                                          common.profile.empty()),
-                    "several ranks run only `bench allreduce`, without --profile");
+  internal::Require(
+      dist::WorldSize() == 1 ||
+          (options.names == std::vector<std::string>{"allreduce"} && common.profile.empty()),
+      "several ranks run only `bench allreduce`, without --profile");
   std::vector<GemmShape> shapes;
   for (const std::string& text : options.shapes) shapes.push_back(ParseGemmShape(text));
   Profile profile(common.profile);

@@ -8,7 +8,8 @@ namespace cleat::command {
 
 void BenchAllReduce(const BenchRun& run) {
   constexpr int64_t kBytes = 64 << 20;
-  internal::Require(dist::Size() > 1, "allreduce needs several ranks: start it with mpirun -n 2");
+  internal::Require(dist::WorldSize() > 1,
+                    "allreduce needs several ranks: start it with mpirun -n 2");
   const DType dtype = run.precision.weights;
   const int64_t count = kBytes / static_cast<int64_t>(SizeOf(dtype));
   const Tensor plain = FillNormal(Tensor(OpenDevice("cpu { threads: 1 }"), {count}, dtype));

@@ -84,7 +84,8 @@ nn::Batch RandomBatch(const BenchRun& run, const Shape& inputs, int64_t classes)
 
 void BenchModel(const BenchRun& run, const char* name, nn::Layer& model, const nn::Batch& given) {
   const std::shared_ptr<Device>& device = run.device;
-  nn::Adam adam(model.Parameters(), {.learning_rate = 1e-4, .working_type = run.precision.working});
+  nn::Adam adam(model.Parameters(),
+                {.learning_rate = 1e-4, .working_dtype = run.precision.working});
   nn::Trainer trainer(device, adam, [&](const nn::Batch& batch) {
     Tensor loss = CrossEntropy(model.Forward(batch.inputs), batch.labels);
     loss.Backward();

@@ -105,7 +105,7 @@ template <typename Kind, typename Options>
 std::unique_ptr<nn::Optimizer> Make(const JobFile& file, nn::Layer& layers, Options options) {
   options.learning_rate = file.job().optimizer().learning_rate();
   options.weight_decay = file.job().optimizer().weight_decay();
-  options.working_type = file.precision().working;
+  options.working_dtype = file.precision().working;
   return file.At("optimizer", [&] { return std::make_unique<Kind>(layers.Parameters(), options); });
 }
 
@@ -167,7 +167,7 @@ std::shared_ptr<Device> JobFile::OpenDevice(const CommonOptions& common, int ran
   merge(of_rank);
   if (NamesDevice(of_rank))
     prefix = fmt::format("parallel.ranks[{}].device.", rank % job_.parallel().ranks_size());
-  if (!common.device.empty() || !NamesDevice(located.spec)) {
+  if (!NamesDevice(of_rank) && (!common.device.empty() || !NamesDevice(located.spec))) {
     const internal::LocatedSpec chosen = internal::ReadSpec(common.device);
     merge(chosen.spec);
     located.origin = chosen.origin;
@@ -216,8 +216,8 @@ nn::Schedule JobFile::ScheduleFor(int64_t steps_per_epoch) const {
   return {.peak = given.learning_rate(),
           .warmup_steps = given.warmup_steps(),
           .decay = given.schedule() == Job::Optimizer::COSINE ? Decay::kCosine
-                   : given.schedule() == Job::Optimizer::STEP ? Decay::kSteps
-                                                              : Decay::kNone,
+                   : given.schedule() == Job::Optimizer::STEP ? Decay::kStep
+                                                              : Decay::kConstant,
           .steps = job_.epochs() * steps_per_epoch,
           .period = std::max(given.step_epochs(), 1U) * steps_per_epoch,
           .factor = given.step_factor()};

@@ -21,7 +21,7 @@ class JobFile {
   const Job& job() const { return job_; }
   Precision precision() const { return Precision(Job::Precision_Name(job_.precision())); }
 
-  // --device chooses the device, or else the rank's own spec does. The job's seed and other
+  // The rank's own spec chooses the device, or else --device does. The job's seed and other
   // settings that are not a backend's still hold, unless those give their own. `adjust` has the
   // last word.
   std::shared_ptr<Device> OpenDevice(const CommonOptions& common, int rank = 0,

@@ -214,9 +214,9 @@ std::unique_ptr<nn::Layer> Model::MakeLeaf(const Job::Layer& layer, const std::s
       RequireField(x.rank() != 3, path, "this layer does not take sequences; use layer_norm");
       const Job::Layer::BatchNorm& norm = layer.batch_norm();
       const BatchNormOptions usual;
-      return std::make_unique<nn::BatchNorm>(device_, x[1], dtype,
-                                             norm.has_momentum() ? norm.momentum() : usual.momentum,
-                                             norm.has_epsilon() ? norm.epsilon() : usual.epsilon);
+      return std::make_unique<nn::BatchNorm>(
+          device_, x[1], dtype, norm.has_epsilon() ? norm.epsilon() : usual.epsilon,
+          norm.has_momentum() ? norm.momentum() : usual.momentum);
     }
     case Job::Layer::kMaxPool:
       require_images();

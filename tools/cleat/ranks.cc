@@ -1,6 +1,7 @@
 #include "ranks.h"
 
 #include <algorithm>
+#include <fstream>
 #include <numeric>
 #include <thread>
 
@@ -19,9 +20,14 @@ using internal::dist::Network;
 
 constexpr const char* kDraws = "rank_draws";
 
+const std::shared_ptr<Device>& Host() {
+  static const std::shared_ptr<Device> kHost = OpenDevice("cpu { threads: 1 }");
+  return kHost;
+}
+
 std::vector<double> SharesOf(const Job& job) {
-  std::vector shares(dist::Size(), 1.0);
-  for (int rank = 0; rank < dist::Size(); ++rank) {
+  std::vector shares(dist::WorldSize(), 1.0);
+  for (int rank = 0; rank < dist::WorldSize(); ++rank) {
     const Job::Parallel::Rank& settings = SettingsOfRank(job, rank);
     if (settings.has_share()) shares[rank] = settings.share();
   }
@@ -31,16 +37,16 @@ std::vector<double> SharesOf(const Job& job) {
 // An error that every rank has should be told once, so the others give rank 0 time to end them.
 std::string FromThisRank(const std::exception& error) {
   if (IsLeader()) return fmt::format("rank 0: {}", error.what());
-  std::this_thread::sleep_for(std::chrono::milliseconds(1500 + 1000 * dist::Rank() / dist::Size()));
+  std::this_thread::sleep_for(
+      std::chrono::milliseconds(1500 + 1000 * dist::Rank() / dist::WorldSize()));
   return fmt::format("rank {}: {}", dist::Rank(), error.what());
 }
 
 }  // namespace
 
 std::vector<int64_t> FromEachRank(const std::vector<int64_t>& own) {
-  if (dist::Size() == 1) return own;
-  static const std::shared_ptr<Device> host = OpenDevice("cpu { threads: 1 }");
-  return dist::AllGather(Tensor::FromVector(host, own, {std::ssize(own)})).ToVector<int64_t>();
+  if (dist::WorldSize() == 1) return own;
+  return dist::AllGather(Tensor::FromVector(Host(), own, {std::ssize(own)})).ToVector<int64_t>();
 }
 
 void RequireSameOnAllRanks(const std::map<std::string, std::string>& values) {
@@ -65,6 +71,23 @@ void RequireSameJob(const Job& job) {
     fields[fmt::format("its job's `{}`", std::string(field->name()))] = alone.SerializeAsString();
   }
   RequireSameOnAllRanks(fields);
+}
+
+std::string FingerprintOf(const TensorFile& tensor) {
+  const TensorFile start = tensor.Part(0, {std::min<int64_t>(tensor.shape().count(), 1 << 16)});
+  const std::vector values = start.Load(Host()).ToVector<double>();
+  return ToString(tensor.shape())
+      .append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double));
+}
+
+std::string FingerprintOfFile(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string fingerprint;
+  for (std::string piece(1 << 20, '\0'); file.good();) {
+    piece.resize(file.read(piece.data(), std::ssize(piece)).gcount());
+    fingerprint += std::to_string(DigestOf(piece));
+  }
+  return fingerprint;
 }
 
 void ShareMachine(DeviceSpec& spec) {
@@ -93,10 +116,11 @@ nn::ParallelOptions ParallelOptionsOf(const Job& job) {
           job.parallel().bf16_gradients() ? std::optional(DType::kBF16) : std::nullopt};
 }
 
-nn::Share OwnShareOf(const Job& job) {
+nn::Share OwnShareOf(const Job& job, int64_t granule) {
   std::vector<double> ends = SharesOf(job);
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
-  return {IsLeader() ? 0 : ends[dist::Rank() - 1] / ends.back(), ends[dist::Rank()] / ends.back()};
+  return {IsLeader() ? 0 : ends[dist::Rank() - 1] / ends.back(), ends[dist::Rank()] / ends.back(),
+          granule};
 }
 
 void SeparateRandomNumbers(Device& device, const Safetensors& extras) {
@@ -107,17 +131,17 @@ void SeparateRandomNumbers(Device& device, const Safetensors& extras) {
     if (dist::Rank() < std::ssize(draws)) state.draws = draws[dist::Rank()];
   }
   // Far from the seeds that people choose for other runs.
-  device.SetRandSeed(state.seed + 0x9e3779b97f4a7c15 * dist::Rank(), state.draws);
+  device.SetRandState({state.seed + 0x9e3779b97f4a7c15 * dist::Rank(), state.draws});
 }
 
 void StoreRandomNumbers(Device& device, Safetensors& extras) {
-  if (dist::Size() == 1) return;
+  if (dist::WorldSize() == 1) return;
   const std::vector draws = FromEachRank({static_cast<int64_t>(device.rand_state().draws)});
-  extras.tensors[kDraws] = Tensor::FromVector(OpenDevice("cpu"), draws, {dist::Size()});
+  extras.tensors[kDraws] = Tensor::FromVector(Host(), draws, {dist::WorldSize()});
 }
 
 bool Meetings::AfterStep(bool wants_checkpoint) {
-  if (dist::Size() == 1) return wants_checkpoint;
+  if (dist::WorldSize() == 1) return wants_checkpoint;
   if (++steps_since_ < steps_between_) return false;
   const double steps_per_second = static_cast<double>(steps_since_) / SecondsSince(last_);
   const std::vector all = FromEachRank(
@@ -133,11 +157,11 @@ bool Meetings::AfterStep(bool wants_checkpoint) {
 }
 
 bool Meetings::should_stop() const {
-  return dist::Size() == 1 ? os::StopSignal() != 0 : was_signalled_;
+  return dist::WorldSize() == 1 ? os::StopSignal() != 0 : was_signalled_;
 }
 
 void RunAsRank(const std::function<void()>& run) {
-  if (dist::Size() == 1) return run();
+  if (dist::WorldSize() == 1) return run();
   try {
     run();
     // Now, since after a signal the exit status is not 0.

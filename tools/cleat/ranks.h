@@ -20,11 +20,15 @@ std::vector<int64_t> FromEachRank(const std::vector<int64_t>& own);
 void RequireSameOnAllRanks(const std::map<std::string, std::string>& values);
 void RequireSameJob(const Job& job);
 
+// Stand-ins for those values. A tensor's covers its shape and its first elements.
+std::string FingerprintOf(const TensorFile& tensor);
+std::string FingerprintOfFile(const std::string& path);
+
 // Ranks on one machine that want the same take the matching devices in turn, or divide the cores.
 void ShareMachine(DeviceSpec& spec);
 
 nn::ParallelOptions ParallelOptionsOf(const Job& job);
-nn::Share OwnShareOf(const Job& job);
+nn::Share OwnShareOf(const Job& job, int64_t granule);
 
 // Gives each rank but the first random numbers of its own, which go on from `extras` if a run with
 // this rank stored its state there.

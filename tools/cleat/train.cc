@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/arithmetic.h"
 #include "base/os.h"
 #include "cleat/cleat.h"
 #include "cleat/nn/checkpoint.h"
@@ -54,17 +55,18 @@ class TrainingRun {
           "there is nothing to train: every layer is frozen");
     });
     samples_.Check(model_);
-    if (const std::optional<Samples> test = Samples::ForTesting(file)) OpenTestSet(*test);
+    const std::optional<Samples> test = Samples::ForTesting(file);
+    if (test) OpenTestSet(*test);
     if (resumed_) {
       Resume();
     } else if (!options.weights.empty()) {
       StartFromWeights(model_.layers(), options.weights);
     }
-    JoinRanks();
+    JoinRanks(test);
     resumed_.reset();
     loader_ = samples_.MakeLoader(device_, step_size(), settings_.shuffle_seed(), share_);
     schedule_ = file.ScheduleFor(loader_->batches_per_epoch());
-    CheckLastBatch();
+    CheckBatches();
     if (!options.metrics.empty()) history_.WriteTo(options.metrics);
   }
 
@@ -113,22 +115,33 @@ class TrainingRun {
     test_loader_ = test.MakeLoader(device_, job_.batch_size(), std::nullopt, share_);
   }
 
-  // Batch norm refuses a lone vector, and an epoch would be lost before that came to light.
-  void CheckLastBatch() {
-    const auto leaves_one = [&](int64_t batch_size) {
-      const int64_t rows = share_.RowsOf(batch_size).second;
-      return rows > 0 && (rows - 1) % part_size().value_or(rows) == 0;
-    };
-    const int64_t samples = loader_->samples();
-    if (!leaves_one(std::min(step_size(), samples)) && !leaves_one(samples % step_size())) return;
+  // Why the model cannot train on one sample, as batch norm cannot on a vector; empty if it can.
+  std::string ObjectionToLoneSample() {
     Shape shape = samples_.inputs.shape();
     shape[0] = 1;
+    try {
+      Sequence(device_).Record(
+          [&] { model_.Forward(Tensor(device_, shape, samples_.inputs.dtype())); });
+    } catch (const InvalidArgument& error) {
+      return error.what();
+    }
+    return "";
+  }
+
+  // An epoch would be lost before the last batch came to light.
+  void CheckBatches() {
+    const auto leaves_one = [&](int64_t batch_size) {
+      const int64_t rows = share_.RowsOf(batch_size).second;
+      return rows > 0 && rows < 2 * internal::CeilDiv(rows, part_size().value_or(rows));
+    };
+    const int64_t full = std::min(step_size(), loader_->samples());
     file_.At("batch_size", [&] {
-      try {
-        Sequence(device_).Record([&] { model_.Forward(Tensor(device_, shape)); });
-      } catch (const InvalidArgument& error) {
-        internal::Fail("it leaves a batch of one sample, so choose another. {}", error.what());
-      }
+      Require(full >= dist::WorldSize() * share_.granule, "{} samples are too few for {} ranks",
+              full, dist::WorldSize());
+      if (!leaves_one(full) && !leaves_one(loader_->samples() % step_size())) return;
+      const std::string objection = ObjectionToLoneSample();
+      Require(objection.empty(), "it leaves a batch of one sample, so choose another. {}",
+              objection);
     });
   }
 
@@ -141,11 +154,17 @@ class TrainingRun {
     first_step_ = position_.step;
   }
 
-  void JoinRanks() {
+  void JoinRanks(const std::optional<Samples>& test) {
+    if (dist::WorldSize() == 1) return;
     std::map<std::string, std::string> shared = settings_.metadata();
-    shared["the step that it starts from; each must see the checkpoint"] =
-        std::to_string(position_.step);
+    shared["the checkpoint or weights that it starts from; each must see the file"] =
+        FingerprintOfFile(resumed_ ? checkpoint_path_ : options_.weights);
     shared["whether it is given a checkpoint"] = checkpoint_path_.empty() ? "no" : "yes";
+    const auto fingerprint = [](const Samples& samples) {
+      return FingerprintOf(samples.inputs) + FingerprintOf(samples.labels);
+    };
+    shared["the training data"] = fingerprint(samples_);
+    shared["the data that is held out"] = test ? fingerprint(*test) : "";
     RequireSameOnAllRanks(shared);
     // Backends draw slightly different first values.
     for (const auto& [name, tensor] : model_.layers().State()) dist::Broadcast(tensor);
@@ -156,7 +175,7 @@ class TrainingRun {
   void Introduce(const DeviceInfo& info) const {
     PrintLine(fmt::format(
         "Training on {} ({}){} in {}: {}", info.name, info.spec,
-        dist::Size() > 1 ? fmt::format(" as the first of {} ranks,", dist::Size()) : "",
+        dist::WorldSize() > 1 ? fmt::format(" as the first of {} ranks,", dist::WorldSize()) : "",
         file_.precision().name,
         job_.optimizer().accumulate() > 1
             ? settings_.batching()
@@ -238,6 +257,7 @@ class TrainingRun {
     while (!meetings_.should_stop()) {
       const std::optional<nn::Batch> batch = test_loader_->Next();
       if (!batch) break;
+      if (!checkpoint_path_.empty()) meetings_.AfterStep(/*wants_checkpoint=*/false);
       if (batch->inputs.count() == 0) continue;
       const Tensor outputs = model_.Forward(batch->inputs);
       Axpy(static_cast<double>(outputs.shape()[0]), model_.Loss(outputs, batch->labels), loss);
@@ -291,7 +311,7 @@ class TrainingRun {
     }
     JsonObject row = {{"device", info.name},
                       {"precision", file_.precision().name},
-                      {"ranks", int64_t{dist::Size()}},
+                      {"ranks", int64_t{dist::WorldSize()}},
                       {"epochs", position_.epoch},
                       {"loss", last.loss},
                       {"seconds", seconds_}};
@@ -303,7 +323,6 @@ class TrainingRun {
   const JobFile& file_;
   const Job& job_;
   const TrainOptions& options_;
-  const nn::Share share_ = OwnShareOf(job_);
   const bool json_;
   const std::string checkpoint_path_;
   std::optional<nn::Checkpoint> resumed_;
@@ -311,6 +330,8 @@ class TrainingRun {
   const std::shared_ptr<Device> device_;
   const Samples samples_;
   Model model_;
+  const nn::Share share_ =
+      OwnShareOf(job_, dist::WorldSize() > 1 && !ObjectionToLoneSample().empty() ? 2 : 1);
   const std::unique_ptr<nn::Optimizer> optimizer_;
   nn::Trainer trainer_;
   std::optional<nn::Loader> loader_;

@@ -6,7 +6,7 @@ install(TARGETS cleat cleat_nn cleat_dist cleat_singa EXPORT cleat
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS cleat_command)
 if(TARGET cleat_mpi)
-  install(TARGETS cleat_mpi)
+  install(TARGETS cleat_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/generated/cleat/device_spec.pb.h

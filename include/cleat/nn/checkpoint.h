@@ -37,7 +37,8 @@ class Checkpoint {
   const Safetensors& extras() const { return extras_; }
 
   // Puts all three states back. Call it before recording a step. Throws InvalidArgument, with
-  // nothing changed, if they are for other layers or another kind of optimizer.
+  // nothing changed, unless it can_resume() and they are for these layers and this kind of
+  // optimizer.
   void Restore(Layer& model, Optimizer& optimizer) const;
 
  private:

@@ -23,6 +23,9 @@ struct Share {
 
   double begin = 0;
   double end = 1;
+  // Rows are dealt this many at a time; those left over go with the last. 2 spares batch norm a
+  // lone one.
+  int64_t granule = 1;
 };
 
 // Deals a data set out in batches. While one batch is in use, the next is gathered and uploaded on
@@ -41,7 +44,8 @@ class Loader {
   int64_t samples() const { return order_.count(); }
   int64_t batches_per_epoch() const { return (samples() + batch_size_ - 1) / batch_size_; }
 
-  // Starts again, in an order that depends only on the seed and `epoch`, from this batch of it.
+  // Starts again, in an order that depends only on the seed and `epoch`, from this batch of it. A
+  // new loader has started epoch 0.
   void StartEpoch(int64_t epoch, int64_t first_batch = 0);
 
   // The next batch, or nothing at the end of the epoch. Submit the work that reads it before the

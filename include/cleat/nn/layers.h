@@ -52,6 +52,8 @@ class Layer {
   bool is_training() const { return is_training_; }
 
  protected:
+  // A name is unique in its layer, is not empty, and has no dot or slash. An optimizer replaces the
+  // Parameter's tensors, so keep the reference, and read `working` in each Forward.
   Parameter& AddParameter(const std::string& name, const Tensor& value);
   // A tensor that is in the state, but is not trained. Returns it.
   Tensor AddBuffer(const std::string& name, const Tensor& value);
@@ -122,7 +124,7 @@ class ConvTranspose2d final : public Layer {
 class BatchNorm final : public Layer {
  public:
   BatchNorm(const std::shared_ptr<Device>& device, int64_t channels, DType dtype = DType::kF32,
-            double momentum = 0.1, double epsilon = 1e-5);
+            double epsilon = 1e-5, double momentum = 0.1);
 
   Tensor Forward(const Tensor& x) override;
 

@@ -9,6 +9,7 @@
 
 #include "cleat/functions.h"
 #include "cleat/nn/layers.h"
+#include "cleat/nn/schedule.h"
 #include "cleat/sequence.h"
 
 namespace cleat::nn {
@@ -25,7 +26,7 @@ class Optimizer {
   void Step();
 
   // Forgets the gradients, to which Backward would otherwise add.
-  void ClearGradients();
+  void ClearGrad();
 
   // The gradients that there are, as a few vectors: for ClipNorm, or to scale or exchange them.
   std::vector<Tensor> Gradients() const;
@@ -50,11 +51,12 @@ class Optimizer {
     Tensor step;  // A scalar that counts from 1.
   };
 
-  // The parameters share a device and a type. With a `working_type`, layers compute with copies in
+  // The parameters share a device and a type. With a `working_dtype`, layers compute with copies in
   // that type, while values and gradients keep theirs. Each element gets the `moments` that are
-  // named, which start at 0.
+  // named, which start at 0. Throws InvalidArgument if there are no parameters or one is repeated,
+  // and under Sequence::Record.
   Optimizer(const std::vector<Parameter*>& parameters, double learning_rate,
-            std::optional<DType> working_type, std::vector<std::string> moments);
+            std::optional<DType> working_dtype, std::vector<std::string> moments);
 
   const Tensor& learning_rate() const { return learning_rate_; }
 
@@ -102,7 +104,7 @@ struct SgdOptions {
   double momentum = 0;
   bool nesterov = false;
   double weight_decay = 0;
-  std::optional<DType> working_type = std::nullopt;
+  std::optional<DType> working_dtype = std::nullopt;
 };
 
 class Sgd final : public Optimizer {
@@ -122,7 +124,7 @@ struct AdamOptions {
   double epsilon = 1e-8;
   double weight_decay = 0;
   bool decoupled = false;  // AdamW: the decay shrinks the value instead.
-  std::optional<DType> working_type = std::nullopt;
+  std::optional<DType> working_dtype = std::nullopt;
 };
 
 // Kingma and Ba, 2015.
@@ -142,7 +144,7 @@ struct RmsPropOptions {
   double epsilon = 1e-8;
   double momentum = 0;
   double weight_decay = 0;
-  std::optional<DType> working_type = std::nullopt;
+  std::optional<DType> working_dtype = std::nullopt;
 };
 
 class RmsProp final : public Optimizer {
@@ -159,7 +161,7 @@ struct AdagradOptions {
   double learning_rate = 1e-2;
   double epsilon = 1e-10;
   double weight_decay = 0;
-  std::optional<DType> working_type = std::nullopt;
+  std::optional<DType> working_dtype = std::nullopt;
 };
 
 class Adagrad final : public Optimizer {
@@ -177,7 +179,7 @@ struct AdadeltaOptions {
   double rho = 0.9;
   double epsilon = 1e-6;
   double weight_decay = 0;
-  std::optional<DType> working_type = std::nullopt;
+  std::optional<DType> working_dtype = std::nullopt;
 };
 
 class Adadelta final : public Optimizer {
@@ -193,23 +195,5 @@ class Adadelta final : public Optimizer {
 // Scales the gradients together so that their Euclidean norm is at most `most`, and returns the
 // norm that they had. They share a device, and there is at least one. It does not wait.
 Tensor ClipNorm(const std::vector<Tensor>& gradients, double most);
-
-// A learning rate for each step. `steps` is the length of the run, warm-up included.
-struct Schedule {
-  enum class Decay { kNone, kCosine, kSteps };
-
-  double RateAt(int64_t step) const;  // From 0.
-
-  double peak = 1e-3;
-  int64_t warmup_steps = 0;  // Over which the rate rises evenly to `peak`.
-  Decay decay = Decay::kNone;
-  int64_t steps = 1;
-  // For kSteps: the rate is multiplied by `factor` every `period` steps.
-  int64_t period = 1;
-  double factor = 0.1;
-};
-
-// Half a cosine wave, from `peak` at step 0 down to 0 at step `steps`.
-double CosineDecay(double peak, int64_t step, int64_t steps);
 
 }  // namespace cleat::nn

@@ -21,18 +21,20 @@ struct ParallelOptions {
   Group* group = nullptr;  // Must outlive the trainer.
   // For each rank, how much of the optimizer's work it does. By default, as much as any other.
   std::vector<double> shares = {};
-  std::optional<DType> gradient_type = std::nullopt;  // In which they travel. Sums are wide.
+  std::optional<DType> gradient_dtype = std::nullopt;  // In which they travel. Sums are wide.
 };
 
 struct TrainerOptions {
-  // A batch with more samples goes through the gradient function in parts of this size, whose
-  // gradients accumulate into one update. That saves memory.
+  // A batch with more samples goes through the gradient function in even parts of at most this
+  // size, whose gradients accumulate into one update. That saves memory.
   std::optional<int64_t> part_size = std::nullopt;
   std::optional<double> clip_norm = std::nullopt;  // As ClipNorm.
   ParallelOptions parallel = {};
 };
 
-// Runs training steps. It records one Sequence for each shape of batch, and replays it.
+// Runs training steps. It records one Sequence for each shape of batch, replays it, and keeps it
+// and its memory, so pad batches to a few shapes. A later SetTraining or SetFrozen does not reach a
+// recorded step. Each step begins by clearing the gradients.
 class Trainer {
  public:
   // Computes the mean loss of a batch that is on the device, calls Backward on it, and returns it.
@@ -52,7 +54,8 @@ class Trainer {
 
   // With several ranks, each updates a part of the parameters, and passes on only what layers
   // compute with. This makes the states of the model and the optimizer whole, and the same on every
-  // rank; running statistics become rank 0's. All ranks call it before they save or test the model.
+  // rank; running statistics become those of the first rank with the largest share. All ranks call
+  // it before they save or test the model.
   void Synchronize(const Layer& model);
 
   // The mean loss per sample, of all ranks, since the last call, or NaN if there was no step.

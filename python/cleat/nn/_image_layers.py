@@ -50,7 +50,7 @@ class _Convolution(Module):
 
 
 class Conv2d(_Convolution):
-    """`functional.conv2d`."""
+    """`functional.conv2d`. The only `padding_mode` is zeros."""
 
     def __init__(
         self,

@@ -58,7 +58,7 @@ class RMSNorm(Module):
 
 
 class MultiheadAttention(Module):
-    """Projections around attention. It never has the weights, so it returns None for them."""
+    """Projections around attention. It has no `dropout`, and returns None for the weights."""
 
     def __init__(
         self,

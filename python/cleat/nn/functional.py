@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cleat import _core
-from cleat._core import linear, sigmoid, tanh
+from cleat._core import linear
 from cleat._creation import arange, zeros
 from cleat._errors import InvalidArgument, Unsupported
 from cleat._manipulation import flatten, moveaxis
@@ -129,10 +129,20 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return rows.scatter_add(-1, labels, arange(1, 2, device=tensor.device).expand(labels.shape))
 
 
+def sigmoid(input: Tensor) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return _core.sigmoid(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return _core.tanh(input)
+
+
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    """Adds `value` before and after axes. `pad` has a pair for each, from the last."""
+    """Adds `value`, the only `mode`, round axes. `pad` has a pair for each, from the last."""
     if mode != "constant":
         raise Unsupported(f"pad: the only mode is 'constant', got {mode!r}")
     if len(pad) % 2 or len(pad) > 2 * input.ndim:

@@ -1,0 +1,150 @@
+// Fails each OpenCL call of a short run in turn. Every case must give the right result and log its
+// trouble, or throw and name the cause. It must leak nothing, and the device must work afterwards.
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <mutex>
+
+#include "cleat/nn/trainer.h"
+#include "faults/control.h"
+#include "support/devices.h"
+#include "support/temp_folder.h"
+
+namespace cleat::test {
+namespace {
+
+using Values = std::vector<float>;
+using Workload = Values (*)(const std::shared_ptr<Device>&);
+
+FaultControl& Control() {
+  static auto* const kControl = [] {
+    setenv("OPENCL_LAYERS", CLEAT_FAULT_LAYER, /*overwrite=*/1);
+    return static_cast<FaultControl*>(dlsym(dlopen(CLEAT_FAULT_LAYER, RTLD_NOW), "cleat_faults"));
+  }();
+  return *kControl;
+}
+
+// Two steps, with uploads on a stream of their own.
+Values Train(const std::shared_ptr<Device>& device) {
+  device->SetRandSeed(1);
+  nn::Linear model(device, 4, 3);
+  nn::Sgd sgd(model.Parameters(), {.learning_rate = 0.1});
+  nn::Trainer trainer(device, sgd, [&](const nn::Batch& batch) {
+    Tensor loss = CrossEntropy(model.Forward(batch.inputs), batch.labels);
+    loss.Backward();
+    return loss;
+  });
+  nn::Loader loader(
+      {Tensor::FromVector<float>(device, {1, 0, 2, 0, 0, 3, 0, 1, 2, 2, 0, 0, 1, 1, 1, 4}, {4, 4}),
+       Tensor::FromVector<int64_t>(device, {0, 1, 2, 1}, {4})},
+      2);
+  loader.StartEpoch(0);
+  while (const std::optional<nn::Batch> batch = loader.Next()) trainer.Step(*batch);
+  Values result = model.State().at("weight").ToVector<float>();
+  result.push_back(static_cast<float>(trainer.TakeMeanLoss()));
+  return result;
+}
+
+Values AddOne(const std::shared_ptr<Device>& device) {
+  return (Tensor::FromVector<float>(device, {1, 2}, {2}) + 1).ToVector<float>();
+}
+
+bool NamesTheCause(std::string_view text) {
+  return text.find("CL_OUT_OF_RESOURCES") != text.npos || text.find("the driver") != text.npos;
+}
+
+// Returns whether the run got as far as that call.
+bool FailOneCall(int64_t call, const std::string& spec, Workload workload, const Values& expected) {
+  FaultControl& control = Control();
+  std::atomic<bool> was_logged = false;
+  SetLogHandler(
+      [&](LogLevel, std::string_view text) { was_logged = was_logged || NamesTheCause(text); });
+  control.failed = nullptr;
+  control.fail_at = control.calls + call;
+  std::shared_ptr<Device> device;
+  Values result;
+  const std::string message = MessageOf<Error>([&] {
+    device = OpenDevice(spec);
+    result = workload(device);
+    device->Sync();
+  });
+  const char* failed = control.failed;
+  SCOPED_TRACE(testing::Message() << "call " << call << ", "
+                                  << (failed != nullptr ? failed : "none"));
+  if (message != "(nothing was thrown)") {
+    EXPECT_TRUE(NamesTheCause(message)) << message;
+  } else {
+    EXPECT_EQ(result, expected);
+    EXPECT_TRUE(was_logged || failed == nullptr);
+  }
+  if (!control.is_loss) {
+    control.fail_at = -1;
+    if (device == nullptr) device = OpenDevice(spec);
+    MessageOf<Error>([&] { device->Sync(); });  // Queued work may have a failure left to tell.
+    EXPECT_NO_THROW(EXPECT_EQ(workload(device), expected));
+  }
+  device.reset();
+  control.fail_at = -1;
+  SetLogHandler({});
+  return failed != nullptr;
+}
+
+// This process never loads a driver itself, so each child starts as a new program would. The child
+// writes its own failures. Gives what `body` returned.
+bool InAChild(const std::function<bool()>& body) {
+  Control();
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(900);
+    const bool result = body();
+    std::fflush(nullptr);
+    _exit(testing::Test::HasFailure() ? 2 : static_cast<int>(result));
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  const bool passed = WIFEXITED(status) && WEXITSTATUS(status) < 2;
+  EXPECT_TRUE(passed) << "the child ended with status " << status;
+  return passed && WEXITSTATUS(status) == 1;
+}
+
+// With programs built already.
+void FailEachCall(const std::string& spec, bool is_loss) {
+  InAChild([&] {
+    const Values expected = Train(OpenDevice(spec));
+    const int64_t references = Control().references;
+    Control().is_loss = is_loss;
+    int64_t call = 0;
+    for (; FailOneCall(call, spec, Train, expected); ++call) {
+      EXPECT_EQ(Control().references.exchange(references), references) << "call " << call;
+    }
+    EXPECT_GT(call, 100) << "the OpenCL loader may have no layers";
+    return false;
+  });
+}
+
+TEST(Faults, EachCallOfATrainingRun) { FailEachCall("opencl { gemm: PORTABLE }", false); }
+
+TEST(Faults, EachCallWithClblastAndStagedTransfers) {
+  FailEachCall("opencl { gemm: CLBLAST map_transfers: false }", false);
+}
+
+TEST(Faults, TheDeviceIsLostAtEachCall) { FailEachCall("opencl { map_transfers: false }", true); }
+
+TEST(Faults, EachCallOfAStartWithAnEmptyAndAFilledProgramCache) {
+  for (const bool is_filled : {false, true}) {
+    const TempFolder folder;
+    const std::string spec = "opencl { program_cache: \"" + folder.path.string() + "\" }";
+    InAChild([&] { return AddOne(OpenDevice(spec)).empty(); });
+    int64_t call = 0;
+    for (bool goes_on = true; goes_on; ++call) {
+      if (!is_filled) std::filesystem::remove_all(folder.path);
+      goes_on = InAChild([&] { return FailOneCall(call, spec, AddOne, {2, 3}); });
+    }
+    EXPECT_GT(call, 40);
+  }
+}
+
+}  // namespace
+}  // namespace cleat::test
