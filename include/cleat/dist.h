@@ -6,7 +6,9 @@
 // collective is ordered like any other op, and has no gradient. In a Sequence it sets out as soon
 // as its input is complete, and travels while the ops recorded in between run.
 //
-// A rank that exits with a status other than 0 ends them all.
+// A call that is refused for its arguments or for memory has not been made. If a rank fails in the
+// middle of one, all of its later ones throw DeviceFailure, and it must exit. Such an exit, or any
+// with a status other than 0, ends all ranks. SetInterruptCheck does not reach a wait for a rank.
 #pragma once
 
 #include "cleat/group.h"

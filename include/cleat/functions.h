@@ -284,9 +284,9 @@ Tensor AbsoluteError(const Tensor& prediction, const Tensor& target,
 Tensor SquaredError(const Tensor& prediction, const Tensor& target,
                     const LossOptions& options = {});
 
-// The binary cross-entropy of Sigmoid(logits) against targets in [0, 1] of the same shape. As in
+// The binary cross-entropy of Sigmoid(logits) against a target in [0, 1] of the same shape. As in
 // PyTorch, this mean divides by the count, whatever the weights.
-Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& targets,
+Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& target,
                            const LossOptions& options = {});
 
 // -log softmax(logits[row])[labels[row]], for logits[rows, classes]. A row with `ignored_label`

@@ -13,7 +13,8 @@ enum class LogLevel {
 using LogHandler = std::function<void(LogLevel, std::string_view)>;
 
 // Replaces the process's log handler and returns the previous one. A handler may be called from any
-// thread. An empty one restores the default, which prints warnings to standard error.
+// thread and with cleat's locks held, so it must neither throw nor call cleat. An empty one
+// restores the default, which prints warnings to standard error.
 LogHandler SetLogHandler(LogHandler handler);
 
 }  // namespace cleat

@@ -89,8 +89,8 @@ class Tensor {
   // Keeps a leaf out of later graphs, until the next RequireGrad. It keeps its buffer.
   void Freeze() const;
 
-  // Whether RequireGrad has been called on it. If not, Freeze, grad, ClearGrad and SetGrad throw
-  // InvalidArgument.
+  // Whether it is a leaf: RequireGrad has been called on it. If not, Freeze, grad, ClearGrad and
+  // SetGrad throw InvalidArgument.
   bool keeps_grad() const;
 
   // Whether this is a leaf that is not frozen, or was computed from one outside a NoGradScope.
@@ -111,7 +111,7 @@ class Tensor {
   void SetGrad(const Tensor& gradient) const;
 
   // `elements`, which have this tensor's shape, type and device, with its gradient and graph.
-  Tensor Over(const Tensor& elements) const;
+  Tensor WithElements(const Tensor& elements) const;
 
   // The same elements, cut off from the graph.
   Tensor Detach() const;

@@ -63,7 +63,7 @@ void SetData(Self self, const Tensor& value) {
   if (self.writes_through()) return self.Supersede(value);
   const bool is_alike = x.shape() == value.shape();
   if (is_alike && x.dtype() == value.dtype() && x.device() == value.device()) {
-    return self.Rebind(x.Over(value));
+    return self.Rebind(x.WithElements(value));
   }
   const Tensor moved = value.Detach();
   if (x.requires_grad()) moved.RequireGrad();

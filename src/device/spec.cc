@@ -19,6 +19,14 @@ void RequireSize(std::string_view field, const std::string& text, std::string_vi
 
 }  // namespace
 
+void ResolvePaths(DeviceSpec& spec, const std::filesystem::path& file) {
+  const std::filesystem::path folder = std::filesystem::absolute(file).parent_path();
+  if (!spec.opencl().program_cache().empty())
+    spec.mutable_opencl()->set_program_cache((folder / spec.opencl().program_cache()).string());
+  if (!spec.opencl().tuning_table().empty())
+    spec.mutable_opencl()->set_tuning_table((folder / spec.opencl().tuning_table()).string());
+}
+
 void ValidateSpec(const DeviceSpec& spec) {
   constexpr unsigned kMaxThreads = 1024;
   RequireKnownVersion("version", spec.version(), kSpecVersion);

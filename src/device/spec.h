@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 
 #include "cleat/device_spec.pb.h"
 
@@ -10,6 +11,9 @@ inline constexpr unsigned kSpecVersion = 1;
 
 // Throws FieldError.
 void ValidateSpec(const DeviceSpec& spec);
+
+// For a spec that was read from `file`, to whose folder its paths are relative.
+void ResolvePaths(DeviceSpec& spec, const std::filesystem::path& file);
 
 // What a backend tells Device about itself.
 struct DeviceSetup {

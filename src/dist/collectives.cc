@@ -216,8 +216,7 @@ Tensor AllGather(const Tensor& x) {
 void Barrier() {
   Require(!Sequence::IsRecording(),
           "Barrier: not possible under Sequence::Record, where nothing runs yet");
-  if (WorldSize() > 1)
-    Network::Get().RunInTurn([](Transport& transport) { transport.Agree("Barrier"); });
+  if (WorldSize() > 1) Network::Get().Meet("Barrier");
 }
 
 }  // namespace cleat::dist

@@ -28,6 +28,8 @@ void CopySpans(const Tensor& to, const Tensor& from, const std::vector<Span>& sp
 // What the trips of one collective share.
 struct Journey {
   std::string intent;
+  size_t rounds;
+  size_t rounds_made = 0;
   bool is_sound = false;  // Once the ranks have agreed, and until a trip fails.
 };
 
@@ -46,10 +48,16 @@ struct Trip {
 
   void Make(Transport& transport, const std::function<void()>& await_downloads) const {
     if (!std::exchange(journey->is_sound, false) && !is_first) return;
-    await_downloads();
-    if (is_first) transport.Agree(journey->intent);
+    if (is_first) {
+      Network::Get().Begin(journey->intent, await_downloads);
+      journey->rounds_made = 0;
+    } else {
+      await_downloads();
+    }
     for (const Round& round : rounds) round.call(transport, from.host(), to.host());
     journey->is_sound = true;
+    journey->rounds_made += rounds.size();
+    if (journey->rounds_made == journey->rounds) Network::Get().End();
   }
 
   std::shared_ptr<Journey> journey;
@@ -91,7 +99,8 @@ void Submit(const Exchange& exchange) {
   Engine& engine = EngineOf(source);
   const Tensor from = WithinReach(source, dtype);
   const Tensor to = AreSame(source, destination) ? from : WithinReach(destination, dtype);
-  const auto journey = std::make_shared<Journey>(Journey{fmt::format("{} of {}", name, terms)});
+  const auto journey =
+      std::make_shared<Journey>(Journey{fmt::format("{} of {}", name, terms), rounds.size()});
   Recording* const recording = engine.IsRecording() ? Recording::Current() : nullptr;
   const size_t first_step = recording != nullptr ? recording->steps.size() : 0;
 

@@ -74,6 +74,21 @@ void Network::Serve() {
   }
 }
 
+void Network::Begin(const std::string& intent, const std::function<void()>& prepare) {
+  Require<DeviceFailure>(unfinished_.empty(),
+                         "Rank {} failed in the middle of {}, where the others wait for it, so it "
+                         "can only exit",
+                         placement_.rank, unfinished_);
+  unfinished_ = intent;
+  prepare();
+  try {
+    transport_->Agree(intent);
+  } catch (const InvalidArgument&) {
+    End();  // Every rank has heard of it.
+    throw;
+  }
+}
+
 void Network::RunInTurn(Errand errand) {
   for (const Moment& moment : Conflicts(turn_->memory(), Access::kWrite)) {
     // Work for a queue has been issued by the time that it is submitted.
@@ -83,10 +98,17 @@ void Network::RunInTurn(Errand errand) {
   Await(Start(std::move(errand)));
 }
 
+void Network::Meet(const std::string& intent) {
+  RunInTurn([&](Transport& /*transport*/) {
+    Begin(intent);
+    End();
+  });
+}
+
 // MPI_Finalize would wait for ever for a rank that is in a collective.
 void Network::Leave() {
   if (!transport_ || !transport_->is_ours()) return;
-  RunInTurn([](Transport& transport) { transport.Agree("its end"); });
+  Meet("its end");
   transport_->Finalize();
 }
 

@@ -29,8 +29,15 @@ class Network {
   // order in which they were submitted, whatever the streams and devices.
   BlockImpl& turn() const { return *turn_; }
 
+  // For errands, around the calls of one collective. Begin agrees on `intent` with the others. If
+  // an earlier collective never ended it throws, since they are still in that one.
+  void Begin(
+      const std::string& intent, const std::function<void()>& prepare = [] {});
+  void End() { unfinished_.clear(); }
+
   // Runs it after the errands of all work so far, and waits.
   void RunInTurn(Errand errand);
+  void Meet(const std::string& intent);  // That, for a collective with no data.
 
   // Waits for the other ranks to come to their end too. Exiting with 0 does that by itself.
   void Leave();
@@ -45,6 +52,7 @@ class Network {
   Placement placement_;
   const BlockHandle turn_ = BorrowBlock(this, 1);
   const int fork_count_;
+  std::string unfinished_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

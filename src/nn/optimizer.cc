@@ -73,7 +73,7 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
     const bool was_frozen = was_leaf && !old.working.requires_grad();
     const Tensor gradient = was_leaf ? old.working.grad() : Tensor();
     // So that a graph from before this still leads to it.
-    if (was_leaf && old.working.dtype() == leaf.dtype()) leaf = old.working.Over(leaf);
+    if (was_leaf && old.working.dtype() == leaf.dtype()) leaf = old.working.WithElements(leaf);
     if (!working_copies_.defined()) parameter->value = leaf;
     parameter->working = leaf.RequireGrad(part_of(whole_.gradients));
     if (gradient.defined()) leaf.SetGrad(gradient);

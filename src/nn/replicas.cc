@@ -151,7 +151,7 @@ std::pair<Tensor, Tensor> Replicas::Step(const LocalResult& local,
   return {Sum(Slice(table, 1, 2, 3)) / samples, samples};
 }
 
-void Replicas::Synchronize(const Layer& model) {
+void Replicas::Reconcile(const Layer& model) {
   const NoGradScope no_grad;
   std::vector<Tensor> flats = optimizer_.whole_.moments;
   flats.push_back(optimizer_.whole_.values);

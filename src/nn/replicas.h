@@ -24,7 +24,7 @@ class Replicas {
   // Records the update. Returns the mean loss of all ranks' samples, and their number.
   std::pair<Tensor, Tensor> Step(const LocalResult& local, std::optional<double> clip_norm);
 
-  void Synchronize(const Layer& model);
+  void Reconcile(const Layer& model);
 
  private:
   using Range = Optimizer::Range;

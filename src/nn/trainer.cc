@@ -129,8 +129,8 @@ void Trainer::Step(const Batch& batch) {
   Submit(step.sequence, *device_);
 }
 
-void Trainer::Synchronize(const Layer& model) {
-  if (replicas_) replicas_->Synchronize(model);
+void Trainer::Reconcile(const Layer& model) {
+  if (replicas_) replicas_->Reconcile(model);
 }
 
 double Trainer::TakeMeanLoss() {

@@ -49,16 +49,6 @@ PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) 
   return result;
 }
 
-void AddPlatform(const cl::Platform& platform, Survey& survey) {
-  std::vector<cl::Device> devices;
-  const cl_int status = platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
-  if (status != CL_DEVICE_NOT_FOUND) Check(status, "clGetDeviceIDs");
-  if (devices.empty()) survey.empty_platforms.push_back(InfoOf<CL_PLATFORM_NAME>(platform));
-  std::vector<PhysicalDevice> all = survey.devices;
-  for (const cl::Device& device : devices) all.push_back(Describe(platform, device));
-  survey.devices = std::move(all);
-}
-
 // The survey stands for the life of the process, so a passing failure must not decide it.
 void TryTwice(Survey& survey, const std::function<void()>& step) {
   for (const LogLevel level : {LogLevel::kInfo, LogLevel::kWarning}) {
@@ -71,6 +61,18 @@ void TryTwice(Survey& survey, const std::function<void()>& step) {
   }
 }
 
+// A device that does not answer leaves the others usable.
+void AddPlatform(const cl::Platform& platform, Survey& survey) {
+  std::vector<cl::Device> devices;
+  TryTwice(survey, [&] {
+    const cl_int status = platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
+    if (status != CL_DEVICE_NOT_FOUND) Check(status, "clGetDeviceIDs");
+    if (devices.empty()) survey.empty_platforms.push_back(InfoOf<CL_PLATFORM_NAME>(platform));
+  });
+  for (const cl::Device& device : devices)
+    TryTwice(survey, [&] { survey.devices.push_back(Describe(platform, device)); });
+}
+
 Survey SurveyPlatforms() {
   Survey survey;
   std::vector<cl::Platform> platforms;
@@ -78,9 +80,7 @@ Survey SurveyPlatforms() {
     const cl_int status = cl::Platform::get(&platforms);
     if (status != CL_PLATFORM_NOT_FOUND_KHR) Check(status, "clGetPlatformIDs");
   });
-  for (const cl::Platform& platform : platforms) {
-    TryTwice(survey, [&] { AddPlatform(platform, survey); });
-  }
+  for (const cl::Platform& platform : platforms) AddPlatform(platform, survey);
   const auto rank = [](const PhysicalDevice& device) {
     return device.type != "GPU" ? 2 : static_cast<int>(device.shares_host_memory);
   };

@@ -16,15 +16,14 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kLargestFile = 256 << 20;
+constexpr const char* kExtension = ".cleat-program";
 
 std::string Hash(std::string_view bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-bool IsHash(const std::string& name) {
-  return name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
-}
+std::string NameFor(std::string_view key) { return Hash(key) + kExtension; }
 
 std::string HeaderFor(std::string_view binary) { return "cleat program 1 " + Hash(binary) + "\n"; }
 
@@ -41,7 +40,7 @@ void KeepWithin(const fs::path& folder, uint64_t limit) {
        entry.increment(error)) {
     std::error_code gone;
     const uint64_t size = entry->file_size(gone);
-    if (gone || !IsHash(entry->path().filename())) continue;
+    if (gone || entry->path().extension() != kExtension) continue;
     files.push_back({entry->path(), size, entry->last_write_time(gone)});
   }
   std::sort(files.begin(), files.end(), [](auto& a, auto& b) { return a.used > b.used; });
@@ -56,7 +55,7 @@ void KeepWithin(const fs::path& folder, uint64_t limit) {
 
 std::optional<std::string> ProgramCache::Find(std::string_view key) const {
   if (folder.empty()) return std::nullopt;
-  const fs::path path = folder / Hash(key);
+  const fs::path path = folder / NameFor(key);
   std::error_code error;
   const uint64_t size = fs::file_size(path, error);
   if (error) return std::nullopt;
@@ -74,10 +73,11 @@ std::optional<std::string> ProgramCache::Find(std::string_view key) const {
 void ProgramCache::Store(std::string_view key, std::string_view binary) const {
   const std::string header = HeaderFor(binary);
   const uint64_t size = header.size() + binary.size();
-  if (folder.empty() || binary.empty() || size > std::min(limit, kLargestFile)) return;
+  if (folder.empty() || binary.empty()) return;
+  if (size > std::min(limit, kLargestFile)) return KeepWithin(folder, limit);
   KeepWithin(folder, limit - size);
   try {
-    os::FileDraft file(folder / Hash(key));
+    os::FileDraft file(folder / NameFor(key));
     file.Write(header);
     file.Write(binary);
     file.Commit();

@@ -77,6 +77,7 @@ LocatedSpec ReadNamedSpec(std::string_view text, std::string name) {
   std::error_code ignored;
   if (std::filesystem::exists(text, ignored)) {
     result.origin = ReadMessageFile(text, result.spec);
+    ResolvePaths(result.spec, text);
   } else {
     Require(text.find_first_of("{<") != std::string_view::npos,
             "The {} \"{}\" is not auto, cpu, gpu, opencl, opencl:N, an existing file, or spec text "

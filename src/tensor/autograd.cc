@@ -352,10 +352,10 @@ void Tensor::SetGrad(const Tensor& gradient) const {
   internal::ReplaceGradient(leaf, Copy(own, gradient.Detach()));
 }
 
-Tensor Tensor::Over(const Tensor& elements) const {
-  internal::RequireSameDevice("Tensor::Over", *this, elements);
+Tensor Tensor::WithElements(const Tensor& elements) const {
+  internal::RequireSameDevice("Tensor::WithElements", *this, elements);
   Require(elements.shape() == shape() && elements.dtype() == dtype(),
-          "Tensor::Over: needs {}, got {}", impl_->view, ViewOf(elements));
+          "Tensor::WithElements: needs {}, got {}", impl_->view, ViewOf(elements));
   Tensor result = elements.Detach();
   result.impl_->node = impl_->node;
   return result;

@@ -94,11 +94,10 @@ Tensor SquaredError(const Tensor& prediction, const Tensor& target, const LossOp
   return Combine(losses, weights, options.reduction, /*by_weight=*/true);
 }
 
-Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& targets,
-                           const LossOptions& options) {
-  const Tensor weights = WeightsForPair("SigmoidCrossEntropy", logits, targets, options);
+Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& target, const LossOptions& options) {
+  const Tensor weights = WeightsForPair("SigmoidCrossEntropy", logits, target, options);
   const Tensor losses = Binary(
-      "SigmoidCrossEntropy", kWideFloating, logits, targets, {},
+      "SigmoidCrossEntropy", kWideFloating, logits, target, {},
       // The large terms cancel first, so that a small loss keeps its digits.
       [](Expr x, Expr t) { return (Maximum(x, 0) - x * t) + Log1p(Exp(-Abs(x))); },
       [](Expr x, Expr t, Expr dy) { return dy * (Sigmoid(x) - t); },

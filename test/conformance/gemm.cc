@@ -76,6 +76,12 @@ class GemmTest : public DeviceTest {
                : "m: 32 n: 32 k: 8 each_m: 8 each_n: 8 vector_width: 8 stages: 2";
     providers.push_back({With("PORTABLE", OnlyKernel("", "kind: PORTABLE " + portable)),
                          "PORTABLE " + portable, kF32, kF32});
+    // Given a tile, CLBlast takes its path for large products, which uses scratch.
+    if (std::ranges::count(providers, "CLBLAST", &Provider::name) > 0) {
+      const std::string tile =
+          "kind: CLBLAST m: 64 n: 64 k: 16 each_m: 8 each_n: 8 vector_width: 4";
+      providers.push_back({With("CLBLAST", OnlyKernel("", tile)), tile, kF32, kF32});
+    }
     if (providers[0].name != "TENSOR_CORES") return providers;
     for (const std::string kernel : {"kind: WGMMA m: 64 n: 128 stages: 4",
                                      "kind: MMA m: 64 n: 64 each_m: 32 each_n: 32 stages: 3"}) {

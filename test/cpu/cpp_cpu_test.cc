@@ -1,3 +1,4 @@
+#include <cblas.h>
 #include <dnnl.h>
 #include <omp.h>
 
@@ -38,6 +39,11 @@ TEST(CppCpu, OneThreadStartsNoOtherAndLeavesTheCallersSetting) {
     EXPECT_LE(threads(), before);
     EXPECT_EQ(omp_get_max_threads(), 7);
   });
+}
+
+TEST(CppCpu, OpenBlasLeavesItsOwnThreadsIdle) {
+  Compute("cpu { threads: 2 gemm: ONEDNN }");
+  EXPECT_TRUE(openblas_get_parallel() != OPENBLAS_THREAD || openblas_get_num_threads() == 1);
 }
 
 // Only the pages of its few elements are ever touched.

@@ -39,9 +39,12 @@ TEST_P(ProcessTest, AChildGetsAnErrorForPendingWorkAndTheParentItsResult) {
     {
       const StreamScope scope(*stream);
       if (IsCpu()) device->Exec([&](Context*) { forked.get_future().wait(); }, {}, {});
-      for (int i = 0; i < 20; ++i) Add(x, 1, x);
+      for (int i = 0; i < 20; ++i) Add(x * 1, 1, x);
     }
     ExpectInAForkedChild([&] {
+      if (IsCpu()) {
+        EXPECT_EQ(Sum(Zeros(device, {1 << 20}) + 1).Item<float>(), 1 << 20);
+      }
       EXPECT_ERROR(Unsupported, x.ToVector<float>(), "forked");
       EXPECT_ERROR(Unsupported, stream->Sync(), "forked");
       stream.reset();

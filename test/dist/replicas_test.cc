@@ -61,7 +61,7 @@ class Pupil {
   }
 
   std::map<std::string, Tensor> WholeState() {
-    trainer_->Synchronize(model_);
+    trainer_->Reconcile(model_);
     std::map<std::string, Tensor> state = model_.State();
     state.merge(adam_->State());
     return state;

@@ -96,7 +96,7 @@ TEST_F(ProgramCacheTest, AReadOnlyFolderIsStillRead) {
 TEST_F(ProgramCacheTest, PastItsLimitItDropsWhatWasUnusedForLongest) {
   const ProgramCache cache{folder.path, 3500};
   const std::string binary(1000, 'x');
-  const fs::path other = folder.Write("notes.txt", std::string(9000, 'y'));
+  const fs::path other = folder.Write(std::string(32, 'a'), std::string(9000, 'y'));
   for (const char* key : {"a", "b", "c"}) {
     cache.Store(key, binary);
     for (const auto& file : fs::directory_iterator(folder.path)) {
@@ -110,6 +110,8 @@ TEST_F(ProgramCacheTest, PastItsLimitItDropsWhatWasUnusedForLongest) {
   for (const char* key : {"a", "b", "c", "d", "larger than all"})
     kept += cache.Find(key) ? key : "";
   EXPECT_EQ(kept, "acd");
+  ProgramCache{folder.path, 0}.Store("e", binary);
+  EXPECT_EQ(cache.Find("a"), std::nullopt);
   EXPECT_TRUE(fs::exists(other));
 }
 

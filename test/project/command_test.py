@@ -50,6 +50,25 @@ class CommandTest(JobTest):
         self.assertGreater(len(files), 3)
         self.assertEqual({path: path.stat().st_ino for path in cache.iterdir()}, files)
 
+    def test_a_device_s_paths_are_relative_to_the_file_that_has_them(self):
+        self.train(self.job(JOB.replace("cpu {}", 'opencl { program_cache: "programs" }')))
+        self.assertTrue(any((self.folder / "programs").iterdir()))
+        spec = self.folder / "spec"
+        spec.write_text('opencl { tuning_table: "table" program_cache: "" }')
+        filled_in = self.succeed(CLEAT, "devices", "--device", spec)
+        self.assertRegex(filled_in, r'tuning_table: "/.*cleat t.*/table"')
+        self.assertIn('program_cache: ""', filled_in)
+
+    def test_a_job_reads_the_same_however_it_was_saved(self):
+        expected = self.train(self.job())[-1]["loss"]
+        text = "# A comment\n" + JOB.replace("COSINE", "Cosine").replace(" {", "\t{").strip()
+        for name, contents in {
+            "job.TXTPB": text.replace("\n", "\r\n").encode("utf-16"),
+            "job.prototxt": text.replace("\n", "\r").encode("utf-8-sig"),
+        }.items():
+            (self.folder / name).write_bytes(contents)
+            self.assertEqual(self.train(self.folder / name)[-1]["loss"], expected, name)
+
     def test_a_job_learns_on_both_backends_in_every_precision(self):
         reference = self.train(self.job())[-1]["loss"]
         for device in "cpu", "opencl":
@@ -99,6 +118,7 @@ class CommandTest(JobTest):
             ("flatten {}", "relu {}", 3, "put `flatten {}` first"),
             ("0.05", "0,05", 6, "decimal point"),
             ("0.05", "nan", 6, "finite"),
+            ("0.05", "1e999", 6, "finite"),
             ("0.05", "-1", 6, "must be above 0"),
             ("COSINE", "LINEAR", 6, "CONSTANT, COSINE"),
             ("batch_size: 32", "batch_size: 0", 7, "batch_size"),

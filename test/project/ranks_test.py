@@ -90,6 +90,10 @@ class RanksTest(JobTest):
         self.job(JOB.replace("0.05", "1e38"))
         self.end_soon(launch(3, CLEAT, "train", job), 1, "the loss became")
 
+    def test_a_rank_that_fails_within_a_collective_joins_no_other(self):
+        refusal = "attempt 2: Rank 1 failed in the middle of Sum of one number"
+        self.end_soon(launch(2, BUILD / "cleat-drops-out"), 1, "the device is lost", refusal)
+
     def test_processes_that_cannot_reach_each_other_do_not_train_alone(self):
         self.fail_with(1, ["2 processes were started"], "train", self.job(), SLURM_STEP_NUM_TASKS=2)
 
@@ -125,11 +129,29 @@ class RanksTest(JobTest):
             self.assertAlmostEqual(row["loss"], expected[epoch - 1]["loss"], delta=1e-4)
 
     def test_ranks_take_devices_in_turn_and_only_their_own_cores(self):
-        job = self.job(JOB.replace("cpu {}", "opencl {}").replace("epochs: 4", "epochs: 1"))
-        both = self.succeed(*launch(2, CLEAT, "train", job), POCL_DEVICES="pthread pthread")
-        self.assertIn("as the first of 2 ranks", both)
+        if "Portable Computing Language" not in self.succeed(CLEAT, "devices", "--json"):
+            self.skipTest("needs PoCL")
+        pocl = {"POCL_DEVICES": "pthread pthread", "OCL_ICD_VENDORS": "pocl.icd"}
+        for wishes, expected in [
+            ([""], "010"),
+            (["index: 0", "index: 1"], "0101"),
+            (["index: 1", "map_transfers: false"], "10"),
+        ]:
+            ranks = " ".join(f"ranks {{ device {{ opencl {{ {wish} }} }} }}" for wish in wishes)
+            job = self.job(JOB + f"parallel {{ {ranks} }}")
+            result = run(*launch(len(expected), CLEAT, "train", job, "--epochs", 1), **pocl)
+            self.assertIn(f"as the first of {len(expected)} ranks", result.stdout, result.stderr)
+            for rank, index in enumerate(expected):
+                self.assertIn(f"rank {rank} takes opencl:{index},", result.stderr)
+        cores = len(os.sched_getaffinity(0))
+        shared = run(*launch(2, CLEAT, "train", self.job(), "--epochs", 1)).stderr
+        self.assertIn(f"rank 1 takes {max(cores // 2, 1)} of {cores} cores", shared)
         pinned = self.succeed(*MPIRUN[:-1], "core", "-n", 1, CLEAT, "devices", "--json")
         self.assertIn(", 1 threads", rows(pinned)[0]["driver"])
+
+    def test_the_benchmark_carries_its_baseline(self):
+        printed = rows(self.succeed(*launch(2, CLEAT, "bench", "allreduce", "--json")))
+        self.assertIn("allreduce/host", [row["name"] for row in printed if row["baseline_us"] > 0])
 
     def test_python_has_the_collectives(self):
         if not (BUILD / "python/cleat").exists():

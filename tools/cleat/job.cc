@@ -150,6 +150,10 @@ JobFile::JobFile(const JobOptions& options) {
     job_.mutable_checkpoint()->set_path(fs::path(options.job).parent_path() /
                                         job_.checkpoint().path());
   }
+  internal::ResolvePaths(*job_.mutable_device(), options.job);
+  for (int i = 0; i < job_.parallel().ranks_size(); ++i)
+    internal::ResolvePaths(*job_.mutable_parallel()->mutable_ranks(i)->mutable_device(),
+                           options.job);
   data_folder_ = options.data.empty()
                      ? fs::path(options.job).parent_path() / job_.data().directory()
                      : fs::path(options.data);

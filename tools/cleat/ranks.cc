@@ -1,6 +1,8 @@
 #include "ranks.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <fstream>
 #include <numeric>
 #include <thread>
@@ -16,7 +18,9 @@ namespace cleat::command {
 namespace {
 
 namespace os = internal::os;
+using internal::Log;
 using internal::dist::Network;
+using internal::opencl::PhysicalDevices;
 
 constexpr const char* kDraws = "rank_draws";
 
@@ -42,6 +46,49 @@ std::string FromThisRank(const std::exception& error) {
   return fmt::format("rank {}: {}", dist::Rank(), error.what());
 }
 
+// In the order of their local ranks.
+std::vector<int64_t> FromThisMachine(int64_t own) {
+  const int machine = Network::Get().placement().machine;
+  const std::vector<int64_t> all = FromEachRank({machine, own});
+  std::vector<int64_t> local;
+  for (size_t i = 0; i < all.size(); i += 2) {
+    if (all[i] == machine) local.push_back(all[i + 1]);
+  }
+  return local;
+}
+
+constexpr int kMostDevices = 63;
+
+// A bit for each device that matches the spec, from its index on.
+int64_t CandidatesFor(const DeviceSpec& spec) {
+  if (!spec.has_opencl()) return 0;
+  int64_t bits = 0;
+  uint32_t matches = 0;
+  for (const auto& device : PhysicalDevices()) {
+    if (!Matches(device, spec.opencl()) || matches++ < spec.opencl().index()) continue;
+    if (device.index < kMostDevices) bits |= int64_t{1} << device.index;
+  }
+  return bits;
+}
+
+// Each rank in turn takes the first of its candidates that the fewest have taken.
+void TakeDevice(DeviceSpec::Opencl& wanted, const std::vector<int64_t>& candidates) {
+  std::array<int, kMostDevices> takers{};
+  int best = -1;
+  for (int rank = 0; rank <= dist::LocalRank(); ++rank) {
+    best = -1;
+    for (int i = 0; i < kMostDevices; ++i) {
+      if ((candidates[rank] >> i & 1) != 0 && (best < 0 || takers[i] < takers[best])) best = i;
+    }
+    if (best >= 0) ++takers[best];
+  }
+  if (best < 0) return;  // Opening says why.
+  const uint64_t passed_over = candidates[dist::LocalRank()] & ((int64_t{1} << best) - 1);
+  wanted.set_index(wanted.index() + std::popcount(passed_over));
+  Log(LogLevel::kInfo, "rank {} takes opencl:{}, {}", dist::Rank(), best,
+      PhysicalDevices()[best].name);
+}
+
 }  // namespace
 
 std::vector<int64_t> FromEachRank(const std::vector<int64_t>& own) {
@@ -63,6 +110,14 @@ void RequireSameJob(const Job& job) {
   Job shared = job;
   shared.mutable_data()->clear_directory();
   shared.mutable_checkpoint()->clear_path();
+  const auto clear_paths = [](DeviceSpec& spec) {
+    if (!spec.has_opencl()) return;
+    spec.mutable_opencl()->clear_program_cache();
+    spec.mutable_opencl()->clear_tuning_table();
+  };
+  clear_paths(*shared.mutable_device());
+  for (auto& rank : *shared.mutable_parallel()->mutable_ranks())
+    clear_paths(*rank.mutable_device());
   std::map<std::string, std::string> fields;
   for (int i = 0; i < Job::descriptor()->field_count(); ++i) {
     const google::protobuf::FieldDescriptor* field = Job::descriptor()->field(i);
@@ -91,24 +146,18 @@ std::string FingerprintOfFile(const std::string& path) {
 }
 
 void ShareMachine(DeviceSpec& spec) {
-  std::string wish = spec.opencl().SerializeAsString();
-  if (!spec.has_opencl()) {
-    for (const int core : os::UsableCoreNumbers()) wish += fmt::format(" core {}", core);
-  }
-  const int64_t own = (int64_t{Network::Get().placement().machine} << 32) + DigestOf(wish);
-  const std::vector<int64_t> all = FromEachRank({own});
-  if (!spec.has_opencl()) {
-    const auto threads = static_cast<uint32_t>(os::UsableCores() / std::ranges::count(all, own));
-    if (!spec.cpu().has_threads()) spec.mutable_cpu()->set_threads(std::max(threads, 1U));
-    return;
-  }
-  const int64_t earlier = std::count(all.begin(), all.begin() + dist::Rank(), own);
-  const int64_t first = spec.opencl().index();
-  const int64_t matches =
-      std::ranges::count_if(internal::opencl::PhysicalDevices(),
-                            [&](const auto& device) { return Matches(device, spec.opencl()); });
-  if (first < matches && earlier > 0)
-    spec.mutable_opencl()->set_index(first + earlier % (matches - first));
+  if (dist::WorldSize() == 1) return;
+  std::string cores;
+  for (const int core : os::UsableCoreNumbers()) cores += fmt::format(" {}", core);
+  const std::vector<int64_t> core_wishes =
+      FromThisMachine(spec.has_opencl() ? -1 : DigestOf(cores));
+  const std::vector<int64_t> candidates = FromThisMachine(CandidatesFor(spec));
+  if (spec.has_opencl()) return TakeDevice(*spec.mutable_opencl(), candidates);
+  if (spec.cpu().has_threads()) return;
+  const int64_t rivals = std::ranges::count(core_wishes, core_wishes[dist::LocalRank()]);
+  spec.mutable_cpu()->set_threads(std::max<int64_t>(os::UsableCores() / rivals, 1));
+  Log(LogLevel::kInfo, "rank {} takes {} of {} cores", dist::Rank(), spec.cpu().threads(),
+      os::UsableCores());
 }
 
 nn::ParallelOptions ParallelOptionsOf(const Job& job) {

@@ -24,7 +24,7 @@ void RequireSameJob(const Job& job);
 std::string FingerprintOf(const TensorFile& tensor);
 std::string FingerprintOfFile(const std::string& path);
 
-// Ranks on one machine that want the same take the matching devices in turn, or divide the cores.
+// Ranks on one machine take the matching devices in turn, or divide the cores that they share.
 void ShareMachine(DeviceSpec& spec);
 
 nn::ParallelOptions ParallelOptionsOf(const Job& job);

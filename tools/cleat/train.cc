@@ -168,7 +168,7 @@ class TrainingRun {
     RequireSameOnAllRanks(shared);
     // Backends draw slightly different first values.
     for (const auto& [name, tensor] : model_.layers().State()) dist::Broadcast(tensor);
-    trainer_.Synchronize(model_.layers());
+    trainer_.Reconcile(model_.layers());
     SeparateRandomNumbers(*device_, resumed_ ? resumed_->extras() : Safetensors());
   }
 
@@ -224,7 +224,7 @@ class TrainingRun {
     ReadLoss();
     const double seconds = SecondsSince(start);
     seconds_ += seconds;
-    trainer_.Synchronize(model_.layers());
+    trainer_.Reconcile(model_.layers());
     const Scores scores = Test();
     if (meetings_.should_stop()) return;
     position_ = {position_.step, position_.epoch + 1, 0};
@@ -274,7 +274,7 @@ class TrainingRun {
 
   void SaveCheckpoint() {
     ReadLoss();
-    trainer_.Synchronize(model_.layers());
+    trainer_.Reconcile(model_.layers());
     Safetensors extras{{}, settings_.metadata()};
     StoreRandomNumbers(*device_, extras);
     history_.Store(extras);

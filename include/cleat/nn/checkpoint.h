@@ -18,7 +18,8 @@ struct Position {
 
 // Stores the states of the model, the optimizer and the device's random numbers, with any `extras`
 // of your own. The file is replaced in one step. Throws Error, and leaves it as it was, if it
-// cannot be written or if a weight is not finite.
+// cannot be written or if a weight is not finite. With several ranks, Trainer::Reconcile comes
+// first.
 void SaveCheckpoint(const std::filesystem::path& path, const Layer& model,
                     const Optimizer& optimizer, const Position& position,
                     const Safetensors& extras = {});

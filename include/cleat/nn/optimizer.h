@@ -63,7 +63,8 @@ class Optimizer {
  private:
   friend class Replicas;
 
-  // Writes the new values and moments. It is called under Sequence::Record, so it is fused.
+  // Writes the new values and moments. It is called under Sequence::Record, so it is fused. It
+  // must treat each element by itself, since a part may hold several parameters, or a piece of one.
   virtual void Update(const Part& part) const = 0;
 
   struct Slot {

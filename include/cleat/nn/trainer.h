@@ -16,10 +16,11 @@ struct LocalResult;
 
 // For ranks that each have the same model, and a part of each batch. They step together, and the
 // update is that of the whole batch. A part may be empty. A parameter that is not frozen, and gets
-// no gradient, gets zeros.
+// no gradient, gets zeros. Start them from the same weights, by one seed, file or Broadcast.
 struct ParallelOptions {
   Group* group = nullptr;  // Must outlive the trainer.
-  // For each rank, how much of the optimizer's work it does. By default, as much as any other.
+  // For each rank, how much of the optimizer's work it does, whatever its part of the batch. By
+  // default, as much as any other.
   std::vector<double> shares = {};
   std::optional<DType> gradient_dtype = std::nullopt;  // In which they travel. Sums are wide.
 };
@@ -56,7 +57,7 @@ class Trainer {
   // compute with. This makes the states of the model and the optimizer whole, and the same on every
   // rank; running statistics become those of the first rank with the largest share. All ranks call
   // it before they save or test the model.
-  void Synchronize(const Layer& model);
+  void Reconcile(const Layer& model);
 
   // The mean loss per sample, of all ranks, since the last call, or NaN if there was no step.
   // Waits.
