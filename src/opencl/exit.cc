@@ -1,5 +1,8 @@
 #include "opencl/exit.h"
 
+#include <clblast.h>
+
+#include <future>
 #include <vector>
 
 #include "base/os.h"
@@ -22,12 +25,14 @@ void FinishAll() {
     if (const auto lane = known.lock()) lane->WaitQuietly(lane->issued());
   }
   exiting = true;
+  clblast::ClearCache();  // Or a static destructor would release its programs.
 }
 
 }  // namespace
 
 void FinishAtExit(const std::shared_ptr<Lane>& lane) {
-  os::AtStartOfExit(FinishAll);
+  // On a new thread, since the driver's thread-local state on the exiting one is already gone.
+  os::AtStartOfExit([] { std::async(FinishAll).wait(); });
   const std::lock_guard lock(lanes_mutex);
   std::erase_if(Lanes(), [](const std::weak_ptr<Lane>& known) { return known.expired(); });
   Lanes().push_back(lane);

@@ -62,17 +62,17 @@ void ReadHeader(TensorReader& reader,
   std::string name;
   int parts = 0;
   const auto watch = [&](int depth, json::parse_event_t event, const json& parsed) {
-    using enum json::parse_event_t;
+    using Event = json::parse_event_t;
     reader.Require(depth <= kDeepestHeader, "its header nests more than {} deep", kDeepestHeader);
     if (depth > 1 && name == kMetadata) {
       reader.Require(parsed.is_string(), "{} may hold only strings", kMetadata);
     } else if (depth > 1) {
       reader.Require(++parts <= kMostPartsOfEntry, "the entry of \"{}\" is too long", name);
-    } else if (depth == 1 && event == key) {
+    } else if (depth == 1 && event == Event::key) {
       name = parsed.get<std::string>();
       parts = 0;
       reader.Require(names.insert(name).second, "has two tensors named \"{}\"", name);
-    } else if (depth == 1 && event != object_start && event != array_start) {
+    } else if (depth == 1 && event != Event::object_start && event != Event::array_start) {
       take(name, parsed);
       return false;
     }

@@ -315,6 +315,13 @@ TEST_P(GemmTest, ManyTiles) {
 }
 
 // Few tiles and a long k, which is split.
+TEST_P(GemmTest, OneTileMayBeSummedInParts) {
+  for (const Provider& provider : Providers()) {
+    const bool is_clblast = provider.name.find("CLBLAST") != std::string::npos;
+    if (provider.in == kF32 && !is_clblast) Check(provider, {3, 5, 2051});
+  }
+}
+
 TEST_P(GemmTest, LongSums) {
   for (const Provider& provider : Providers()) {
     Check(provider, {9, 12, 20000, kAligned, kTransposed, kAligned, 2, 1});

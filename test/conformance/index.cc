@@ -93,6 +93,16 @@ TEST_P(IndexTest, OnlyAnEmbeddingRefusesNegativeIndices) {
   EXPECT_ERROR(OutOfRange, Embed(table, last).Item<int>(), "in [0, 3), got -1");
 }
 
+TEST_P(IndexTest, WholeRowsAddUpWhereTheyMeet) {
+  const Tensor table = Zeros(device, {3, 33}).RequireGrad();
+  const Tensor rows = Tensor::FromVector<int64_t>(device, {2, 0, 2, 2}, {4});
+  Sum(Take(table, 0, rows)).Backward();
+  Values expected(33, 1);
+  expected.resize(66, 0);
+  expected.resize(99, 3);
+  EXPECT_EQ(table.grad().ToVector<double>(), expected);
+}
+
 TEST_P(IndexTest, AnEmbeddingsGradientAddsRowsInOrder) {
   constexpr int64_t kRows = 4500;
   for (const auto& [count, width] : {std::pair<int64_t, int64_t>{3, 33}, {700, 260}}) {

@@ -172,6 +172,13 @@ TEST_P(ReduceTest, AllAndAnyTakeEverythingButZeroAsTrue) {
   EXPECT_FALSE(Any(Slice(x, 0, 0, 0)).Item<bool>());
 }
 
+TEST_P(ReduceTest, OneOutputMayBeFoldedInSegments) {
+  constexpr int64_t kCount = 100'003;
+  const Tensor x = Arange(device, 0, kCount, 1, DType::kI32);
+  EXPECT_EQ(Sum(x).Item<int64_t>(), kCount * (kCount - 1) / 2);
+  EXPECT_EQ(ArgMax(x).Item<int64_t>(), kCount - 1);
+}
+
 TEST_P(ReduceTest, ALongSumOfOnesIsExact) {
   const Tensor one = Fill(Tensor(device, {}), 1);
   const Tensor ones = Tensor::OverBlock(device, one.block(), {1 << 26}, kF32, 0, {0});
