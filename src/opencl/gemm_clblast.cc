@@ -4,6 +4,7 @@
 
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "device/lane.h"
 #include "opencl/runtime.h"
@@ -54,12 +55,16 @@ class Tunings {
     CheckClblast(clblast::RetrieveParameters(device_, "GemmRoutine", precision_, own_routine_),
                  "Gemm");
     // Before CLBlast 1.6.3, its second kernel is wrong on tiles that are not square.
-    if (own_xgemm_["GEMMK"] != 0 && own_xgemm_["MWG"] != own_xgemm_["NWG"]) {
+    if ((own_xgemm_["GEMMK"] != 0 && own_xgemm_["MWG"] != own_xgemm_["NWG"]) ||
+        std::cmp_greater(own_xgemm_["MDIMC"] * own_xgemm_["NDIMC"], device.largest_group)) {
       own_xgemm_ = XgemmParameters({GemmKernel::Kind::kClblast, 32, 32, 32, 4, 4, 4, 0});
       Override("Xgemm", own_xgemm_);
-      Log(LogLevel::kInfo, "replaced CLBlast's tuning for {}, which can give wrong results",
-          device.name);
+      Log(LogLevel::kInfo, "replaced CLBlast's tuning for {}, which can fail there", device.name);
     }
+    FitGroups("Copy", "COPY_DIMX", "COPY_DIMY", device);
+    FitGroups("Pad", "PAD_DIMX", "PAD_DIMY", device);
+    FitGroups("Transpose", "TRA_DIM", "TRA_DIM", device);
+    FitGroups("Padtranspose", "PADTRA_TILE", "PADTRA_TILE", device);
     Log(LogLevel::kInfo, "loading CLBlast's {} kernels for {}; the first time, this takes a while",
         dtype, device.name);
   }
@@ -76,6 +81,15 @@ class Tunings {
  private:
   void Override(const char* name, const Parameters& parameters) {
     CheckClblast(clblast::OverrideParameters(device_, name, precision_, parameters), "Gemm");
+  }
+
+  // CLBlast tunes its kernels for a kind of device, whatever the limit on work-groups of this one.
+  void FitGroups(const char* name, const char* x, const char* y, const PhysicalDevice& device) {
+    Parameters parameters;
+    CheckClblast(clblast::RetrieveParameters(device_, name, precision_, parameters), "Gemm");
+    if (std::cmp_less_equal(parameters[x] * parameters[y], device.largest_group)) return;
+    parameters[x] = parameters[y] = 8;
+    Override(name, parameters);
   }
 
   cl_device_id device_;
