@@ -251,6 +251,12 @@ class TrainTest(JobTest):
         job = self.job(lone.replace("batch_size: 8", "batch_size: 37"))
         self.fail_with(2, [f"{job}:9:", "a batch of one sample"], "train", job)
 
+    def test_a_job_without_layers_is_told_so_before_its_data_is_missed(self):
+        for text in "", "# Nothing yet.\n", "epochs: 3":
+            with self.subTest(text):
+                job = self.job(text)
+                self.fail_with(2, [job, "the job has no layers"], "train", job)
+
     def test_the_example_jobs_learn(self):
         cnn = self.train(SOURCE / "examples/jobs/cnn.textproto", "--device", "cpu", "--epochs", 1)
         self.assertGreater(cnn[-1]["test_accuracy"], 0.86)

@@ -132,6 +132,9 @@ JobFile::JobFile(const JobOptions& options) {
     RequireField(!given.data().has_train_inputs() ||
                      given.data().has_test_inputs() == given.data().has_test_labels(),
                  "data", "test_inputs and test_labels go together");
+    // Said before the data is looked for, which an empty file would be blamed on.
+    RequireField(job_.layers_size() > 0, "layers",
+                 "there is nothing to train: the job has no layers");
   });
 
   ValidateSpec(job_.device(), origin_, "device");
