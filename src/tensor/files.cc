@@ -82,6 +82,8 @@ uint64_t TensorReader::BytesLeft(uint64_t enough) {
   while (zipped_ && size_ - position_ < enough) {
     Require(size_ < MostUnzipped(), "{}", kTooMuchToUnzip);
     held_.resize(size_ + kPiece);
+    // Or zlib takes input that ran out just as the last piece was filled for a proper end.
+    gzclearerr(zipped_.get());
     const size_t size = gzfread(&held_[size_], 1, kPiece, zipped_.get());
     size_ += size;
     int status = Z_OK;

@@ -40,6 +40,18 @@ TEST_F(IdxTest, ReadsBigEndianDataGzippedOrNot) {
   EXPECT_EQ(Read("\0\0\x0c\x01\0\0\0\x01\0\0\x01\x02"s).Item<int>(), 258);
 }
 
+TEST_F(IdxTest, AGzipFileThatLacksItsChecksumIsRefusedAtAnyLength) {
+  // With its header, each of these ends just before, at or just after a piece that is unzipped.
+  for (const std::string& size : {"\0\x03\xff\xf7"s, "\0\x03\xff\xf8"s, "\0\x03\xff\xf9"s}) {
+    const int count = 0x3ff00 + static_cast<uint8_t>(size.back());
+    const std::string zipped = Gzipped("\0\0\x08\x01"s + size + std::string(count, 'x'));
+    EXPECT_EQ(Read(zipped).count(), count);
+    for (size_t lost = 1; lost <= 8; ++lost) {
+      EXPECT_ERROR(InvalidArgument, Read(zipped.substr(0, zipped.size() - lost)), "cut short");
+    }
+  }
+}
+
 TEST_F(IdxTest, AWrongFileIsNamedWithItsFault) {
   const std::string name = (folder.path / "file").string();
   const std::string zipped = Gzipped(two_by_three);
