@@ -10,6 +10,9 @@
 
 namespace cleat::internal::opencl {
 
+// Of one kernel. PoCL searches a list of them all at each release, which takes quadratic time.
+constexpr int kMaxCopies = 1024;
+
 int64_t KernelCall::group_size() const {
   return std::min(static_cast<int64_t>(std::bit_floor(kernel_->max_group_size)), kMaxGroupSize);
 }
@@ -68,8 +71,8 @@ void KernelCall::Launch(cl_command_queue queue, cl_kernel kernel, cl_event* even
 }
 
 void KernelCall::Enqueue(cl_command_queue queue, cl_event* event) {
-  if (!was_launched_) {
-    was_launched_ = true;
+  if (!own_kernel_ &&
+      (!std::exchange(was_launched_, true) || kernel_->copies.use_count() > kMaxCopies)) {
     const std::lock_guard lock(kernel_->mutex);
     const uint64_t now = buffers_made;
     const bool is_known = std::exchange(kernel_->bound_at, 0) == now &&
@@ -86,7 +89,7 @@ void KernelCall::Enqueue(cl_command_queue queue, cl_event* event) {
     cl_int status = CL_SUCCESS;
     cl_kernel created = clCreateKernel(kernel_->program(), kernel_->name.c_str(), &status);
     Check(status, "clCreateKernel");
-    std::shared_ptr<_cl_kernel> kernel(created, [](cl_kernel gone) {
+    std::shared_ptr<_cl_kernel> kernel(created, [counted = kernel_->copies](cl_kernel gone) {
       if (!IsExiting()) clReleaseKernel(gone);
     });
     Bind(created, nullptr);

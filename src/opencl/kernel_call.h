@@ -21,7 +21,8 @@ inline constexpr int64_t kMaxGroupSize = 256;
 using ArgumentBytes = InlineVector<std::byte, 192>;
 
 // A kernel with its arguments and range. The first launch borrows the shared kernel object; a call
-// that is launched again gets one of its own, and from then on a launch sets no argument.
+// that is launched again gets one of its own, unless there are many already, and from then on a
+// launch sets no argument.
 class KernelCall {
  public:
   explicit KernelCall(CompiledKernel& kernel) : kernel_(&kernel) {}

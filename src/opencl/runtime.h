@@ -26,6 +26,8 @@ struct CompiledKernel {
   std::vector<std::optional<bool>> takes_pointer;  // For each parameter, if the driver tells.
   std::mutex mutex;
   cl::Kernel shared;
+  // Each further kernel object holds this, so that its use count counts them.
+  std::shared_ptr<void> copies = std::make_shared<char>();
 
   // What `shared` holds, so that an argument that has not changed is not set again. That is known
   // only until a buffer is made, since it may get the handle of one that has gone.
