@@ -27,6 +27,11 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # For dependencies outside the system
 # Without contraction, the same formula gives the same bits on every instruction set.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off
                     $<$<BOOL:${CLEAT_WARNINGS_AS_ERRORS}>:-Werror>)
+# These destroy a temporary late, or without having made it, if its expression has a consteval
+# call, as fmt's check of a format is (llvm-project 60709).
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 17)
+  add_compile_definitions(FMT_CONSTEVAL= FMT_USE_CONSTEVAL=0)
+endif()
 # A parent project without a build type would otherwise get math that is many times slower.
 add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
 # With the newer RUNPATH, a conda interpreter would get the system's older libstdc++ on importing

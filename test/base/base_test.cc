@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "base/field_error.h"
 #include "base/inline_vector.h"
 #include "base/text.h"
 #include "support/devices.h"
@@ -50,6 +51,13 @@ TEST(ParseBytes, TakesUnitsInAnyCase) {
   for (const char* text : {"", "GB", "-1 MB", "1,5 GB", "4 G", "nan", "1e30 TB", "4 GB x"}) {
     EXPECT_FALSE(internal::ParseBytes(text)) << text;
   }
+}
+
+// Clang before 17 needs a setting for this, which CMakeLists.txt gives it.
+TEST(RequireField, ItsTemporariesEndWithTheCall) {
+  const auto path = std::make_shared<std::string>("layers");
+  internal::RequireField(true, *std::shared_ptr(path), "is wrong");
+  EXPECT_EQ(path.use_count(), 1);
 }
 
 }  // namespace
