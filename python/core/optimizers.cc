@@ -1,6 +1,8 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
+#include <algorithm>
+
 #include "cleat/nn/optimizer.h"
 #include "objects.h"
 

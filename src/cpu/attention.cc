@@ -1,5 +1,6 @@
 // Works through blocks of scores that stay in the cache, with a softmax that is corrected as it
 // goes (Dao et al., 2022). One thread makes each sum, so none depends on the number of threads.
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 

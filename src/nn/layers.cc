@@ -1,5 +1,6 @@
 #include "cleat/nn/layers.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "cleat/functions.h"

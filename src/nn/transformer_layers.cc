@@ -1,4 +1,5 @@
 // Norms over the last axis, embeddings and attention.
+#include <algorithm>
 #include <cmath>
 
 #include "cleat/functions.h"

@@ -1,4 +1,6 @@
 // Takes a Copy apart until each piece is one that the device, the host or the bus can do.
+#include <algorithm>
+
 #include "device/engine.h"
 #include "device/host_copy.h"
 #include "opencl/backend.h"
