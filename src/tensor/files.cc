@@ -1,11 +1,11 @@
 #include "tensor/files.h"
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
+#include "base/gzip_reader.h"
 #include "tensor/tensor_impl.h"
 
 namespace cleat::internal {
@@ -63,10 +63,8 @@ TensorReader::TensorReader(const std::filesystem::path& path, bool is_text) : na
   Require(file_.is_open(), "cannot open: {}", std::generic_category().message(errno));
   std::string start = Peek();
   if (start.starts_with("\x1f\x8b\x08") && start.find('{') != 8) {
-    Replace({});
-    gzFile zipped = gzopen(name_.c_str(), "rb");
-    Require(zipped != nullptr, "cannot open: {}", std::generic_category().message(errno));
-    zipped_.reset(zipped, gzclose);
+    zipped_ = std::make_shared<GzipReader>(std::exchange(file_, {}));
+    size_ = 0;
     start = Peek();
   }
   // A web page, the last of them, is a text.
@@ -78,17 +76,13 @@ TensorReader::TensorReader(const std::filesystem::path& path, bool is_text) : na
 }
 
 uint64_t TensorReader::BytesLeft(uint64_t enough) {
-  constexpr size_t kPiece = 256 << 10;
+  constexpr uint32_t kPiece = 256 << 10;
   while (zipped_ && size_ - position_ < enough) {
     Require(size_ < MostUnzipped(), "{}", kTooMuchToUnzip);
     held_.resize(size_ + kPiece);
-    // Or zlib takes input that ran out just as the last piece was filled for a proper end.
-    gzclearerr(zipped_.get());
-    const size_t size = gzfread(&held_[size_], 1, kPiece, zipped_.get());
-    size_ += size;
-    int status = Z_OK;
-    gzerror(zipped_.get(), &status);
-    Require(status == Z_OK, "the gzip file is cut short or damaged");
+    const std::optional<uint32_t> size = zipped_->Read(&held_[size_], kPiece);
+    Require(size.has_value(), "the gzip file is cut short or damaged");
+    size_ += size.value_or(0);
     if (size < kPiece) zipped_.reset();
   }
   return size_ - position_;

@@ -9,9 +9,9 @@
 #include "base/require.h"
 #include "cleat/tensor.h"
 
-struct gzFile_s;
-
 namespace cleat::internal {
+
+class GzipReader;
 
 // A type of element that a file may hold.
 struct FileType {
@@ -70,7 +70,7 @@ class TensorReader {
   std::string name_;
   std::ifstream file_;  // Unless it is closed, and the contents are in `held_`.
   std::string held_;
-  std::shared_ptr<gzFile_s> zipped_;  // While there is more to come.
+  std::shared_ptr<GzipReader> zipped_;  // While there is more to come.
   uint64_t size_ = 0;
   uint64_t position_ = 0;
 };

@@ -52,6 +52,15 @@ TEST_F(IdxTest, AGzipFileThatLacksItsChecksumIsRefusedAtAnyLength) {
   }
 }
 
+TEST_F(IdxTest, AGzipFileMayHaveSeveralMembersAndPadding) {
+  const std::vector<int> expected = Read(two_by_three).ToVector<int>();
+  const std::string joined =
+      Gzipped(two_by_three.substr(0, 14)) + Gzipped("") + Gzipped(two_by_three.substr(14));
+  EXPECT_EQ(Read(joined).ToVector<int>(), expected);
+  EXPECT_EQ(Read(joined + std::string(512, '\0')).ToVector<int>(), expected);
+  EXPECT_ERROR(InvalidArgument, Read(joined.substr(0, joined.size() - 1)), "cut short");
+}
+
 TEST_F(IdxTest, AWrongFileIsNamedWithItsFault) {
   const std::string name = (folder.path / "file").string();
   const std::string zipped = Gzipped(two_by_three);

@@ -34,9 +34,10 @@ class CommandTest(JobTest):
         self.fail_with(1, ["pocl-opencl-icd"], "devices", "--device", "opencl", **nothing)
 
     def test_a_pocl_without_its_cache_folder_is_explained(self):
-        if "Portable Computing Language" not in self.succeed(CLEAT, "devices", "--json"):
+        driver = "/etc/OpenCL/vendors/pocl.icd"  # In full, since conda's loader has its own folder.
+        if not os.path.exists(driver):
             self.skipTest("needs PoCL")
-        broken = {"POCL_CACHE_DIR": self.job() / "below", "OCL_ICD_VENDORS": "pocl.icd"}
+        broken = {"POCL_CACHE_DIR": self.job() / "below", "OCL_ICD_VENDORS": driver}
         self.fail_with(1, ["POCL_CACHE_DIR"], "devices", "--device", "opencl", **broken)
 
     def test_four_processes_may_fill_one_program_cache_at_once(self):
