@@ -131,7 +131,8 @@ class RanksTest(JobTest):
     def test_ranks_take_devices_in_turn_and_only_their_own_cores(self):
         if "Portable Computing Language" not in self.succeed(CLEAT, "devices", "--json"):
             self.skipTest("needs PoCL")
-        pocl = {"POCL_DEVICES": "pthread pthread", "OCL_ICD_VENDORS": "pocl.icd"}
+        driver = "/etc/OpenCL/vendors/pocl.icd"
+        pocl = {"POCL_DEVICES": "pthread pthread", "OCL_ICD_VENDORS": driver}
         for wishes, expected in [
             ([""], "010"),
             (["index: 0", "index: 1"], "0101"),
