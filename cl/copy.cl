@@ -36,8 +36,8 @@ __kernel void copy_rows(BUFFERS const Arguments arguments, long count, long row_
 
   index_t at[OPERANDS];
   locate_origin(&arguments, at);
-  at[0] += (index_t)from * (index_t)arguments.stride[0][0];
-  at[1] += (index_t)to * (index_t)arguments.stride[1][0];
+  at[0] += (index_t)from * (index_t)arguments.stride[0].along[0];
+  at[1] += (index_t)to * (index_t)arguments.stride[1].along[0];
   locate(&arguments, 1, RANK, element - i * (index_t)row_length, at);
   COMPUTE
   STORE_OUTPUTS

@@ -1,7 +1,7 @@
 // What the code generated from a formula (src/opencl/formula_kernel.cc) builds on. Follows
 // storage.cl.
 //
-// Layout: operand j's element at (c0, c1, ...) is offset[j] + c0 * stride[j][0] + ...
+// Layout: operand j's element at (c0, c1, ...) is offset[j] + c0 * stride[j].along[0] + ...
 //
 // Parameters: RANK, OPERANDS and SCALARS size the arguments. INDEX is uint where every index fits,
 // since 64-bit division is slow. WIDTH is the elements that are computed together, and VEC is the
@@ -13,7 +13,9 @@ typedef INDEX index_t;
 typedef struct {
   long size[RANK];
   long offset[OPERANDS];
-  long stride[OPERANDS][RANK];
+  struct {  // Mesa 22 miscounts the bytes of an argument that has an array of arrays.
+    long along[RANK];
+  } stride[OPERANDS];
   ulong scalar[SCALARS];
 } Arguments;
 
@@ -33,7 +35,8 @@ INLINE void locate(const Arguments* arguments, int first, int last, index_t elem
     const index_t coordinate = element - rest * size;
     element = rest;
 #pragma unroll
-    for (int j = 0; j < OPERANDS; ++j) at[j] += coordinate * (index_t)arguments->stride[j][axis];
+    for (int j = 0; j < OPERANDS; ++j)
+      at[j] += coordinate * (index_t)arguments->stride[j].along[axis];
   }
 }
 

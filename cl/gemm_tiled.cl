@@ -65,8 +65,8 @@ INLINE void locate_in_c(const Arguments arguments, int batch, int row, int colum
                         index_t at[OPERANDS]) {
 #pragma unroll
   for (int j = 0; j < OPERANDS; ++j) {
-    at[j] = (index_t)arguments.offset[j] + batch * (index_t)arguments.stride[j][0] +
-            column * (index_t)arguments.stride[j][RANK - 1];
+    at[j] = (index_t)arguments.offset[j] + batch * (index_t)arguments.stride[j].along[0] +
+            column * (index_t)arguments.stride[j].along[RANK - 1];
   }
   locate(&arguments, 1, RANK - 1, row, at);
 }

@@ -46,8 +46,8 @@ __kernel void scatter(BUFFERS const Arguments arguments, long lines, long limit,
       ELEMENT(VALUES, , buffer2, at[2] + (index_t)index * (index_t)step) +=
           ELEMENT(VALUES, , buffer1, at[1]);
     }
-    at[0] += (index_t)arguments.stride[0][AXIS];
-    at[1] += (index_t)arguments.stride[1][AXIS];
+    at[0] += (index_t)arguments.stride[0].along[AXIS];
+    at[1] += (index_t)arguments.stride[1].along[AXIS];
   }
 }
 
@@ -63,8 +63,9 @@ __kernel void scatter_rows(BUFFERS const Arguments arguments, long inner, long l
   const uint item = get_local_id(0), items = get_local_size(0);
   const long part = get_group_id(0) & (parts - 1), rows = arguments.size[AXIS];
   const long column = get_group_id(0) / parts * items + item;
-#define PLACE(j, row) \
-  (index_t)(arguments.offset[j] + (row)*arguments.stride[j][AXIS] + column * arguments.stride[j][2])
+#define PLACE(j, row)                                                     \
+  (index_t)(arguments.offset[j] + (row)*arguments.stride[j].along[AXIS] + \
+            column * arguments.stride[j].along[2])
 #define INDEX_OF(row, reports) look_up(buffer0, PLACE(0, row), limit, (row)*inner, reports, fault)
   for (long first = 0; first < rows; first += 32 * MARK_WORDS) {
     const uint count = min(rows - first, 32L * MARK_WORDS);

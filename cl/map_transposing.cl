@@ -26,8 +26,9 @@ __kernel void map(BUFFERS const Arguments arguments) {
     for (int turn = 0; turn < PER_ITEM; ++turn) {
       const uint i = item % SIDE, j = item / SIDE + turn * (MAX_GROUP_SIZE / SIDE);
       // Clamped, not skipped, so that no branch keeps one load waiting for another.
-      const index_t at = corner[CROSSING] + min(top + i, height - 1) +
-                         min(left + j, width - 1) * (index_t)arguments.stride[CROSSING][RANK - 1];
+      const index_t at =
+          corner[CROSSING] + min(top + i, height - 1) +
+          min(left + j, width - 1) * (index_t)arguments.stride[CROSSING].along[RANK - 1];
       square[i][j] = ELEMENT(CROSSING_TYPE, , JOIN(buffer, CROSSING), at);
     }
   }
@@ -40,8 +41,8 @@ __kernel void map(BUFFERS const Arguments arguments) {
     index_t at[OPERANDS];
 #pragma unroll
     for (int k = 0; k < OPERANDS; ++k) {
-      at[k] = corner[k] + (top + i) * (index_t)arguments.stride[k][RANK - 2] +
-              (left + j) * (index_t)arguments.stride[k][RANK - 1];
+      at[k] = corner[k] + (top + i) * (index_t)arguments.stride[k].along[RANK - 2] +
+              (left + j) * (index_t)arguments.stride[k].along[RANK - 1];
     }
     const real product = UNPACK(CROSSING_TYPE, REAL, , square[i][j]);
     COMPUTE

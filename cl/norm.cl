@@ -54,8 +54,8 @@ INLINE void locate_in_matrix(const Arguments arguments, index_t row, index_t col
                              index_t at[OPERANDS]) {
 #pragma unroll
   for (int j = 0; j < OPERANDS; ++j) {
-    at[j] = (index_t)arguments.offset[j] + row * (index_t)arguments.stride[j][0] +
-            column * (index_t)arguments.stride[j][1];
+    at[j] = (index_t)arguments.offset[j] + row * (index_t)arguments.stride[j].along[0] +
+            column * (index_t)arguments.stride[j].along[1];
   }
 }
 

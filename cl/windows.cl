@@ -110,9 +110,10 @@ __kernel void fold_windows(BUFFERS const Arguments arguments, uint count, Diviso
   index_t at[OPERANDS];
 #pragma unroll
   for (int j = 0; j < OPERANDS; ++j) {
-    at[j] = (index_t)arguments.offset[j] + image * (index_t)arguments.stride[j][0] +
-            row * (index_t)arguments.stride[j][1] + column * (index_t)arguments.stride[j][2] +
-            channel * (index_t)arguments.stride[j][3];
+    at[j] = (index_t)arguments.offset[j] + image * (index_t)arguments.stride[j].along[0] +
+            row * (index_t)arguments.stride[j].along[1] +
+            column * (index_t)arguments.stride[j].along[2] +
+            channel * (index_t)arguments.stride[j].along[3];
   }
   COMPUTE
   STORE_OUTPUTS

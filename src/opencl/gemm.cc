@@ -94,6 +94,10 @@ std::string Multiplier::Failure(CheckedKernel checked) {
   std::string failure;
   try {
     CheckKernel(backend_, checked);
+  } catch (const GroupTooLarge& error) {
+    failure = fmt::format("{} for {} does not fit: {}", ToString(checked.kernel), checked.operands,
+                          error.what());
+    Log(LogLevel::kInfo, "taking another kernel on {}: {}", backend_.device.name, failure);
   } catch (const DeviceFailure& error) {
     failure = fmt::format("{} for {} failed its check: {}", ToString(checked.kernel),
                           checked.operands, error.what());

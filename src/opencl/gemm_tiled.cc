@@ -162,7 +162,7 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
       tile.is_direct() ? std::min<int64_t>(tile.items(), multiply.group_size()) : tile.items();
   // group_size() stops at 256, which wgmma passes. NVIDIA's compiler fits its registers to the
   // size.
-  Require<DeviceFailure>(multiply.group_size() >= items || tile.kind == kWgmma,
+  Require<GroupTooLarge>(multiply.group_size() >= items || tile.kind == kWgmma,
                          "the device runs it in work-groups of at most {}", multiply.group_size());
   int64_t groups =
       CeilDiv(staged.m(), tile.m) * CeilDiv(staged.n(), tile.n) * staged.batches() * sizes.parts;

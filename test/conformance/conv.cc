@@ -106,18 +106,8 @@ void Check(const Way& way, const Case& conv) {
   EXPECT_TRUE(AreNear(by_bias.Read(), expected.channels, error, wide)) << "the bias's gradient";
 }
 
-class ConvTest : public DeviceTest {
+class ConvTest : public ChosenKernelTest {
  protected:
-  // A kernel that gave way to another would otherwise pass every test.
-  ConvTest() {
-    SetLogHandler([](LogLevel /*level*/, std::string_view text) {
-      for (const char* sign : {"failed its check", "ignoring the tuning table", "not using"}) {
-        EXPECT_EQ(text.find(sign), std::string::npos) << text;
-      }
-    });
-  }
-  ~ConvTest() override { SetLogHandler({}); }
-
   // The device as it is, and with each kind of kernel that it may not reach by itself.
   std::vector<Way> Ways() const {
     std::vector<Way> ways = {{device, "default"}};

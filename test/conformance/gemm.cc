@@ -33,17 +33,8 @@ struct Provider {
   double operand_error = 0;  // For tf32.
 };
 
-class GemmTest : public DeviceTest {
+class GemmTest : public ChosenKernelTest {
  protected:
-  // A kernel that gave way to another would otherwise pass every test.
-  GemmTest() {
-    SetLogHandler([](LogLevel /*level*/, std::string_view text) {
-      EXPECT_EQ(text.find("failed its check"), std::string::npos) << text;
-      EXPECT_EQ(text.find("ignoring the tuning table"), std::string::npos) << text;
-    });
-  }
-  ~GemmTest() override { SetLogHandler({}); }
-
   // Not all tensor cores do.
   static bool TakesF64(const std::shared_ptr<Device>& forced) {
     const Tensor x = Zeros(forced, {1, 1}, kF64);

@@ -168,6 +168,20 @@ Values Guarded::Read() const {
   return values;
 }
 
+ChosenKernelTest::ChosenKernelTest() {
+  std::vector<std::string> signs = {"failed its check", "ignoring the tuning table", "not using"};
+  // Other drivers may give a kernel small work-groups: Mesa's on the CPU gives 32.
+  const std::string platform = device->info().platform;
+  if (platform.starts_with("NVIDIA") || platform == "Portable Computing Language") {
+    signs.emplace_back("does not fit");
+  }
+  SetLogHandler([signs](LogLevel /*level*/, std::string_view text) {
+    for (const std::string& sign : signs) EXPECT_EQ(text.find(sign), std::string::npos) << text;
+  });
+}
+
+ChosenKernelTest::~ChosenKernelTest() { SetLogHandler({}); }
+
 testing::AssertionResult AreNear(const Values& actual, const Values& expected,
                                  const std::function<double(size_t)>& tolerance) {
   if (actual.size() != expected.size()) {

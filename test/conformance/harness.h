@@ -50,6 +50,13 @@ class Guarded {
   Tensor tensor;
 };
 
+// Fails when a product's kernel gives way to another, which would otherwise pass every test.
+class ChosenKernelTest : public DeviceTest {
+ protected:
+  ChosenKernelTest();
+  ~ChosenKernelTest() override;
+};
+
 // Equal, both NaN, or within tolerance(index).
 testing::AssertionResult AreNear(const Values& actual, const Values& expected,
                                  const std::function<double(size_t)>& tolerance);

@@ -16,6 +16,9 @@ namespace {
 // Programs whose source has one of these multiply wrongly, as if the driver miscompiled them.
 std::vector<std::string> miscompiled;
 
+// Every kernel then gets work-groups of 32, whatever the device says of itself, as on rusticl.
+bool has_small_groups = false;
+
 }  // namespace
 
 // Takes the place of the loader's function, for the library too.
@@ -32,6 +35,19 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
     return real(context, 1, &changed, nullptr, status);
   }
   return real(context, count, strings, lengths, status);
+}
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
+                                cl_kernel_work_group_info name, size_t size, void* value,
+                                size_t* written) {
+  const auto real = reinterpret_cast<decltype(&clGetKernelWorkGroupInfo)>(
+      dlsym(RTLD_NEXT, "clGetKernelWorkGroupInfo"));
+  const cl_int status = real(kernel, device, name, size, value, written);
+  if (has_small_groups && name == CL_KERNEL_WORK_GROUP_SIZE && value != nullptr) {
+    *static_cast<size_t*>(value) = 32;
+  }
+  return status;
 }
 
 namespace cleat::test {
@@ -52,6 +68,7 @@ class TuningTest : public testing::Test {
   ~TuningTest() override {
     SetLogHandler({});
     miscompiled.clear();
+    has_small_groups = false;
   }
 
   std::shared_ptr<Device> OpenWith(const std::string& table, const std::string& fields = "") {
@@ -211,6 +228,16 @@ TEST_F(TuningTest, EachLayoutHasACheckOfItsOwn) {
   EXPECT_EQ(warnings, "");
   Multiply(device, 8, DType::kF32, /*transposes=*/false);
   EXPECT_TRUE(MessageHas(warnings, {"failed its check"}));
+}
+
+TEST_F(TuningTest, AKernelWhoseGroupIsTooLargeGivesWayWithoutAWarning) {
+  const std::string tiled = "kind: PORTABLE m: 32 n: 32 k: 16 each_m: 4 each_n: 4 vector_width: 4";
+  const std::string table = TableFor(info, OnlyKernel("", tiled + " stages: 2"));
+  const DeviceSpec spec = OpenWith(table, "gemm: PORTABLE")->spec();
+  EXPECT_TRUE(MessageHas(Multiply(InANewContext(spec), 8), {"gemm_portable.cl"}));
+  has_small_groups = true;
+  EXPECT_TRUE(MessageHas(Multiply(InANewContext(spec), 8), {"gemm_direct.cl"}));
+  EXPECT_EQ(warnings, "");
 }
 
 TEST_F(TuningTest, AKernelThatGivesWrongNumbersGivesWayToTheNext) {
