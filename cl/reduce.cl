@@ -143,11 +143,11 @@ __kernel void reduce_partials(BUFFERS const Arguments arguments, long outputs, r
   __local Partial shared[MAX_GROUP_SIZE];
   const uint lane = (uint)get_local_id(0) % lanes;
   const long output = get_global_id(0) / lanes;
-  Partial own = partial_of(0, -1);
+  Partial own[1] = {partial_of(0, -1)};  // Mesa 22 crashes on indexing a lone struct.
 #pragma unroll 4
   for (long i = lane; i < (output < outputs ? segments : 0); i += lanes) {
-    own = fold(own, partials[output * segments + i]);
+    own[0] = fold(own[0], partials[output * segments + i]);
   }
-  fold_lanes(&own, 1, lane, lanes, 1, shared);
-  if (lane == 0 && output < outputs) finish(&arguments, OUTPUT_BUFFER, output, own, divisor);
+  fold_lanes(own, 1, lane, lanes, 1, shared);
+  if (lane == 0 && output < outputs) finish(&arguments, OUTPUT_BUFFER, output, own[0], divisor);
 }

@@ -1,6 +1,6 @@
 // Loads and stores of every storage type, converting to and from an arithmetic type.
 // Parameters: REAL, the arithmetic type of a kernel that has only one. HAS_PTX, if the device
-// is NVIDIA's from Ampere on and may be given inline PTX.
+// is NVIDIA's from Ampere on and may be given inline PTX. IS_RUSTICL, on Mesa's driver.
 //
 // S is a storage type, such as bf16. T is float, double or long. N is empty for one element, or 2
 // or 4 for a vector, which must be aligned to its size. `i` counts elements.
@@ -14,6 +14,11 @@
 
 #if HAS_PTX && (defined(cl_nv_pragma_unroll) || defined(__NVPTX__))
 #define WRITES_PTX 1
+#endif
+
+// Where the device has no fma, Mesa 22 emulates it, slowly and in some kernels wrongly.
+#if IS_RUSTICL
+#define fma mad
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
@@ -87,7 +92,11 @@ DEFINE_TO_BF16(4)
 #define unpack_f16(N, bits) from_f16_x##N(bits)
 #define unpack_bf16(N, bits) as_float##N(convert_uint##N(bits) << 16)
 #define unpack_i64(N, bits) (bits)
+#if IS_RUSTICL  // Mesa 22 takes an int that was cast to long as unsigned, in comparing it with 0.
+#define unpack_i32(N, bits) upsample((bits) >> 31, as_uint##N(bits))
+#else
 #define unpack_i32(N, bits) (bits)
+#endif
 #define unpack_u8(N, bits) (bits)
 #define unpack_bool(N, bits) min(bits, (uchar##N)1)
 

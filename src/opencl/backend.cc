@@ -100,6 +100,7 @@ ProgramSource Backend::NewProgram(std::string_view name, DType arithmetic) const
   if (device.divides_exactly) source.options += " -cl-fp32-correctly-rounded-divide-sqrt";
   source.Define("REAL", ClTypeName(arithmetic));
   source.Define("HAS_PTX", uses_ptx);
+  source.Define("IS_RUSTICL", device.platform == "rusticl");
   source.Define("MAX_GROUP_SIZE", kMaxGroupSize);
   source.Include({"storage.cl"});
   return source;
