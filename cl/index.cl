@@ -5,7 +5,7 @@
 //
 // Work split: a gather has a work-item for each value. A scatter has `parts` for each line along
 // AXIS. Each reads the whole line of indices and adds the values of those that are its own, so no
-// two write one element, and every sum is made in order.
+// two write one element, and every sum is made in order. One launch takes [begin, end) of the line.
 //
 // Parameters: INDICES and VALUES, the storage types. WRAPS, as in the op.
 
@@ -31,7 +31,7 @@ __kernel void gather(BUFFERS const Arguments arguments, long count, long limit, 
 
 // `parts` is a power of two. `inner` is the number of elements in the axes after AXIS.
 __kernel void scatter(BUFFERS const Arguments arguments, long lines, long limit, long step,
-                      __global Fault* fault, long inner, long parts) {
+                      __global Fault* fault, long inner, long parts, long begin, long end) {
   if (get_global_id(0) >= lines * parts) return;
   const long part = get_global_id(0) / lines, line = get_global_id(0) % lines;
   const long length = arguments.size[AXIS];
@@ -39,8 +39,9 @@ __kernel void scatter(BUFFERS const Arguments arguments, long lines, long limit,
   locate_origin(&arguments, at);
   locate(&arguments, 0, AXIS, line / inner, at);
   locate(&arguments, AXIS + 1, RANK, line % inner, at);
-  long element = line / inner * length * inner + line % inner;
-  for (long i = 0; i < length; ++i, element += inner) {
+  locate(&arguments, AXIS, AXIS + 1, begin, at);
+  long element = (line / inner * length + begin) * inner + line % inner;
+  for (long i = begin; i < end; ++i, element += inner) {
     const long index = look_up(buffer0, at[0], limit, element, part == 0, fault);
     if (index >= 0 && (index & (parts - 1)) == part) {
       ELEMENT(VALUES, , buffer2, at[2] + (index_t)index * (index_t)step) +=
@@ -58,17 +59,17 @@ __kernel void scatter(BUFFERS const Arguments arguments, long lines, long limit,
 // indices stand still along the last axis. A work-group has some columns of one part. It marks the
 // rows that are its own, a batch at a time, and then each work-item adds its column of those.
 __kernel void scatter_rows(BUFFERS const Arguments arguments, long inner, long limit, long step,
-                           __global Fault* fault, long parts) {
+                           __global Fault* fault, long parts, long begin, long end) {
   __local uint marks[MARK_WORDS];
   const uint item = get_local_id(0), items = get_local_size(0);
-  const long part = get_group_id(0) & (parts - 1), rows = arguments.size[AXIS];
+  const long part = get_group_id(0) & (parts - 1);
   const long column = get_group_id(0) / parts * items + item;
 #define PLACE(j, row)                                                     \
   (index_t)(arguments.offset[j] + (row)*arguments.stride[j].along[AXIS] + \
             column * arguments.stride[j].along[2])
 #define INDEX_OF(row, reports) look_up(buffer0, PLACE(0, row), limit, (row)*inner, reports, fault)
-  for (long first = 0; first < rows; first += 32 * MARK_WORDS) {
-    const uint count = min(rows - first, 32L * MARK_WORDS);
+  for (long first = begin; first < end; first += 32 * MARK_WORDS) {
+    const uint count = min(end - first, 32L * MARK_WORDS);
     for (uint word = item; word < MARK_WORDS; word += items) marks[word] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint i = item; i < count; i += items) {

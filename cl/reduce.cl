@@ -17,11 +17,15 @@
 #define FIRST_FOLDED (ACROSS ? 0 : KEPT)
 #define OUTPUTS_EACH (ACROSS ? WIDTH : 1)
 #define RUN (ACROSS ? 1 : 4)
+#define LEAVES_A_HOLE_float 1
 
 // The best or total so far. An index of -1 means that there is none.
 typedef struct {
   real value;
 #if !SUM
+#if IS_RUSTICL && JOIN(LEAVES_A_HOLE_, REAL)
+  int gap;  // Mesa 22 miscopies a struct that has a hole.
+#endif
   long index;
 #endif
 } Partial;
@@ -30,7 +34,7 @@ INLINE Partial partial_of(real value, long index) {
 #if SUM
   return (Partial){index < 0 ? 0 : value};
 #else
-  return (Partial){value, index};
+  return (Partial){.value = value, .index = index};
 #endif
 }
 

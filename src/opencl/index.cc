@@ -10,6 +10,9 @@ namespace {
 // Only a GPU gains from many more work-items than it has compute units.
 constexpr int64_t kItemsPerGpuUnit = 1024;
 
+// Of a line, which one work-item walks alone. Drivers cut off a kernel that loops for too long.
+constexpr int64_t kMostIndicesPerLaunch = 1 << 15;
+
 // A gather moves bits, so one type of each size will do.
 DType BitsOf(DType dtype) {
   if (SizeOf(dtype) >= 4) return SizeOf(dtype) == 8 ? DType::kI64 : DType::kI32;
@@ -63,7 +66,12 @@ void Prepare(Index op, const Backend& backend, Plan& plan) {
   }
   const int64_t group = call.group_size();
   const int64_t groups = by_rows ? CeilDiv(units, group) * parts : CeilDiv(units * parts, group);
-  call.Over(groups, group).AddTo(plan, "index.cl");
+  call.Over(groups, group);
+  if (!op.scatters) return call.AddTo(plan, "index.cl");
+  for (int64_t begin = 0; begin < shape[op.axis]; begin += kMostIndicesPerLaunch) {
+    const int64_t end = std::min(begin + kMostIndicesPerLaunch, shape[op.axis]);
+    KernelCall(call).With(begin, end).AddTo(plan, "index.cl");
+  }
 }
 
 }  // namespace cleat::internal::opencl

@@ -24,6 +24,11 @@ Runtime::Runtime(const PhysicalDevice& device, cl_context adopted) : device_(dev
                  : cl::Context(cl::Device(device.id, true), nullptr, nullptr, nullptr, &status);
   Check(status, "clCreateContext for " + device.name);
   service_queue_ = NewQueue();
+  if (device.name.starts_with("llvmpipe")) {
+    Log(LogLevel::kWarning,
+        "llvmpipe can end a kernel's loops after 65,535 turns, which makes long sums wrong; for "
+        "OpenCL on the CPU, use PoCL");
+  }
 }
 
 cl::CommandQueue Runtime::NewQueue(bool profiling) const {

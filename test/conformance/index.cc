@@ -1,3 +1,5 @@
+#include <array>
+
 #include "conformance/harness.h"
 
 namespace cleat::test {
@@ -104,22 +106,22 @@ TEST_P(IndexTest, WholeRowsAddUpWhereTheyMeet) {
 }
 
 TEST_P(IndexTest, AnEmbeddingsGradientAddsRowsInOrder) {
-  constexpr int64_t kRows = 4500;
-  for (const auto& [count, width] : {std::pair<int64_t, int64_t>{3, 33}, {700, 260}}) {
-    const Values rows = RandomValues(kRows, kI32, 0, static_cast<double>(count), 1);
-    const Values slopes = RandomValues(kRows * width, kF32, -1, 1, 2);
+  for (const auto& [length, count, width] :
+       {std::array<int64_t, 3>{70001, 3, 33}, {4500, 700, 260}}) {
+    const Values rows = RandomValues(length, kI32, 0, static_cast<double>(count), 1);
+    const Values slopes = RandomValues(length * width, kF32, -1, 1, 2);
     const Guarded gradient(device, {count, width}, kF32, kPitched);
     const Tensor table = Zeros(device, {count, width}).RequireGrad(gradient.tensor);
-    const Tensor dy = Tensor::FromVector(device, slopes, {kRows, width}, kF32);
-    Take(table, 0, Guarded(device, {kRows}, kI32, kStrided, rows).tensor).Backward(dy);
+    const Tensor dy = Tensor::FromVector(device, slopes, {length, width}, kF32);
+    Take(table, 0, Guarded(device, {length}, kI32, kStrided, rows).tensor).Backward(dy);
     std::vector<float> sums(count * width);
-    for (int64_t i = 0; i < kRows * width; ++i) {
+    for (int64_t i = 0; i < length * width; ++i) {
       sums[static_cast<int64_t>(rows[i / width]) * width + i % width] +=
           static_cast<float>(slopes[i]);
     }
     EXPECT_TRUE(AreNear(gradient.Read(), {sums.begin(), sums.end()}));
 
-    const Tensor wrong = Fill(Tensor(device, {kRows, 1}, kI64), static_cast<double>(count));
+    const Tensor wrong = Fill(Tensor(device, {length, 1}, kI64), static_cast<double>(count));
     ScatterAdd(gradient.tensor, 0, Expand(wrong, dy.shape()), dy, gradient.tensor);
     EXPECT_ERROR(InvalidArgument, device->Sync(), "got " + std::to_string(count));
   }
@@ -148,6 +150,10 @@ TEST_P(IndexTest, AnIndexOutOfRangeIsThrownByTheNextRead) {
     EXPECT_ERROR(InvalidArgument, device->Sync(), "[-3, 3)", "element 1");
     EXPECT_TRUE(AreNear(x.Read(), {1, 2, 5}));
   }
+  const Tensor many = Zeros(device, {40000}, kI64);
+  Fill(Slice(many, 0, 39999, 40000), 3);
+  const Tensor sums = ScatterAdd(Zeros(device, {3}), 0, many, Zeros(device, {40000}));
+  EXPECT_ERROR(InvalidArgument, sums.ToVector<float>(), "got 3", "element 39999");
 }
 
 CLEAT_ON_EVERY_DEVICE(IndexTest);
