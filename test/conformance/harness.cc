@@ -12,6 +12,9 @@ namespace {
 constexpr uint8_t kPoison = 0xff;
 constexpr int64_t kGuardElements = 64;
 
+// The last message, in a ChosenKernelTest, about a kernel whose work-group was too large.
+std::string misfit;
+
 struct FloatFormat {
   int fraction_bits;
   int exponent_bits;
@@ -168,19 +171,25 @@ Values Guarded::Read() const {
   return values;
 }
 
+// The handler comes before any call of info(), which checks kernels, and logs each failure once.
 ChosenKernelTest::ChosenKernelTest() {
-  std::vector<std::string> signs = {"failed its check", "ignoring the tuning table", "not using"};
-  // Other drivers may give a kernel small work-groups: Mesa's on the CPU gives 32.
-  const std::string platform = device->info().platform;
-  if (platform.starts_with("NVIDIA") || platform == "Portable Computing Language") {
-    signs.emplace_back("does not fit");
-  }
-  SetLogHandler([signs](LogLevel /*level*/, std::string_view text) {
-    for (const std::string& sign : signs) EXPECT_EQ(text.find(sign), std::string::npos) << text;
+  misfit.clear();
+  SetLogHandler([](LogLevel /*level*/, std::string_view text) {
+    for (const char* sign : {"failed its check", "ignoring the tuning table", "not using"}) {
+      EXPECT_EQ(text.find(sign), std::string::npos) << text;
+    }
+    if (text.find("does not fit") != std::string::npos) misfit = text;
   });
 }
 
-ChosenKernelTest::~ChosenKernelTest() { SetLogHandler({}); }
+ChosenKernelTest::~ChosenKernelTest() {
+  SetLogHandler({});
+  if (misfit.empty()) return;
+  // Other drivers may give a kernel small work-groups: Mesa's on the CPU gives 32.
+  const std::string platform = device->info().platform;
+  EXPECT_FALSE(platform.starts_with("NVIDIA") || platform == "Portable Computing Language")
+      << misfit;
+}
 
 testing::AssertionResult AreNear(const Values& actual, const Values& expected,
                                  const std::function<double(size_t)>& tolerance) {
