@@ -13,22 +13,20 @@ namespace {
 
 // Returns the first fault among the rows.
 template <typename T>
-Fault ComputeRows(const CrossEntropy& op, int64_t begin, int64_t end) {
+Fault ComputeRows(const CrossEntropy& op, const std::vector<int64_t>& labels, T weight,
+                  int64_t begin, int64_t end) {
   constexpr DType kType = DTypeOf<T>();
   const int64_t classes = op.classes();
   const Elements gradient(op.gradient.value_or(op.logits), kType);
-  std::vector<int64_t> labels(end - begin);
-  Elements(op.labels, DType::kI64).Load(begin, end - begin, labels.data());
-  std::vector<T> losses(end - begin, 1);  // The weights, to begin with.
+  std::vector<T> losses(end - begin, weight);  // The weights, to begin with.
   if (op.weights) Elements(*op.weights, kType).Load(begin, end - begin, losses.data());
-  for (size_t i = 0; op.weights_divide && i < losses.size(); ++i) losses[i] = 1 / losses[i];
 
   Fault fault;
   ExponentialRows<T> rows(op.logits);
   for (int64_t first = begin, count = 0; first < end; first += count) {
     count = rows.Load(first, end);
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t label = labels[first - begin + i];
+      const int64_t label = labels[first + i];
       T& loss = losses[first - begin + i];
       const std::span<T> slopes = rows.exponentials(i);
       if (label == op.ignored_label) {
@@ -52,16 +50,24 @@ Fault ComputeRows(const CrossEntropy& op, int64_t begin, int64_t end) {
   return fault;
 }
 
+template <typename T>
+void Compute(const CrossEntropy& op, int threads, Lane& lane) {
+  std::vector<int64_t> labels(op.rows());
+  Elements(op.labels, DType::kI64).Load(0, op.rows(), labels.data());
+  const int64_t sharing =
+      op.weighs_evenly ? op.rows() - std::count(labels.begin(), labels.end(), op.ignored_label) : 1;
+  ParallelFor(threads, op.rows(), RowsPerThread(op.classes()), [&](int64_t begin, int64_t end) {
+    const Fault fault = ComputeRows(op, labels, 1 / static_cast<T>(sharing), begin, end);
+    if (fault.kind != Fault::kNone) lane.Report(fault);
+  });
+}
+
 }  // namespace
 
 void Prepare(const CrossEntropy& op, int threads, Plan& plan) {
-  plan.Add("highway", [=](Lane& lane) {
-    ParallelFor(threads, op.rows(), RowsPerThread(op.classes()), [&](int64_t begin, int64_t end) {
-      const Fault fault = op.losses.dtype == DType::kF64 ? ComputeRows<double>(op, begin, end)
-                                                         : ComputeRows<float>(op, begin, end);
-      if (fault.kind != Fault::kNone) lane.Report(fault);
-    });
-  });
+  if (op.rows() == 0) return;
+  const auto compute = op.losses.dtype == DType::kF64 ? Compute<double> : Compute<float>;
+  plan.Add("highway", [=](Lane& lane) { compute(op, threads, lane); });
 }
 
 }  // namespace cleat::internal::cpu

@@ -19,7 +19,11 @@ namespace {
 
 Step StepOf(Op&& op) {
   Validate(op);
-  return {{std::string(NameOf(op)), FootprintOf(op)}, std::move(op)};
+  Step step;  // Braces would first clear all of it, which shows in the cost of a small op.
+  step.work.name = NameOf(op);
+  step.work.footprint = FootprintOf(op);
+  step.op.emplace(std::move(op));
+  return step;
 }
 
 }  // namespace

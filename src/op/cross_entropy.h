@@ -24,7 +24,8 @@ struct CrossEntropy {
   std::optional<View> weights = std::nullopt;   // As the losses. Ones if there are none.
   std::optional<int64_t> ignored_label = std::nullopt;
   double scale = 1;
-  bool weights_divide = false;  // Their reciprocals take their place.
+  // In place of weights: each is 1 over the number of rows whose label is not the ignored one.
+  bool weighs_evenly = false;
 };
 
 }  // namespace cleat::internal

@@ -41,6 +41,15 @@ int64_t HeldVectors(const CrossEntropy& op, int64_t width, const PhysicalDevice&
   return std::min(RoundUp(needed, kStep), registers / RegistersFor(op, width));
 }
 
+// How many labels are not the ignored one, repeated for each row.
+View CountOfOthers(const CrossEntropy& op, Plan& plan) {
+  const View count = plan.Scratch(op.losses.dtype, {});
+  Reduce reduce{Reduce::Fold::kSum, Formula(op.name, DType::kI64, op.labels.shape), count};
+  IsEqual(IsEqual(reduce.formula.Input(op.labels), op.ignored_label.value_or(0)), 0);
+  plan.Add({std::move(reduce)});
+  return count.BroadcastTo(op.name, op.labels.shape);
+}
+
 }  // namespace
 
 void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan) {
@@ -74,8 +83,8 @@ void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan) {
   const auto lanes = std::bit_ceil(static_cast<uint32_t>(std::min(op.classes() / width, group)));
   for (const View& view : {op.logits, op.labels, op.losses}) AddOperand(call, view);
   AddOperand(call, op.gradient);
-  AddOperand(call, op.weights);
-  call.With(static_cast<int>(op.weights_divide))
+  AddOperand(call, op.weighs_evenly ? CountOfOthers(op, plan) : op.weights);
+  call.With(static_cast<int>(op.weighs_evenly))
       .With(static_cast<int>(op.ignored_label.has_value()), op.ignored_label.value_or(0))
       .With(op.rows(), static_cast<uint32_t>(op.classes()))
       .WithScalar(arithmetic, op.scale)

@@ -118,11 +118,11 @@ Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOption
   internal::CrossEntropy op{kName, ViewOf(logits), ViewOf(labels), ViewOf(losses)};
   ValidateRules(op);
   op.ignored_label = ignored_label;
-  Tensor factors = RowFactors(kName, logits, labels, options, arithmetic, ignored_label);
-  op.weights_divide = !factors.defined() && ignored_label && options.reduction == Reduction::kMean;
-  if (op.weights_divide) factors = CountOfOthers(kName, labels, *ignored_label, arithmetic);
+  const Tensor factors = RowFactors(kName, logits, labels, options, arithmetic, ignored_label);
   if (factors.defined()) op.weights = ViewOf(factors).BroadcastTo(kName, labels.shape());
-  const bool averages = options.reduction == Reduction::kMean && !factors.defined();
+  const bool is_plain_mean = options.reduction == Reduction::kMean && !factors.defined();
+  op.weighs_evenly = is_plain_mean && ignored_label && labels.count() > 0;
+  const bool averages = is_plain_mean && !op.weighs_evenly;
   if (averages) op.scale = 1.0 / static_cast<double>(labels.count());
   Tensor slope;
   if (internal::NeedsGrad(logits)) {

@@ -71,6 +71,12 @@ TEST_P(LossTest, AMeanOverLabelsSkipsIgnoredRows) {
     EXPECT_TRUE(AreNear(x.grad().ToVector<double>(), {0.375, -0.375, 0, 0, -0.4375, 0.4375}, 1e-6));
     EXPECT_TRUE(std::isnan(loss_of(x, labels * 0 - 100).Item<float>()));
     EXPECT_ERROR(OutOfRange, loss_of(x, labels * -1).Item<float>(), "must be in");
+    EXPECT_TRUE(std::isnan(loss_of(Zeros(device, {0, 2}), Slice(labels, 0, 0, 0)).Item<float>()));
+
+    // Enough rows for several threads, of which only the first have any to count.
+    const Tensor many = Fill(Tensor(device, {100'001}, DType::kI32), -100);
+    Fill(Slice(many, 0, 0, 3), 1);
+    EXPECT_NEAR(loss_of(Zeros(device, {100'001, 2}), many).Item<double>(), std::log(2), 1e-6);
   }
 }
 
