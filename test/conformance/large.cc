@@ -67,6 +67,17 @@ TEST_P(LargeTest, ProductsAndRowsReachTheEnd) {
   }
 }
 
+TEST_P(LargeTest, ASmallProductAtTheEndIsRightOrRefusedByClblast) {
+  const auto product_on = [](const std::shared_ptr<Device>& chosen) {
+    const Tensor row = Fill(LastRow(Tensor(chosen, {kRows, kColumns})), 3);
+    return MatMul(row, Identity(chosen, kColumns, kF32)).ToVector<double>();
+  };
+  EXPECT_EQ(product_on(device), Row(3));
+  device->TrimMemory();
+  if (IsCpu()) return;
+  EXPECT_ERROR(Unsupported, product_on(Reopen("opencl { gemm: CLBLAST }")), "CLBlast", "2^31");
+}
+
 CLEAT_ON_EVERY_DEVICE(LargeTest);
 
 }  // namespace
