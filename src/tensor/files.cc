@@ -32,6 +32,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kOtherFor
 constexpr std::string_view kTooMuchToUnzip =
     "holds more than a quarter of the memory; unzip it first";
 
+constexpr int64_t kElementsAtOnce = 1 << 21;  // So that a large array is not in memory twice.
+
 uint64_t MostUnzipped() { return os::PhysicalMemory() / 4; }
 
 // In place, from the end, since the elements grow.
@@ -157,15 +159,24 @@ Tensor TensorReader::ReadTensor(const StoredArray& array, const std::shared_ptr<
                                 Place place) {
   const FileType& type = *array.type;
   Tensor tensor(device, array.shape, type.loaded, place);
-  const auto count = static_cast<size_t>(tensor.count());
-  std::vector<std::byte> bytes(count * SizeOf(type.loaded));
-  Read(bytes.data(), count * type.size, "the elements");
-  Decode(array, bytes);
-  Shape order;
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    order.push_back(array.is_column_major ? tensor.rank() - 1 - axis : axis);
+  std::vector<std::byte> bytes;
+  const auto read_into = [&](const View& part) {
+    bytes.resize(part.count() * SizeOf(type.loaded));
+    Read(bytes.data(), part.count() * type.size, "the elements");
+    Decode(array, bytes);
+    EngineOf(tensor).Upload("Load", part, bytes.data(), type.loaded);
+  };
+  const View& whole = ViewOf(tensor);
+  if (array.is_column_major) {
+    Shape reversed;
+    for (int axis = whole.rank(); axis-- > 0;) reversed.push_back(axis);
+    read_into(whole.Permuted(reversed));
+    return tensor;
   }
-  EngineOf(tensor).Upload("Load", ViewOf(tensor).Permuted(order), bytes.data(), type.loaded);
+  for (int64_t first = 0; first < whole.count(); first += kElementsAtOnce) {
+    const int64_t count = std::min(kElementsAtOnce, whole.count() - first);
+    read_into(View::Packed(whole.block, whole.dtype, {count}, first));
+  }
   return tensor;
 }
 

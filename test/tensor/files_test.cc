@@ -188,6 +188,19 @@ TEST_P(FilesTest, AGzippedFileIsRefusedAtItsFirstFault) {
   }
 }
 
+TEST_P(FilesTest, AnArrayThatIsReadInPiecesComesWhole) {
+  std::string big_endian;
+  std::vector<int32_t> expected(3 * 1'500'001);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    expected[i] = static_cast<int32_t>(i % 65'521) - 32'768;
+    big_endian += static_cast<char>(expected[i] >> 8);
+    big_endian += static_cast<char>(expected[i]);
+  }
+  const Tensor loaded = LoadArray(NpyFile("'>i2'", "(3, 1500001)", big_endian));
+  EXPECT_EQ(loaded.shape(), (Shape{3, 1'500'001}));
+  EXPECT_TRUE(loaded.ToVector<int32_t>() == expected);
+}
+
 TEST_P(FilesTest, AHeaderMayHaveManyTensorsButNoneWithAnEndlessEntry) {
   std::string entries = Entry("last", "U8", "1", "0,1");
   std::string sizes = "1";
