@@ -3,6 +3,7 @@
 #include "cpu/gemm.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "cpu/evaluator.h"
@@ -21,6 +22,9 @@ constexpr int64_t kFewestBlockRows = 24;
 // time than it takes to find its copy.
 constexpr int64_t kMostRowsToKeepPacking = 32;
 constexpr int64_t kFewestWeightsToKeep = 1 << 12;
+
+// Beside a product that needs no more scratch than this, a block of the pool is a noticeable cost.
+constexpr int64_t kStackScratchBytes = 16 << 10;
 
 template <typename T>
 Matrix<T> MatrixOf(const View& view, int64_t batch) {
@@ -56,6 +60,7 @@ class Product {
     if (op.epilogue)
       epilogue_ = std::make_shared<Program>(op.epilogue->formula, op.epilogue->outputs);
     worker_scratch_ = kernel_scratch_ + (epilogue_ ? rows_ * pitch() : 0);
+    if (worker_scratch_ <= kStackScratch) return;
     scratch_ = reinterpret_cast<T*>(plan.Scratch(op.sums, {workers_ * worker_scratch_}).host());
   }
 
@@ -68,6 +73,8 @@ class Product {
   }
 
  private:
+  static constexpr int64_t kStackScratch = kStackScratchBytes / sizeof(T);
+
   static int64_t TileWidth() { return TileBytes() / static_cast<int64_t>(sizeof(T)); }
   int64_t packed_columns() const { return RoundUp(op_.n(), TileWidth()); }
 
@@ -83,7 +90,8 @@ class Product {
   }
 
   void RunShare(int64_t worker, const T* packed) const {
-    T* scratch = scratch_ + worker * worker_scratch_;
+    alignas(kLineBytes) std::array<T, kStackScratch> on_stack;
+    T* scratch = scratch_ != nullptr ? scratch_ + worker * worker_scratch_ : on_stack.data();
     const auto evaluator = epilogue_ ? std::make_unique<Evaluator>(*epilogue_) : nullptr;
     for (int64_t i = blocks() * worker / workers_; i < blocks() * (worker + 1) / workers_; ++i) {
       MultiplyOne(i, scratch, packed, evaluator.get());
