@@ -23,7 +23,8 @@ endforeach()
 
 # The sanitizers' presets build and run these alone.
 add_executable(cleat-core-tests EXCLUDE_FROM_ALL support/main.cc base/base_test.cc
-  device/device_test.cc device/fusion_test.cc device/ordering_test.cc device/sequence_test.cc
+  device/device_test.cc device/fusion_test.cc device/ordering_test.cc device/parallel_test.cc
+  device/sequence_test.cc
   memory/pool_test.cc tensor/files_test.cc conformance/harness.cc conformance/map.cc conformance/reduce.cc)
 target_link_libraries(cleat-core-tests PRIVATE test_support cleat_whole)
 
@@ -68,6 +69,14 @@ set_tests_properties(lone_work_items PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP
 # Without AVX-512, oneDNN has no bf16.
 add_test(NAME avx2 COMMAND cleat-conformance --gtest_brief=1 --device cpu --gtest_filter=*Gemm*:*Conv*)
 set_tests_properties(avx2 PROPERTIES ENVIRONMENT "ONEDNN_MAX_CPU_ISA=AVX2")
+# The CPU's libraries, under guard pages, and with an OpenMP that gives fewer threads than are asked for.
+add_library(cleat_guard_pages MODULE faults/guard_pages.cc)
+foreach(isa ALL AVX2)
+  add_test(NAME guard_pages_${isa} COMMAND cleat-conformance --gtest_brief=1 --device cpu
+           --gtest_filter=CpuThreads*:*ConvTest*)
+  set_tests_properties(guard_pages_${isa} PROPERTIES ENVIRONMENT
+    "LD_PRELOAD=$<TARGET_FILE:cleat_guard_pages>;ONEDNN_MAX_CPU_ISA=${isa};OMP_THREAD_LIMIT=1;OMP_DYNAMIC=true")
+endforeach()
 
 # These drive the built programs as a user would.
 find_package(Python 3.11 COMPONENTS Interpreter)

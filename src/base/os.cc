@@ -19,6 +19,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/cgroup.h"
 #include "base/text.h"
 
 namespace cleat::internal::os {
@@ -54,7 +55,10 @@ std::vector<int> UsableCoreNumbers() {
   return cores;
 }
 
-int UsableCores() { return std::max(1, static_cast<int>(UsableCoreNumbers().size())); }
+int UsableCores() {
+  static const uint64_t kQuota = CgroupLimits::OfThisProcess().cores;
+  return static_cast<int>(std::clamp<uint64_t>(UsableCoreNumbers().size(), 1, kQuota));
+}
 
 void AtExit(void (*hook)(int status)) {
   on_exit([](int status, void* given) { reinterpret_cast<void (*)(int)>(given)(status); },
@@ -62,7 +66,8 @@ void AtExit(void (*hook)(int status)) {
 }
 
 uint64_t PhysicalMemory() {
-  return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  static const uint64_t kLimit = CgroupLimits::OfThisProcess().memory_bytes;
+  return std::min(static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE), kLimit);
 }
 
 std::string ProcessorName() {
@@ -81,7 +86,13 @@ int ForkCount() {
   return forks;
 }
 
-void BeforeFork(void (*hook)()) { pthread_atfork(hook, nullptr, nullptr); }
+void RelaxCore() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
 
 bool HasSymbol(const char* name) { return dlsym(RTLD_DEFAULT, name) != nullptr; }
 

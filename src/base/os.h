@@ -13,6 +13,7 @@ namespace cleat::internal::os {
 
 // The cores that this process may run on, which can be fewer than the machine has.
 std::vector<int> UsableCoreNumbers();
+// These two are within the limits of the process's cgroups, which a container sets.
 int UsableCores();
 uint64_t PhysicalMemory();
 std::string ProcessorName();
@@ -21,8 +22,8 @@ int ProcessId();
 // Changes in the child at each fork. Much cheaper than asking for the process id.
 int ForkCount();
 
-// Has the thread that forks call `hook` first.
-void BeforeFork(void (*hook)());
+// For each turn of a spin-wait: leaves the core to its other hardware thread.
+void RelaxCore();
 
 // Sets the one function that is called when the main thread exits, ahead of every static destructor
 // and atexit handler.

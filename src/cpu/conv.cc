@@ -1,8 +1,9 @@
 // Convolutions through oneDNN. Images stay channels-last. Weights go to the layout that it asks
-// for, since with any other it silently takes its reference loop.
+// for, since with any other it silently takes its reference loop. Each thread has a
+// share of the op, and a primitive of its own.
 #include <algorithm>
 
-#include "cpu/gemm.h"
+#include "cpu/conv_shares.h"
 #include "cpu/onednn.h"
 #include "cpu/onednn_adapter.h"
 #include "cpu/ops.h"
@@ -92,16 +93,16 @@ std::shared_ptr<const Convolution> MakeConvolution(const Conv& op, DType operand
   return std::make_shared<const Convolution>(std::move(made));
 }
 
-std::shared_ptr<const Convolution> ConvolutionFor(const Conv& op, DType operands, int threads) {
+std::shared_ptr<const Convolution> ConvolutionFor(const Conv& op, DType operands) {
   std::vector<int64_t> key = {static_cast<int64_t>(op.finds), static_cast<int64_t>(operands),
-                              op.channel_sums ? 1 : 0, op.groups, threads};
+                              op.channel_sums ? 1 : 0, op.groups};
   for (const View* view : {&op.x, &op.w, &op.y}) {
     key.insert(key.end(), view->shape.begin(), view->shape.end());
   }
   for (const Sliding& axis : op.window)
     key.insert(key.end(), {axis.stride, axis.padding, axis.dilation});
   return Remembered<Convolution>(key, [&] {
-    const ThreadCountScope scope(threads);
+    const SingleThreadScope scope;
     return Translating(op.name, [&] { return MakeConvolution(op, operands); });
   });
 }
@@ -125,9 +126,12 @@ void Run(const Convolution& made, const Conv& op, const View& weights, const Vie
   stream.wait();
 }
 
-bool TryOneDnn(Conv op, DType operands, int threads, Plan& plan) {
-  if (op.multiply_adds() < 2 * kProductsPerThread) threads = 1;
-  const auto made = ConvolutionFor(op, operands, threads);
+std::string_view LaunchName(DType operands) {
+  return operands == DType::kBF16 ? "oneDNN, bf16" : "oneDNN";
+}
+
+bool TryOnOneThread(Conv op, DType operands, Plan& plan) {
+  const auto made = ConvolutionFor(op, operands);
   if (!made) return false;
   StagedResult result(op.Ending(), DType::kF32, plan);
   for (View* view : {&op.x, &op.w, &op.y}) {
@@ -142,15 +146,41 @@ bool TryOneDnn(Conv op, DType operands, int threads, Plan& plan) {
   const auto room_for = [&](const memory::desc& description) {
     return plan.Scratch(DType::kU8, {std::max<int64_t>(description.get_size(), 1)});
   };
-  plan.Add(
-      operands == DType::kBF16 ? "oneDNN, bf16" : "oneDNN",
-      [=, weights = room_for(made->its_weights), scratchpad = room_for(made->scratchpad)](Lane&) {
-        const ThreadCountScope scope(threads);
-        Translating(op.name, [&] { Run(*made, op, weights, scratchpad); });
-      });
+  plan.Add(LaunchName(operands), [=, weights = room_for(made->its_weights),
+                                  scratchpad = room_for(made->scratchpad)](Lane&) {
+    const SingleThreadScope scope;
+    Translating(op.name, [&] { Run(*made, op, weights, scratchpad); });
+  });
   if (sums) sums->Finish();
   result.Finish();
   return true;
+}
+
+// For the weights' gradient of a strided 1x1 window, oneDNN 2.6 gathers the pixels itself, and
+// writes past its scratchpad if there are few channels.
+void GatherPixelsOfLoneTap(Conv& op) {
+  if (op.finds != kW || TapCount(op.window) > 1) return;
+  for (const int axis : {1, 2}) {
+    Sliding& sliding = op.window[axis - 1];
+    const auto [first, count] = sliding.PositionsOn(op.x.shape[axis], 0, op.y.shape[axis]);
+    if (count < op.y.shape[axis]) continue;
+    op.x = Stepped(op.x, axis, sliding.Place(first, 0), count, sliding.stride);
+    sliding = {};
+  }
+}
+
+bool TryOneDnn(Conv op, DType operands, int threads, Plan& plan) {
+  GatherPixelsOfLoneTap(op);
+  return plan.Attempt([&] {
+    // Once, since several shares may read each.
+    for (View* view : {&op.x, &op.w, &op.y}) {
+      if (view != &op.result()) *view = StagePacked(op.name, *view, operands, plan);
+    }
+    bool works = true;
+    AddInShares(LaunchName(operands), op, threads, plan,
+                [&](const Conv& share) { works = works && TryOnOneThread(share, operands, plan); });
+    return works;
+  });
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "cpu/worker_lane.h"
 #include "device/engine.h"
 #include "device/gemm_staging.h"
+#include "device/parallel.h"
 #include "device/spec.h"
 
 namespace cleat {
@@ -25,7 +26,7 @@ internal::DeviceSetup SetupFor(const DeviceSpec& spec) {
   internal::Require(spec.has_cpu(), "CppCPU: the spec is for OpenCL; use OpenDevice");
   const uint64_t memory = internal::os::PhysicalMemory();
   internal::DeviceSetup setup{.spec = spec, .memory_bytes = memory, .largest_block = memory};
-  if (!spec.cpu().has_threads()) setup.spec.mutable_cpu()->set_threads(internal::os::UsableCores());
+  if (!spec.cpu().has_threads()) setup.spec.mutable_cpu()->set_threads(internal::DefaultThreads());
   setup.spec.mutable_cpu()->set_gemm(spec.cpu().gemm());
   internal::Require<Unsupported>(
       spec.cpu().gemm() != DeviceSpec::Cpu::HIGHWAY || internal::cpu::HasGemmKernel(),

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/arithmetic.h"
 #include "cpu/gemm.h"
 #include "cpu/onednn.h"
 #include "device/gemm_staging.h"
@@ -13,15 +14,30 @@
 namespace cleat::internal::cpu {
 namespace {
 
-int TeamFor(const Gemm& op, int threads) {
-  return op.c.count() * op.k() < 2 * kProductsPerThread ? 1 : threads;
+// Calls `add` with a band of the product for each thread, and runs what it adds side by side.
+void AddInBands(std::string_view how, const Gemm& op, int threads, Plan& plan,
+                const std::function<void(const Gemm&)>& add) {
+  constexpr int64_t kLinesPerUnit = 16;  // Whole vectors.
+  const int axis = op.m() >= op.n() ? 1 : 2;
+  const int64_t lines = op.c.shape[axis];
+  const int64_t units = CeilDiv(lines, kLinesPerUnit);
+  const int64_t bands = std::clamp<int64_t>(op.c.count() * op.k() / kProductsPerThread, 1,
+                                            std::min<int64_t>(threads, units));
+  plan.AddSideBySide(how, static_cast<int>(bands), [&](int index) {
+    Gemm band = op;
+    for (View* view : {axis == 1 ? &band.a : &band.b, &band.c}) {
+      *view = view->Sliced(axis, units * index / bands * kLinesPerUnit,
+                           std::min(units * (index + 1) / bands * kLinesPerUnit, lines));
+    }
+    add(band);
+  });
 }
 
 // For what no primitive does. dnnl_sgemm is the same in oneDNN 2 and 3.
-void MultiplyF32(const Gemm& op, int threads) {
+void MultiplyF32(const Gemm& op) {
   const MatrixLayout a = LayoutOf(op.a);
   const MatrixLayout b = LayoutOf(op.b);
-  const ThreadCountScope scope(threads);
+  const SingleThreadScope scope;
   const dnnl_status_t status =
       dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', op.m(), op.n(), op.k(),
                  static_cast<float>(op.alpha), reinterpret_cast<const float*>(op.a.host()), a.pitch,
@@ -32,8 +48,8 @@ void MultiplyF32(const Gemm& op, int threads) {
                          static_cast<int>(status));
 }
 
-// OpenBLAS's own threads would fight OpenMP's for the cores, so it gets one and we split the work.
-void MultiplyF64(const Gemm& op, int threads) {
+// OpenBLAS's own threads would fight ours for the cores, so it gets one.
+void MultiplyF64(const Gemm& op) {
   static std::once_flag once;
   std::call_once(once, [] {
     if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
@@ -44,32 +60,23 @@ void MultiplyF64(const Gemm& op, int threads) {
     return layout.transposed ? CblasTrans : CblasNoTrans;
   };
   const auto size = [](int64_t value) { return static_cast<int>(value); };
-  const int axis = op.m() >= op.n() ? 1 : 2;
-  const int64_t products_per_line = op.c.shape[3 - axis] * op.k();
-  const ThreadCountScope scope(1);  // For an OpenBLAS that is built on OpenMP.
-  ParallelFor(
-      threads, op.c.shape[axis], std::max<int64_t>(kProductsPerThread / products_per_line, 8),
-      [&](int64_t begin, int64_t end) {
-        const View left = axis == 1 ? op.a.Sliced(1, begin, end) : op.a;
-        const View right = axis == 2 ? op.b.Sliced(2, begin, end) : op.b;
-        const View c = op.c.Sliced(axis, begin, end);
-        cblas_dgemm(CblasRowMajor, flag(a), flag(b), size(c.shape[1]), size(c.shape[2]),
-                    size(op.k()), op.alpha, reinterpret_cast<const double*>(left.host()),
-                    size(a.pitch), reinterpret_cast<const double*>(right.host()), size(b.pitch),
-                    op.beta, reinterpret_cast<double*>(c.host()), size(LayoutOf(op.c).pitch));
-      });
+  const SingleThreadScope scope;  // For an OpenBLAS that is built on OpenMP.
+  cblas_dgemm(CblasRowMajor, flag(a), flag(b), size(op.m()), size(op.n()), size(op.k()), op.alpha,
+              reinterpret_cast<const double*>(op.a.host()), size(a.pitch),
+              reinterpret_cast<const double*>(op.b.host()), size(b.pitch), op.beta,
+              reinterpret_cast<double*>(op.c.host()), size(LayoutOf(op.c).pitch));
 }
 
 }  // namespace
 
 void PrepareWithLibrary(const Gemm& op, int threads, Plan& plan) {
+  const bool is_f64 = op.sums == DType::kF64;
+  const std::string_view how = is_f64 ? "CBLAS" : "oneDNN";
   StageGemm(op, {.operands = op.sums}, plan, [&](const Gemm& staged) {
-    const int team = TeamFor(staged, threads);
-    if (staged.a.dtype == DType::kF64) {
-      plan.Add("CBLAS", [=](Lane&) { MultiplyF64(staged, threads); });
-    } else if (!TryMatmulPrimitive(staged, team, plan)) {
-      plan.Add("oneDNN", [=](Lane&) { MultiplyF32(staged, team); });
-    }
+    AddInBands(how, staged, threads, plan, [&](const Gemm& band) {
+      if (!is_f64 && TryMatmulPrimitive(band, plan)) return;
+      plan.Add(how, [=](Lane&) { is_f64 ? MultiplyF64(band) : MultiplyF32(band); });
+    });
   });
 }
 
@@ -78,7 +85,8 @@ bool TryNativeBf16(const Gemm& op, int threads, Plan& plan) {
   return plan.Attempt([&] {
     bool works = true;
     StageGemm(op, {.operands = DType::kBF16}, plan, [&](const Gemm& staged) {
-      works = works && TryMatmulPrimitive(staged, TeamFor(staged, threads), plan);
+      AddInBands("oneDNN, bf16", staged, threads, plan,
+                 [&](const Gemm& band) { works = works && TryMatmulPrimitive(band, plan); });
     });
     return works;
   });

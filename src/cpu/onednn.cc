@@ -38,7 +38,7 @@ std::shared_ptr<const Matmul> MakeMatmul(const Gemm& op) {
   return std::make_shared<const Matmul>(Matmul{description, dnnl::matmul(description)});
 }
 
-std::shared_ptr<const Matmul> MatmulFor(const Gemm& op, int threads) {
+std::shared_ptr<const Matmul> MatmulFor(const Gemm& op) {
   const auto layout = [](const View& view) {
     return LayoutOf(view).pitch * (LayoutOf(view).transposed ? -1 : 1);
   };
@@ -48,12 +48,11 @@ std::shared_ptr<const Matmul> MatmulFor(const Gemm& op, int threads) {
                                     layout(op.a),
                                     layout(op.b),
                                     layout(op.c),
-                                    threads,
                                     static_cast<int64_t>(op.a.dtype),
                                     static_cast<int64_t>(op.c.dtype),
                                     std::bit_cast<int64_t>(op.beta)};
   return Remembered<Matmul>(key, [&] {
-    const ThreadCountScope scope(threads);
+    const SingleThreadScope scope;
     return MakeMatmul(op);
   });
 }
@@ -73,14 +72,14 @@ bool HasNativeBf16() {
   return kHas;
 }
 
-bool TryMatmulPrimitive(const Gemm& staged, int threads, Plan& plan) {
+bool TryMatmulPrimitive(const Gemm& staged, Plan& plan) {
   if (staged.alpha != 1) return false;  // The two versions have no common way to say it.
-  const auto matmul = Translating(staged.name, [&] { return MatmulFor(staged, threads); });
+  const auto matmul = Translating(staged.name, [&] { return MatmulFor(staged); });
   if (!matmul) return false;
   const auto scratch_bytes = static_cast<int64_t>(matmul->description.scratchpad_desc().get_size());
   const View scratch = plan.Scratch(DType::kU8, {std::max<int64_t>(scratch_bytes, 1)});
   plan.Add(staged.a.dtype == DType::kBF16 ? "oneDNN, bf16" : "oneDNN", [=](Lane&) {
-    const ThreadCountScope scope(threads);
+    const SingleThreadScope scope;
     const dnnl::matmul::primitive_desc& description = matmul->description;
     Translating(staged.name, [&] {
       dnnl::stream stream(TheEngine());

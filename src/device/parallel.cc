@@ -2,7 +2,16 @@
 
 #include <omp.h>
 
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
 #include <exception>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/os.h"
@@ -10,35 +19,158 @@
 namespace cleat::internal {
 namespace {
 
-// A child would wait for ever on the team that it was forked without. The parent starts a new one.
-[[maybe_unused]] const bool kEndsTeamBeforeFork = [] {
-  os::BeforeFork([] { omp_pause_resource_all(omp_pause_soft); });
-  return true;
-}();
+// Longer than most gaps between the ops of a step, and far shorter than a scheduler's time slice.
+constexpr std::chrono::microseconds kSpinTime(200);
+
+// Where threads wait for a condition on atomics.
+class Signal {
+ public:
+  template <typename Condition>
+  void Await(const Condition& holds) {
+    const auto drowsy = std::chrono::steady_clock::now() + kSpinTime;
+    while (!holds()) {
+      if (std::chrono::steady_clock::now() < drowsy) {
+        os::RelaxCore();
+        continue;
+      }
+      std::unique_lock lock(mutex_);
+      ++sleepers_;
+      changed_.wait(lock, holds);
+      --sleepers_;
+      return;
+    }
+  }
+
+  // Call after making the condition hold.
+  void Notify() {
+    if (sleepers_ == 0) return;
+    std::unique_lock(mutex_).unlock();
+    changed_.notify_all();
+  }
+
+ private:
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+thread_local bool works_alone = false;  // In a part, or on a thread that is ending.
+
+class Team : public std::enable_shared_from_this<Team> {
+ public:
+  void Run(int parts, const std::function<void(int)>& body) {
+    Hire(parts - 1);
+    body_ = &body;
+    errors_.assign(parts, nullptr);
+    unfinished_ = parts_ = parts;
+    for (int part = 0; part < parts; ++part) slots_[part].is_open = true;
+    ++round_;
+    started_.Notify();
+    works_alone = true;
+    TakeParts(0);
+    works_alone = false;
+    finished_.Await([&] { return unfinished_ == 0; });
+    for (std::exception_ptr& error : errors_) {
+      if (error) std::rethrow_exception(std::exchange(error, nullptr));
+    }
+  }
+
+  void Dismiss() {
+    is_dismissed_ = true;
+    started_.Notify();
+  }
+
+  // A forked child has the team's memory, but not its threads.
+  bool lost_its_threads() const { return fork_count_ != os::ForkCount(); }
+
+ private:
+  void Hire(int helpers) try {
+    for (; helpers_ < helpers; ++helpers_) {
+      std::thread([self = shared_from_this(), own = helpers_ + 1] { self->Help(own); }).detach();
+    }
+  } catch (const std::system_error&) {
+    // Those that there are do all the parts.
+  }
+
+  void Help(int own) {
+    works_alone = true;
+    for (uint64_t seen = 0; !is_dismissed_;) {
+      started_.Await([&] { return is_dismissed_ || (round_ != seen && own < parts_); });
+      seen = round_;
+      TakeParts(own);
+    }
+  }
+
+  // Its own part comes first, since that data is likely to be in its cache from the last op.
+  void TakeParts(int own) {
+    const int parts = parts_;
+    for (int i = 0; i < parts; ++i) {
+      const int part = (own + i) % parts;
+      if (!slots_[part].is_open || !slots_[part].is_open.exchange(false)) continue;
+      try {
+        (*body_)(part);
+      } catch (...) {
+        errors_[part] = std::current_exception();
+      }
+      if (--unfinished_ == 0) finished_.Notify();
+    }
+  }
+
+  struct alignas(64) Slot {
+    std::atomic<bool> is_open = false;
+  };
+
+  const int fork_count_ = os::ForkCount();
+  int helpers_ = 0;
+  // These two are only for a thread that holds a part.
+  const std::function<void(int)>* body_ = nullptr;
+  std::vector<std::exception_ptr> errors_;
+  std::atomic<int> parts_ = 0;
+  std::atomic<int> unfinished_ = 0;
+  std::atomic<uint64_t> round_ = 0;
+  std::atomic<bool> is_dismissed_ = false;
+  Signal started_;
+  Signal finished_;
+  std::array<Slot, kMostThreads> slots_;
+};
+
+struct OwnTeam {
+  ~OwnTeam() {
+    works_alone = true;
+    if (!team->lost_its_threads()) team->Dismiss();
+  }
+
+  std::shared_ptr<Team> team = std::make_shared<Team>();
+};
+
+// OpenMP's variables are lists, with a number for each level of nesting.
+int CountFrom(const char* variable, int otherwise) {
+  const long count = std::strtol(os::Environment(variable).c_str(), nullptr, 10);
+  return count > 0 ? static_cast<int>(std::min<long>(count, kMostThreads)) : otherwise;
+}
 
 }  // namespace
 
-void RunInParts(int threads, int64_t count, int64_t parts,
-                const std::function<void(int64_t, int64_t)>& body) {
-  std::vector<std::exception_ptr> errors(parts);
-  // Always the whole team: libgomp ends and restarts threads whenever the team's size changes.
-#pragma omp parallel for num_threads(threads) schedule(static, 1)
-  for (int64_t part = 0; part < parts; ++part) {
-    try {
-      body(count * part / parts, count * (part + 1) / parts);
-    } catch (...) {
-      errors[part] = std::current_exception();
-    }
-  }
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
+int DefaultThreads() {
+  return std::min(CountFrom("OMP_NUM_THREADS", os::UsableCores()),
+                  CountFrom("OMP_THREAD_LIMIT", kMostThreads));
 }
 
-ThreadCountScope::ThreadCountScope(int threads) : previous_(omp_get_max_threads()) {
-  omp_set_num_threads(threads);
+void RunParts(int parts, const std::function<void(int)>& body) {
+  if (works_alone) {
+    for (int part = 0; part < parts; ++part) body(part);
+    return;
+  }
+  thread_local OwnTeam own;
+  // The old one is never destroyed, since its helpers' handles stay behind.
+  if (own.team->lost_its_threads()) own.team = std::make_shared<Team>();
+  own.team->Run(parts, body);
 }
 
-ThreadCountScope::~ThreadCountScope() { omp_set_num_threads(previous_); }
+SingleThreadScope::SingleThreadScope() : previous_(omp_get_max_threads()) {
+  omp_set_num_threads(1);
+}
+
+SingleThreadScope::~SingleThreadScope() { omp_set_num_threads(previous_); }
 
 }  // namespace cleat::internal

@@ -1,6 +1,9 @@
 #include "device/plan.h"
 
+#include <iterator>
+
 #include "device/engine.h"
+#include "device/parallel.h"
 
 namespace cleat::internal {
 
@@ -9,6 +12,23 @@ Plan::~Plan() {
 }
 
 void Plan::Add(Op op) { engine_.Prepare(std::move(op), *this); }
+
+void Plan::AddSideBySide(std::string_view how, int parts, const std::function<void(int)>& add) {
+  if (parts == 1) return add(0);
+  std::vector<std::vector<Launch>> launches(parts);
+  for (int part = 0; part < parts; ++part) {
+    const auto first = std::ssize(work_.launches);
+    add(part);
+    std::move(work_.launches.begin() + first, work_.launches.end(),
+              std::back_inserter(launches[part]));
+    work_.launches.resize(first);
+  }
+  Add(how, [parts, launches = std::move(launches)](Lane& lane) {
+    RunParts(parts, [&](int part) {
+      for (const Launch& launch : launches[part]) launch.run(lane);
+    });
+  });
+}
 
 bool Plan::Attempt(const std::function<bool()>& add) {
   const size_t launches = work_.launches.size();

@@ -31,6 +31,10 @@ class Plan {
   // Prepares a helper op on the same device.
   void Add(Op op);
 
+  // Makes one launch of what add(0), add(1), ... add. The parts run side by side on the host, so
+  // none may write what another uses.
+  void AddSideBySide(std::string_view how, int parts, const std::function<void(int part)>& add);
+
   // Keeps what `add` adds only if it returns true.
   bool Attempt(const std::function<bool()>& add);
 

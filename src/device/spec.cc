@@ -2,6 +2,7 @@
 
 #include "base/field_error.h"
 #include "base/text.h"
+#include "device/parallel.h"
 
 namespace cleat::internal {
 namespace {
@@ -28,7 +29,6 @@ void ResolvePaths(DeviceSpec& spec, const std::filesystem::path& file) {
 }
 
 void ValidateSpec(const DeviceSpec& spec) {
-  constexpr unsigned kMaxThreads = 1024;
   RequireKnownVersion("version", spec.version(), kSpecVersion);
   RequireField(spec.backend_case() != DeviceSpec::BACKEND_NOT_SET, "",
                "the spec names no device: add `cpu {{}}` or `opencl {{}}`");
@@ -37,8 +37,8 @@ void ValidateSpec(const DeviceSpec& spec) {
                 1);
   }
   if (spec.cpu().has_threads()) {
-    RequireField(spec.cpu().threads() >= 1 && spec.cpu().threads() <= kMaxThreads, "cpu.threads",
-                 "must be from 1 to {}, got {}", kMaxThreads, spec.cpu().threads());
+    RequireField(spec.cpu().threads() >= 1 && spec.cpu().threads() <= kMostThreads, "cpu.threads",
+                 "must be from 1 to {}, got {}", kMostThreads, spec.cpu().threads());
   }
   constexpr std::string_view kAnySize = R"(, such as "1 GiB" or "0")";
   if (spec.cpu().has_packed_weights()) {

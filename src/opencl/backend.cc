@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/os.h"
 #include "base/text.h"
+#include "device/parallel.h"
 #include "device/spec.h"
 #include "opencl/gemm.h"
 #include "opencl/kernel_call.h"
@@ -53,7 +54,7 @@ void FillDefaults(const PhysicalDevice& device, DeviceSpec::Opencl& spec) {
   spec.set_gemm(spec.gemm());
   spec.set_allow_tf32(spec.allow_tf32());
   if (!spec.has_tensor_cores()) spec.set_tensor_cores(true);
-  if (!spec.has_transfer_workers()) spec.set_transfer_workers(std::min(os::UsableCores(), 8));
+  if (!spec.has_transfer_workers()) spec.set_transfer_workers(std::min(DefaultThreads(), 8));
   if (!spec.has_transfer_chunk()) spec.set_transfer_chunk("2 MiB");
   if (!spec.has_map_transfers()) spec.set_map_transfers(device.shares_host_memory);
   if (!spec.has_tuning_table()) spec.set_tuning_table(DefaultTuningPath(device));
@@ -70,8 +71,10 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
     : device(ValidateAndSelect(spec, queue)),
       runtime(RuntimeFor(device, queue)),
       faults(std::make_shared<FaultBuffer>(runtime)) {
+  const uint64_t memory =
+      std::min(device.memory_bytes, device.shares_host_memory ? os::PhysicalMemory() : UINT64_MAX);
   setup = std::make_unique<DeviceSetup>(
-      DeviceSetup{device.index, spec, device.memory_bytes, device.largest_block, runtime.get()});
+      DeviceSetup{device.index, spec, memory, device.largest_block, runtime.get()});
   DeviceSpec::Opencl& settings = *setup->spec.mutable_opencl();
   FillDefaults(device, settings);
   program_cache = {settings.program_cache(), *ParseBytes(settings.program_cache_limit())};

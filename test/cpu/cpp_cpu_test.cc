@@ -31,7 +31,7 @@ TEST(CppCpu, OneThreadStartsNoOtherAndLeavesTheCallersSetting) {
   const auto threads = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
   };
-  // A new thread has no OpenMP team yet.
+  // A new thread has no team yet.
   std::jthread([&] {
     omp_set_num_threads(7);
     const auto before = threads();
