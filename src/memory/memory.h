@@ -21,6 +21,8 @@ struct Memory {
 
   const uint64_t id;  // Never repeats, unlike an address.
   size_t capacity = 0;
+  size_t asked_for = 0;           // By the block that has it from a pool.
+  uint64_t idle_since = 0;        // On the pool's own count.
   std::byte* host = nullptr;      // Null for device memory.
   void* buffer = nullptr;         // The driver's handle, for device memory.
   std::function<void()> release;  // Tells the owner of borrowed memory that it has it back.

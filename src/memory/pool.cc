@@ -35,10 +35,10 @@ std::unique_ptr<Memory> Pool::Acquire(size_t size) {
                        "Out of {} memory: asked for {}, and the largest possible block is {}",
                        settings_.place, ByteCount{size}, ByteCount{settings_.largest_block});
   const size_t rounded = std::min(SizeClass(size), settings_.largest_block);
-  if (auto memory = TakeCached(size, rounded + rounded / 4)) return memory;
-  if (auto memory = AllocateWithinLimit(rounded)) return memory;
+  if (auto memory = TakeCached(size, rounded)) return memory;
+  if (auto memory = AllocateWithinLimit(size, rounded)) return memory;
   // Rounding must not be what makes a request fail.
-  if (auto memory = rounded > size ? AllocateWithinLimit(size) : nullptr) return memory;
+  if (auto memory = rounded > size ? AllocateWithinLimit(size, size) : nullptr) return memory;
 
   const size_t in_use = counters().in_use;
   Fail<OutOfMemory>("Out of {} memory: asked for {}, with {} in use and a limit of {}{}",
@@ -46,27 +46,43 @@ std::unique_ptr<Memory> Pool::Acquire(size_t size) {
                     in_use + size <= settings_.limit ? "; the driver has no more" : "");
 }
 
-std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t largest) {
+size_t Pool::BoundWith(size_t size) const {
+  constexpr size_t kAllowance = 64 << 20;
+  return 2 * std::max(most_needed_, needed_ + size) + kAllowance;
+}
+
+void Pool::Lend(Memory& memory, size_t size) {
+  memory.asked_for = size;
+  most_needed_ = std::max(most_needed_, needed_ += size);
+  counters_.peak = std::max(counters_.peak, counters_.in_use += memory.capacity);
+}
+
+std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t rounded) {
   const std::lock_guard lock(mutex_);
   const auto fit = cache_.lower_bound(size);
-  if (fit == cache_.end() || fit->first > largest) return nullptr;
+  if (fit == cache_.end()) return nullptr;
+  if (fit->first > rounded + rounded / 4) {
+    // Not near the limit, where what is wasted could make a later request fail.
+    const size_t bound = BoundWith(size);
+    const bool is_at_bound = counters_.in_use + counters_.cached + rounded > bound;
+    if (!is_at_bound || fit->first > 2 * size || bound > settings_.limit / 2) return nullptr;
+  }
   counters_.cached -= fit->first;
-  counters_.in_use += fit->first;
-  counters_.peak = std::max(counters_.peak, counters_.in_use);
+  Lend(*fit->second, size);
   spare_node_ = cache_.extract(fit);
   return std::move(spare_node_.mapped());
 }
 
-std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t capacity) {
-  for (;; ReleaseLargestCached()) {
+std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t size, size_t capacity) {
+  for (;; ReleaseOldestCached()) {
     std::unique_lock lock(mutex_);
     if (counters_.in_use + capacity > settings_.limit) return nullptr;
-    if (counters_.in_use + counters_.cached + capacity > settings_.limit) continue;
+    const size_t held = counters_.in_use + counters_.cached + capacity;
+    if (!cache_.empty() && held > std::min(settings_.limit, BoundWith(size))) continue;
     ++counters_.driver_calls;
     if (std::unique_ptr<Memory> memory = allocate_(capacity)) {
       memory->capacity = capacity;
-      counters_.in_use += capacity;
-      counters_.peak = std::max(counters_.peak, counters_.in_use);
+      Lend(*memory, size);
       return memory;
     }
     const bool can_release = !cache_.empty();
@@ -77,11 +93,20 @@ std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t capacity) {
   }
 }
 
-bool Pool::ReleaseLargestCached() noexcept {
+// The last of each size has been idle for longest, and there are few sizes.
+Pool::Cache::iterator Pool::OldestCached() {
+  auto oldest = cache_.begin();
+  for (auto next = oldest; next != cache_.end();) {
+    next = cache_.upper_bound(next->first);
+    if (std::prev(next)->second->idle_since < oldest->second->idle_since) oldest = std::prev(next);
+  }
+  return oldest;
+}
+
+bool Pool::ReleaseOldestCached() noexcept {
   std::unique_lock lock(mutex_);
   if (cache_.empty()) return false;
-  const std::unique_ptr<Memory> memory =
-      std::move(cache_.extract(std::prev(cache_.end())).mapped());
+  const std::unique_ptr<Memory> memory = std::move(cache_.extract(OldestCached()).mapped());
   counters_.cached -= memory->capacity;
   lock.unlock();
   AwaitIdle(*memory);
@@ -92,6 +117,8 @@ void Pool::Recycle(std::unique_ptr<Memory> memory) noexcept {
   std::unique_lock lock(mutex_);
   const size_t capacity = memory->capacity;
   counters_.in_use -= capacity;
+  needed_ -= memory->asked_for;
+  memory->idle_since = ++returns_;
   if (closed_) {
     lock.unlock();
     AwaitIdle(*memory);
@@ -107,9 +134,10 @@ void Pool::Recycle(std::unique_ptr<Memory> memory) noexcept {
   cache_.insert(place, std::move(spare_node_));
 }
 
-void Pool::Trim() noexcept {
-  while (ReleaseLargestCached()) {
-  }
+bool Pool::Trim() noexcept {
+  bool had_any = false;
+  while (ReleaseOldestCached()) had_any = true;
+  return had_any;
 }
 
 void Pool::Close() noexcept {

@@ -2,9 +2,11 @@
 //
 // Requests are rounded up to one of 16 sizes per doubling, and take the smallest idle allocation
 // that is at most a quarter larger. Allocations are never split, because OpenCL's sub-buffers have
-// alignment rules that differ between drivers. The pool keeps its own budget, since most drivers
-// allocate lazily and would fail only at first use. When a request would pass it, or the driver
-// refuses, idle allocations are released and the request is tried again.
+// alignment rules that differ between drivers.
+//
+// A pool holds at most twice the most that its blocks have needed at once, plus 64 MiB. Near that
+// bound, a request takes an allocation of up to twice its size, and otherwise those that have been
+// idle for longest go. They also go when a request would pass the limit, or the driver refuses it.
 #pragma once
 
 #include <cstddef>
@@ -44,8 +46,8 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
 
   void Recycle(std::unique_ptr<Memory> memory) noexcept override;
 
-  // Releases the cache, once the work on it has ended.
-  void Trim() noexcept;
+  // Releases the cache, once the work on it has ended. Returns whether there was any.
+  bool Trim() noexcept;
 
   // Trims, and caches nothing from now on: for blocks that outlive their device.
   void Close() noexcept;
@@ -54,18 +56,28 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   Counters counters() const;
 
  private:
-  std::unique_ptr<Memory> TakeCached(size_t size, size_t largest);
-  std::unique_ptr<Memory> AllocateWithinLimit(size_t capacity);
-  bool ReleaseLargestCached() noexcept;
+  using Cache = std::multimap<size_t, std::unique_ptr<Memory>>;
+
+  std::unique_ptr<Memory> TakeCached(size_t size, size_t rounded);
+  std::unique_ptr<Memory> AllocateWithinLimit(size_t size, size_t capacity);
+  bool ReleaseOldestCached() noexcept;
+
+  // With mutex_ held.
+  size_t BoundWith(size_t size) const;
+  Cache::iterator OldestCached();
+  void Lend(Memory& memory, size_t size);
 
   const Settings settings_;
   const Allocator allocate_;
 
   // Never held while waiting for work, which may itself be about to free a block.
   mutable std::mutex mutex_;
-  std::multimap<size_t, std::unique_ptr<Memory>> cache_;
-  decltype(cache_)::node_type spare_node_;  // Saves an allocation when memory comes back.
+  Cache cache_;
+  Cache::node_type spare_node_;  // Saves an allocation when memory comes back.
   Counters counters_;
+  size_t needed_ = 0;  // As in_use and peak, without any rounding.
+  size_t most_needed_ = 0;
+  uint64_t returns_ = 0;
   bool closed_ = false;
 };
 

@@ -27,6 +27,15 @@ bool IsOutOfMemory(cl_int status) {
          status == CL_OUT_OF_HOST_MEMORY || status == CL_MAP_FAILURE;
 }
 
+// Most drivers find a buffer's memory at its first use. Here a failure still reaches the pool,
+// which can make room.
+cl_int Commit(const Runtime& runtime, const cl::Buffer& buffer) {
+  cl::Event done;
+  const cl_int status =
+      runtime.service_queue().enqueueFillBuffer(buffer, cl_uchar{0}, 0, 1, nullptr, &done);
+  return status == CL_SUCCESS ? WaitForOutcome(done) : status;
+}
+
 }  // namespace
 
 std::unique_ptr<Memory> AllocateMemory(const std::shared_ptr<Runtime>& runtime, Place place,
@@ -44,6 +53,7 @@ std::unique_ptr<Memory> AllocateMemory(const std::shared_ptr<Runtime>& runtime, 
     memory->host = static_cast<std::byte*>(runtime->service_queue().enqueueMapBuffer(
         memory->handle, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size, nullptr, nullptr, &status));
   }
+  if (status == CL_SUCCESS && !pinned) status = Commit(*runtime, memory->handle);
   if (IsOutOfMemory(status)) return nullptr;
   Check(status, "Allocating a buffer");
   ++buffers_made;

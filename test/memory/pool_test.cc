@@ -1,5 +1,7 @@
 #include "memory/pool.h"
 
+#include <random>
+
 #include "support/devices.h"
 
 namespace cleat::test {
@@ -51,6 +53,49 @@ TEST_P(PoolTest, AnImpossibleBlockIsRefusedWithTheLargestSize) {
 }
 
 CLEAT_ON_EVERY_DEVICE(PoolTest);
+
+constexpr size_t kMiB = kKiB * kKiB;
+
+// Its memory has no bytes, so any size is cheap.
+std::shared_ptr<internal::Pool> PoolOfNothing() {
+  return std::make_shared<internal::Pool>(
+      internal::Pool::Settings{Place::kHost, SIZE_MAX / 4, SIZE_MAX / 4},
+      [](size_t) { return std::make_unique<internal::Memory>(); });
+}
+
+TEST(Pool, HoldsAtMostTwiceThePeakAnd64MiB) {
+  const auto pool = PoolOfNothing();
+  std::mt19937 generator(1);
+  std::array<internal::BlockHandle, 6> blocks;
+  size_t peak = 0;
+  for (size_t turn = 1; turn < 5000; ++turn) {
+    internal::BlockHandle& block = blocks[generator() % blocks.size()];
+    block.reset();
+    block = pool->NewBlock(1 + generator() % (turn * 40 * kKiB));
+    size_t needed = 0;
+    for (const auto& each : blocks) needed += each ? each->size() : 0;
+    peak = std::max(peak, needed);
+    ASSERT_LE(pool->counters().in_use + pool->counters().cached, 2 * peak + 64 * kMiB) << turn;
+  }
+}
+
+TEST(Pool, AWarmStepCallsNoDriverWhateverCameBefore) {
+  const auto pool = PoolOfNothing();
+  // Each size by itself, in either order, and then as a backward pass holds them.
+  for (const int kind : {0, 1, 2}) {
+    const auto step = [&] {
+      std::vector<internal::BlockHandle> held;
+      for (size_t i = 0; i < 20; ++i) {
+        if (kind < 2) held.clear();
+        held.push_back(pool->NewBlock((kind == 1 ? 101 - 4 * i : 20 + 4 * i + kind) * kMiB));
+      }
+    };
+    for (int warm_up = 0; warm_up < 3; ++warm_up) step();
+    const uint64_t calls = pool->counters().driver_calls;
+    step();
+    EXPECT_EQ(pool->counters().driver_calls, calls) << kind;
+  }
+}
 
 TEST(Pool, ReleasesItsCacheAndRetriesWhenTheDriverRefuses) {
   std::shared_ptr<internal::Pool> pool;
