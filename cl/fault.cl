@@ -1,4 +1,4 @@
-// How a kernel tells the host of a wrong value in its data. Mirrors src/device/fault.h.
+// How a kernel tells the host of a wrong value in its data. Mirrors FaultBuffer::Contents.
 
 #define FAULT_LABEL 1
 #define FAULT_ROW_INDEX 2
@@ -6,6 +6,8 @@
 #define FAULT_TOKEN 4
 
 typedef struct {
+  uint count;  // Of all so far, which optimizers watch.
+  uint unused;
   int kind;
   long position;
   long value;
@@ -14,6 +16,7 @@ typedef struct {
 
 // Of several faults, one is kept.
 INLINE void report_fault(__global Fault* fault, int kind, long position, long value, long limit) {
+  atomic_inc(&fault->count);
   if (atomic_cmpxchg(&fault->kind, 0, kind) != 0) return;
   fault->position = position;
   fault->value = value;

@@ -4,6 +4,7 @@
 #include "cleat/cpp_cpu.h"
 #include "cleat/device.h"
 #include "cleat/error.h"
+#include "cleat/fault_watch.h"
 #include "cleat/files.h"
 #include "cleat/functions.h"
 #include "cleat/images.h"

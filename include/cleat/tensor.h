@@ -86,6 +86,13 @@ class Tensor {
   // present one is dropped. Throws InvalidArgument if it was computed from a leaf: Detach it first.
   const Tensor& RequireGrad(const Tensor& buffer = {}) const;
 
+  // Gives this leaf's gradients `dtype` and its own layout, unless it has a buffer. Each takes the
+  // memory of the one before, unless a tensor still refers to that. Optimizers call this.
+  void ReserveGrad(DType dtype) const;
+
+  // Whether the two are one leaf.
+  bool SharesGradWith(const Tensor& other) const;
+
   // Keeps a leaf out of later graphs, until the next RequireGrad. It keeps its buffer.
   void Freeze() const;
 

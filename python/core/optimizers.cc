@@ -15,7 +15,6 @@ using State = std::map<std::string, Tensor>;
 // The optimizer of one group, whose parameters are named by their positions.
 class OptimizerObject {
  public:
-  // Python's tensors follow the parameters into the optimizer's flat one.
   template <typename Optimizer, typename Options>
   static OptimizerObject Make(Tensors tensors, const Options& options) {
     OptimizerObject self;
@@ -23,24 +22,21 @@ class OptimizerObject {
     self.parameters_.reserve(tensors.size());
     for (const TensorObject* object : tensors) {
       if (object == nullptr) throw nb::type_error("Optimizer: a parameter is None");
-      object->RequireRebindable();
       const Tensor& x = object->tensor();
       if (!x.keeps_grad()) x.RequireGrad().Freeze();
       self.parameters_.push_back({std::to_string(pointers.size()), x, x});
       pointers.push_back(&self.parameters_.back());
     }
-    {
-      const WithoutGil released;
-      self.optimizer_ = std::make_shared<Optimizer>(pointers, options);
-    }
-    for (size_t i = 0; i < tensors.size(); ++i) tensors[i]->Rebind(self.parameters_[i].working);
+    const WithoutGil released;
+    self.optimizer_ = std::make_shared<Optimizer>(pointers, options);
     return self;
   }
 
-  // False once one has moved to another device or type, or into another optimizer.
+  // False once one has other memory or another gradient, as on another device.
   bool Holds(Tensors tensors) const {
     const auto is_same = [](const TensorObject* object, const nn::Parameter& parameter) {
-      return object != nullptr && IsSameView(object->tensor(), parameter.working);
+      return object != nullptr && IsSameView(object->tensor(), parameter.working) &&
+             object->tensor().SharesGradWith(parameter.working);
     };
     return std::equal(tensors.begin(), tensors.end(), parameters_.begin(), parameters_.end(),
                       is_same);

@@ -1,4 +1,4 @@
-// Map, and Random, which is a Map with a key.
+// Map, a batch of them, and Random, which is a Map with a key.
 #include <algorithm>
 #include <optional>
 
@@ -15,19 +15,26 @@ PhiloxKey NextDraw(const View& state) {
   return {words[0], words[1]++};
 }
 
+constexpr int64_t kTilesPerThread = kElementsPerThread / kTileSize;
+
+// Tiles [begin, end) of a domain of `count` elements.
+void EvaluateTiles(const Program& program, PhiloxKey key, int64_t count, int64_t begin,
+                   int64_t end) {
+  Evaluator evaluator(program, key);
+  for (int64_t i = begin * kTileSize; i < end * kTileSize; i += kTileSize) {
+    evaluator.Evaluate(i, std::min(kTileSize, count - i));
+  }
+}
+
 void PrepareMap(Map& map, const std::optional<View>& random_state, int threads, Plan& plan) {
   const int64_t count = map.formula.domain.count();
   if (count == 0) return;
   SimplifyAxes(map);
   plan.Add("highway", [=, program = Program(map.formula, map.outputs)](Lane&) {
     const PhiloxKey key = random_state ? NextDraw(*random_state) : PhiloxKey{};
-    ParallelFor(threads, CeilDiv(count, kTileSize), kElementsPerThread / kTileSize,
-                [&](int64_t begin, int64_t end) {
-                  Evaluator evaluator(program, key);
-                  for (int64_t i = begin * kTileSize; i < end * kTileSize; i += kTileSize) {
-                    evaluator.Evaluate(i, std::min(kTileSize, count - i));
-                  }
-                });
+    ParallelFor(
+        threads, CeilDiv(count, kTileSize), kTilesPerThread,
+        [&](int64_t begin, int64_t end) { EvaluateTiles(program, key, count, begin, end); });
   });
 }
 
@@ -35,5 +42,28 @@ void PrepareMap(Map& map, const std::optional<View>& random_state, int threads, 
 
 void Prepare(Map op, int threads, Plan& plan) { PrepareMap(op, std::nullopt, threads, plan); }
 void Prepare(Random op, int threads, Plan& plan) { PrepareMap(op.map, op.state, threads, plan); }
+
+void Prepare(const MapBatch& op, int threads, Plan& plan) {
+  struct Member {
+    Program program;
+    int64_t count;
+    int64_t first_tile;
+  };
+  std::vector<Member> members;
+  int64_t tiles = 0;
+  for (const Map& map : op.maps) {
+    members.push_back({{map.formula, map.outputs}, map.formula.domain.count(), tiles});
+    tiles += CeilDiv(members.back().count, kTileSize);
+  }
+  plan.Add("highway", [threads, tiles, members = std::move(members)](Lane&) {
+    ParallelFor(threads, tiles, kTilesPerThread, [&](int64_t begin, int64_t end) {
+      for (const auto& [program, count, first_tile] : members) {
+        const int64_t from = std::max<int64_t>(begin - first_tile, 0);
+        const int64_t to = std::min(end - first_tile, CeilDiv(count, kTileSize));
+        if (from < to) EvaluateTiles(program, {}, count, from, to);
+      }
+    });
+  });
+}
 
 }  // namespace cleat::internal::cpu

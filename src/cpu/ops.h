@@ -7,6 +7,7 @@ namespace cleat::internal::cpu {
 
 void Prepare(const Copy& op, int threads, Plan& plan);
 void Prepare(Map op, int threads, Plan& plan);
+void Prepare(const MapBatch& op, int threads, Plan& plan);
 void Prepare(Random op, int threads, Plan& plan);
 void Prepare(Reduce op, int threads, Plan& plan);
 void Prepare(Index op, int threads, Plan& plan);

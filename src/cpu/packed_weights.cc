@@ -8,7 +8,7 @@
 namespace cleat::internal::cpu {
 namespace {
 
-constexpr size_t kMostViewsOfABlock = 1024;  // A trainer keeps all of its layers in one.
+constexpr size_t kMostViewsOfABlock = 1024;  // A trainer may keep all of its layers in one.
 
 // What is attached to a block: the views of it that have been seen since it last changed.
 struct Sightings {

@@ -26,6 +26,11 @@ Step StepOf(Op&& op) {
   return step;
 }
 
+BlockHandle NoteMaking(BlockHandle block) {
+  if (const Recording* recording = Recording::Current()) block->recording = recording->number;
+  return block;
+}
+
 }  // namespace
 
 Engine::Engine(Device& device, const DeviceSetup& setup)
@@ -76,10 +81,10 @@ Pool& Engine::PoolFor(Place place) const {
 
 BlockHandle Engine::NewBlock(size_t size, Place place) {
   Pool& pool = PoolFor(place);
-  if (size == 0) return pool.NewBlock(size);
+  if (size == 0) return NoteMaking(pool.NewBlock(size));
   auto block = std::make_shared<BlockImpl>(size, pool.shared_from_this());
   if (place != Place::kDevice || !IsRecording()) GiveMemory(*block);
-  return block;
+  return NoteMaking(std::move(block));
 }
 
 void Engine::GiveMemory(const BlockImpl& block) {
@@ -99,8 +104,8 @@ BlockHandle Engine::Borrow(std::unique_ptr<Memory> memory, Place place,
   const size_t size = memory->capacity;
   const std::shared_ptr<Reaper> reaper = release ? reaper_ : nullptr;
   memory->release = std::move(release);
-  return std::make_shared<BlockImpl>(size, place, std::move(memory), reaper,
-                                     place == Place::kDevice ? address_space_ : nullptr);
+  return NoteMaking(std::make_shared<BlockImpl>(
+      size, place, std::move(memory), reaper, place == Place::kDevice ? address_space_ : nullptr));
 }
 
 void Engine::TrimMemory() {
@@ -151,7 +156,8 @@ void Engine::Upload(std::string_view name, const View& destination, const void* 
   const size_t size = destination.count() * SizeOf(dtype);
   Require(source != nullptr || size == 0, "{}: the host pointer is null", name);
   const bool frozen = IsRecording();
-  const BlockHandle block = frozen ? NewBlock(size, Place::kHost) : BorrowBlock(source, size);
+  const BlockHandle block =
+      frozen ? NewBlock(size, Place::kHost) : NoteMaking(BorrowBlock(source, size));
   if (frozen && size > 0) std::memcpy(block->mutable_data(), source, size);
   const Moment end =
       Run({Copy{name, destination, View::Packed(block.get(), dtype, destination.shape)}});
@@ -169,16 +175,21 @@ void Engine::Download(std::string_view name, void* destination, DType dtype, con
     if (source.count() == 1) return failure_->ThrowIfSet(), CopyElement(destination, dtype, source);
   }
   const BlockHandle block = BorrowBlock(destination, size);
-  const Moment end = Run({Copy{name, View::Packed(block.get(), dtype, source.shape), source}});
+  // Even under another device's recording, for which this is one more value of the host's.
+  Step step = StepOf({Copy{name, View::Packed(block.get(), dtype, source.shape), source}});
+  CheckSubmission(step.work.footprint);
+  const Moment end = SubmitNow(std::move(step));
   end.timeline->Wait(end.serial);
 }
 
 void Engine::CheckSubmission(const Footprint& footprint) const {
-  if (WorkScope::Innermost() == nullptr && Recording::Current() == nullptr) return;
-  footprint.ForEach([](BlockImpl& block, Access access) {
-    WorkScope::CheckAccess(block, access);
-    RequireNotRecorded(block, access);
-  });
+  if (WorkScope::Innermost() != nullptr || Recording::Current() != nullptr) {
+    footprint.ForEach([](BlockImpl& block, Access access) {
+      WorkScope::CheckAccess(block, access);
+      RequireNotRecorded(block, access);
+    });
+  }
+  for (const BlockHandle& block : footprint.reads) RequireComputed(*block);
 }
 
 Moment Engine::Submit(Step&& step) {
@@ -187,9 +198,9 @@ Moment Engine::Submit(Step&& step) {
   if (is_host() || !step.op || !std::holds_alternative<Copy>(step.op->value)) {
     footprint.ForEach([&](BlockImpl& block, Access) { RequireReachable(step.work.name, block); });
   }
-  if (IsRecording()) {
-    Recording::Current()->Add(std::move(step));
-    return {};
+  if (Recording* recording = Recording::Current()) {
+    if (&recording->engine == this) return recording->Add(std::move(step)), Moment{};
+    recording->RequireConstant(step);
   }
   CheckSubmission(footprint);
   return SubmitNow(std::move(step));
@@ -226,6 +237,7 @@ void Engine::OfferInterrupts(const Work& work) {
 }
 
 void Engine::Compile(Step&& step, Work& work, ScratchShelf* shelf) {
+  if (step.is_fence) return;
   std::optional<ProfileRecord> record;
   if (profiler_) {
     record = step.op ? DescribeCost(*step.op)
@@ -258,6 +270,7 @@ Lane& Engine::CurrentLane() {
 
 std::shared_ptr<Lane> Engine::NewLane(bool is_default) {
   std::shared_ptr<Lane> lane = device_.MakeLane(is_default);
+  lane->device_pool = pools_.back();
   const std::lock_guard lock(mutex_);
   std::erase_if(lanes_, [](const std::weak_ptr<Lane>& known) { return known.expired(); });
   lanes_.push_back(lane);
@@ -313,12 +326,20 @@ View Engine::RandomState() {
     const std::array<uint64_t, 2> state = {spec_->seed(), 0};
     const BlockHandle initial = NewBlock(sizeof state, Place::kHost);
     std::memcpy(initial->mutable_data(), state.data(), sizeof state);
-    random_state_ = NewBlock(sizeof state, Place::kDevice);
+    random_state_ = PoolFor(Place::kDevice).NewBlock(sizeof state);
     // Never recorded, or each run of a sequence would draw the same numbers.
     SubmitNow(StepOf({Copy{"SetRandSeed", state_view(random_state_), state_view(initial)}}));
     has_random_state_ = true;
   });
   return state_view(random_state_);
+}
+
+View Engine::FaultCount() {
+  std::call_once(fault_count_made_, [&] {
+    fault_count_ = Borrow(CurrentLane().FaultCountMemory(),
+                          is_host() ? Place::kBorrowed : Place::kDevice, nullptr);
+  });
+  return View::Packed(fault_count_.get(), DType::kI32, {});
 }
 
 void Engine::SetRandSeed(uint64_t seed, uint64_t draws) {

@@ -25,6 +25,7 @@ struct Step {
   Work work;
   std::optional<Op> op = std::nullopt;
   std::vector<Touch> touches = {};  // For a function that does not use the whole of its blocks.
+  bool is_fence = false;  // Whether fusion keeps what is before it and what is after it apart.
 };
 
 // The part of a device that is the same for every backend, and its face towards the layers above.
@@ -97,6 +98,10 @@ class Engine {
 
   const std::shared_ptr<PendingFailure>& pending_failure() const { return failure_; }
 
+  // A scalar that grows, and may wrap round, whenever work meets a Fault. That is not tracked as a
+  // write, so whoever reads it has to follow that work for other reasons.
+  View FaultCount();
+
   // ---- Random numbers ----
 
   View RandomState();
@@ -121,6 +126,8 @@ class Engine {
   // Made at first use: while the Engine is constructed, the backend does not exist yet.
   std::once_flag default_lane_made_;
   std::shared_ptr<Lane> default_lane_;
+  std::once_flag fault_count_made_;
+  BlockHandle fault_count_;
   std::once_flag random_state_made_;
   BlockHandle random_state_;
   std::atomic<bool> has_random_state_ = false;

@@ -14,17 +14,23 @@ namespace {
 
 // How many launches an op looks back over. It keeps the time linear in a sequence's length.
 constexpr size_t kWindow = 64;
+constexpr size_t kLargestBatch = 256;  // Likewise.
 
 // What will be one step.
 struct Group {
   explicit Group(const Step& recorded)
       : step{{recorded.work.name, {}}, recorded.op}, touches(TouchesOf(recorded)) {
     names.push_back(recorded.work.name);
-    if (!step.op) step.work = recorded.work;
+    if (!step.op) step = recorded;
   }
 
   bool Meets(const Group& other, bool only_conflicts) const {
     return Meet(touches, other.touches, only_conflicts);
+  }
+
+  bool IsElementwise() const {
+    return is_fusable && (std::holds_alternative<Map>(step.op->value) ||
+                          std::holds_alternative<Copy>(step.op->value));
   }
 
   bool IsOneElement() const {
@@ -42,6 +48,7 @@ struct Group {
   std::vector<std::string> names;  // Of the recorded steps, without repeats.
   std::vector<Touch> touches;
   bool is_fusable = false;
+  std::vector<Map> members = {};  // It, and those that have joined it, as parts of a MapBatch.
 };
 
 // An op that checks its data has an effect even if nobody reads its results.
@@ -70,6 +77,9 @@ class Fuser {
       groups_.push_back(std::move(live.back()));
       for (std::optional<size_t> at = groups_.size() - 1; at;) at = FuseWithEarlier(*at);
     }
+    for (std::unique_ptr<Group>& group : std::exchange(groups_, {})) {
+      if (!JoinBatch(*group)) groups_.push_back(std::move(group));
+    }
   }
 
   std::vector<Step> TakeSteps() {
@@ -77,6 +87,9 @@ class Fuser {
     steps.reserve(groups_.size());
     for (const std::unique_ptr<Group>& group : groups_) {
       group->step.work.name = Join(group->names, "+");
+      if (group->members.size() > 1) {
+        group->step.op = {MapBatch{NameOf(*group->step.op), std::move(group->members)}};
+      }
       steps.push_back(std::move(group->step));
     }
     return steps;
@@ -109,6 +122,7 @@ class Fuser {
     if (!second.is_fusable) return std::nullopt;
     for (size_t early = late; early-- > late - std::min(late, kWindow);) {
       Group& first = *groups_[early];
+      if (first.step.is_fence) break;
       if (!first.is_fusable || !(first.Meets(second, /*only_conflicts=*/false) ||
                                  (first.IsOneElement() && second.IsOneElement()))) {
         continue;
@@ -126,6 +140,26 @@ class Fuser {
       return sinks ? late - 1 : early;
     }
     return std::nullopt;
+  }
+
+  // Going no further back keeps the lives of temporaries short.
+  bool JoinBatch(Group& group) {
+    std::optional<Map> member = group.is_fusable ? AsBatchMember(*group.step.op) : std::nullopt;
+    if (!member) return false;
+    for (size_t i = groups_.size(); i-- > groups_.size() - std::min(groups_.size(), kWindow);) {
+      Group& batch = *groups_[i];
+      if (!batch.IsElementwise() || batch.Meets(group, /*only_conflicts=*/true)) break;
+      if (batch.members.empty() || batch.members.size() == kLargestBatch ||
+          !HaveOneFormula(batch.members[0], *member)) {
+        continue;
+      }
+      batch.members.push_back(*std::move(member));
+      batch.touches.insert(batch.touches.end(), group.touches.begin(), group.touches.end());
+      for (const std::string& name : group.names) AddToShortList(batch.names, name);
+      return true;
+    }
+    group.members.push_back(*std::move(member));
+    return false;
   }
 
   void Absorb(Group& first, const Group& second, Op fused) {

@@ -3,6 +3,7 @@
 // Each op looks back for one that it shares memory with, however much lies between. The two can
 // become one (op/fuse.h) if either can move to the other without crossing an access that conflicts
 // with its own. The result then looks further back. An op whose results nobody reads is dropped.
+// At the end, Maps with one formula become a MapBatch if only elementwise work lies between them.
 #pragma once
 
 #include <span>

@@ -14,15 +14,26 @@ void PendingFailure::ThrowIfSet() {
   if (!is_set_) return;
   const std::lock_guard lock(mutex_);
   is_set_ = false;
-  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  if (!failure_) return;
+  faults_told_ += faults - static_cast<uint32_t>(faults_told_);
+  std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-void PendingFailure::Inherit(PendingFailure& other) {
-  if (&other == this || !other.is_set_) return;
+bool PendingFailure::Inherit(PendingFailure& other) {
+  if (&other == this || !other.is_set_) return false;
   const std::scoped_lock lock(mutex_, other.mutex_);
-  if (!other.failure_ || failure_ || other.failure_ == last_inherited_) return;
+  if (!other.failure_ || failure_ || other.failure_ == last_inherited_) return false;
   failure_ = last_inherited_ = other.failure_;
-  is_set_ = true;
+  return is_set_ = true;
+}
+
+void Lane::Report(const Fault& fault) {
+  CountFault();
+  failure_->Set(std::make_exception_ptr(ToError(fault)));
+}
+
+std::unique_ptr<Memory> Lane::FaultCountMemory() const {
+  return CallersMemory(&failure_->faults, sizeof failure_->faults);
 }
 
 uint64_t Lane::Submit(const std::shared_ptr<const Work>& work) {
@@ -66,7 +77,7 @@ void Lane::RunLaunches(const Work& work, const Moment& moment, const std::vector
 // A failure waits for somebody to read a result; meanwhile work goes on, as it does in a queue.
 void Lane::Follow(const Moment& moment) {
   moment.timeline->WaitQuietly(moment.serial);
-  failure_->Inherit(*static_cast<Lane&>(*moment.timeline).failure_);
+  if (failure_->Inherit(*static_cast<Lane&>(*moment.timeline).failure_)) CountFault();
 }
 
 void Lane::MarkIssued(const Work& work, uint64_t serial) {

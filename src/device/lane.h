@@ -29,9 +29,16 @@ class PendingFailure {
   void ThrowIfSet();
 
   // Takes on the failure of a device whose work this one rests on, once. That device keeps it too.
-  void Inherit(PendingFailure& other);
+  bool Inherit(PendingFailure& other);
+
+  // Engine::FaultCount as the host last saw it. On the CPU, this is that count.
+  std::atomic<uint32_t> faults = 0;
+
+  // What it was when ThrowIfSet last threw, without wrapping round.
+  uint64_t faults_told() const { return faults_told_.load(std::memory_order_relaxed); }
 
  private:
+  std::atomic<uint64_t> faults_told_ = 0;
   std::atomic<bool> is_set_ = false;
   std::mutex mutex_;
   std::exception_ptr failure_;
@@ -69,8 +76,12 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   bool WaitUntil(uint64_t serial, Deadline deadline);  // False if the deadline came first.
   void Drain() override {}
 
-  // Leaves the fault for the next wait or read, on every backend alike. Safe from any thread.
-  void Report(const Fault& fault) { failure_->Set(std::make_exception_ptr(ToError(fault))); }
+  // For a launch, on any thread: counts a fault that the host has found, and leaves it for the next
+  // wait or read, as a kernel's is.
+  void Report(const Fault& fault);
+
+  // Begins with Engine::FaultCount.
+  virtual std::unique_ptr<Memory> FaultCountMemory() const;
 
   // Waits until the lane holds no work, and so none of its blocks.
   virtual void AwaitRelease() {}
@@ -92,7 +103,9 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   // A device's lanes, and no others, share its PendingFailure.
   bool SharesDeviceWith(const PendingFailure& failure) const { return failure_.get() == &failure; }
 
-  int number = 0;  // 0 for the default stream; set once by the Engine.
+  // Set once by the Engine.
+  int number = 0;  // 0 for the default stream.
+  std::weak_ptr<Pool> device_pool;
 
  protected:
   // Arranges for RunLaunches and then MarkIssued to be called. Called in serial order.
@@ -103,6 +116,9 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
 
   // Makes what is launched next follow `moment`, which is on another timeline.
   virtual void Follow(const Moment& moment);
+
+  // Adds one to Engine::FaultCount, for the work that is launched from now on.
+  virtual void CountFault() { ++failure_->faults; }
 
   // Called when the launches of `work` have been made, even if one threw.
   virtual void OnIssued(const Work& /*work*/, uint64_t serial) noexcept { MarkReached(serial); }

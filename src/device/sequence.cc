@@ -25,24 +25,56 @@ std::string NameOf(const std::vector<Step>& steps) {
   return fmt::format("Sequence ({})", internal::Join(names, ", "));
 }
 
-// "Linear+Relu: gemm f32[2, 3], f32[3, 4] -> f32[2, 4]@0"
-std::string Summary(const Step& step, const internal::SharedMemory& shared) {
-  if (!step.op) return step.work.name;
+// "gemm f32[2, 3], f32[3, 4] -> f32[2, 4]@0"
+std::string Summary(const internal::Op& op, const internal::SharedMemory& shared) {
+  if (const auto* batch = std::get_if<internal::MapBatch>(&op.value)) {
+    return fmt::format("{}, and {} more like it", Summary({batch->maps[0]}, shared),
+                       batch->maps.size() - 1);
+  }
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  VisitViews(*step.op, [&](const internal::View& view, internal::Access access) {
+  VisitViews(op, [&](const internal::View& view, internal::Access access) {
     const std::optional<size_t> address = shared.AddressOf(view);
     (access == internal::Access::kRead ? inputs : outputs)
         .push_back(address ? fmt::format("{}@{}", view, *address) : ToString(view));
   });
-  return fmt::format("{}: {} {}{}-> {}", step.work.name, KindOf(*step.op),
-                     internal::Join(inputs, ", "), inputs.empty() ? "" : " ",
-                     internal::Join(outputs, ", "));
+  return fmt::format("{} {}{}-> {}", KindOf(op), internal::Join(inputs, ", "),
+                     inputs.empty() ? "" : " ", internal::Join(outputs, ", "));
 }
+
+class Assumption final : public internal::HostEffect {
+ public:
+  Assumption(std::string_view change, std::function<bool()> holds)
+      : change_(change), holds_(std::move(holds)) {}
+
+  std::string WhyStale() const override { return !holds_ || holds_() ? "" : change_; }
+
+ private:
+  std::string change_;
+  std::function<bool()> holds_;
+};
 
 }  // namespace
 
 struct Sequence::State {
+  std::string WhyStale() const {
+    for (const auto& effect : effects) {
+      if (std::string why = effect->WhyStale(); !why.empty()) return why;
+    }
+    return {};
+  }
+
+  void ReplayEffects() const {
+    for (size_t i = 0; i < effects.size(); ++i) {
+      try {
+        effects[i]->Replay();
+      } catch (...) {
+        while (i-- > 0) effects[i]->Undo();
+        throw;
+      }
+    }
+  }
+
   // Turns the steps into one piece of work, if that has not been done since the last recording.
   const std::shared_ptr<const Work>& Compiled() {
     if (compiled) return compiled;
@@ -55,7 +87,8 @@ struct Sequence::State {
     internal::ScratchShelf shelf;
     description.clear();
     for (Step& step : fused) {
-      const std::string summary = Summary(step, shared);
+      const std::string summary =
+          step.work.name + (step.op ? ": " + Summary(*step.op, shared) : "");
       size_t launch = work->launches.size();
       work->footprint.Add(step.op ? FootprintOf(*step.op) : step.work.footprint);
       engine.Compile(std::move(step), *work, &shelf);
@@ -94,11 +127,16 @@ Sequence& Sequence::Record(const std::function<void()>& callback) {
 
 Event Sequence::Submit() {
   Engine& engine = Engine::Of(*state_->device);
-  engine.RequireNotRecording("Sequence::Run");
+  internal::Require(!IsRecording(), "Sequence::Run: not possible under Sequence::Record");
+  const std::string change = state_->WhyStale();
+  internal::Require(change.empty(),
+                    "Sequence: {} since it was recorded, which a run would ignore. Undo that, or "
+                    "record a new sequence",
+                    change);
   const std::shared_ptr<const Work>& work = state_->Compiled();
   engine.CheckSubmission(work->footprint);
   engine.OfferInterrupts(*work);
-  for (const auto& effect : state_->effects) effect->Replay();
+  state_->ReplayEffects();
   internal::Lane& lane = engine.CurrentLane();
   return {lane.shared_from_this(), lane.Submit(work)};
 }
@@ -125,6 +163,14 @@ std::string Sequence::Describe() {
   return state_->description;
 }
 
+bool Sequence::IsStale() const { return !state_->WhyStale().empty(); }
+
+void Sequence::Assume(const void* subject, std::string_view change, std::function<bool()> holds) {
+  if (internal::Recording* recording = internal::Recording::Current()) {
+    recording->EffectOn<Assumption>(subject, change, std::move(holds));
+  }
+}
+
 bool Sequence::IsRecording() { return internal::Recording::Current() != nullptr; }
 
 RecordScope::RecordScope(Sequence& sequence)
@@ -141,10 +187,10 @@ void RecordScope::Commit() {
   try {
     GiveMemoryUnlessTemporary(steps, Engine::Of(*state_.device));
   } catch (...) {
-    for (const auto& [subject, effect] : effects) effect->Undo();
+    for (const auto& effect : effects) effect->Undo();
     throw;
   }
-  for (auto& [subject, effect] : effects) state_.effects.emplace_back(std::move(effect))->Keep();
+  for (auto& effect : effects) state_.effects.emplace_back(std::move(effect))->Keep();
   std::move(steps.begin(), steps.end(), std::back_inserter(state_.steps));
   state_.compiled = nullptr;
 }

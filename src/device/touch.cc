@@ -26,7 +26,8 @@ bool Meet(const std::vector<Touch>& first, const std::vector<Touch>& second, boo
   for (const Touch& a : first) {
     for (const Touch& b : second) {
       if (a.block != b.block || a.begin >= b.end || b.begin >= a.end) continue;
-      if (!only_conflicts || a.access == Access::kWrite || b.access == Access::kWrite) return true;
+      if (a.access == Access::kWrite || b.access == Access::kWrite) return true;
+      if (!only_conflicts && a.end - a.begin > static_cast<int64_t>(sizeof(double))) return true;
     }
   }
   return false;

@@ -21,7 +21,8 @@ struct Touch {
 Touch TouchOf(const View& view, Access access);
 std::vector<Touch> TouchesOf(const Step& step);
 
-// Whether they share a byte, and for `only_conflicts`, one that either writes.
+// Whether either writes a byte of the other's or, unless `only_conflicts`, both read more than a
+// scalar in one place.
 bool Meet(const std::vector<Touch>& first, const std::vector<Touch>& second, bool only_conflicts);
 
 }  // namespace cleat::internal

@@ -103,6 +103,7 @@ void AwaitHostAccess(BlockImpl& block, Access access) {
     return;
   }
   RequireNotRecorded(block, access);
+  if (access == Access::kRead) RequireComputed(block);
   for (const Moment& moment : Conflicts(block.memory(), access)) {
     moment.timeline->Wait(moment.serial);
   }
@@ -176,6 +177,12 @@ void RequireNotRecorded(const BlockImpl& block, Access access) {
   const Access conflicting = access == Access::kRead ? Access::kWrite : Access::kRead;
   Require(!recorded_footprint->Allows(block, conflicting),
           "Sequence::Record: cannot touch {} yet, because recorded work that uses it has not run",
+          block);
+}
+
+void RequireComputed(const BlockImpl& block) {
+  Require(!block.awaits_run.load(std::memory_order_relaxed),
+          "Cannot read {} yet: it is a result of Sequence::Record, and that sequence has not run",
           block);
 }
 

@@ -86,4 +86,7 @@ class WorkScope {
 void SetRecordedFootprint(const Footprint* footprint);
 void RequireNotRecorded(const BlockImpl& block, Access access);
 
+// Throws if all that has written the block is a sequence that has yet to run.
+void RequireComputed(const BlockImpl& block);
+
 }  // namespace cleat::internal

@@ -51,11 +51,19 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
 
   // Grows with every write, so that autograd can tell that a saved tensor has changed.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  void NoteWrite() { version_.fetch_add(1, std::memory_order_relaxed); }
+  void NoteWrite() {
+    version_.fetch_add(1, std::memory_order_relaxed);
+    awaits_run.store(false, std::memory_order_relaxed);
+  }
 
   // Whether the user has its address, and so may write to it at any time.
   bool is_exposed() const { return is_exposed_ || place() == Place::kBorrowed; }
   void Expose() { is_exposed_ = true; }
+
+  std::atomic<int> tensors = 0;  // How many views of it there are that a user could hold.
+
+  uint64_t recording = 0;  // The number of the recording during which it was made, if any.
+  std::atomic<bool> awaits_run = false;  // Whether only that recording has written it.
 
   std::shared_ptr<void> attachment;  // A backend's, under a lock of its own.
 

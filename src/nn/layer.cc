@@ -3,6 +3,7 @@
 
 #include "cleat/functions.h"
 #include "cleat/nn/layers.h"
+#include "cleat/sequence.h"
 #include "require.h"
 
 namespace cleat::nn {
@@ -73,7 +74,16 @@ void Layer::LoadState(const std::map<std::string, Tensor>& state, bool strict) {
 }
 
 void Layer::SetTraining(bool training) {
-  Walk(*this, [&](Layer& layer) { layer.is_training_ = training; });
+  Walk(*this, [&](Layer& layer) {
+    Sequence::Assume(layer.is_training_.get(), {}, nullptr);
+    *layer.is_training_ = training;
+  });
+}
+
+bool Layer::is_training() const {
+  Sequence::Assume(is_training_.get(), "SetTraining has changed a layer",
+                   [now = is_training_, then = *is_training_] { return *now == then; });
+  return *is_training_;
 }
 
 void Layer::SetFrozen(bool frozen) {

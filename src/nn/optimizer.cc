@@ -1,35 +1,53 @@
-// What all optimizers share: the flat tensors, and which parts of them a step updates.
+// What all optimizers share: their state, and which parameters a step updates.
 #include "cleat/nn/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
+#include <tuple>
 #include <utility>
 
+#include "layout.h"
 #include "require.h"
 #include "submit.h"
 
 namespace cleat::nn {
 namespace {
 
-// Each parameter starts on a boundary that suits vector loads and tensor cores.
-int64_t PaddedCount(const Parameter& parameter) {
+// Each parameter's moments start on a boundary that suits vector loads.
+int64_t PaddedCount(const Tensor& values) {
   constexpr int64_t kAlignment = 64;
-  return (parameter.value.count() + kAlignment - 1) / kAlignment * kAlignment;
+  return (values.count() + kAlignment - 1) / kAlignment * kAlignment;
 }
 
-Tensor ShapedPart(const Tensor& flat, int64_t begin, const Shape& shape) {
-  return Reshape(Slice(flat, 0, begin, begin + shape.count()), shape);
-}
-
-// The same with the shape of `like`, and channels-last if it is, as a convolution's weights should
-// be.
-Tensor PartLike(const Tensor& flat, int64_t begin, const Tensor& like) {
-  const Shape& shape = like.shape();
-  if (like.rank() != 4 || like.strides()[1] != 1) return ShapedPart(flat, begin, shape);
-  return Permute(ShapedPart(flat, begin, {shape[0], shape[2], shape[3], shape[1]}), {0, 3, 1, 2});
-}
+Tensor ScalarAt(const Tensor& vector, int64_t i) { return Reshape(Slice(vector, 0, i, i + 1), {}); }
 
 DType WideEnoughFor(DType dtype) { return CommonType(dtype, DType::kF32); }
+
+Tensor LeafOf(const Parameter& parameter) {
+  return parameter.working.defined() && parameter.working.keeps_grad() ? parameter.working
+                                                                       : parameter.value;
+}
+
+// The leaf that layers compute with from now on. It takes over from the one before.
+Tensor WorkingLeaf(const Parameter& parameter, DType dtype) {
+  const Tensor& value = parameter.value;
+  const Tensor old = LeafOf(parameter);
+  if (!old.keeps_grad()) old.RequireGrad();
+  const bool is_copy = dtype != value.dtype();
+  Tensor leaf = old;
+  if (old.dtype() != dtype) {
+    leaf = (is_copy ? NewLike(value, dtype) : value).RequireGrad();
+  } else if (!is_copy && old.block() != value.block()) {
+    leaf = old.WithElements(value);
+  }
+  if (is_copy) Copy(leaf.Detach(), value.Detach());
+  leaf.ReserveGrad(value.dtype());
+  if (leaf.SharesGradWith(old)) return leaf;
+  old.grad().defined() ? leaf.SetGrad(old.grad()) : leaf.ClearGrad();
+  if (!old.requires_grad()) leaf.Freeze();
+  return leaf;
+}
 
 }  // namespace
 
@@ -44,93 +62,152 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
   const DType dtype = parameters[0]->value.dtype();
   Require(IsFloating(dtype) && IsFloating(working_dtype.value_or(dtype)),
           "Optimizer: needs floating-point parameters");
+  std::vector<size_t> slot_of;  // Layers that hold one leaf share a slot.
   int64_t total = 0;
   for (const Parameter* parameter : parameters) {
-    Require(parameter->value.device() == device && parameter->value.dtype() == dtype,
+    const Tensor& value = parameter->value;
+    Require(value.device() == device && value.dtype() == dtype,
             "Optimizer: parameters {} and {} differ in device or type", parameters[0]->name,
             parameter->name);
-    total += PaddedCount(*parameter);
+    const Tensor leaf = LeafOf(*parameter);
+    const auto is_tied = [&](const Slot& slot) { return slot.leaf.SharesGradWith(leaf); };
+    slot_of.push_back(std::ranges::find_if(slots_, is_tied) - slots_.begin());
+    if (slot_of.back() < slots_.size()) continue;
+    slots_.push_back({parameter->name, value.Detach(), leaf});
+    total += PaddedCount(value);
   }
+  if (working_dtype.value_or(dtype) != dtype) RequireApart("would get separate working copies");
+
   learning_rate_ = Tensor(device, {}, WideEnoughFor(dtype));
   SetLearningRate(learning_rate);
-  whole_ = {Zeros(device, {total}, dtype), Zeros(device, {total}, dtype), {}, {}};
-  steps_ = Fill(Tensor(device, {std::ssize(parameters)}, DType::kI64), -1);
-  Fill(Slice(steps_, 0, 0, 1), 0);
-  while (whole_.moments.size() < moment_names_.size()) {
-    whole_.moments.push_back(Zeros(device, {total}, WideEnoughFor(dtype)));
+  faults_.emplace(device);
+  counts_alone_ = std::make_shared<std::vector<bool>>(slots_.size());
+  counts_alone_->front() = true;
+  steps_ = Fill(Tensor(device, {std::ssize(slots_)}, DType::kI64), -1);
+  Fill(ScalarAt(steps_, 0), 0);
+  // Each moment is one block, which makes fewer arguments for a launch.
+  for (size_t moment = 0; moment < moment_names_.size(); ++moment) {
+    const Tensor all = Zeros(device, {total}, WideEnoughFor(dtype));
+    int64_t begin = 0;
+    for (Slot& slot : slots_) {
+      slot.moments.push_back(PartLike(all, begin, slot.values));
+      begin += PaddedCount(slot.values);
+    }
   }
-  if (working_dtype.value_or(dtype) != dtype) {
-    working_copies_ = Tensor(device, {total}, *working_dtype);
+  for (size_t i = 0, made = 0; i < parameters.size(); ++i) {
+    Slot& slot = slots_[slot_of[i]];
+    if (slot_of[i] == made && ++made > 0) {
+      slot.leaf = WorkingLeaf(*parameters[i], working_dtype.value_or(dtype));
+    }
+    parameters[i]->working = slot.leaf;
+    // It must not require a gradient that only its copy gets.
+    parameters[i]->value = slot.leaf.dtype() == dtype ? slot.leaf : slot.values.Detach();
   }
-
-  int64_t begin = 0;
-  for (Parameter* parameter : parameters) {
-    const Parameter old = *parameter;
-    const auto part_of = [&](const Tensor& flat) { return PartLike(flat, begin, old.value); };
-    parameter->value = Copy(part_of(whole_.values), old.value.Detach());
-    Tensor leaf = working_copies_.defined() ? part_of(working_copies_) : parameter->value;
-    const bool was_leaf = old.working.defined() && old.working.keeps_grad();
-    const bool was_frozen = was_leaf && !old.working.requires_grad();
-    const Tensor gradient = was_leaf ? old.working.grad() : Tensor();
-    // So that a graph from before this still leads to it.
-    if (was_leaf && old.working.dtype() == leaf.dtype()) leaf = old.working.WithElements(leaf);
-    if (!working_copies_.defined()) parameter->value = leaf;
-    parameter->working = leaf.RequireGrad(part_of(whole_.gradients));
-    if (gradient.defined()) leaf.SetGrad(gradient);
-    if (was_frozen) leaf.Freeze();
-    slots_.push_back({old.name, leaf, begin, begin + PaddedCount(old)});
-    begin = slots_.back().end;
-  }
-  if (working_copies_.defined()) Copy(working_copies_, whole_.values);
 }
 
-std::vector<bool> Optimizer::NoteGradients() {
-  std::vector<bool> has_gradient(slots_.size());
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    has_gradient[i] = slots_[i].leaf.grad().defined();
-    slots_[i].starts_part |= i > 0 && has_gradient[i] != has_gradient[i - 1];
+void Optimizer::RequireApart(std::string_view reason) const {
+  std::vector<std::tuple<const Block*, int64_t, const Slot*>> starts;
+  for (const Slot& slot : slots_) {
+    if (slot.values.count() > 0)
+      starts.emplace_back(slot.values.block(), slot.values.offset(), &slot);
   }
-  return has_gradient;
+  std::ranges::sort(starts);
+  for (size_t i = 1; i < starts.size(); ++i) {
+    const auto& [block, offset, slot] = starts[i - 1];
+    const auto& [next_block, next_offset, next] = starts[i];
+    Require(block != next_block || offset + Extent(slot->values) <= next_offset,
+            "Optimizer: parameters {} and {} share memory, and {}; to tie them, give both layers "
+            "the same tensor",
+            slot->name, next->name, reason);
+  }
+}
+
+Tensor Optimizer::CheckForFaults() {
+  std::vector<Tensor> leaves;
+  leaves.reserve(slots_.size());
+  for (const Slot& slot : slots_) leaves.push_back(slot.leaf);
+  return faults_->IsClear(leaves);
+}
+
+std::vector<Optimizer::Piece> Optimizer::WholePieces() const {
+  std::vector<Piece> pieces;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (const Tensor gradient = slots_[i].leaf.grad(); gradient.defined()) {
+      pieces.push_back({i, gradient});
+    }
+  }
+  return pieces;
 }
 
 void Optimizer::Step() {
-  const std::vector<bool> has_gradient = NoteGradients();
-  const auto update = [&] { UpdateParts(has_gradient, {{0, slots_.back().end}}); };
+  const auto update = [&] { Apply(WholePieces(), CheckForFaults()); };
   if (Sequence::IsRecording()) return update();
-  if (has_gradient != recorded_for_) {
-    Sequence sequence(learning_rate_.device());
-    recorded_ = std::move(sequence.Record(update));
-    recorded_for_ = has_gradient;
+  decltype(recorded_for_) places(slots_.size());
+  for (const Piece& piece : WholePieces()) {
+    places[piece.slot] = {piece.gradients.block(), piece.gradients.offset()};
+  }
+  if (places != recorded_for_ || recorded_->IsStale()) {
+    recorded_for_.clear();
+    recorded_.emplace(learning_rate_.device()).Record(update);
+    recorded_for_ = std::move(places);
   }
   Submit(*recorded_, *learning_rate_.device());
 }
 
-void Optimizer::UpdateParts(const std::vector<bool>& has_gradient,
-                            const std::vector<Range>& only) const {
-  // A part that has just split off learns its count on the device, where a recording can repeat it.
-  Tensor before = ShapedPart(steps_, 0, {});
-  for (int64_t i = 1; i < std::ssize(slots_); ++i) {
-    if (!slots_[i].starts_part) continue;
-    const Tensor own = ShapedPart(steps_, i, {});
+std::vector<Optimizer::Part> Optimizer::CountStep(const Tensor& is_clear) {
+  std::vector<bool>& counts_alone = *counts_alone_;
+  const auto has_gradient = [&](size_t i) { return slots_[i].leaf.grad().defined(); };
+  // A slot that has just split off learns its count on the device, where a recording can repeat it.
+  Tensor before = ScalarAt(steps_, 0);
+  for (size_t i = 1; i < slots_.size(); ++i) {
+    counts_alone[i] = counts_alone[i] || has_gradient(i) != has_gradient(i - 1);
+    if (!counts_alone[i]) continue;
+    const Tensor own = ScalarAt(steps_, static_cast<int64_t>(i));
     before = Where(Less(own, 0), before, own, own);
   }
-  for (int64_t first = 0, last = 0; first < std::ssize(slots_); first = ++last) {
-    while (last + 1 < std::ssize(slots_) && !slots_[last + 1].starts_part) ++last;
-    if (!has_gradient[first]) continue;
-    const DType wide = learning_rate_.dtype();
-    const Tensor count = ShapedPart(steps_, first, {});
-    const Tensor step = Cast(Add(count, 1, count), wide);
-    for (const Range& allowed : only) {
-      const Range range = allowed.Within({slots_[first].begin, slots_[last].end});
-      if (range.empty()) continue;
-      const auto part_of = [&](const Tensor& flat) {
-        return Slice(flat, 0, range.begin, range.end);
-      };
-      Part part{part_of(whole_.values), Cast(part_of(whole_.gradients), wide), {}, step};
-      for (const Tensor& moment : whole_.moments) part.moments.push_back(part_of(moment));
-      Update(part);
-      if (working_copies_.defined()) Copy(part_of(working_copies_), part.values);
+  Sequence::Assume(this, "some of an optimizer's parameters have taken other steps than the rest",
+                   [now = counts_alone_, then = counts_alone] { return *now == then; });
+
+  std::vector<Part> scalars(slots_.size());
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (!counts_alone[i]) {
+      scalars[i] = scalars[i - 1];
+    } else if (has_gradient(i)) {
+      const Tensor count = ScalarAt(steps_, static_cast<int64_t>(i));
+      scalars[i].step = Cast(count + 1, learning_rate_.dtype());
+      Add(count, is_clear, count);
+      scalars[i].coefficients = Coefficients(scalars[i].step);
     }
+  }
+  return scalars;
+}
+
+void Optimizer::Apply(const std::vector<Piece>& pieces, const Tensor& is_clear) {
+  const NoGradScope no_grad;
+  const std::vector<Part> scalars = CountStep(is_clear);
+  for (const auto& [number, gradients, begin] : pieces) {
+    const Slot& slot = slots_[number];
+    // As vectors, parameters of all shapes have one formula and one layout.
+    const bool is_flat =
+        begin || (IsDense(slot.values) && gradients.strides() == slot.values.strides());
+    const auto piece_of = [&, first = begin.value_or(0),
+                           count = gradients.count()](const Tensor& x) {
+      return is_flat ? Slice(AsVector(x), 0, first, first + count) : x.Detach();
+    };
+    // The rule works on copies, which fusion keeps in registers.
+    std::vector<std::pair<Tensor, Tensor>> drafts;
+    const auto draft_of = [&](const Tensor& x) {
+      const Tensor kept = piece_of(x);
+      return drafts.emplace_back(kept, Copy(Tensor(x.device(), kept.shape(), x.dtype()), kept))
+          .second;
+    };
+    Part part = scalars[number];
+    part.gradients = Cast(begin ? gradients : piece_of(gradients), learning_rate_.dtype());
+    part.values = draft_of(slot.values);
+    for (const Tensor& moment : slot.moments) part.moments.push_back(draft_of(moment));
+    Update(part);
+    for (const auto& [kept, draft] : drafts) Where(is_clear, draft, kept, kept);
+    if (slot.leaf.dtype() != slot.values.dtype()) Copy(piece_of(slot.leaf), piece_of(slot.values));
   }
 }
 
@@ -139,13 +216,9 @@ void Optimizer::ClearGrad() {
 }
 
 std::vector<Tensor> Optimizer::Gradients() const {
-  std::vector<Tensor> runs;
-  for (size_t first = 0, last = 0; first < slots_.size(); first = ++last) {
-    if (!slots_[first].leaf.grad().defined()) continue;
-    while (last + 1 < slots_.size() && slots_[last + 1].leaf.grad().defined()) ++last;
-    runs.push_back(Slice(whole_.gradients, 0, slots_[first].begin, slots_[last].end));
-  }
-  return runs;
+  std::vector<Tensor> gradients;
+  for (const Piece& piece : WholePieces()) gradients.push_back(piece.gradients);
+  return gradients;
 }
 
 void Optimizer::SetLearningRate(double rate) {
@@ -161,11 +234,10 @@ std::map<std::string, Tensor> Optimizer::State() const {
   std::map<std::string, Tensor> state;
   for (int64_t i = 0; i < std::ssize(slots_); ++i) {
     const Slot& slot = slots_[i];
-    Require(state.emplace(slot.name + ".step", ShapedPart(steps, i, {})).second,
+    Require(state.emplace(slot.name + ".step", ScalarAt(steps, i)).second,
             "Optimizer: two parameters are named \"{}\"", slot.name);
     for (size_t moment = 0; moment < moment_names_.size(); ++moment) {
-      state[slot.name + "." + moment_names_[moment]] =
-          PartLike(whole_.moments[moment], slot.begin, slot.leaf);
+      state[slot.name + "." + moment_names_[moment]] = slot.moments[moment].Detach();
     }
   }
   return state;
@@ -185,12 +257,12 @@ void Optimizer::LoadState(const std::map<std::string, Tensor>& state) {
     Require(counts.back() >= 0, "Optimizer: \"{}.step\" is negative", slot.name);
   }
   for (const auto& [name, tensor] : own) Copy(tensor, state.at(name).Detach());
+  std::vector<bool>& counts_alone = *counts_alone_;
   for (size_t i = slots_.size() - 1; i > 0; --i) {
-    slots_[i].starts_part = counts[i] != counts[i - 1];
-    if (!slots_[i].starts_part) counts[i] = -1;
+    counts_alone[i] = counts_alone[i] || counts[i] != counts[i - 1];
+    if (!counts_alone[i]) counts[i] = -1;
   }
   Copy(steps_, Tensor::FromVector(steps_.device(), counts, steps_.shape()));
-  recorded_for_.clear();
 }
 
 }  // namespace cleat::nn

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "clipping.h"
+#include "layout.h"
 #include "require.h"
 
 namespace cleat::nn {
@@ -24,7 +26,7 @@ Tensor PartOf(const Tensor& flat, const auto& range) {
 Replicas::Replicas(Optimizer& optimizer, const ParallelOptions& options)
     : optimizer_(optimizer),
       group_(*options.group),
-      gradient_dtype_(options.gradient_dtype.value_or(optimizer.whole_.gradients.dtype())) {
+      gradient_dtype_(options.gradient_dtype.value_or(optimizer.slots_[0].values.dtype())) {
   const std::vector shares =
       options.shares.empty() ? std::vector(group_.size(), 1.0) : options.shares;
   Require(std::ssize(shares) == group_.size() &&
@@ -34,51 +36,65 @@ Replicas::Replicas(Optimizer& optimizer, const ParallelOptions& options)
   Require(IsFloating(gradient_dtype_), "Trainer: gradients cannot travel as {}",
           ToString(gradient_dtype_));
   busiest_rank_ = std::ranges::max_element(shares) - shares.begin();
+  optimizer.RequireApart("different ranks would update them");
+
   const int64_t least = std::max(kLeastBucket, group_.size() * kLeastPiece);
-  int64_t end = optimizer.slots_.back().end;
-  for (auto slot = optimizer.slots_.rbegin(); end > 0; ++slot) {
-    if (end - slot->begin < least && slot->begin > 0) continue;
-    buckets_.push_back(Cut({slot->begin, end}, shares));
-    end = slot->begin;
+  for (size_t slot = optimizer.slots_.size(); slot-- > 0;) {
+    const Tensor& values = optimizer.slots_[slot].values;
+    Require(IsDense(values), "Trainer: with several ranks, parameter {} must have no gaps",
+            optimizer.slots_[slot].name);
+    if (buckets_.empty() || buckets_.back().count >= least) buckets_.emplace_back();
+    Bucket& bucket = buckets_.back();
+    bucket.members.push_back({slot, {bucket.count, bucket.count + values.count()}});
+    bucket.count += values.count();
   }
+  for (Bucket& bucket : buckets_) Cut(bucket, shares);
 }
 
-Replicas::Bucket Replicas::Cut(Range whole, const std::vector<double>& shares) const {
+void Replicas::Cut(Bucket& bucket, const std::vector<double>& shares) const {
   const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
-  const int64_t units = (whole.end - whole.begin) / kAlignment;
-  Bucket bucket{whole, {}, {}};
+  const int64_t units = (bucket.count + kAlignment - 1) / kAlignment;
   double so_far = 0;
-  int64_t begin = whole.begin;
+  int64_t begin = 0;
   for (const double share : shares) {
     so_far += share;
-    const int64_t end =
-        whole.begin + std::llround(so_far / total * static_cast<double>(units)) * kAlignment;
+    const int64_t end = std::min<int64_t>(
+        std::llround(so_far / total * static_cast<double>(units)) * kAlignment, bucket.count);
     if (std::ssize(bucket.sizes) == group_.rank()) bucket.own = {begin, end};
     bucket.sizes.push_back(end - std::exchange(begin, end));
   }
-  return bucket;
 }
 
-// Whether a parameter was reached by this rank's samples must not matter, since the others cannot
-// know.
+// The buckets, with only the members that are not frozen. Whether a parameter was reached by this
+// rank's samples must not matter, since the others cannot know.
 std::vector<Replicas::Bucket> Replicas::TrainedBuckets() const {
   for (const Optimizer::Slot& slot : optimizer_.slots_) {
     const Tensor& leaf = slot.leaf;
     if (leaf.requires_grad() && !leaf.grad().defined())
       leaf.SetGrad(Zeros(leaf.device(), leaf.shape()));
   }
-  const std::vector<Tensor> runs = optimizer_.Gradients();
   std::vector<Bucket> trained;
   for (Bucket bucket : buckets_) {
-    bool has_any = false;
-    for (const Tensor& run : runs) {
-      const Range range{run.offset(), run.offset() + run.count()};
-      has_any |= !range.Within(bucket.whole).empty();
-      if (const Range own = range.Within(bucket.own); !own.empty()) bucket.trained.push_back(own);
-    }
-    if (has_any) trained.push_back(bucket);
+    std::erase_if(bucket.members, [&](const Member& member) {
+      return !optimizer_.slots_[member.slot].leaf.grad().defined();
+    });
+    if (!bucket.members.empty()) trained.push_back(std::move(bucket));
   }
   return trained;
+}
+
+// What lies where a member is frozen travels too, but is never used.
+Tensor Replicas::PackGradients(const Bucket& bucket) const {
+  const Tensor& first = optimizer_.slots_[0].values;
+  Tensor packed(first.device(), {bucket.count}, first.dtype());
+  for (const auto& [number, range] : bucket.members) {
+    const Optimizer::Slot& slot = optimizer_.slots_[number];
+    const Tensor gradient = slot.leaf.grad();
+    gradient.strides() == slot.values.strides()
+        ? Copy(PartOf(packed, range), AsVector(gradient))
+        : Copy(PartLike(packed, range.begin, slot.values), gradient);
+  }
+  return packed;
 }
 
 Tensor Replicas::FromEachRank(const Tensor& row) const {
@@ -89,80 +105,106 @@ Tensor Replicas::FromEachRank(const Tensor& row) const {
 }
 
 // `weights` is a column, with a row for each rank.
-void Replicas::Combine(const Bucket& bucket, const Tensor& collected, const Tensor& weights) const {
+Tensor Replicas::Combine(const Tensor& own, const Tensor& collected, const Tensor& weights) const {
   const int rank = group_.rank();
   const Tensor own_weight = Reshape(Slice(weights, 0, rank, rank + 1), {});
   const Tensor other_weights =
       Concatenate({Slice(weights, 0, 0, rank), Slice(weights, 0, rank + 1, group_.size())}, 0);
-  for (const Range& range : bucket.trained) {
-    const Tensor rows =
-        Slice(collected, 1, range.begin - bucket.own.begin, range.end - bucket.own.begin);
-    const Tensor own = PartOf(optimizer_.whole_.gradients, range);
-    // One row needs no sum, and then all of this is fused with the update.
-    const Tensor others =
-        group_.size() == 2 ? Cast(Reshape(rows, {-1}), weights.dtype()) * Reshape(other_weights, {})
-                           : Sum(Cast(rows, weights.dtype()) * other_weights, 0);
-    Copy(own, Cast(own, weights.dtype()) * own_weight + others);
-  }
+  const Tensor rows = Cast(collected, weights.dtype());
+  // One row needs no sum, which saves a pass.
+  const Tensor others = group_.size() == 2 ? Reshape(rows, {-1}) * Reshape(other_weights, {})
+                                           : Sum(rows * other_weights, 0);
+  return Copy(own, Cast(own, weights.dtype()) * own_weight + others);
 }
 
-void Replicas::Clip(const std::vector<Range>& ranges, double most) const {
-  const Tensor& gradients = optimizer_.whole_.gradients;
-  Tensor squares = Zeros(gradients.device(), {}, optimizer_.learning_rate().dtype());
-  for (const Range& range : ranges) squares = squares + L2Penalty(PartOf(gradients, range));
+void Replicas::Clip(const std::vector<Optimizer::Piece>& pieces, double most) const {
+  const Tensor& rate = optimizer_.learning_rate();
+  std::vector<Tensor> gradients;
+  gradients.reserve(pieces.size());
+  for (const Optimizer::Piece& piece : pieces) gradients.push_back(piece.gradients);
+  const Tensor squares = gradients.empty() ? Zeros(rate.device(), {}, rate.dtype())
+                                           : Cast(SumOfSquares(gradients), rate.dtype());
   const Tensor factor = ClipFactor(Sqrt(Sum(FromEachRank(squares))), most);
-  for (const Range& range : ranges)
-    Multiply(PartOf(gradients, range), factor, PartOf(gradients, range));
+  for (const Tensor& gradient : gradients) Multiply(gradient, factor, gradient);
 }
 
-std::pair<Tensor, Tensor> Replicas::Step(const LocalResult& local,
-                                         std::optional<double> clip_norm) {
+void Replicas::Share(const Bucket& bucket, const Chooser& choose) const {
+  const Tensor like = choose(optimizer_.slots_[0]);
+  const Tensor packed(like.device(), {bucket.count}, like.dtype());
+  const auto copy = [&](Range wanted, bool packs) {
+    for (const auto& [slot, whole] : bucket.members) {
+      const Range range = whole.Within(wanted);
+      if (range.empty()) continue;
+      const Tensor home = Slice(AsVector(choose(optimizer_.slots_[slot])), 0,
+                                range.begin - whole.begin, range.end - whole.begin);
+      packs ? Copy(PartOf(packed, range), home) : Copy(home, PartOf(packed, range));
+    }
+  };
+  copy(bucket.own, /*packs=*/true);
+  group_.SharePieces(packed, bucket.sizes);
+  copy({0, bucket.own.begin}, /*packs=*/false);
+  copy({bucket.own.end, bucket.count}, /*packs=*/false);
+}
+
+std::tuple<Tensor, Tensor, Tensor> Replicas::Step(const LocalResult& local,
+                                                  std::optional<double> clip_norm) {
   const NoGradScope no_grad;
   const std::vector<Bucket> buckets = TrainedBuckets();
   // These come first, so that nothing keeps the recording from moving them into the backward pass.
-  std::vector<Tensor> collected;
-  collected.reserve(buckets.size());
+  std::vector<std::pair<Tensor, Tensor>> gradients;  // This rank's, and the others'.
   for (const Bucket& bucket : buckets) {
-    collected.push_back(group_.CollectPieces(PartOf(optimizer_.whole_.gradients, bucket.whole),
-                                             bucket.sizes, gradient_dtype_));
+    const Tensor packed = PackGradients(bucket);
+    gradients.emplace_back(PartOf(packed, bucket.own),
+                           group_.CollectPieces(packed, bucket.sizes, gradient_dtype_));
   }
 
   const DType wide = optimizer_.learning_rate().dtype();
   const auto number = [&](int64_t value) {
     return Fill(Tensor(local.loss.device(), {1}, wide), value);
   };
-  const Tensor table = FromEachRank(Concatenate({number(local.samples), number(local.gradient_unit),
-                                                 Cast(local.loss, wide) * number(local.samples)},
-                                                0));
+  const Tensor is_own_clear = Reshape(Cast(optimizer_.CheckForFaults(), wide), {1});
+  const Tensor table =
+      FromEachRank(Concatenate({number(local.samples), number(local.gradient_unit),
+                                Cast(local.loss, wide) * number(local.samples), is_own_clear},
+                               0));
   const Tensor samples = Sum(Slice(table, 1, 0, 1));
   const Tensor weights = Slice(table, 1, 1, 2) / samples;
+  const Tensor is_clear = All(Slice(table, 1, 3, 4));
 
-  std::vector<Range> ranges;
+  std::vector<Optimizer::Piece> pieces;
   for (size_t i = 0; i < buckets.size(); ++i) {
-    Combine(buckets[i], collected[i], weights);
-    ranges.insert(ranges.end(), buckets[i].trained.begin(), buckets[i].trained.end());
+    const Range own = buckets[i].own;
+    if (own.empty()) continue;
+    const Tensor combined = Combine(gradients[i].first, gradients[i].second, weights);
+    for (const auto& [slot, whole] : buckets[i].members) {
+      const Range range = whole.Within(own);
+      if (range.empty()) continue;
+      pieces.push_back({slot, Slice(combined, 0, range.begin - own.begin, range.end - own.begin),
+                        range.begin - whole.begin});
+    }
   }
-  if (clip_norm) Clip(ranges, *clip_norm);
-  optimizer_.UpdateParts(optimizer_.NoteGradients(), ranges);
+  if (clip_norm) Clip(pieces, *clip_norm);
+  optimizer_.Apply(pieces, is_clear);
   // Layers compute with the working copies, if there are any, and those are smaller.
-  const Tensor& used =
-      optimizer_.working_copies_.defined() ? optimizer_.working_copies_ : optimizer_.whole_.values;
-  for (const Bucket& bucket : buckets) group_.SharePieces(PartOf(used, bucket.whole), bucket.sizes);
-  return {Sum(Slice(table, 1, 2, 3)) / samples, samples};
+  for (const Bucket& bucket : buckets) Share(bucket, &Optimizer::Slot::leaf);
+  return {Sum(Slice(table, 1, 2, 3)) / samples, samples, is_clear};
 }
 
 void Replicas::Reconcile(const Layer& model) {
   const NoGradScope no_grad;
-  std::vector<Tensor> flats = optimizer_.whole_.moments;
-  flats.push_back(optimizer_.whole_.values);
-  for (const Tensor& flat : flats) {
-    for (const Bucket& bucket : buckets_)
-      group_.SharePieces(PartOf(flat, bucket.whole), bucket.sizes);
+  for (const Bucket& bucket : buckets_) {
+    Share(bucket, &Optimizer::Slot::values);
+    for (size_t i = 0; i < optimizer_.moment_names_.size(); ++i) {
+      Share(bucket, [i](const Optimizer::Slot& slot) { return slot.moments[i]; });
+    }
   }
-  if (optimizer_.working_copies_.defined())
-    Copy(optimizer_.working_copies_, optimizer_.whole_.values);
+  std::set<std::pair<const Block*, int64_t>> whole;
+  for (const Optimizer::Slot& slot : optimizer_.slots_) {
+    if (slot.leaf.dtype() != slot.values.dtype()) Copy(slot.leaf, slot.values);
+    whole.emplace(slot.values.block(), slot.values.offset());
+  }
   for (const auto& [name, tensor] : model.State()) {
-    if (tensor.block() == optimizer_.whole_.values.block()) continue;
+    if (whole.contains({tensor.block(), tensor.offset()})) continue;
     const Tensor packed = Copy(Tensor(tensor.device(), tensor.shape(), tensor.dtype()), tensor);
     std::vector<int64_t> sizes(group_.size());
     sizes[busiest_rank_] = tensor.count();

@@ -1,10 +1,13 @@
 // Keeps the copies of a model that several ranks train the same.
 //
-// Backends round differently, so no two ranks compute one update. The optimizer's flat tensors are
-// cut into buckets, and each bucket into a piece for each rank. A rank collects everyone's
-// gradients for its pieces, updates those, and sends the results round. That moves as many bytes as
-// an all-reduce, and divides the optimizer's work.
+// Backends round differently, so no two ranks compute one update. The parameters, laid end to end,
+// are cut into buckets, and each bucket into a range for each rank. A rank collects everyone's
+// gradients for its ranges, updates those, and sends the results round. That moves as many bytes as
+// an all-reduce, and divides the optimizer's work. A bucket travels as a packed copy.
 #pragma once
+
+#include <algorithm>
+#include <tuple>
 
 #include "cleat/nn/trainer.h"
 
@@ -21,26 +24,47 @@ class Replicas {
  public:
   Replicas(Optimizer& optimizer, const ParallelOptions& options);
 
-  // Records the update. Returns the mean loss of all ranks' samples, and their number.
-  std::pair<Tensor, Tensor> Step(const LocalResult& local, std::optional<double> clip_norm);
+  // Records the update. Returns the mean loss of all ranks' samples, their number, and whether no
+  // rank has met a fault.
+  std::tuple<Tensor, Tensor, Tensor> Step(const LocalResult& local,
+                                          std::optional<double> clip_norm);
 
   void Reconcile(const Layer& model);
 
  private:
-  using Range = Optimizer::Range;
+  struct Range {
+    bool empty() const { return begin >= end; }
+    Range Within(Range other) const {
+      return {std::max(begin, other.begin), std::min(end, other.end)};
+    }
 
-  struct Bucket {
-    Range whole;
-    Range own;
-    std::vector<int64_t> sizes;
-    std::vector<Range> trained = {};  // The parts of `own` that are not frozen.
+    int64_t begin;
+    int64_t end;
   };
 
-  Bucket Cut(Range whole, const std::vector<double>& shares) const;
+  // A slot of the optimizer's, and where it lies in its bucket.
+  struct Member {
+    size_t slot;
+    Range range;
+  };
+
+  struct Bucket {
+    std::vector<Member> members;
+    int64_t count = 0;
+    Range own = {};
+    std::vector<int64_t> sizes = {};  // Of each rank's range.
+  };
+
+  using Chooser = std::function<Tensor(const Optimizer::Slot&)>;
+
+  void Cut(Bucket& bucket, const std::vector<double>& shares) const;
   std::vector<Bucket> TrainedBuckets() const;
+  Tensor PackGradients(const Bucket& bucket) const;
   Tensor FromEachRank(const Tensor& row) const;
-  void Combine(const Bucket& bucket, const Tensor& collected, const Tensor& weights) const;
-  void Clip(const std::vector<Range>& ranges, double most) const;
+  Tensor Combine(const Tensor& own, const Tensor& collected, const Tensor& weights) const;
+  void Clip(const std::vector<Optimizer::Piece>& pieces, double most) const;
+  // Makes the chosen tensor of each member what the ranks that own its elements have.
+  void Share(const Bucket& bucket, const Chooser& choose) const;
 
   Optimizer& optimizer_;
   Group& group_;

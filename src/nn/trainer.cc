@@ -85,25 +85,35 @@ void Trainer::RecordStep(RecordedStep& step) {
   const LocalResult local = Accumulate(step.batch);
   Tensor loss = local.loss;
   Tensor samples;
+  Tensor is_clear;
   if (replicas_) {
-    std::tie(loss, samples) = replicas_->Step(local, options_.clip_norm);
-    step.samples = Tensor(device_, {}, DType::kI64);
+    std::tie(loss, samples, is_clear) = replicas_->Step(local, options_.clip_norm);
+    if (!step.samples.defined()) step.samples = Tensor(device_, {}, DType::kI64);
     Add(step.samples, Cast(samples, DType::kI64), step.samples);
   } else {
+    // First, so that scaling and clipping are fused with the update.
+    is_clear = optimizer_.CheckForFaults();
     ScaleGradients(local.gradient_unit, local.samples);
     if (options_.clip_norm) ClipNorm(optimizer_.Gradients(), *options_.clip_norm);
-    optimizer_.Step();
   }
-  step.loss_sum = Tensor(device_, {}, loss.dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
+  if (!step.loss_sum.defined()) {
+    step.loss_sum = Tensor(device_, {}, loss.dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
+  }
   Add(step.loss_sum, replicas_ ? loss * samples : loss, step.loss_sum);
-  Add(sound_steps_, LogicalAnd(is_sound_, IsFinite(loss), is_sound_), sound_steps_);
+  LogicalAnd(is_sound_, LogicalOr(IsFinite(loss), LogicalNot(is_clear)), is_sound_);
+  Add(sound_steps_, is_sound_, sound_steps_);
+  if (!replicas_) optimizer_.Apply(optimizer_.WholePieces(), is_clear);
 }
 
 Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
   for (RecordedStep& step : steps_) {
-    if (AreAlike(step.batch.inputs, batch.inputs) && AreAlike(step.batch.labels, batch.labels)) {
-      return step;
+    if (!AreAlike(step.batch.inputs, batch.inputs) || !AreAlike(step.batch.labels, batch.labels)) {
+      continue;
     }
+    if (step.sequence.IsStale()) {
+      step.sequence = std::move(Sequence(device_).Record([&] { RecordStep(step); }));
+    }
+    return step;
   }
   Require(batch.inputs.rank() >= 1, "Trainer: the inputs need a batch axis");
   const auto like = [&](const Tensor& tensor) {

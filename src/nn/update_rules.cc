@@ -1,4 +1,5 @@
-// Each optimizer's rule. Fused, one comes to a launch for the scalars and a pass over the weights.
+// Each optimizer's rule. Fused, one comes to a launch for the scalars and one pass over the
+// weights.
 #include <cmath>
 
 #include "cleat/nn/optimizer.h"
@@ -10,7 +11,7 @@ namespace {
 using Names = std::vector<std::string>;
 using Settings = std::initializer_list<std::pair<std::string_view, double>>;
 
-// Returns `moments`, so that it can run before the base class moves any parameter.
+// Returns `moments`, so that it can run before the base class touches any parameter.
 Names Checked(std::string_view optimizer, Settings fractions, Settings others, Names moments) {
   for (const auto& [name, value] : fractions) {
     Require(value >= 0 && value < 1, "{}: {} must be in [0, 1), got {}", optimizer, name, value);
@@ -26,9 +27,15 @@ Tensor WithDecay(const Tensor& gradients, const Tensor& values, double decay) {
   return decay == 0 ? gradients : gradients + Cast(values, gradients.dtype()) * decay;
 }
 
-// Moves `average` towards `sample`, keeping this share of it.
-Tensor Blend(const Tensor& average, const Tensor& sample, double kept) {
-  return Add(average, (sample - average) * (1 - kept), average);
+// Keeps this share of `average`, and adds `rest`. Moving it by a share of its distance from a
+// sample would cancel, and give NaN once it is infinite.
+Tensor Blend(const Tensor& average, double kept, const Tensor& rest) {
+  return kept == 0 ? Copy(average, rest) : Add(average * kept, rest, average);
+}
+
+// The share comes first, so that a square overflows as late as it can.
+Tensor BlendSquares(const Tensor& average, double kept, const Tensor& sample) {
+  return Blend(average, kept, sample * (1 - kept) * sample);
 }
 
 Tensor Accelerate(const Tensor& velocity, const Tensor& push, double momentum) {
@@ -60,15 +67,19 @@ Adam::Adam(const std::vector<Parameter*>& parameters, const AdamOptions& options
                         {"exp_avg", "exp_avg_sq"})),
       options_(options) {}
 
-void Adam::Update(const Part& part) const {
+std::vector<Tensor> Adam::Coefficients(const Tensor& step) const {
   // 1 - beta^t, without the cancellation.
-  const auto correction = [&](double beta) { return -Expm1(part.step * std::log(beta)); };
-  const Tensor step = learning_rate() / correction(options_.beta1);
-  const Tensor unbias = 1 / Sqrt(correction(options_.beta2));
+  const auto correction = [&](double beta) { return -Expm1(step * std::log(beta)); };
+  return {learning_rate() / correction(options_.beta1), 1 / Sqrt(correction(options_.beta2))};
+}
+
+void Adam::Update(const Part& part) const {
+  const Tensor& step = part.coefficients[0];
+  const Tensor& unbias = part.coefficients[1];
   const double decay = options_.weight_decay;
   const Tensor gradients = WithDecay(part.gradients, part.values, options_.decoupled ? 0 : decay);
-  const Tensor mean = Blend(part.moments[0], gradients, options_.beta1);
-  const Tensor variance = Blend(part.moments[1], gradients * gradients, options_.beta2);
+  const Tensor mean = Blend(part.moments[0], options_.beta1, gradients * (1 - options_.beta1));
+  const Tensor variance = BlendSquares(part.moments[1], options_.beta2, gradients);
   Tensor change = step * (mean / (Sqrt(variance) * unbias + options_.epsilon));
   if (options_.decoupled && decay > 0) change = change + learning_rate() * part.values * decay;
   Subtract(part.values, change, part.values);
@@ -86,7 +97,7 @@ RmsProp::RmsProp(const std::vector<Parameter*>& parameters, const RmsPropOptions
 
 void RmsProp::Update(const Part& part) const {
   const Tensor gradients = WithDecay(part.gradients, part.values, options_.weight_decay);
-  const Tensor squares = Blend(part.moments[0], gradients * gradients, options_.alpha);
+  const Tensor squares = BlendSquares(part.moments[0], options_.alpha, gradients);
   Tensor direction = gradients / (Sqrt(squares) + options_.epsilon);
   if (options_.momentum > 0) direction = Accelerate(part.moments[1], direction, options_.momentum);
   Subtract(part.values, learning_rate() * direction, part.values);
@@ -115,10 +126,10 @@ Adadelta::Adadelta(const std::vector<Parameter*>& parameters, const AdadeltaOpti
 
 void Adadelta::Update(const Part& part) const {
   const Tensor gradients = WithDecay(part.gradients, part.values, options_.weight_decay);
-  const Tensor squares = Blend(part.moments[0], gradients * gradients, options_.rho);
+  const Tensor squares = BlendSquares(part.moments[0], options_.rho, gradients);
   const Tensor change =
       Sqrt(part.moments[1] + options_.epsilon) / Sqrt(squares + options_.epsilon) * gradients;
-  Blend(part.moments[1], change * change, options_.rho);
+  BlendSquares(part.moments[1], options_.rho, change);
   Subtract(part.values, learning_rate() * change, part.values);
 }
 

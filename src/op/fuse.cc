@@ -295,4 +295,26 @@ std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_pr
   return Pair(first, *std::move(producer), second, *std::move(consumer), is_private).Fuse();
 }
 
+std::optional<Map> AsBatchMember(const Op& op) {
+  std::optional<Map> map = IsPlainMap(op) ? MapOf(op) : std::nullopt;
+  if (!map || map->formula.domain.count() == 0 || map->formula.IsPositional()) return std::nullopt;
+  SimplifyAxes(*map);
+  if (map->formula.domain.rank() > 1) return std::nullopt;
+  if (!OnlyMoves(op)) return map;
+  const View to = map->outputs[0].view;
+  const View from = map->formula.inputs[0];
+  if (!to.IsPacked() || !from.IsPacked()) return std::nullopt;
+  // As integers, which every device has, and which keep the bits of a NaN.
+  const auto is_whole_words = [](const View& view) {
+    return (view.ByteRange().first | view.ByteRange().second) % 4 == 0;
+  };
+  const DType unit =
+      SizeOf(to.dtype) > 1 && is_whole_words(to) && is_whole_words(from) ? DType::kI32 : DType::kU8;
+  const auto in_units = [&, size = static_cast<int64_t>(SizeOf(unit))](const View& view) {
+    const auto [begin, end] = view.ByteRange();
+    return View::Packed(view.block, unit, {(end - begin) / size}, begin / size);
+  };
+  return ConversionMap(map->formula.name, in_units(to), in_units(from));
+}
+
 }  // namespace cleat::internal

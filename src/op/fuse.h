@@ -19,4 +19,7 @@ using IsPrivate = std::function<bool(const BlockImpl*)>;
 // An op that does `first` and then `second`, if there is one and it saves work.
 std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_private);
 
+// The op as a member of a MapBatch, if it can be one.
+std::optional<Map> AsBatchMember(const Op& op);
+
 }  // namespace cleat::internal

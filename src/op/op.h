@@ -13,6 +13,7 @@
 #include "op/gemm.h"
 #include "op/index.h"
 #include "op/map.h"
+#include "op/map_batch.h"
 #include "op/moments.h"
 #include "op/norm.h"
 #include "op/pooling.h"
@@ -24,7 +25,7 @@ namespace cleat::internal {
 
 struct Op {
   std::variant<Copy, Map, Random, Reduce, Gemm, Index, Softmax, CrossEntropy, Conv, Pooling,
-               Moments, Norm, Attention>
+               Moments, Norm, Attention, MapBatch>
       value;
 };
 
@@ -49,6 +50,7 @@ void VisitViews(const Op& op, const Visitor& visit) {
 // Each op's file defines these two.
 void Visit(Copy& op, const ViewVisitor& visit);
 void Visit(Map& op, const ViewVisitor& visit);
+void Visit(MapBatch& op, const ViewVisitor& visit);
 void Visit(Random& op, const ViewVisitor& visit);
 void Visit(Reduce& op, const ViewVisitor& visit);
 void Visit(Gemm& op, const ViewVisitor& visit);
@@ -63,6 +65,7 @@ void Visit(Attention& op, const ViewVisitor& visit);
 
 void ValidateRules(const Copy& op);
 void ValidateRules(const Map& op);
+void ValidateRules(const MapBatch& op);
 void ValidateRules(const Random& op);
 void ValidateRules(const Reduce& op);
 void ValidateRules(const Gemm& op);

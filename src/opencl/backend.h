@@ -75,6 +75,7 @@ void RequireTypeSupported(std::string_view op, DType dtype, const PhysicalDevice
 // How OpenCL does each op. Each function is in the file that has its op's name.
 void Prepare(Copy op, const Backend& backend, Plan& plan);
 void Prepare(Map op, const Backend& backend, Plan& plan);
+void Prepare(MapBatch op, const Backend& backend, Plan& plan);
 void Prepare(Random op, const Backend& backend, Plan& plan);
 void Prepare(Reduce op, const Backend& backend, Plan& plan);
 void Prepare(const Gemm& op, const Backend& backend, Plan& plan);

@@ -157,25 +157,26 @@ std::string FormulaKernel::StoreStatements(std::span<const Map::Output> outputs)
   return statements;
 }
 
+ArgumentWords FormulaKernel::Words() const {
+  ArgumentWords words;
+  const auto append = [&](const Shape& list) { words.append(std::span(list.begin(), list.end())); };
+  append(formula_.domain);
+  for (const View* operand : operands_) words.push_back(operand->offset);
+  for (const View* operand : operands_) append(operand->strides);
+  const size_t first_scalar = words.size();
+  for (size_t i = 0; i < ScalarSlots(formula_); ++i) words.push_back(0);
+  for (const Node& node : formula_.nodes) {
+    if (node.primitive != Primitive::kScalar) continue;
+    words[first_scalar + node.operands[0]] = BitsOf(formula_.scalars[node.operands[0]], node.type);
+  }
+  return words;
+}
+
 KernelCall FormulaKernel::Call(CompiledKernel& kernel) const {
   KernelCall call(kernel);
   for (const View* operand : operands_) call.With(*operand);
-
-  ArgumentBytes arguments;
-  const auto append = [&](const int64_t* begin, const int64_t* end) {
-    arguments.append(std::as_bytes(std::span(begin, end)));
-  };
-  append(formula_.domain.begin(), formula_.domain.end());
-  for (const View* operand : operands_) append(&operand->offset, &operand->offset + 1);
-  for (const View* operand : operands_) append(operand->strides.begin(), operand->strides.end());
-  InlineVector<int64_t, 16> scalars;
-  for (size_t i = 0; i < ScalarSlots(formula_); ++i) scalars.push_back(0);
-  for (const Node& node : formula_.nodes) {
-    if (node.primitive != Primitive::kScalar) continue;
-    scalars[node.operands[0]] = BitsOf(formula_.scalars[node.operands[0]], node.type);
-  }
-  append(scalars.begin(), scalars.end());
-  call.WithBytes(arguments);
+  const ArgumentWords words = Words();
+  call.WithBytes(std::as_bytes(std::span(words.begin(), words.end())));
   return call;
 }
 

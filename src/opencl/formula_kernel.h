@@ -16,6 +16,8 @@ bool SuitsVectors(const View& view);
 // Defines WIDTH and VEC.
 void DefineWidth(ProgramSource& source, int64_t width);
 
+using ArgumentWords = InlineVector<int64_t, 32>;
+
 class FormulaKernel {
  public:
   // The operands are the formula's inputs and then `outputs`, all of the domain's shape.
@@ -36,6 +38,11 @@ class FormulaKernel {
 
   // Statements that store each output's node.
   std::string StoreStatements(std::span<const Map::Output> outputs) const;
+
+  std::span<const View* const> operands() const { return {operands_.begin(), operands_.end()}; }
+
+  // The fields of `arguments`, in order.
+  ArgumentWords Words() const;
 
   // A call with BUFFERS and `arguments` set.
   KernelCall Call(CompiledKernel& kernel) const;

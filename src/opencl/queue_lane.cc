@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/text.h"
+#include "memory/pool.h"
+#include "opencl/buffers.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -28,22 +30,37 @@ Lane::Timestamp TimeOf(const cl::Event& event, cl_profiling_info which) {
 }  // namespace
 
 FaultBuffer::FaultBuffer(std::shared_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {
-  const Fault none;
+  const Contents none{};
   buffer_ = runtime_->NewBuffer(sizeof none, &none);
 }
 
-Fault FaultBuffer::Take() {
-  const std::lock_guard lock(mutex_);
+FaultBuffer::Contents FaultBuffer::Read() const {
+  Contents contents;
+  Check(
+      runtime_->service_queue().enqueueReadBuffer(buffer_, CL_TRUE, 0, sizeof contents, &contents),
+      "clEnqueueReadBuffer");
+  return contents;
+}
+
+void FaultBuffer::Write(size_t offset, uint32_t value) const {
   const cl::CommandQueue& queue = runtime_->service_queue();
-  Fault fault;
-  Check(queue.enqueueReadBuffer(buffer_, CL_TRUE, 0, sizeof fault, &fault), "clEnqueueReadBuffer");
-  if (fault.kind != Fault::kNone) {
-    const Fault none;
-    Check(queue.enqueueWriteBuffer(buffer_, CL_TRUE, 0, sizeof none, &none),
-          "clEnqueueWriteBuffer");
-    Check(queue.finish(), "clFinish");
-  }
-  return fault;
+  Check(queue.enqueueWriteBuffer(buffer_, CL_TRUE, offset, sizeof value, &value),
+        "clEnqueueWriteBuffer");
+  Check(queue.finish(), "clFinish");
+}
+
+FaultBuffer::Contents FaultBuffer::Take() {
+  const std::lock_guard lock(mutex_);
+  const Contents contents = Read();
+  if (contents.fault.kind != Fault::kNone) Write(offsetof(Contents, fault), Fault::kNone);
+  return contents;
+}
+
+uint32_t FaultBuffer::Count() {
+  const std::lock_guard lock(mutex_);
+  const uint32_t count = Read().count + 1;
+  Write(offsetof(Contents, count), count);
+  return count;
 }
 
 QueueLane::QueueLane(std::shared_ptr<PendingFailure> failure, std::shared_ptr<Runtime> runtime,
@@ -222,7 +239,25 @@ void QueueLane::Drain() {
 }
 
 void QueueLane::CollectFault() {
-  if (const Fault fault = faults_->Take(); fault.kind != Fault::kNone) Report(fault);
+  const auto [count, fault] = faults_->Take();
+  if (fault.kind == Fault::kNone) return;
+  failure().faults = count;
+  failure().Set(std::make_exception_ptr(ToError(fault)));
+}
+
+// Earlier work must not see it, or that would be taken for the step that went wrong.
+void QueueLane::CountFault() {
+  MarkLaunches()();
+  failure().faults = faults_->Count();
+}
+
+std::unique_ptr<Memory> QueueLane::FaultCountMemory() const {
+  return WrapMemory(runtime_, faults_->buffer());
+}
+
+bool QueueLane::ReleaseIdleMemory() const {
+  const std::shared_ptr<Pool> pool = device_pool.lock();
+  return pool && pool->Trim();
 }
 
 }  // namespace cleat::internal::opencl

@@ -23,12 +23,24 @@ class FaultBuffer {
 
   ~FaultBuffer() { AbandonIfExiting(buffer_); }
 
+  // As in cl/fault.cl.
+  struct Contents {
+    uint32_t count = 0;
+    Fault fault;
+  };
+
   cl_mem buffer() const { return buffer_(); }
 
-  // Reads and clears it.
-  Fault Take();
+  // Reads it, and clears the fault.
+  Contents Take();
+
+  // Adds one to the count, and returns that.
+  uint32_t Count();
 
  private:
+  Contents Read() const;
+  void Write(size_t offset, uint32_t value) const;
+
   std::shared_ptr<Runtime> runtime_;
   cl::Buffer buffer_;
   std::mutex mutex_;
@@ -44,6 +56,7 @@ class QueueLane final : public Lane {
   uint64_t Mark() override;
   std::function<void()> MarkLaunches() override;
   void Drain() override;
+  std::unique_ptr<Memory> FaultCountMemory() const override;
   void Close() noexcept override;
   Span RunTimed(const std::function<void(Lane&)>& launch) override;
 
@@ -52,6 +65,9 @@ class QueueLane final : public Lane {
 
   // For launches only.
   Staging& staging() { return *staging_; }
+
+  // Gives the device's idle memory back to the driver. Returns whether there was any.
+  bool ReleaseIdleMemory() const;
 
   // Says that the work in hand may report a fault, so that a wait on it looks for one.
   void ExpectFaults() { may_fault_until_ = submitted(); }
@@ -65,6 +81,7 @@ class QueueLane final : public Lane {
   void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
              const std::vector<Moment>& after) override;
   void Follow(const Moment& moment) override;
+  void CountFault() override;
   void OnIssued(const Work& work, uint64_t serial) noexcept override;
   bool AwaitEnd(uint64_t serial, Deadline deadline) override;
 

@@ -1,113 +1,16 @@
 #include "tensor/autograd.h"
 
-#include <atomic>
 #include <map>
 #include <set>
 #include <utility>
 
-#include "device/thread_state.h"
+#include "tensor/leaf.h"
 
 namespace cleat {
 namespace internal {
 namespace {
 
 thread_local bool grad_enabled = true;
-std::atomic<uint64_t> next_serial = 0;
-
-}  // namespace
-
-struct GradNode {
-  explicit GradNode(const Tensor& tensor)
-      : device(tensor.device()), shape(tensor.shape()), dtype(tensor.dtype()) {}
-
-  // A loop, since a long chain of nodes that destroyed each other would overflow the stack.
-  ~GradNode() {
-    while (!inputs.empty()) {
-      const std::shared_ptr<GradNode> input = std::move(inputs.back());
-      inputs.pop_back();
-      if (input.use_count() != 1) continue;
-      std::move(input->inputs.begin(), input->inputs.end(), std::back_inserter(inputs));
-      input->inputs.clear();
-    }
-  }
-
-  bool is_leaf() const { return op.empty(); }
-
-  // A node is younger than its inputs, so falling serials are a topological order.
-  const uint64_t serial = next_serial++;
-  const std::shared_ptr<Device> device;
-  const Shape shape;
-  const DType dtype;
-
-  // Of a function's result.
-  std::string_view op;
-  std::vector<std::shared_ptr<GradNode>> inputs;  // Null where no gradient is needed.
-  BackwardFunction backward;
-  const std::optional<DType> arithmetic = ChosenArithmetic();
-
-  // Of a leaf.
-  Tensor buffer;
-  Tensor grad;
-  bool is_frozen = false;
-  bool awaits_run = false;  // Whether `grad` has been written only by a recording.
-};
-
-namespace {
-
-// Whether a leaf has a gradient is known on the host, which a run of a sequence passes by.
-class GradientEffect final : public HostEffect {
- public:
-  GradientEffect(std::shared_ptr<GradNode> leaf, bool replaces)
-      : leaf_(std::move(leaf)),
-        replaces_(replaces),
-        awaited_run_(leaf_->awaits_run),
-        before_(leaf_->grad) {}
-
-  void Undo() noexcept override {
-    leaf_->grad = before_;
-    leaf_->awaits_run = awaited_run_;
-  }
-
-  void Keep() override {
-    after_ = leaf_->grad;
-    if (replaces_) before_ = {};
-  }
-
-  void Replay() override {
-    const Tensor now = leaf_->grad;
-    if (before_.defined()) {
-      if (!now.defined()) Fill(before_, 0);
-      if (now.defined() && now.block() != before_.block()) cleat::Copy(before_, now);
-    } else {
-      Require(replaces_ || !now.defined() || leaf_->awaits_run,
-              "Sequence: the run would replace a gradient of shape {}, as there was none when it "
-              "was recorded. Clear it first, or to add them up, make it zeros before recording",
-              leaf_->shape);
-    }
-    leaf_->grad = after_;
-    leaf_->awaits_run = false;
-  }
-
- private:
-  std::shared_ptr<GradNode> leaf_;
-  bool replaces_;  // Whether the recording began by clearing or setting the gradient.
-  bool awaited_run_;
-  Tensor before_;
-  Tensor after_;
-};
-
-// Call before changing a leaf's gradient. Returns whether that change is only being recorded.
-bool NoteChange(const std::shared_ptr<GradNode>& leaf, bool replaces) {
-  if (!Engine::Of(*leaf->device).IsRecording()) return false;
-  std::unique_ptr<HostEffect>& effect = Recording::Current()->effects[leaf.get()];
-  if (!effect) effect = std::make_unique<GradientEffect>(leaf, replaces);
-  return true;
-}
-
-void ReplaceGradient(const std::shared_ptr<GradNode>& leaf, Tensor gradient) {
-  leaf->awaits_run = NoteChange(leaf, /*replaces=*/true);
-  leaf->grad = std::move(gradient);
-}
 
 // Folds `gradient` back along the axes that broadcasting added to the node's shape.
 Tensor SumToShape(const Tensor& gradient, const GradNode& node, const Tensor& out) {
@@ -131,14 +34,21 @@ class BackwardPass final : public Gradients {
 
   void Run(const std::shared_ptr<GradNode>& root) {
     const NoGradScope no_grad;
+    NoteBackward();
+    Reach(root);
     Accumulate(root, seed_);
     while (!pending_.empty()) {
       auto [node, gradient, is_own] = std::move(pending_.extract(pending_.begin()).mapped());
       Require(static_cast<bool>(node->backward),
               "Backward: an earlier Backward has already freed the graph at {}", node->op);
       inputs_ = std::exchange(node->inputs, {});
+      for (const std::shared_ptr<GradNode>& input : inputs_) Reach(input);
       ExchangeArithmetic(node->arithmetic);
       std::exchange(node->backward, nullptr)(gradient, *this);
+    }
+    for (const std::shared_ptr<GradNode>& leaf : leaves_) {
+      leaf->faults_told = std::min(leaf->faults_told, faults_told_);
+      if (leaf->grad.defined()) leaf->grad_version = ViewOf(leaf->grad).block->version();
     }
   }
 
@@ -161,9 +71,7 @@ class BackwardPass final : public Gradients {
   Tensor Accumulator(size_t input) override {
     const std::shared_ptr<GradNode>& node = inputs_[input];
     if (node->is_leaf()) {
-      if (!HasGradient(*node, NoteChange(node, /*replaces=*/false))) {
-        Accumulate(node, Fill(DestinationFor(*node), 0));
-      }
+      if (!HasGradient(*node)) Accumulate(node, Fill(DestinationFor(*node), 0));
       return node->grad;
     }
     Pending& entry = pending_.try_emplace(node->serial, Pending{node, {}}).first->second;
@@ -185,8 +93,10 @@ class BackwardPass final : public Gradients {
     bool is_own = false;  // If not, it may be shared with another node.
   };
 
-  static bool HasGradient(const GradNode& leaf, bool is_recorded) {
-    return leaf.grad.defined() && (is_recorded || !leaf.awaits_run);
+  void Reach(const std::shared_ptr<GradNode>& node) {
+    if (node == nullptr) return;
+    if (!node->is_leaf()) faults_told_ = std::min(faults_told_, node->faults_told);
+    if (node->is_leaf() && leaves_.insert(node).second) BeginGradient(node);
   }
 
   static bool DoesBufferSuit(const GradNode& node) {
@@ -212,14 +122,13 @@ class BackwardPass final : public Gradients {
       if (!is_first) entry->second = {node, entry->second.gradient + gradient, /*is_own=*/true};
       return;
     }
-    const bool is_recorded = NoteChange(node, /*replaces=*/false);
-    if (HasGradient(*node, is_recorded)) {
+    if (HasGradient(*node)) {
       cleat::Add(node->grad, gradient, node->grad);
     } else {
       const Tensor own = node->buffer.defined() ? node->buffer : DestinationFor(*node);
       if (!AreIdentical(ViewOf(own), ViewOf(gradient))) cleat::Copy(own, gradient);
       node->grad = own;
-      node->awaits_run = is_recorded;
+      node->awaits_run = Engine::Of(*node->device).IsRecording();
     }
   }
 
@@ -229,6 +138,8 @@ class BackwardPass final : public Gradients {
   const std::optional<DType> callers_arithmetic_ = ChosenArithmetic();
   std::map<uint64_t, Pending, std::greater<>> pending_;
   std::vector<std::shared_ptr<GradNode>> inputs_;  // Of the node in hand.
+  std::set<std::shared_ptr<GradNode>> leaves_;
+  uint64_t faults_told_ = UINT64_MAX;  // When the oldest of the other nodes was made.
 };
 
 bool HoldsGradientOfLeaf(const GradNode& root, const Block* block) {
@@ -244,20 +155,6 @@ bool HoldsGradientOfLeaf(const GradNode& root, const Block* block) {
     }
   }
   return false;
-}
-
-const std::shared_ptr<GradNode>& LeafOf(std::string_view op, const Tensor& tensor) {
-  const std::shared_ptr<GradNode>& node = TensorImpl::Of(tensor).node;
-  Require(node != nullptr && node->is_leaf(),
-          "{}: only a tensor on which RequireGrad was called keeps a gradient", op);
-  return node;
-}
-
-void RequireGradientFor(std::string_view op, const Tensor& tensor, const Tensor& gradient) {
-  RequireSameDevice(op, tensor, gradient);
-  Require(gradient.shape() == tensor.shape() && IsFloating(gradient.dtype()),
-          "{}: the gradient of {} must be floating-point and of that shape, got {}", op,
-          ViewOf(tensor), ViewOf(gradient));
 }
 
 }  // namespace
@@ -313,44 +210,6 @@ void SetGradEnabled(bool enabled) { internal::grad_enabled = enabled; }
 
 NoGradScope::NoGradScope() : was_enabled_(std::exchange(internal::grad_enabled, false)) {}
 NoGradScope::~NoGradScope() { internal::grad_enabled = was_enabled_; }
-
-const Tensor& Tensor::RequireGrad(const Tensor& buffer) const {
-  TensorImpl& impl = TensorImpl::Of(*this);
-  Require(IsFloating(dtype()), "RequireGrad: needs a floating-point tensor, got {}", impl.view);
-  Require(!impl.node || impl.node->is_leaf(),
-          "RequireGrad: the tensor is a function's result; Detach it first");
-  if (buffer.defined()) internal::RequireGradientFor("RequireGrad", *this, buffer);
-  if (!impl.node) impl.node = std::make_shared<internal::GradNode>(*this);
-  impl.node->is_frozen = false;
-  if (buffer.defined()) {
-    impl.node->buffer = buffer.Detach();
-    impl.node->grad = {};
-  }
-  return *this;
-}
-
-bool Tensor::keeps_grad() const {
-  const internal::GradNode* node = TensorImpl::Of(*this).node.get();
-  return node != nullptr && node->is_leaf();
-}
-
-bool Tensor::requires_grad() const {
-  const internal::GradNode* node = TensorImpl::Of(*this).node.get();
-  return node != nullptr && !node->is_frozen;
-}
-
-void Tensor::Freeze() const { internal::LeafOf("Freeze", *this)->is_frozen = true; }
-Tensor Tensor::grad() const { return internal::LeafOf("grad", *this)->grad; }
-void Tensor::ClearGrad() const {
-  internal::ReplaceGradient(internal::LeafOf("ClearGrad", *this), {});
-}
-
-void Tensor::SetGrad(const Tensor& gradient) const {
-  const auto& leaf = internal::LeafOf("SetGrad", *this);
-  internal::RequireGradientFor("SetGrad", *this, gradient);
-  const Tensor own = leaf->buffer.defined() ? leaf->buffer : Tensor(device(), shape(), dtype());
-  internal::ReplaceGradient(leaf, Copy(own, gradient.Detach()));
-}
 
 Tensor Tensor::WithElements(const Tensor& elements) const {
   internal::RequireSameDevice("Tensor::WithElements", *this, elements);

@@ -13,7 +13,7 @@ Tensor::Tensor(std::shared_ptr<Device> device, const Shape& shape, DType dtype, 
   Require(device != nullptr, "Tensor: the device is null");
   internal::BlockHandle block = Engine::Of(*device).NewBlock(shape.count() * SizeOf(dtype), place);
   const View view = View::Packed(block.get(), dtype, shape);
-  impl_ = std::make_shared<TensorImpl>(TensorImpl{std::move(device), std::move(block), view});
+  impl_ = std::make_shared<TensorImpl>(std::move(device), std::move(block), view);
 }
 
 Tensor Tensor::OverBlock(std::shared_ptr<Device> device, Block* block, const Shape& shape,
@@ -99,8 +99,8 @@ TensorImpl& TensorImpl::Of(const Tensor& tensor) {
 
 Tensor TensorImpl::Wrap(std::shared_ptr<Device> device, const View& view) {
   Tensor tensor;
-  tensor.impl_ = std::make_shared<TensorImpl>(
-      TensorImpl{std::move(device), view.block->shared_from_this(), view});
+  tensor.impl_ =
+      std::make_shared<TensorImpl>(std::move(device), view.block->shared_from_this(), view);
   return tensor;
 }
 

@@ -11,6 +11,14 @@ namespace cleat::internal {
 struct GradNode;
 
 struct TensorImpl {
+  TensorImpl(std::shared_ptr<Device> its_device, BlockHandle its_block, const View& its_view)
+      : device(std::move(its_device)), block(std::move(its_block)), view(its_view) {
+    block->tensors.fetch_add(1, std::memory_order_relaxed);
+  }
+  TensorImpl(const TensorImpl&) = delete;
+  TensorImpl& operator=(const TensorImpl&) = delete;
+  ~TensorImpl() { --block->tensors; }
+
   static TensorImpl& Of(const Tensor& tensor);  // Throws if it is undefined.
   static Tensor Wrap(std::shared_ptr<Device> device, const View& view);
 

@@ -98,6 +98,60 @@ TEST_P(SequenceTest, WhatCannotBeRecordedThrowsAndDiscardsTheRecording) {
   EXPECT_EQ(x.Item<float>(), 2);
 }
 
+TEST_P(SequenceTest, AnotherDevicesWorkIsRefusedUnlessItMakesAConstant) {
+  const auto other = OpenDevice("cpu");
+  const Tensor theirs = Fill(Tensor(other, {}), 1);
+  Sequence their_sequence(other);
+  const std::vector<std::function<void()>> mistakes = {
+      [&] { Add(theirs, 1, theirs); }, [&] { To(theirs * 2, device); },
+      [&] { FillUniform(Tensor(other, {})); }, [&] { other->Exec([](Context*) {}, {}, {}); },
+      [&] { their_sequence.Run(); }};
+  for (const auto& mistake : mistakes) {
+    EXPECT_ERROR(InvalidArgument, Sequence(device).Record(mistake), "Sequence::Record");
+  }
+  Tensor y;
+  Sequence sequence(device);
+  sequence.Record(
+      [&] { y = To(Arange(other, 0, 2) + theirs.Item<int>(), device) + To(theirs, device); });
+  Fill(theirs, 10);
+  EXPECT_EQ((sequence.Run(), y.ToVector<float>()), (std::vector<float>{11, 12}));
+}
+
+TEST_P(SequenceTest, ItsResultsCannotBeReadBeforeItHasRun) {
+  const Tensor x = Fill(Tensor(device, {2}), 1);
+  Tensor y;
+  Sequence first(device);
+  Sequence second(device);
+  first.Record([&] { y = x + FillBernoulli(Tensor(device, {2}), 1); });
+  second.Record([&] { Add(x, y, x); });
+  EXPECT_ERROR(InvalidArgument, y.ToVector<float>(), "has not run");
+  EXPECT_ERROR(InvalidArgument, Sum(y), "has not run");
+  EXPECT_ERROR(InvalidArgument, second.Run(), "has not run");
+  EXPECT_EQ(Sum(FillBernoulli(Tensor(device, {2}), 1)).Item<float>(), 2);
+  first.Run();
+  second.Run();
+  EXPECT_EQ(x.ToVector<float>(), (std::vector<float>{3, 3}));
+}
+
+TEST_P(SequenceTest, ARecordedBackwardIsStaleOnceALeafIsFrozenOrThawed) {
+  const Tensor a = Fill(Tensor(device, {}), 2).RequireGrad();
+  const Tensor b = Fill(Tensor(device, {}), 3).RequireGrad();
+  b.Freeze();
+  Sequence forward(device);
+  Sequence both(device);
+  forward.Record([&] { Multiply(a, b); });
+  both.Record([&] { a.ClearGrad(), (a * Exp(b)).Backward(); });
+  b.RequireGrad();
+  EXPECT_ERROR(InvalidArgument, both.Run(), "started requiring a gradient");
+  b.Freeze();
+  a.Freeze();
+  EXPECT_ERROR(InvalidArgument, both.Run(), "stopped requiring a gradient");
+  EXPECT_FALSE(forward.IsStale());
+  a.RequireGrad();
+  both.Run();
+  EXPECT_NEAR(a.grad().Item<float>(), 20.0855, 1e-3);
+}
+
 TEST_P(SequenceTest, AFaultIsThrownByTheRunThatMeetsIt) {
   const Tensor label = Zeros(device, {1}, DType::kI64);
   Sequence sequence(device);

@@ -51,6 +51,13 @@ class Pupil {
     return losses;
   }
 
+  // Throws on the rank that has it.
+  void StepWithLabel(int64_t label) {
+    const nn::Batch batch = NextBatch(recipe_.batch_sizes[0]);
+    trainer_->Step({batch.inputs, Fill(batch.labels, label)});
+    trainer_->TakeMeanLoss();
+  }
+
   std::string Launches() { return trainer_->Describe(NextBatch(recipe_.batch_sizes[0])); }
 
   std::vector<Tensor> WorkingWeights() {
@@ -139,6 +146,23 @@ TEST_F(DistReplicas, StayTheSameBitForBit) {
     EXPECT_TRUE(state.contains("1.running_var") && state.contains("3.weight.exp_avg"));
     for (const auto& [name, tensor] : state) EXPECT_TRUE(IsSameOnAllRanks(tensor)) << name;
   }
+}
+
+TEST_F(DistReplicas, AllSkipAStepInWhichOneMeetsABadLabel) {
+  Pupil pupil = Together({});
+  pupil.Losses(2);
+  const auto values = [&] {
+    std::vector<std::vector<double>> all;
+    for (const auto& [name, tensor] : pupil.WholeState()) all.push_back(tensor.ToVector<double>());
+    return all;
+  };
+  const auto before = values();
+  const std::string message =
+      MessageOf<OutOfRange>([&] { pupil.StepWithLabel(rank == 0 ? 4 : 0); });
+  EXPECT_TRUE(MessageHas(message, {rank == 0 ? "got 4" : "nothing was thrown"}));
+  EXPECT_EQ(values(), before);
+  pupil.Losses(1);
+  EXPECT_NE(values(), before);
 }
 
 TEST_F(DistReplicas, GradientsTravelDuringTheLastBackwardPassOnly) {

@@ -132,6 +132,25 @@ TEST(Faults, EachCallWithClblastAndStagedTransfers) {
 
 TEST(Faults, TheDeviceIsLostAtEachCall) { FailEachCall("opencl { map_transfers: false }", true); }
 
+TEST(Faults, ADriverThatRunsOutAtFirstUseGetsIdleMemoryBack) {
+  InAChild([] {
+    constexpr int64_t kMiB = 1 << 20;
+    const auto device = OpenDevice("opencl");
+    const auto sum_of_ones = [&](int64_t bytes) {
+      return Sum(Fill(Tensor(device, {bytes}, DType::kU8), 1)).Item<int64_t>();
+    };
+    Control().room = 10 * kMiB;
+    for (const int64_t size : {3, 5, 7}) EXPECT_EQ(sum_of_ones(size * kMiB), size * kMiB);
+    EXPECT_ERROR(OutOfMemory, sum_of_ones(11 * kMiB), "the driver has no more");
+    // Another program takes some, and a launch is the first to know.
+    const Tensor x = Zeros(device, {4});
+    sum_of_ones(7 * kMiB);
+    Control().room = kMiB;
+    EXPECT_EQ(Add(x, 1, x).ToVector<float>(), Values(4, 1));
+    return false;
+  });
+}
+
 TEST(Faults, EachCallOfAStartWithAnEmptyAndAFilledProgramCache) {
   for (const bool is_filled : {false, true}) {
     const TempFolder folder;

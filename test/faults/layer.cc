@@ -26,6 +26,14 @@ bool Fails(const char* name) {
   return number == first || (cleat_faults.is_loss && first >= 0 && number > first);
 }
 
+std::atomic<int64_t> buffer_bytes = 0;  // Once for each reference.
+
+void CountBytesOf(cl_mem buffer, int change) {
+  size_t size = 0;
+  driver.clGetMemObjectInfo(buffer, CL_MEM_SIZE, sizeof size, &size, nullptr);
+  buffer_bytes += change * static_cast<int64_t>(size);
+}
+
 // 1 if this is a place for a new event.
 int EventsIn(cl_event* place) { return place != nullptr ? 1 : 0; }
 int EventsIn(auto) { return 0; }
@@ -49,7 +57,12 @@ Result Failing(Args... args) {
       return CL_OUT_OF_RESOURCES;
     }
   }
+  if constexpr (std::is_same_v<Result, cl_int>) {
+    const bool is_command = name == "clEnqueueNDRangeKernel" || name == "clEnqueueFillBuffer";
+    if (is_command && buffer_bytes > cleat_faults.room) return CL_MEM_OBJECT_ALLOCATION_FAILURE;
+  }
   const Result result = (driver.*kEntry)(args...);
+  if constexpr (std::is_same_v<Result, cl_mem>) CountBytesOf(result, 1);
   if (std::is_pointer_v<Result> == (result != Result{})) {
     constexpr bool kIsCounted =
         std::is_same_v<Result, cl_mem> || std::is_same_v<Result, cl_command_queue>;
@@ -68,6 +81,7 @@ template <auto kEntry, int kChange>
 void Count() {
   ours.*kEntry = [](auto object) -> cl_int {
     cleat_faults.references += kChange;
+    if constexpr (std::is_same_v<decltype(object), cl_mem>) CountBytesOf(object, kChange);
     return (driver.*kEntry)(object);
   };
 }

@@ -101,6 +101,28 @@ TEST_F(LayersTest, FrozenParametersStayAndEvaluationChangesNothing) {
   }
 }
 
+TEST_F(LayersTest, RecordedStepsDoNotIgnoreALaterModeOrFreezing) {
+  Sequence forward(device);
+  Sequence test(device);
+  forward.Record([&] { model->Forward(batch.inputs); });
+  test.Record([&] { model->SetTraining(false), model->Forward(batch.inputs); });
+  EXPECT_ERROR(InvalidArgument, forward.Run(), "SetTraining");
+  model->SetTraining(true);
+  EXPECT_FALSE(forward.IsStale() || test.IsStale());
+
+  nn::Sgd sgd(model->Parameters(), {.learning_rate = 1, .weight_decay = 0.1});
+  nn::Trainer trainer(device, sgd, GradientOf(*model));
+  trainer.Step(batch);
+  const auto before = ValuesOf(model->State());
+  model->SetTraining(false);
+  model->SetFrozen(true);
+  model->Parameters().back()->working.RequireGrad();
+  trainer.Step(batch);
+  for (const auto& [name, values] : ValuesOf(model->State())) {
+    EXPECT_EQ(values != before.at(name), name == "fc.bias") << name;
+  }
+}
+
 TEST_F(LayersTest, PartsOfABatchAddUpToItsGradientWhichIsThenClipped) {
   model->SetTraining(false);
   const auto step = [&](const nn::TrainerOptions& options) {
@@ -110,7 +132,9 @@ TEST_F(LayersTest, PartsOfABatchAddUpToItsGradientWhichIsThenClipped) {
     nn::Sgd sgd(copy->Parameters());
     nn::Trainer trainer(device, sgd, GradientOf(*copy), options);
     trainer.Step(batch);
-    return std::pair(sgd.Gradients().at(0), trainer.TakeMeanLoss());
+    std::vector<Tensor> gradients = sgd.Gradients();
+    for (Tensor& gradient : gradients) gradient = Reshape(gradient, {-1});
+    return std::pair(Concatenate(gradients), trainer.TakeMeanLoss());
   };
   const auto [whole, loss] = step({});
   const auto [summed, summed_loss] = step({.part_size = 3});

@@ -44,16 +44,16 @@ class Layer {
   // if a shape differs or, if `strict`, a name is missing on either side.
   void LoadState(const std::map<std::string, Tensor>& state, bool strict = true);
 
-  // These two reach its parts, but not steps that have been recorded already. Outside training,
-  // Dropout does nothing and BatchNorm uses its running statistics. Frozen parameters get no
-  // gradient, and so no update.
+  // These two reach its parts, and make a Sequence that rests on the old setting stale. Outside
+  // training, Dropout does nothing and BatchNorm uses its running statistics. Frozen parameters get
+  // no gradient, and so no update.
   void SetTraining(bool training);
   void SetFrozen(bool frozen);
-  bool is_training() const { return is_training_; }
+  bool is_training() const;
 
  protected:
-  // A name is unique in its layer, is not empty, and has no dot or slash. An optimizer replaces the
-  // Parameter's tensors, so keep the reference, and read `working` in each Forward.
+  // A name is unique in its layer, is not empty, and has no dot or slash. An optimizer may replace
+  // the Parameter's `working`, so keep the reference, and read that in each Forward.
   Parameter& AddParameter(const std::string& name, const Tensor& value);
   // A tensor that is in the state, but is not trained. Returns it.
   Tensor AddBuffer(const std::string& name, const Tensor& value);
@@ -70,7 +70,7 @@ class Layer {
   std::list<Parameter> parameters_;
   std::map<std::string, Tensor> buffers_;
   std::vector<std::unique_ptr<Layer>> parts_;
-  bool is_training_ = true;
+  std::shared_ptr<bool> is_training_ = std::make_shared<bool>(true);  // A Sequence may outlive it.
 };
 
 struct LayerOptions {

@@ -1,12 +1,12 @@
 // Optimizers, with the rules and defaults of PyTorch's.
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "cleat/fault_watch.h"
 #include "cleat/functions.h"
 #include "cleat/nn/layers.h"
 #include "cleat/nn/schedule.h"
@@ -14,21 +14,22 @@
 
 namespace cleat::nn {
 
-// Moves the values of its parameters into one flat tensor and their gradients into another, so that
-// a step is one pass however many there are. Layers follow, because it rebinds their Parameters.
+// Updates parameters where they are, so views of them and ties between them hold. A step is fused
+// into a few launches, however many parameters there are.
 class Optimizer {
  public:
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
   virtual ~Optimizer() = default;
 
-  // Updates the parameters that have a gradient.
+  // Updates the parameters that have a gradient. If the device has met a label or index out of
+  // range since the last step, it changes nothing, and the next wait throws; see FaultWatch.
   void Step();
 
   // Forgets the gradients, to which Backward would otherwise add.
   void ClearGrad();
 
-  // The gradients that there are, as a few vectors: for ClipNorm, or to scale or exchange them.
+  // The gradients that there are: for ClipNorm, or to scale or exchange them.
   std::vector<Tensor> Gradients() const;
 
   // Also holds for steps that were recorded earlier, so call it outside Sequence::Record.
@@ -38,17 +39,18 @@ class Optimizer {
   // "0.weight.exp_avg", ... The moments are views. It waits.
   std::map<std::string, Tensor> State() const;
 
-  // Copies such a state in, from any device. Load it before recording a step. Throws
-  // InvalidArgument, with nothing changed, if a tensor is missing or has another shape.
+  // Copies such a state in, from any device. Throws InvalidArgument, with nothing changed, if a
+  // tensor is missing or has another shape.
   void LoadState(const std::map<std::string, Tensor>& state);
 
  protected:
-  // Neighbouring parameters that have taken the same steps, as vectors.
+  // A parameter, or a piece of one. All but the scalars have one shape.
   struct Part {
     Tensor values;
     Tensor gradients;
     std::vector<Tensor> moments;
-    Tensor step;  // A scalar that counts from 1.
+    Tensor step;                            // A scalar that counts from 1.
+    std::vector<Tensor> coefficients = {};  // What Coefficients makes of it.
   };
 
   // The parameters share a device and a type. With a `working_dtype`, layers compute with copies in
@@ -62,40 +64,46 @@ class Optimizer {
 
  private:
   friend class Replicas;
+  friend class Trainer;
 
   // Writes the new values and moments. It is called under Sequence::Record, so it is fused. It
-  // must treat each element by itself, since a part may hold several parameters, or a piece of one.
+  // must treat each element by itself.
   virtual void Update(const Part& part) const = 0;
+
+  // Scalars for Update, computed once for all the parameters that have taken the same steps.
+  virtual std::vector<Tensor> Coefficients(const Tensor& /*step*/) const { return {}; }
 
   struct Slot {
     std::string name;
-    Tensor leaf;
-    int64_t begin;  // In the flat tensors.
-    int64_t end;
-    bool starts_part = false;  // Whether its steps may differ from those of the one before.
+    Tensor values;
+    Tensor leaf;  // The values themselves, or their working copy.
+    std::vector<Tensor> moments = {};
   };
 
-  struct Range {
-    bool empty() const { return begin >= end; }
-    Range Within(Range other) const {
-      return {std::max(begin, other.begin), std::min(end, other.end)};
-    }
-
-    int64_t begin;
-    int64_t end;
+  // Elements of a slot, with their gradients. With a `begin`, those are a vector, for as many
+  // elements in memory order from there on. Without one, it is the whole slot.
+  struct Piece {
+    size_t slot;
+    Tensor gradients;
+    std::optional<int64_t> begin = std::nullopt;
   };
 
-  std::vector<bool> NoteGradients();  // Whether each slot has one.
-  void UpdateParts(const std::vector<bool>& has_gradient, const std::vector<Range>& only) const;
+  void RequireApart(std::string_view reason) const;
+  Tensor CheckForFaults();  // FaultWatch::IsClear.
+  std::vector<Piece> WholePieces() const;
+  // Counts a step for each slot that has a gradient, and updates the pieces, if `is_clear`.
+  void Apply(const std::vector<Piece>& pieces, const Tensor& is_clear);
+  std::vector<Part> CountStep(const Tensor& is_clear);  // The scalars of each slot.
 
   std::vector<Slot> slots_;
   std::vector<std::string> moment_names_;
-  Part whole_;
   Tensor steps_;  // One for each slot, or -1 if it has taken those of the slot before.
-  Tensor working_copies_;
+  // For each slot, whether its steps may differ from those of the one before.
+  std::shared_ptr<std::vector<bool>> counts_alone_;
   Tensor learning_rate_;
+  std::optional<FaultWatch> faults_;
   std::optional<Sequence> recorded_;  // So that an eager step is fused too.
-  std::vector<bool> recorded_for_;
+  std::vector<std::pair<const Block*, int64_t>> recorded_for_;  // Where each gradient was.
 };
 
 // In all of these, `weight_decay` times the value is added to the gradient.
@@ -135,6 +143,7 @@ class Adam final : public Optimizer {
 
  private:
   void Update(const Part& part) const override;
+  std::vector<Tensor> Coefficients(const Tensor& step) const override;
 
   AdamOptions options_;
 };

@@ -34,12 +34,13 @@ struct TrainerOptions {
 };
 
 // Runs training steps. It records one Sequence for each shape of batch, replays it, and keeps it
-// and its memory, so pad batches to a few shapes. A later SetTraining or SetFrozen does not reach a
-// recorded step. Each step begins by clearing the gradients.
+// and its memory, so pad batches to a few shapes. It records a step again once that is stale, as
+// after SetTraining or SetFrozen. Each step begins by clearing the gradients. One that meets a
+// label or index out of range, on any rank, updates nothing.
 class Trainer {
  public:
   // Computes the mean loss of a batch that is on the device, calls Backward on it, and returns it.
-  // It is called under Sequence::Record, once for each shape and part.
+  // It is called under Sequence::Record, once for each shape and part unless that goes stale.
   using Gradient = std::function<Tensor(const Batch&)>;
 
   // `optimizer` must outlive the trainer.
@@ -63,7 +64,8 @@ class Trainer {
   // Waits.
   double TakeMeanLoss();
 
-  // The first step whose loss was not finite, counting from 1, if there has been one. Waits.
+  // The first step that made an update from a loss that was not finite, counting from 1, if there
+  // has been one. Waits.
   std::optional<int64_t> FindDivergence() const;
 
   // Sequence::Describe, for the step that takes batches like this one.

@@ -1,0 +1,293 @@
+#include "tensor/leaf.h"
+
+#include <atomic>
+#include <map>
+#include <utility>
+
+#include "device/thread_state.h"
+
+namespace cleat {
+namespace internal {
+namespace {
+
+std::atomic<uint64_t> next_serial = 0;
+
+BlockImpl& BlockOf(const Tensor& tensor) { return *ViewOf(tensor).block; }
+
+// Leaves and recordings share one handle of a gradient. Users get others.
+bool IsHeldByUser(const Tensor& gradient) { return BlockOf(gradient).tensors > 1; }
+
+bool IsRecorded(const GradNode& leaf) { return Engine::Of(*leaf.device).IsRecording(); }
+
+// Whether what Backward adds next starts the gradient anew, as it does after zeroing it in place.
+bool StartsAnew(const GradNode& leaf) {
+  return !HasGradient(leaf) || BlockOf(leaf.grad).version() != leaf.grad_version;
+}
+
+class GradientEffect final : public HostEffect {
+ public:
+  explicit GradientEffect(std::shared_ptr<GradNode> leaf)
+      : leaf_(std::move(leaf)), before_(leaf_->grad) {
+    Save();
+  }
+
+  void NoteNeed() { is_needed_ |= !is_changed_; }
+
+  void NoteAdding(bool starts_anew) {
+    if (!std::exchange(adds_, true)) starts_anew_ = starts_anew;
+    is_changed_ = true;
+  }
+
+  void NoteReplacing(const Footprint& so_far) {
+    if (std::exchange(is_changed_, true) || is_needed_) return;
+    replaces_ = !before_.defined() || !so_far.Allows(BlockOf(before_), Access::kRead);
+    if (replaces_) before_ = {};
+  }
+
+  void Keep() override {
+    after_ = leaf_->grad;
+    saved_ = {};
+  }
+
+  void Replay() override {
+    Save();
+    const bool starts_anew = replaces_ || (adds_ && (starts_anew_ || StartsAnew(*leaf_)));
+    BringWhereItWas(leaf_->grad);
+    if (starts_anew) leaf_->faults_told = FaultsTold(*leaf_->device);
+    if (adds_ && after_.defined()) leaf_->grad_version = BlockOf(after_).version() + 1;
+    leaf_->grad = after_;
+    leaf_->awaits_run = false;
+  }
+
+  void Undo() noexcept override {
+    leaf_->grad = saved_;
+    leaf_->awaits_run = awaited_run_;
+  }
+
+ private:
+  void Save() {
+    saved_ = leaf_->grad;
+    awaited_run_ = leaf_->awaits_run;
+  }
+
+  void BringWhereItWas(const Tensor& now) const {
+    if (!before_.defined()) {
+      return Require(
+          replaces_ || !now.defined() || leaf_->awaits_run,
+          "Sequence: the run would {} a gradient of shape {}, as there was none when it was "
+          "recorded. Clear it first, or to add them up, make it zeros before recording",
+          is_changed_ ? "replace" : "ignore", leaf_->shape);
+    }
+    if (now.defined() && now.block() == before_.block()) return;
+    Require(!is_needed_ || now.defined(),
+            "Sequence: its update needs a gradient of shape {}, which has been cleared",
+            leaf_->shape);
+    Require(!is_needed_ || !IsHeldByUser(before_),
+            "Sequence: its update reads the memory of an earlier gradient of shape {}, which you "
+            "still hold. Keep a copy instead, or record the backward pass too",
+            leaf_->shape);
+    now.defined() ? cleat::Copy(before_, now) : Fill(before_, 0);
+  }
+
+  std::shared_ptr<GradNode> leaf_;
+  Tensor before_;
+  Tensor after_;
+  bool is_changed_ = false;
+  bool is_needed_ = false;  // Whether an update takes the gradient as a run finds it.
+  bool replaces_ = false;   // Whether the recording began by clearing or setting it.
+  bool adds_ = false;
+  bool starts_anew_ = false;
+  Tensor saved_;  // These two are for Undo.
+  bool awaited_run_ = false;
+};
+
+// Null unless the leaf's device is recording.
+GradientEffect* EffectOn(const std::shared_ptr<GradNode>& leaf) {
+  if (!IsRecorded(*leaf)) return nullptr;
+  return &Recording::Current()->EffectOn<GradientEffect>(leaf.get(), leaf);
+}
+
+class FrozenLeaves final : public HostEffect {
+ public:
+  static FrozenLeaves* OfRecording() {
+    Recording* recording = Recording::Current();
+    return recording != nullptr ? &recording->EffectOn<FrozenLeaves>(nullptr) : nullptr;
+  }
+
+  std::string WhyStale() const override {
+    for (const auto& [leaf, was_frozen] : seen) {
+      if (!has_backward || was_frozen.value_or(leaf->is_frozen) == leaf->is_frozen) continue;
+      return fmt::format("a leaf of shape {} has {} requiring a gradient", leaf->shape,
+                         leaf->is_frozen ? "stopped" : "started");
+    }
+    return {};
+  }
+
+  // Nothing for a leaf that the recording itself froze or thawed first.
+  std::map<std::shared_ptr<GradNode>, std::optional<bool>> seen;
+  bool has_backward = false;
+};
+
+void SetFrozen(const std::shared_ptr<GradNode>& leaf, bool is_frozen) {
+  if (FrozenLeaves* leaves = FrozenLeaves::OfRecording()) leaves->seen.try_emplace(leaf);
+  leaf->is_frozen = is_frozen;
+}
+
+// Gives a leaf with a reservation a buffer whose contents nobody else can want.
+void RenewBuffer(GradNode& leaf) {
+  if (!leaf.reservation) return;
+  auto& [dtype, strides, is_recorded] = *leaf.reservation;
+  const bool was_recorded = std::exchange(is_recorded, IsRecorded(leaf));
+  if (!leaf.buffer.defined() || IsHeldByUser(leaf.buffer) || (was_recorded && !is_recorded)) {
+    leaf.buffer = Tensor(leaf.device, leaf.shape, dtype);
+    TensorImpl::Of(leaf.buffer).view.strides = strides;
+  }
+  if (is_recorded) BlockOf(leaf.buffer).recording = Recording::Current()->number;
+}
+
+void NoteReplacing(const std::shared_ptr<GradNode>& leaf) {
+  GradientEffect* effect = EffectOn(leaf);
+  if (effect != nullptr) effect->NoteReplacing(Recording::Current()->footprint);
+}
+
+void ReplaceGradient(GradNode& leaf, Tensor gradient) {
+  leaf.grad = std::move(gradient);
+  leaf.awaits_run = IsRecorded(leaf);
+  leaf.faults_told = FaultsTold(*leaf.device);
+}
+
+}  // namespace
+
+GradNode::GradNode(const Tensor& tensor)
+    : serial(next_serial++),
+      device(tensor.device()),
+      shape(tensor.shape()),
+      dtype(tensor.dtype()) {}
+
+// A loop, since a long chain of nodes that destroyed each other would overflow the stack.
+GradNode::~GradNode() {
+  while (!inputs.empty()) {
+    const std::shared_ptr<GradNode> input = std::move(inputs.back());
+    inputs.pop_back();
+    if (input.use_count() != 1) continue;
+    std::move(input->inputs.begin(), input->inputs.end(), std::back_inserter(inputs));
+    input->inputs.clear();
+  }
+}
+
+const std::shared_ptr<GradNode>& LeafOf(std::string_view op, const Tensor& tensor) {
+  const std::shared_ptr<GradNode>& node = TensorImpl::Of(tensor).node;
+  Require(node != nullptr && node->is_leaf(),
+          "{}: only a tensor on which RequireGrad was called keeps a gradient", op);
+  return node;
+}
+
+void RequireGradientFor(std::string_view op, const Tensor& tensor, const Tensor& gradient) {
+  RequireSameDevice(op, tensor, gradient);
+  Require(gradient.shape() == tensor.shape() && IsFloating(gradient.dtype()),
+          "{}: the gradient of {} must be floating-point and of that shape, got {}", op,
+          ViewOf(tensor), ViewOf(gradient));
+}
+
+bool HasGradient(const GradNode& leaf) {
+  return leaf.grad.defined() && (!leaf.awaits_run || IsRecorded(leaf));
+}
+
+void BeginGradient(const std::shared_ptr<GradNode>& leaf) {
+  const bool starts_anew = StartsAnew(*leaf);
+  if (GradientEffect* effect = EffectOn(leaf)) effect->NoteAdding(starts_anew);
+  if (starts_anew) leaf->faults_told = FaultsTold(*leaf->device);
+  if (!HasGradient(*leaf)) RenewBuffer(*leaf);
+}
+
+void NoteNeed(const std::shared_ptr<GradNode>& leaf) {
+  if (GradientEffect* effect = EffectOn(leaf)) effect->NoteNeed();
+}
+
+void NoteLookAt(const std::shared_ptr<GradNode>& leaf) {
+  if (FrozenLeaves* leaves = FrozenLeaves::OfRecording()) {
+    leaves->seen.try_emplace(leaf, leaf->is_frozen);
+  }
+}
+
+void NoteBackward() {
+  if (FrozenLeaves* leaves = FrozenLeaves::OfRecording()) leaves->has_backward = true;
+}
+
+}  // namespace internal
+
+using internal::GradNode;
+using internal::LeafOf;
+using internal::Require;
+using internal::TensorImpl;
+
+const Tensor& Tensor::RequireGrad(const Tensor& buffer) const {
+  TensorImpl& impl = TensorImpl::Of(*this);
+  Require(IsFloating(dtype()), "RequireGrad: needs a floating-point tensor, got {}", impl.view);
+  Require(!impl.node || impl.node->is_leaf(),
+          "RequireGrad: the tensor is a function's result; Detach it first");
+  if (buffer.defined()) internal::RequireGradientFor("RequireGrad", *this, buffer);
+  if (!impl.node) impl.node = std::make_shared<GradNode>(*this);
+  internal::SetFrozen(impl.node, false);
+  if (buffer.defined()) {
+    impl.node->buffer = buffer.Detach();
+    impl.node->reservation = nullptr;
+    impl.node->grad = {};
+  }
+  return *this;
+}
+
+void Tensor::ReserveGrad(DType dtype) const {
+  GradNode& leaf = *LeafOf("ReserveGrad", *this);
+  Require(IsFloating(dtype), "ReserveGrad: needs a floating-point type, got {}", dtype);
+  if (leaf.buffer.defined() && !leaf.reservation) return;
+  const internal::View& view = impl_->view;
+  const bool is_dense = IsWritable(view) && view.Extent() == count();
+  const Strides layout = is_dense ? view.strides : internal::PackedStrides(shape());
+  if (leaf.reservation && leaf.reservation->dtype == dtype && leaf.reservation->strides == layout) {
+    return;
+  }
+  leaf.buffer = {};
+  leaf.reservation = std::make_unique<GradNode::Reservation>(GradNode::Reservation{dtype, layout});
+}
+
+bool Tensor::SharesGradWith(const Tensor& other) const {
+  return keeps_grad() && impl_->node == TensorImpl::Of(other).node;
+}
+
+bool Tensor::keeps_grad() const {
+  const GradNode* node = TensorImpl::Of(*this).node.get();
+  return node != nullptr && node->is_leaf();
+}
+
+bool Tensor::requires_grad() const {
+  const std::shared_ptr<GradNode>& node = TensorImpl::Of(*this).node;
+  if (node == nullptr) return false;
+  if (node->is_leaf()) internal::NoteLookAt(node);
+  return !node->is_frozen;
+}
+
+void Tensor::Freeze() const { internal::SetFrozen(LeafOf("Freeze", *this), true); }
+
+Tensor Tensor::grad() const {
+  const std::shared_ptr<GradNode>& leaf = LeafOf("grad", *this);
+  internal::EffectOn(leaf);
+  return leaf->grad.defined() ? leaf->grad.Detach() : Tensor();
+}
+
+void Tensor::ClearGrad() const {
+  const std::shared_ptr<GradNode>& leaf = LeafOf("ClearGrad", *this);
+  internal::NoteReplacing(leaf);
+  internal::ReplaceGradient(*leaf, {});
+}
+
+void Tensor::SetGrad(const Tensor& gradient) const {
+  const std::shared_ptr<GradNode>& leaf = LeafOf("SetGrad", *this);
+  internal::RequireGradientFor("SetGrad", *this, gradient);
+  internal::NoteReplacing(leaf);
+  internal::RenewBuffer(*leaf);
+  const Tensor own = leaf->buffer.defined() ? leaf->buffer : Tensor(device(), shape(), dtype());
+  internal::ReplaceGradient(*leaf, Copy(own, gradient.Detach()));
+}
+
+}  // namespace cleat
