@@ -73,7 +73,6 @@ void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& p
         source.Define("IS_UNROLLED", is_unrolled);
         source.Define("IS_RANDOM", map.formula.uniforms > 0);
         if (map.formula.uniforms > 0) source.Include({"random.cl"});
-        if (is_unrolled) source.Include({"map_unrolled.cl"});
         source.Include({"map.cl"});
         return source;
       });

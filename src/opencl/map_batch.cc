@@ -9,10 +9,9 @@
 namespace cleat::internal::opencl {
 namespace {
 
-// Beside this much work, a launch costs little, and its own kernel may load vectors.
+// Beside this much work, a launch costs little.
 constexpr int64_t kFewestElementsAlone = 1 << 22;
 constexpr size_t kMostMembers = 32;
-constexpr int64_t kElementsPerItem = 4;
 
 // One argument's value for each member.
 struct Column {
@@ -22,13 +21,38 @@ struct Column {
   bool is_common = false;
 };
 
+// A Map of one aligned vector, which the kernel is generated from. An operand is a single element
+// only if it is in every member.
+Map ModelOf(std::vector<Map>& maps) {
+  Map model = maps[0];
+  model.formula.domain = {kVectorWidth};
+  std::vector<View*> operands;
+  Visit(model, [&](View& view, Access access) {
+    view = {view.block, view.dtype, 0, {kVectorWidth}, {access == Access::kWrite ? 1 : 0}};
+    operands.push_back(&view);
+  });
+  for (Map& map : maps) {
+    Visit(map, [operand = operands.begin()](const View& view, Access) mutable {
+      (*operand++)->strides[0] |= static_cast<int64_t>(view.strides[0] != 0);
+    });
+  }
+  return model;
+}
+
+bool LiesAsVectors(const FormulaKernel& member, const FormulaKernel& model) {
+  return std::ranges::equal(member.operands(), model.operands(), [](auto* own, auto* wanted) {
+    return wanted->strides[0] == 0 || (own->strides[0] == 1 && own->offset % kVectorWidth == 0);
+  });
+}
+
 // The first column says where each member's work-groups begin, which depends on the launch.
-std::vector<Column> ColumnsOf(const std::vector<Map>& maps) {
-  const size_t operands = maps[0].formula.inputs.size() + maps[0].outputs.size();
+std::vector<Column> ColumnsOf(const std::vector<Map>& maps, const FormulaKernel& model) {
+  const size_t operands = model.operands().size();
   std::vector<Column> all;
   for (const Map& map : maps) {
     const FormulaKernel formula(map, /*allow_vectors=*/false);
     ArgumentWords values = formula.Words();
+    values.push_back(LiesAsVectors(formula, model) ? map.formula.domain.count() : 0);
     for (const View* view : formula.operands()) {
       values.push_back(reinterpret_cast<intptr_t>(BufferOf(*view)));
     }
@@ -37,6 +61,7 @@ std::vector<Column> ColumnsOf(const std::vector<Map>& maps) {
   }
   const auto variable = [&](size_t i) {
     if (all[i].is_pointer) return fmt::format("buffer{}", i + operands - all.size());
+    if (all[i + 1].is_pointer) return std::string("vector_count");
     if (i == 0) return std::string("arguments.size[0]");
     if (i <= operands) return fmt::format("arguments.offset[{}]", i - 1);
     if (i <= 2 * operands) return fmt::format("arguments.stride[{}].along[0]", i - 1 - operands);
@@ -124,7 +149,7 @@ void AddLaunch(CompiledKernel& kernel, const std::vector<Map>& maps,
   for (size_t i = first; i < first + members; ++i) {
     words.push_back(groups);
     if (i >= maps.size()) continue;
-    groups += CeilDiv(maps[i].formula.domain.count(), call.group_size() * kElementsPerItem);
+    groups += CeilDiv(maps[i].formula.domain.count(), call.group_size() * kVectorWidth);
   }
   for (const Column& column : std::span(columns).subspan(1)) {
     for (size_t i = first; i < first + (column.is_common ? 1 : members); ++i) {
@@ -145,23 +170,26 @@ void Prepare(MapBatch op, const Backend& backend, Plan& plan) {
     const bool is_large = map.formula.domain.count() >= kFewestElementsAlone;
     is_large ? Prepare(std::move(map), backend, plan) : maps.push_back(std::move(map));
   }
-  const std::vector<Column> columns = maps.size() > 1 ? ColumnsOf(maps) : std::vector<Column>();
-  const size_t room = columns.empty() ? 0 : MembersThatFit(columns, backend.device);
-  if (room < 2) {
+  const auto launch_each = [&] {
     for (Map& map : maps) Prepare(std::move(map), backend, plan);
-    return;
-  }
+  };
+  if (maps.size() < 2) return launch_each();
 
-  FormulaKernel formula(maps[0], /*allow_vectors=*/false);
+  const Map model = ModelOf(maps);
+  FormulaKernel formula(model, /*allow_vectors=*/true);
   for (Map& map : maps) Visit(map, [&](const View& view, Access) { formula.Reach(view); });
+  const std::vector<Column> columns = ColumnsOf(maps, formula);
+  const size_t room = MembersThatFit(columns, backend.device);
+  if (room < 2) return launch_each();
+
   const size_t members = CeilDiv(maps.size(), CeilDiv(maps.size(), room));
   const Macros macros(columns, members);
   CompiledKernel& kernel =
-      backend.Kernel(formula.Key('b', maps[0].outputs) + macros.choice(), "map_batch", [&] {
+      backend.Kernel(formula.Key('b', model.outputs) + macros.choice(), "map_batch", [&] {
         ProgramSource source = formula.Source(backend, "batch of maps");
-        source.Define("STORE_OUTPUTS", formula.StoreStatements(maps[0].outputs));
+        source.Define("STORE_OUTPUTS", formula.StoreStatements(model.outputs));
         macros.DefineIn(source);
-        source.Include({"map_unrolled.cl", "map_batch.cl"});
+        source.Include({"map_batch.cl"});
         return source;
       });
   for (size_t first = 0; first < maps.size(); first += members) {
