@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -122,6 +123,9 @@ class Tensor {
 
   // The same elements, cut off from the graph.
   Tensor Detach() const;
+
+  // For a garbage collector: each `backward` of WithGradient that only this handle keeps alive.
+  std::vector<const std::function<std::vector<Tensor>(const Tensor&)>*> OwnedBackwards() const;
 
  private:
   friend struct internal::TensorImpl;

@@ -253,11 +253,11 @@ Tensor WithGradient(const Tensor& result, const std::vector<Tensor>& inputs,
   std::vector<internal::Saved> watched;
   watched.reserve(saved.size());
   for (const Tensor& tensor : saved) watched.emplace_back(kName, tensor);
+  const auto given = std::make_shared<const decltype(backward)>(std::move(backward));
   internal::Attach(
-      kName, attached, pointers,
-      [=, backward = std::move(backward)](const Tensor& dy, internal::Gradients& gradients) {
+      kName, attached, pointers, [=](const Tensor& dy, internal::Gradients& gradients) {
         for (const internal::Saved& tensor : watched) tensor.get();
-        const std::vector<Tensor> results = backward(dy);
+        const std::vector<Tensor> results = (*given)(dy);
         Require(results.size() == shapes.size(), "{}: expected {} gradients, got {}", kName,
                 shapes.size(), results.size());
         for (size_t i = 0; i < results.size(); ++i) {
@@ -267,7 +267,25 @@ Tensor WithGradient(const Tensor& result, const std::vector<Tensor>& inputs,
           gradients.Add(i, results[i]);
         }
       });
+  TensorImpl::Of(attached).node->given_backward = given;
   return attached;
+}
+
+std::vector<const std::function<std::vector<Tensor>(const Tensor&)>*> Tensor::OwnedBackwards()
+    const {
+  std::vector<const std::function<std::vector<Tensor>(const Tensor&)>*> owned;
+  if (impl_.use_count() != 1 || impl_->node.use_count() != 1) return owned;
+  // A node is owned once all that hold it are.
+  std::map<const internal::GradNode*, int64_t> owners;
+  for (std::vector left = {impl_->node.get()}; !left.empty();) {
+    const internal::GradNode& node = *left.back();
+    left.pop_back();
+    if (const auto given = node.given_backward.lock()) owned.push_back(given.get());
+    for (const std::shared_ptr<internal::GradNode>& input : node.inputs) {
+      if (input && ++owners[input.get()] == input.use_count()) left.push_back(input.get());
+    }
+  }
+  return owned;
 }
 
 }  // namespace cleat

@@ -31,6 +31,7 @@ struct GradNode {
   std::string_view op;
   std::vector<std::shared_ptr<GradNode>> inputs;  // Null where no gradient is needed.
   BackwardFunction backward;
+  std::weak_ptr<const std::function<std::vector<Tensor>(const Tensor&)>> given_backward;
   const std::optional<DType> arithmetic = ChosenArithmetic();
 
   // Of a leaf.
