@@ -12,16 +12,25 @@ from cleat._errors import InvalidArgument
 
 @contextlib.contextmanager
 def autocast(
-    device_type: object = None, dtype: DType = DType.bfloat16, enabled: bool = True
+    device_type: str | None = None, dtype: DType = DType.bfloat16, enabled: bool = True
 ) -> Iterator[None]:
     """A `with` block in which linear layers, convolutions and attention compute in `dtype`.
 
-    Parameters and their gradients stay in float32. It holds for this thread, on every device.
+    Parameters and their gradients stay in float32. It holds for this thread, on devices of the type
+    `"cpu"` or `"opencl"`, or by default on all.
     """
-    if dtype not in (DType.bfloat16, DType.float16):
+    if device_type not in (None, "cpu", "opencl"):
+        raise InvalidArgument(
+            f"autocast: device_type is 'cpu', 'opencl', or None for both; got {device_type!r}"
+        )
+    if enabled and dtype not in (DType.bfloat16, DType.float16):
         raise InvalidArgument(f"autocast: the type is bfloat16 or float16, got {dtype}")
-    outer = _core.exchange_autocast(dtype if enabled else None)
+    chosen = dtype if enabled else None
+    on_cpu, on_opencl = _core.autocast_types()
+    _core.set_autocast_types(
+        on_cpu if device_type == "opencl" else chosen, on_opencl if device_type == "cpu" else chosen
+    )
     try:
         yield
     finally:
-        _core.exchange_autocast(outer)
+        _core.set_autocast_types(on_cpu, on_opencl)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias, cast
 
@@ -10,7 +11,7 @@ import numpy as np
 from cleat import _core
 from cleat._core import dtype as DType
 from cleat._devices import DeviceLike, host, resolve
-from cleat._dtypes import default_for
+from cleat._dtypes import default_for, require_whole_numbers
 from cleat._exchange import asarray
 
 if TYPE_CHECKING:
@@ -202,8 +203,10 @@ def randint(
         size, high = high, None
     if high is None:
         low, high = 0, low
+    low, high = operator.index(low), operator.index(high)
     if size is None or not 0 < high - low <= 2**53:
         raise ValueError(f"randint: needs a size and 1 to 2**53 choices, got [{low}, {high})")
+    require_whole_numbers("randint", low, high - 1, dtype or DType.int64)
     fine = _FLOAT32 if high - low <= 2**16 else DType.float64
     draws = empty(size, dtype=fine, device=device).uniform_(0, high - low)
     return _core.cast(draws.long() + low, dtype or DType.int64)
@@ -211,5 +214,6 @@ def randint(
 
 def randperm(n: int, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """The numbers below `n` in a random order, which the CPU draws. It cannot be recorded."""
+    require_whole_numbers("randperm", 0, n - 1, dtype or DType.int64)
     order = np.argsort(rand(n, dtype=DType.float64, device=host()).numpy(), kind="stable")
     return asarray(order, dtype=dtype, device=device)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cleat import _core
-from cleat._core import Device, DeviceInfo
+from cleat import _core, _recording
+from cleat._core import Device, DeviceInfo, Event
 
 if TYPE_CHECKING:
     from cleat._tensor import Tensor
@@ -44,6 +44,13 @@ def host() -> Device:
     return default if default.id < 0 else Device("cpu")
 
 
+def unpickled(spec: str, identity: int) -> Device:
+    """The device that was pickled; in another process, one with its spec."""
+    get_default_device()  # Which may be the one, and not yet open.
+    alike = [each for each in _core.open_devices() if each.spec == spec]
+    return min(alike, key=lambda each: each._identity != identity) if alike else Device(spec)
+
+
 class Stream(_core.Stream):
     """An in-order lane of work. Inside `with stream:`, this thread's work on its device goes there.
 
@@ -67,17 +74,41 @@ class Sequence(_core.Sequence):
     Python's numbers are frozen when recorded, so keep what changes in tensors. A tensor that is
     made in the block is stored only if a name still holds it at the end. Reading a tensor inside
     the block is an error, and any exception discards that block's work.
+
+    A run raises while something that the block read has been changed: a module's attribute, such
+    as its mode or a buffer, a tensor's `data`, or an optimizer's groups or any setting but `lr`.
     """
 
     def __init__(self, device: DeviceLike | None = None) -> None:
         super().__init__(resolve(device))
+        self._premises: list[_recording.Premises] = []
 
     def __enter__(self) -> Sequence:
         self._enter()
+        _recording.begin()
         return self
 
     def __exit__(self, exception_type: object, *details: object) -> None:
-        self._exit(exception_type is None)
+        was_recording = _core.is_recording()
+        try:
+            self._exit(exception_type is None)
+        finally:
+            # Unless this was a misplaced exit, which leaves the recording open.
+            premises = _recording.end() if was_recording and not _core.is_recording() else None
+        if premises is not None and exception_type is None:
+            self._premises.append(premises)
+
+    def run(self) -> None:
+        """Runs it on the current stream, and waits."""
+        for premises in self._premises:
+            premises.verify()
+        self._run()
+
+    def run_async(self) -> Event:
+        """Submits it like any other op, without waiting."""
+        for premises in self._premises:
+            premises.verify()
+        return self._run_async()
 
 
 class Argument(NamedTuple):
@@ -92,6 +123,7 @@ def read(x: Tensor, /) -> Argument:
 
 def write(x: Tensor, /) -> Argument:
     """Marks a kernel's argument as written, which an unmarked tensor is too."""
+    _core.require_writable(x)
     return Argument(x, True)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cleat import _core
 from cleat._core import dtype as DType
+from cleat._errors import InvalidArgument
 
 if TYPE_CHECKING:
     from cleat._devices import DeviceLike
@@ -51,6 +52,19 @@ def default_for(number: float) -> DType:
     if isinstance(number, bool):
         return DType.bool
     return DType.int64 if hasattr(number, "__index__") else DType.float32
+
+
+def require_whole_numbers(name: str, least: int, most: int, dtype: DType) -> None:
+    """Raises unless the type holds each one from `least` to `most`."""
+    if dtype in _FLOATS:
+        high = 2 << _FRACTION_BITS[dtype]
+        low = -high
+    else:
+        low, high = (0, 1) if dtype is DType.bool else (iinfo(dtype).min, iinfo(dtype).max)
+    if least < low or most > high:
+        raise InvalidArgument(
+            f"{name}: {dtype} holds the whole numbers from {low} to {high}, not {least} to {most}"
+        )
 
 
 def astype(

@@ -49,9 +49,10 @@ def _import(obj: object, dtype: DType | None, device: Device | None, copy: bool 
         array = _repacked(obj)
         if not hasattr(obj, "dtype"):  # Python's own numbers.
             dtype = dtype or (DType.float32 if array.dtype == np.float64 else None)
-            is_narrowed = dtype in (DType.int32, DType.uint8) and array.dtype == np.int64
-            if dtype and is_narrowed and (array.astype(dtype.name) != array).any():
-                raise OverflowError(f"{array.min()} to {array.max()} do not fit in {dtype}")
+            if dtype in (DType.int64, DType.int32, DType.uint8) and array.size:
+                least, most, own = array.min().item(), array.max().item(), np.iinfo(dtype.name)
+                if not (own.min - 1 < least and most < own.max + 1):
+                    raise OverflowError(f"{least} to {most} do not fit in {dtype}")
         borrowed = cast("tuple[Tensor, bool]", _borrow(array, device))[0], False
     x, can_share = borrowed
     # In a recording every run must start from the array, whatever the last one wrote.
@@ -148,7 +149,11 @@ def to_numpy(x: Tensor, *, copy: bool | None = None) -> NDArray[Any]:
     if _core.is_recording():
         raise InvalidArgument("A tensor cannot be read in a recording, where nothing runs yet")
     device = None if x.device.id < 0 else _devices.host()
-    return np.asarray(_core.export(convert(x.detach(), dtype, device, copy)))
+    on_host = convert(x.detach(), dtype, device, copy)
+    array = np.asarray(_core.export(on_host))
+    if not _core.is_writable(on_host):
+        array.flags.writeable = False
+    return array
 
 
 def dlpack_device(x: Tensor) -> tuple[int, int]:
@@ -165,4 +170,7 @@ def to_dlpack(
     if moves and (copy is False or tuple(dl_device or ()) != DLPACK_HOST):
         raise BufferError(f"A tensor on {x.device} can be exported there, or copied to the host")
     exported = _core.export(convert(x.detach(), None, _devices.host() if moves else None, copy))
-    return exported.__dlpack__(max_version=max_version)
+    capsule = exported.__dlpack__(max_version=max_version)
+    if copy or moves:
+        _core.flag_as_copied(capsule)
+    return capsule

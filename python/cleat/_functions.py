@@ -8,7 +8,7 @@ import numpy as np
 
 from cleat import _core
 from cleat._core import dtype as DType
-from cleat._dtypes import astype
+from cleat._dtypes import astype, iinfo
 from cleat._errors import InvalidArgument, Unsupported
 from cleat._exchange import asarray
 from cleat._manipulation import moveaxis, normalized
@@ -42,6 +42,10 @@ def clip(
     if x.dtype.is_floating_point:
         low, high = -np.inf if min is None else min, np.inf if max is None else max
         return astype(_core.clip(x, low, high), x.dtype, copy=False)
+    if x.dtype is not DType.bool:
+        own = iinfo(x)
+        if (isinstance(min, int) and min > own.max) or (isinstance(max, int) and max < own.min):
+            raise OverflowError(f"clip: {x.dtype} has no value from {min} to {max}")
     above = x if min is None else _core.maximum(x, min)
     return above if max is None else _core.minimum(above, max)
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from cleat import _core
 from cleat._core import dtype as DType
-from cleat._creation import arange, full_like
-from cleat._errors import OutOfRange
+from cleat._creation import arange, full_like, ones
+from cleat._errors import OutOfRange, Unsupported
 from cleat._exchange import asarray
 from cleat._functions import nonzero, where
 from cleat._manipulation import broadcast_arrays, flatten, moveaxis
@@ -58,7 +59,7 @@ class _Selection:
 
         basic: list[Any] = []
         self.lists: dict[int, Tensor] = {}  # By the view's axis.
-        self.reversed: dict[int, Tensor] = {}
+        self.reversed: list[int] = []  # Axes that the view has forwards, and the key backwards.
         listed_parts = []
         axis = 0
         for number, part in enumerate(parts):
@@ -83,8 +84,9 @@ class _Selection:
                 axis += len(lists)
                 continue
             if isinstance(part, slice) and (span := part.indices(x.shape[axis]))[2] < 0:
-                self.reversed[place] = arange(*span, device=x.device)
-                part = slice(None)
+                self.reversed.append(place)
+                chosen = range(*span)
+                part = slice(chosen[-1], chosen[0] + 1, -chosen.step) if chosen else slice(0)
             basic.append(part)
             axis += part is not None
         self.view = cast("Tensor", _core.basic_index(x, tuple(basic)))
@@ -100,20 +102,36 @@ class _Selection:
             raise IndexError(f"A mask of shape {index.shape} does not fit axes of sizes {sizes}")
         return nonzero(index)
 
-    def rows(self) -> Tensor:
-        """Positions among the listed axes, flattened. -1 stands for an index out of range."""
+    def rows(self, steps: Sequence[int]) -> Tensor:
+        """The sums of the lists' positions times `steps`. -1 stands for an index out of range."""
         try:
             lists = broadcast_arrays(*self.lists.values())
         except ValueError as error:
             shapes = [each.shape for each in self.lists.values()]
             raise IndexError(f"Index arrays of shapes {shapes} do not broadcast") from error
         rows = full_like(lists[0], 0, dtype=DType.int64)
-        for axis, index in zip(self.lists, lists, strict=True):
-            size = self.view.shape[axis]
-            # `take` checks the range, counts from the end, and gives 0 for what it reports.
-            position = _core.take(arange(1, size + 1, device=rows.device), 0, index) - 1
-            rows = where((rows < 0) | (position < 0), -1, rows * size + position)
+        truth = ones((), dtype=DType.bool, device=rows.device)
+        for axis, index, step in zip(self.lists, lists, steps, strict=True):
+            size, position = self.view.shape[axis], index.long()
+            # `take` checks the range, and gives 0 for what it reports.
+            is_in_range = _core.take(_core.expand(truth, size), 0, index)
+            position = where(position < 0, position + size, position)
+            rows = where(is_in_range & (rows >= 0), rows + position * step, -1)
         return rows
+
+    def row_major_steps(self) -> list[int]:
+        sizes = [self.view.shape[axis] for axis in self.lists]
+        return [math.prod(sizes[i + 1 :]) for i in range(len(sizes))]
+
+    def flipped(self, result: Tensor, *, always_copies: bool = False) -> Tensor:
+        """Something of the result's shape, with the axes reversed that the key reverses."""
+        others = [axis for axis in range(self.view.ndim) if axis not in self.lists]
+        for position in map(others.index, self.reversed):
+            axis = position if position < self.place else position + result.ndim - len(others)
+            if always_copies or result.stride()[axis] != 0:
+                order = arange(result.shape[axis] - 1, -1, -1, device=result.device)
+                result = _core.take(result, axis, order)
+        return result
 
     def listed_first(self, view: Tensor) -> Tensor:
         return moveaxis(view, list(self.lists), range(len(self.lists)))
@@ -121,22 +139,26 @@ class _Selection:
 
 def get_item(x: Tensor, key: object) -> Tensor:
     selection = _Selection(x, key)
-    view = selection.view
-    for axis, order in selection.reversed.items():
-        view = _core.take(view, axis, order)
-    if not selection.lists:
-        return view
+    result = selection.view
     if len(selection.lists) == 1:
         [(axis, index)] = selection.lists.items()
-        return _core.take(view, axis, index)
-    rows = selection.rows()
-    table = flatten(selection.listed_first(view), 0, len(selection.lists) - 1)
-    placed = range(selection.place, selection.place + rows.ndim)
-    return moveaxis(_core.take(table, 0, rows), range(rows.ndim), placed)
+        result = _core.take(result, axis, index)
+    elif selection.lists:
+        rows = selection.rows(selection.row_major_steps())
+        table = flatten(selection.listed_first(result), 0, len(selection.lists) - 1)
+        placed = range(selection.place, selection.place + rows.ndim)
+        result = moveaxis(_core.take(table, 0, rows), range(rows.ndim), placed)
+    return selection.flipped(result, always_copies=True)
 
 
 def needs_gradient(*operands: object) -> bool:
     return _core.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in operands)
+
+
+def require_constant(name: str, value: object) -> None:
+    """For an argument that is given no gradient."""
+    if getattr(value, "requires_grad", False) and _core.is_grad_enabled():
+        raise Unsupported(f"{name} can have no gradient; detach it")
 
 
 def _spread(value: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -167,42 +189,52 @@ def set_item(x: Tensor, key: object, value: object) -> None:
             assign(x, where(lined_up, _core.full(x.device, (), x.dtype, value), x))
             return
     if needs_gradient(x, value):
-        x._supersede(_replaced(x, key, asarray(value, dtype=x.dtype, device=x.device)))
-        return
+        value = asarray(value, dtype=x.dtype, device=x.device)
+        if x.is_floating_point():
+            x._supersede(_replaced(x, key, value))
+            return
     selection = _Selection(x, key)
     if not selection.lists and not selection.reversed:
         assign(selection.view, value)
         return
     source = asarray(value, dtype=x.dtype, device=x.device)
-    if selection.reversed:
-        positions = (_positions_of(x) + 1)[key] - 1  # An index out of range reads 0.
-        _scatter(x, x.ndim, positions, _spread(source, positions.shape))
-        return
-    rows = selection.rows()
+    if selection.lists:
+        _scatter(selection, source)
+    else:
+        _core.copy(selection.view, selection.flipped(_spread(source, selection.view.shape)))
+
+
+def _scatter(selection: _Selection, source: Tensor) -> None:
+    """In memory that grows with what is written, not with the tensor."""
     target = selection.listed_first(selection.view)
-    rest, place = target.shape[len(selection.lists) :], selection.place
-    spread = _spread(source, (*rest[:place], *rows.shape, *rest[place:]))
-    placed = range(place, place + rows.ndim)
-    _scatter(target, len(selection.lists), rows, moveaxis(spread, placed, range(rows.ndim)))
-
-
-def _positions_of(x: Tensor) -> Tensor:
-    return _core.reshape(arange(x.numel(), device=x.device), x.shape)
-
-
-def _scatter(target: Tensor, axes: int, rows: Tensor, values: Tensor) -> None:
-    """Writes rows of `target`, whose first `axes` count as one."""
-    rest = target.shape[axes:]
-    table = _core.reshape(target, (math.prod(target.shape[:axes]), *rest))
+    count, place, steps = len(selection.lists), selection.place, selection.row_major_steps()
+    rest, strides = target.shape[count:], target.stride()
+    has_rows = list(strides[:count]) == [step * strides[count - 1] for step in steps]
+    rows = selection.rows(steps if has_rows else strides[:count])
+    values = selection.flipped(_spread(source, (*rest[:place], *rows.shape, *rest[place:])))
+    values = moveaxis(values, range(place, place + rows.ndim), range(rows.ndim))
+    if has_rows:
+        table = flatten(target, 0, count - 1)
+    else:  # The listed axes do not merge into one, so each element is a row of the memory.
+        for size, stride in zip(rest, strides[count:], strict=True):
+            starts = rows[..., None]
+            rows = where(starts < 0, -1, starts + arange(size, device=rows.device) * stride)
+        table, rest = _core.span_of(target), ()
     _core.scatter_rows(table, flatten(rows), _core.reshape(values, (rows.numel(), *rest)))
-    if not _core.shares_memory(table, target):
-        _core.copy(target, _core.reshape(table, target.shape))
 
 
 def _replaced(x: Tensor, key: object, value: Tensor) -> Tensor:
-    """What `x[key] = value` would make of `x`, by functions that have gradients."""
-    sources = full_like(x, -1, dtype=DType.int64)
-    sources[key] = _positions_of(value)
-    if value.numel() == 0:
-        return x
-    return where(sources < 0, x, _core.take(flatten(value), 0, sources))
+    """What `x[key] = value` would make of `x`, as part of the graph."""
+    result = _core.clone(x.detach())
+    result[key] = value.detach()
+    parts = [_understood(part, x) for part in (key if isinstance(key, tuple) else (key,))]
+    kept = tuple(_core.clone(part) if hasattr(part, "__dlpack__") else part for part in parts)
+    passes_back = x.requires_grad
+
+    def backward(gradient: Tensor) -> list[Tensor | None]:
+        rest = gradient.clone() if passes_back else None
+        if rest is not None:
+            rest[kept] = 0
+        return [rest, gradient[kept]]
+
+    return _core.with_gradient(result, [x, _spread(value, result[kept].shape)], backward, [])

@@ -23,7 +23,7 @@ def normalized(axis: int, ndim: int) -> int:
     return operator.index(axis) % ndim
 
 
-def _distinct(axes: Shape, ndim: int) -> list[int]:
+def distinct(axes: Shape, ndim: int) -> list[int]:
     result = [normalized(axis, ndim) for axis in (axes if isinstance(axes, Sequence) else [axes])]
     if len(set(result)) < len(result):
         raise InvalidArgument(f"An axis is given twice in {axes}")
@@ -34,7 +34,7 @@ def reshape(x: Tensor, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape. One size may be -1."""
     y = _core.reshape(_core.clone(x) if copy else x, shape)
     if copy is False and not _core.shares_memory(x, y):
-        raise ValueError(f"reshape: strides {x.stride()} cannot give shape {shape} without a copy")
+        raise InvalidArgument(f"Strides {x.stride()} cannot give shape {shape} without a copy")
     return y
 
 
@@ -51,14 +51,14 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 def expand_dims(x: Tensor, /, axis: Shape = 0) -> Tensor:
     """Adds axes of size 1."""
     shape = list(x.shape)
-    for each in sorted(_distinct(axis, x.ndim + (len(axis) if isinstance(axis, Sequence) else 1))):
+    for each in sorted(distinct(axis, x.ndim + (len(axis) if isinstance(axis, Sequence) else 1))):
         shape.insert(each, 1)
     return _core.reshape(x, shape)
 
 
 def squeeze(x: Tensor, /, axis: Shape) -> Tensor:
     """Drops axes of size 1."""
-    axes = _distinct(axis, x.ndim)
+    axes = distinct(axis, x.ndim)
     if any(x.shape[each] != 1 for each in axes):
         raise InvalidArgument(f"squeeze: axis {axis} of {x.shape} does not have size 1")
     return _core.reshape(x, [size for each, size in enumerate(x.shape) if each not in axes])
@@ -76,9 +76,9 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
 
 def moveaxis(x: Tensor, source: Shape, destination: Shape, /) -> Tensor:
     """Moves some axes, and keeps the others in order."""
-    sources = _distinct(source, x.ndim)
+    sources = distinct(source, x.ndim)
     order = [axis for axis in range(x.ndim) if axis not in sources]
-    for place, axis in sorted(zip(_distinct(destination, x.ndim), sources, strict=True)):
+    for place, axis in sorted(zip(distinct(destination, x.ndim), sources, strict=True)):
         order.insert(place, axis)
     return _core.permute(x, order)
 
@@ -116,5 +116,5 @@ def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 def flip(x: Tensor, /, *, axis: Shape | None = None) -> Tensor:
     """A copy with some axes, or all, in reverse."""
-    axes = range(x.ndim) if axis is None else _distinct(axis, x.ndim)
+    axes = range(x.ndim) if axis is None else distinct(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim))]

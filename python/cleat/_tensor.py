@@ -12,13 +12,16 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cleat import _core, _exchange, _functions, _indexing, _manipulation
+from cleat import _core, _exchange, _functions, _indexing, _manipulation, _random
 from cleat._core import dtype as DType
 from cleat._creation import Shape, joined
 from cleat._devices import DeviceLike, host, resolve
-from cleat._errors import InvalidArgument
+from cleat._dtypes import result_type
+from cleat._errors import InvalidArgument, Unsupported
 
 _Self = TypeVar("_Self", bound="Tensor")
+_LISTS = tuple, list
+_API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 
 
 class Size(int):
@@ -79,15 +82,23 @@ class Tensor(_core.TensorBase):
 
         `non_blocking` changes nothing: a transfer waits only for the host's part.
         """
-        if isinstance(device, DType):
+        if isinstance(device, DType | Tensor):
+            if isinstance(dtype, builtins.bool):  # The other arguments have moved up by one.
+                copy = copy or non_blocking
+            elif dtype is not None:
+                raise TypeError(f"to: {dtype} cannot follow a type or a tensor")
+            if isinstance(device, Tensor):
+                return _exchange.convert(self, device.dtype, device.device, copy or None)
             return _exchange.convert(self, device, None, copy or None)
-        if isinstance(device, Tensor):
-            return self.to(device.device, device.dtype, copy=copy)
+        if dtype is not None and not isinstance(dtype, DType):
+            raise TypeError(f"to: dtype is one of cleat's types, got {dtype!r}")
         target = None if device is None else resolve(device)
         return _exchange.convert(self, dtype, target, copy or None)
 
     def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
         """`to(device)`, as the array API spells it."""
+        if stream is not None:
+            raise Unsupported("to_device: takes no stream; call it inside `with stream:`")
         return self.to(device)
 
     def cpu(self) -> Tensor:
@@ -95,8 +106,8 @@ class Tensor(_core.TensorBase):
         return self if self.device.id < 0 else self.to(host())
 
     def type_as(self, other: Tensor) -> Tensor:
-        """In the other's type."""
-        return self.to(other.dtype)
+        """In the other's type, and on its device."""
+        return self.to(other)
 
     def float(self) -> Tensor:
         """In float32."""
@@ -141,7 +152,7 @@ class Tensor(_core.TensorBase):
 
     def contiguous(self) -> Tensor:
         """Itself if it is row-major, else a copy that is."""
-        return self if self.is_contiguous() else _core.clone(self)
+        return self if self.is_contiguous() else _core.row_major_copy(self)
 
     def numpy(self) -> NDArray[Any]:
         """Waits, and gives a NumPy array. On the CPU it shares memory. bfloat16 becomes float32."""
@@ -182,9 +193,13 @@ class Tensor(_core.TensorBase):
         return _core.reshape(self, joined(shape, more))
 
     def view(self, shape: Shape, *more: builtins.int) -> Tensor:
-        """In another shape, without a copy. Channels-last images are copied if need be."""
-        # A convolution gives them where PyTorch's would give row-major ones.
-        if self.ndim == 4 and self.stride()[1] == 1 and self.permute(0, 2, 3, 1).is_contiguous():
+        """In another shape, without a copy.
+
+        The exception is a channels-last result, such as a convolution's, which PyTorch would have
+        row-major. This, `reshape`, `flatten` and `contiguous` may have to copy that, and then a
+        write to either tensor raises while the other lives.
+        """
+        if _core.was_made_channels_last(self):
             return self.reshape(shape, *more)
         return _manipulation.reshape(self, joined(shape, more), copy=False)
 
@@ -204,9 +219,9 @@ class Tensor(_core.TensorBase):
         """With a new axis of size 1."""
         return _manipulation.expand_dims(self, dim)
 
-    def squeeze(self, dim: builtins.int | None = None) -> Tensor:
-        """Without this axis, or without any, if its size is 1."""
-        axes = range(self.ndim) if dim is None else [_manipulation.normalized(dim, self.ndim)]
+    def squeeze(self, dim: Shape | None = None) -> Tensor:
+        """Without those of these axes, or of all, whose size is 1."""
+        axes = range(self.ndim) if dim is None else _manipulation.distinct(dim, self.ndim)
         return _manipulation.squeeze(self, [axis for axis in axes if self.shape[axis] == 1])
 
     def split(self, split_size: Shape, dim: builtins.int = 0) -> tuple[Tensor, ...]:
@@ -227,7 +242,11 @@ class Tensor(_core.TensorBase):
 
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """At most this many pieces, of which only the last may be shorter."""
-        return self.split(-(-self.shape[dim] // chunks) or 1, dim)
+        if chunks < 1:
+            raise InvalidArgument(f"chunk: needs at least one piece, got {chunks}")
+        if self.shape[dim] == 0:
+            return self.split([0] * chunks, dim)
+        return self.split(-(-self.shape[dim] // chunks), dim)
 
     def unbind(self, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """`cleat.unstack`."""
@@ -282,7 +301,10 @@ class Tensor(_core.TensorBase):
     def clamp(
         self, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None
     ) -> Tensor:
-        """`cleat.clip`."""
+        """`cleat.clip`, but in the common type of all three."""
+        if isinstance(min, Tensor) or isinstance(max, Tensor):
+            bounds = (each for each in (min, max) if isinstance(each, Tensor) and each.ndim)
+            return _functions.clip(self.to(result_type(self, *bounds)), min, max)
         return _functions.clip(self, min, max)
 
     def matmul(self, other: Tensor) -> Tensor:
@@ -316,14 +338,15 @@ class Tensor(_core.TensorBase):
         *,
         dtype: DType | None = None,
     ) -> Tensor:
-        """`cleat.sum`."""
+        """`cleat.sum`. Here and in `mean`, `var`, `std` and `norm`, `()` is all axes."""
+        dim = None if isinstance(dim, _LISTS) and not dim else dim
         if dtype is None:
             return _core.sum(self, dim, keepdim)
         return _core.cast(_core.sum(_core.cast(self, dtype), dim, keepdim), dtype)
 
     def mean(self, dim: Shape | None = None, keepdim: builtins.bool = False) -> Tensor:
         """`cleat.mean`."""
-        return _core.mean(self, dim, keepdim)
+        return _core.mean(self, None if isinstance(dim, _LISTS) and not dim else dim, keepdim)
 
     def var(
         self,
@@ -333,7 +356,7 @@ class Tensor(_core.TensorBase):
         keepdim: builtins.bool = False,
     ) -> Tensor:
         """`cleat.var`, but with PyTorch's correction of 1."""
-        return _core.variance(self, dim, keepdim, correction)
+        return self._deviation(_core.variance, dim, keepdim, correction)
 
     def std(
         self,
@@ -343,24 +366,45 @@ class Tensor(_core.TensorBase):
         keepdim: builtins.bool = False,
     ) -> Tensor:
         """`cleat.std`, but with PyTorch's correction of 1."""
-        return _core.standard_deviation(self, dim, keepdim, correction)
+        return self._deviation(_core.standard_deviation, dim, keepdim, correction)
+
+    def _deviation(
+        self,
+        function: Callable[..., Tensor],
+        dim: Shape | None,
+        keepdim: builtins.bool,
+        correction: builtins.int,
+    ) -> Tensor:
+        # In PyTorch, a truth that comes alone is `unbiased`.
+        if isinstance(dim, builtins.bool) and not keepdim and correction == 1:
+            return function(self, None, False, builtins.int(dim))
+        return function(
+            self, None if isinstance(dim, _LISTS) and not dim else dim, keepdim, correction
+        )
 
     def norm(
-        self, p: builtins.int = 2, dim: Shape | None = None, keepdim: builtins.bool = False
+        self, p: builtins.float = 2, dim: Shape | None = None, keepdim: builtins.bool = False
     ) -> Tensor:
         """The norm of order 1 or 2, of the folded elements as one vector."""
-        return _core.norm(self, dim, keepdim, p)
+        if p not in (1, 2):
+            raise InvalidArgument(f"norm: the order must be 1 or 2, got {p!r}")
+        dim = None if isinstance(dim, _LISTS) and not dim else dim
+        return _core.norm(self, dim, keepdim, builtins.int(p))
 
-    def max(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Any:
-        """The largest element; along an axis, a pair of `values` and `indices`."""
+    def max(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
+        """The largest element. Along an axis, `values` and `indices`; with a tensor, `maximum`."""
         if dim is None:
             return _core.max(self, None, keepdim)
+        if isinstance(dim, Tensor):
+            return _core.maximum(self, dim)
         return self._winners(_core.argmax(self, dim, True), dim, keepdim)
 
-    def min(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Any:
-        """The smallest element; along an axis, a pair of `values` and `indices`."""
+    def min(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
+        """The smallest element. Along an axis, `values` and `indices`; with a tensor, `minimum`."""
         if dim is None:
             return _core.min(self, None, keepdim)
+        if isinstance(dim, Tensor):
+            return _core.minimum(self, dim)
         return self._winners(_core.argmin(self, dim, True), dim, keepdim)
 
     def _winners(self, indices: Tensor, dim: builtins.int, keepdim: builtins.bool) -> Extremes:
@@ -399,11 +443,19 @@ class Tensor(_core.TensorBase):
 
     def add_(self, other: Tensor | builtins.float, *, alpha: builtins.float = 1) -> Tensor:
         """`+= alpha * other`."""
-        return self.__iadd__(other if alpha == 1 else alpha * other)
+        return self.__iadd__(other if alpha == 1 else self._scaled(other, alpha))
 
     def sub_(self, other: Tensor | builtins.float, *, alpha: builtins.float = 1) -> Tensor:
         """`-= alpha * other`."""
-        return self.__isub__(other if alpha == 1 else alpha * other)
+        return self.__isub__(other if alpha == 1 else self._scaled(other, alpha))
+
+    def _scaled(self, other: Any, alpha: builtins.float) -> Any:
+        """In the type in which the update is computed, so that only its result is rounded."""
+        if not hasattr(other, "__dlpack__"):
+            return alpha * other
+        other = other if isinstance(other, Tensor) else _exchange.asarray(other, device=self.device)
+        least = DType.float32 if self.is_floating_point() else self.dtype
+        return alpha * other.to(result_type(self, other, least))
 
     def mul_(self, other: Tensor | builtins.float) -> Tensor:
         """`*= other`."""
@@ -417,21 +469,24 @@ class Tensor(_core.TensorBase):
         self, min: builtins.float | None = None, max: builtins.float | None = None
     ) -> Tensor:
         """Limits each element to [`min`, `max`]."""
-        return _indexing.assign(self, self.clamp(min, max))
+        result = self.clamp(min, max)
+        if result.is_floating_point() and not self.is_floating_point():
+            raise TypeError("An update in place cannot store floats in a tensor of integers")
+        return _indexing.assign(self, result)
 
     def uniform_(self, a: builtins.float = 0, b: builtins.float = 1, /) -> Tensor:
         """Draws from [`a`, `b`)."""
-        _core.fill_uniform(self, a, b)
+        _random.fill(_core.fill_uniform, self, a, b)
         return self
 
     def normal_(self, mean: builtins.float = 0, std: builtins.float = 1) -> Tensor:
         """Draws from a normal distribution."""
-        _core.fill_normal(self, mean, std)
+        _random.fill(_core.fill_normal, self, mean, std)
         return self
 
     def bernoulli_(self, p: builtins.float = 0.5) -> Tensor:
         """Draws 1 with probability `p`, else 0."""
-        _core.fill_bernoulli(self, p)
+        _random.fill(_core.fill_bernoulli, self, p)
         return self
 
     # ---- Python's protocols ----
@@ -527,9 +582,15 @@ class Tensor(_core.TensorBase):
         self, dtype: DTypeLike | None = None, copy: builtins.bool | None = None
     ) -> NDArray[Any]:
         array = _exchange.to_numpy(self, copy=copy)
+        if copy is False and dtype is not None and array.dtype != dtype:
+            raise InvalidArgument(f"copy=False, but the tensor is {self.dtype}")
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in _API_VERSIONS:
+            raise InvalidArgument(
+                f"The array API's versions are {', '.join(_API_VERSIONS)}; got {api_version!r}"
+            )
         return sys.modules["cleat"]
 
     def __dlpack__(
@@ -541,6 +602,9 @@ class Tensor(_core.TensorBase):
         dl_device: tuple[builtins.int, builtins.int] | None = None,
         copy: builtins.bool | None = None,
     ) -> Any:
+        # For OpenCL any stream is served, since an export waits for the device.
+        if stream not in (None, -1) and self.device.id < 0:
+            raise InvalidArgument(f"__dlpack__: the CPU has no stream, got {stream!r}")
         return _exchange.to_dlpack(self, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:

@@ -54,6 +54,12 @@ class OpenDevices {
     return devices;
   }
 
+  bool HasShortName(const std::shared_ptr<Device>& device) {
+    const std::lock_guard lock(mutex_);
+    const auto named = named_.find(NameOf(*device));
+    return named != named_.end() && named->second == device;
+  }
+
   static std::string NameOf(const Device& device) {
     return device.id() < 0 ? "cpu" : "opencl:" + std::to_string(device.id());
   }
@@ -143,6 +149,29 @@ std::optional<uintptr_t> ContextOf(const DeviceObject& self) {
   return reinterpret_cast<uintptr_t>(opencl->context());
 }
 
+uintptr_t IdentityOf(const DeviceObject& self) {
+  return reinterpret_cast<uintptr_t>(self.device.get());
+}
+
+nb::tuple Reduce(const DeviceObject& self) {
+  const bool has_short_name = [&] {
+    const WithoutGil released;
+    return OpenDevices::All().HasShortName(self.device);
+  }();
+  if (has_short_name) {
+    return nb::make_tuple(nb::type<DeviceObject>(),
+                          nb::make_tuple(OpenDevices::NameOf(*self.device)));
+  }
+  return nb::make_tuple(nb::module_::import_("cleat._devices").attr("unpickled"),
+                        nb::make_tuple(SpecOf(self), IdentityOf(self)));
+}
+
+std::vector<DeviceObject> ListOpenDevices() {
+  std::vector<DeviceObject> objects;
+  for (const auto& device : OpenDevices::All().Alive()) objects.push_back({device});
+  return objects;
+}
+
 }  // namespace
 
 void FinishDevices() {
@@ -212,15 +241,13 @@ void BindDevices(nb::module_& module) {
           nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"))
       .def("__hash__", [](Self self) { return self.device->id(); })
       .def("__deepcopy__", [](Self self, nb::handle /*memo*/) { return self; })
-      .def("__reduce__",
-           [](Self self) {
-             return nb::make_tuple(nb::type<DeviceObject>(),
-                                   nb::make_tuple(OpenDevices::NameOf(*self.device)));
-           })
+      .def("__reduce__", Reduce)
+      .def_prop_ro("_identity", IdentityOf)
       .def("__str__", [](Self self) { return OpenDevices::NameOf(*self.device); })
       .def("__repr__",
            [](Self self) { return "Device('" + OpenDevices::NameOf(*self.device) + "')"; });
 
+  module.def("open_devices", ListOpenDevices, kWithoutGil);
   module.def("devices", ListDevices, kWithoutGil,
              "The CPU, then the OpenCL devices, discrete GPUs first. Each serves as a `device`.");
   module.def(

@@ -13,8 +13,8 @@ void BindDist(nb::module_& module) {
   module.def("rank", dist::Rank, kWithoutGil);
   module.def("world_size", dist::WorldSize, kWithoutGil);
   module.def("local_rank", dist::LocalRank, kWithoutGil);
-  module.def("all_reduce", dist::AllReduce, kWithoutGil);
-  module.def("broadcast", dist::Broadcast, kWithoutGil);
+  module.def("all_reduce", Writing(dist::AllReduce), kWithoutGil);
+  module.def("broadcast", Writing(dist::Broadcast), kWithoutGil);
   module.def("all_gather", dist::AllGather, kWithoutGil);
   module.def("barrier", dist::Barrier, kWithoutGil);
 }

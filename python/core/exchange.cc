@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string_view>
 
 #include "cleat/files.h"
 #include "cleat/opencl_device.h"
@@ -56,6 +57,19 @@ nb::object Export(const Tensor& x) {
              x.strides().begin(), DlpackType(x.dtype()), is_buffer ? kOpencl : kHost,
              is_buffer ? x.device()->id() : 0, '\0', is_buffer ? x.offset() * SizeOf(x.dtype()) : 0)
       .cast(nb::rv_policy::reference);
+}
+
+// nanobind sets the flag only for copies of its own. Capsules without a version have no flags.
+void FlagAsCopied(const nb::capsule& capsule) {
+  struct VersionedHead {
+    std::array<uint32_t, 2> version;
+    void* context;
+    void* deleter;
+    uint64_t flags;
+  };
+  constexpr uint64_t kIsCopied = 2;
+  if (std::string_view(capsule.name()) != "dltensor_versioned") return;
+  static_cast<VersionedHead*>(capsule.data())->flags |= kIsCopied;
 }
 
 // Nothing if no tensor has this layout.
@@ -116,6 +130,8 @@ std::optional<std::pair<Tensor, bool>> Borrow(
 void BindExchange(nb::module_& module) {
   using On = const DeviceObject&;
   module.def("export", Export, nb::sig("def export(x: cleat.Tensor, /) -> typing.Any"));
+  module.def("flag_as_copied", FlagAsCopied,
+             nb::sig("def flag_as_copied(capsule: object, /) -> None"));
   module.def("borrow", Borrow, "source"_a.none(), "device_with_id"_a);
   module.def(
       "load_safetensors",

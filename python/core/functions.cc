@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include <array>
+#include <cmath>
 
 #include "objects.h"
 
@@ -10,6 +11,7 @@ namespace cleat::python {
 namespace {
 
 using Optional = const std::optional<Tensor>&;
+using Out = const std::optional<Written>&;
 using X = const Tensor&;
 using Unary = Tensor (*)(X, X);
 using Binary = Tensor (*)(const Operand&, const Operand&, X);
@@ -105,12 +107,15 @@ Tensor Apply(Binary function, const Operand& a, const Operand& b) {
 
 // self = function(self, other), in self's memory unless that needs a gradient.
 void Update(TensorObject& self, Binary function, const Operand& other) {
-  const Tensor target = self.tensor();
+  const Tensor target = Written(self.tensor()).get();
   const Tensor* tensor = std::get_if<Tensor>(&other.value);
   const bool gives_floats = function == Divide || std::holds_alternative<double>(other.value) ||
                             (tensor != nullptr && IsFloating(tensor->dtype()));
   if (gives_floats && !IsFloating(target.dtype())) {
     throw nb::type_error("An update in place cannot store floats in a tensor of integers");
+  }
+  if (target.dtype() == DType::kBool && (tensor == nullptr || tensor->dtype() != DType::kBool)) {
+    throw nb::type_error("An update in place cannot store integers in a tensor of truths");
   }
   const bool needs_gradient =
       IsGradEnabled() && (target.requires_grad() || (tensor != nullptr && tensor->requires_grad()));
@@ -165,8 +170,7 @@ void BindElementwise(nb::module_& module) {
                                   "(x: cleat.Tensor, /, *, out: cleat.Tensor | None = None) -> "
                                   "cleat.Tensor";
     module.def(
-        row.name,
-        [function = row.function](X x, Optional out) { return function(x, OrUndefined(out)); },
+        row.name, [function = row.function](X x, Out out) { return function(x, OrUndefined(out)); },
         nb::arg(), nb::kw_only(), "out"_a = nb::none(), nb::sig(signature.c_str()), kWithoutGil,
         row.doc);
   }
@@ -176,7 +180,7 @@ void BindElementwise(nb::module_& module) {
                                   "cleat.Tensor | None = None) -> cleat.Tensor";
     module.def(
         row.name,
-        [function = row.function](const Operand& a, const Operand& b, Optional out) {
+        [function = row.function](const Operand& a, const Operand& b, Out out) {
           return function(a, b, OrUndefined(out));
         },
         nb::arg(), nb::arg(), nb::kw_only(), "out"_a = nb::none(), nb::sig(signature.c_str()),
@@ -220,6 +224,23 @@ void BindReductions(nb::module_& module) {
       "x"_a, "axis"_a.none(), "keepdims"_a, "order"_a, kWithoutGil);
 }
 
+// Fill would wrap or saturate. As in PyTorch, uint8 takes the negatives of its values too.
+Tensor FillIfItFits(X x, const Operand& value) {
+  const DType dtype = x.dtype();
+  const double* real = std::get_if<double>(&value.value);
+  const int64_t* whole = std::get_if<int64_t>(&value.value);
+  const bool is_checked = !IsFloating(dtype) && dtype != DType::kBool &&
+                          (real != nullptr || (whole != nullptr && dtype != DType::kI64));
+  if (is_checked) {
+    const double number = real != nullptr ? std::trunc(*real) : static_cast<double>(*whole);
+    const double end = dtype == DType::kU8 ? 256 : dtype == DType::kI32 ? 0x1p31 : 0x1p63;
+    if (!(number < end && number >= (dtype == DType::kU8 ? -255 : -end))) {
+      throw std::overflow_error("The value is out of the range of the tensor's integers");
+    }
+  }
+  return Fill(x, value);
+}
+
 void BindMaking(nb::module_& module) {
   using On = const DeviceObject&;
   module.def(
@@ -229,7 +250,7 @@ void BindMaking(nb::module_& module) {
   module.def(
       "full",
       [](On on, const Shape& shape, DType dtype, const Operand& value) {
-        return Fill(Tensor(on.device, shape, dtype), value);
+        return FillIfItFits(Tensor(on.device, shape, dtype), value);
       },
       kWithoutGil);
   module.def(
@@ -238,23 +259,23 @@ void BindMaking(nb::module_& module) {
         return Arange(on.device, start, stop, step, dtype);
       },
       kWithoutGil);
-  module.def("fill", Fill, kWithoutGil);
-  module.def("fill_uniform", FillUniform, kWithoutGil);
-  module.def("fill_normal", FillNormal, kWithoutGil);
-  module.def("fill_bernoulli", FillBernoulli, kWithoutGil);
-  module.def("fill_glorot_uniform", FillGlorotUniform, kWithoutGil);
-  module.def("fill_glorot_normal", FillGlorotNormal, kWithoutGil);
-  module.def("fill_he_uniform", FillHeUniform, kWithoutGil);
-  module.def("fill_he_normal", FillHeNormal, kWithoutGil);
-  module.def("copy", nb::overload_cast<X, X>(Copy), kWithoutGil);
+  module.def("fill", Writing(FillIfItFits), kWithoutGil);
+  module.def("fill_uniform", Writing(FillUniform), kWithoutGil);
+  module.def("fill_normal", Writing(FillNormal), kWithoutGil);
+  module.def("fill_bernoulli", Writing(FillBernoulli), kWithoutGil);
+  module.def("fill_glorot_uniform", Writing(FillGlorotUniform), kWithoutGil);
+  module.def("fill_glorot_normal", Writing(FillGlorotNormal), kWithoutGil);
+  module.def("fill_he_uniform", Writing(FillHeUniform), kWithoutGil);
+  module.def("fill_he_normal", Writing(FillHeNormal), kWithoutGil);
+  module.def("copy", Writing(nb::overload_cast<X, X>(Copy)), kWithoutGil);
   module.def(
-      "scatter_rows", [](X to, X rows, X from) { CopyRows(to, from, {.scatter = rows}); },
+      "scatter_rows",
+      [](const Written& to, X rows, X from) { CopyRows(to.get(), from, {.scatter = rows}); },
       kWithoutGil);
   module.def("clone", Clone, kWithoutGil);
   module.def("cast", Cast, kWithoutGil);
   module.def(
       "to", [](X x, On on) { return To(x, on.device); }, kWithoutGil);
-  module.def("reshape", Reshape, kWithoutGil);
   module.def("lower_triangle", LowerTriangle, kWithoutGil);
   module.def("upper_triangle", UpperTriangle, kWithoutGil);
   DefineWithoutOut<const std::vector<Tensor>&, int>(module, "concatenate", Concatenate);
@@ -299,9 +320,15 @@ void BindFunctions(nb::module_& module) {
   BindLosses(module);
   DefineWithoutOut<X, Number, Number>(module, "clip", Clip);
   DefineWithoutOut<X, Number, Number>(module, "where", Where);
-  DefineWithoutOut<X, double>(module, "leaky_relu", LeakyRelu);
-  DefineWithoutOut<X, double>(module, "elu", Elu);
-  DefineWithoutOut<X, double>(module, "dropout", Dropout);
+  for (const auto& row : std::to_array<Row<decltype(&Elu)>>(
+           {{"leaky_relu", LeakyRelu}, {"elu", Elu}, {"dropout", Dropout}})) {
+    module.def(
+        row.name,
+        [function = row.function](X x, double setting, Out out) {
+          return function(x, setting, OrUndefined(out));
+        },
+        "x"_a, "setting"_a, "out"_a = nb::none(), kWithoutGil);
+  }
   DefineWithoutOut<X, int>(module, "softmax", Softmax);
   DefineWithoutOut<X, int>(module, "log_softmax", LogSoftmax);
   DefineWithoutOut<X, int, X>(module, "gather", Gather);

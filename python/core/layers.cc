@@ -12,13 +12,17 @@ using Optional = const std::optional<Tensor>&;
 using X = const Tensor&;
 using Pair = std::pair<int64_t, int64_t>;
 
-// Here and not in the package, where looking it up would slow every small `linear`.
-thread_local std::optional<DType> autocast_type;
+// Here and not in the package, where looking them up would slow every small `linear`.
+using AutocastType = std::optional<DType>;
+thread_local std::pair<AutocastType, AutocastType> autocast_types;  // On the CPU and on OpenCL.
+
+AutocastType AutocastTypeFor(X x) {
+  return x.device()->id() < 0 ? autocast_types.first : autocast_types.second;
+}
 
 Tensor Autocast(X x) {
-  return autocast_type && IsFloating(x.dtype()) && x.dtype() != DType::kF64
-             ? Cast(x, *autocast_type)
-             : x;
+  const AutocastType type = AutocastTypeFor(x);
+  return type && IsFloating(x.dtype()) && x.dtype() != DType::kF64 ? Cast(x, *type) : x;
 }
 
 Size2d ToSize(Pair pair) { return {pair.first, pair.second}; }
@@ -26,15 +30,18 @@ Size2d ToSize(Pair pair) { return {pair.first, pair.second}; }
 }  // namespace
 
 void BindLayers(nb::module_& module) {
+  module.def("autocast_types", [] { return autocast_types; });
   module.def(
-      "exchange_autocast",
-      [](std::optional<DType> type) { return std::exchange(autocast_type, type); },
-      "type"_a.none());
+      "set_autocast_types",
+      [](AutocastType cpu, AutocastType opencl) {
+        autocast_types = {cpu, opencl};
+      },
+      "cpu"_a.none(), "opencl"_a.none());
   module.def(
       "linear",
       [](X x, X weight, Optional bias) {
-        return autocast_type ? Linear(Autocast(x), Autocast(weight), OrUndefined(bias))
-                             : Linear(x, weight, OrUndefined(bias));
+        return AutocastTypeFor(x) ? Linear(Autocast(x), Autocast(weight), OrUndefined(bias))
+                                  : Linear(x, weight, OrUndefined(bias));
       },
       "input"_a, "weight"_a, "bias"_a = nb::none(), kWithoutGil, "`input @ weight.T + bias`.");
   module.def(

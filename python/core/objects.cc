@@ -1,5 +1,6 @@
 #include "objects.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 namespace cleat::python {
@@ -9,26 +10,44 @@ namespace {
 struct Viewing {
   int count = 0;
   bool writes_through = false;
+  bool was_made_channels_last = false;
+  // Shared by the blocks that would be one in PyTorch.
+  std::shared_ptr<const void> kin = nullptr;
+  bool copies_a_gradient = false;  // Which its leaf holds, whether Python does or not.
 };
 using Viewers = std::unordered_map<const Block*, Viewing>;
 Viewers& viewers = *new Viewers;
 Viewers::node_type& spare_entry = *new Viewers::node_type;  // Saves each op an allocation.
 
-void Remember(const Tensor& tensor) {
-  if (spare_entry.empty()) return static_cast<void>(++viewers[tensor.block()].count);
-  spare_entry.key() = tensor.block();
-  spare_entry.mapped() = {};
+bool IsChannelsLast(const Tensor& x) {
+  return x.rank() == 4 && x.strides()[1] == 1 && x.shape()[1] > 1 &&
+         x.shape()[2] * x.shape()[3] > 1;
+}
+
+Viewing& EntryFor(const Block* block) {
+  if (spare_entry.empty()) return viewers[block];
+  spare_entry.key() = block;
   auto outcome = viewers.insert(std::move(spare_entry));
-  ++outcome.position->second.count;
   spare_entry = std::move(outcome.node);
+  return outcome.position->second;
+}
+
+void Remember(const Tensor& tensor) {
+  Viewing& entry = EntryFor(tensor.block());
+  // The first tensor over a block is a function's result, not somebody's permutation of it.
+  if (++entry.count == 1 && IsChannelsLast(tensor)) {
+    entry.was_made_channels_last = tensor.block()->place() != Place::kBorrowed;
+  }
 }
 
 void Forget(const Tensor& tensor) {
   const auto entry = viewers.find(tensor.block());
-  if (--entry->second.count == 0) spare_entry = viewers.extract(entry);
+  if (--entry->second.count > 0) return;
+  entry->second = {};
+  spare_entry = viewers.extract(entry);
 }
 
-thread_local const std::shared_ptr<Sequence>* recorded_sequence = nullptr;
+thread_local std::weak_ptr<MovedTensors> recorded_sequence;
 thread_local uint64_t recording_number = 0;
 uint64_t recordings = 0;
 
@@ -38,14 +57,39 @@ bool IsNumber(nb::handle object, const char* kind) {
 
 }  // namespace
 
-void NoteRecording(const std::shared_ptr<Sequence>* sequence) {
+void NoteRecording(const std::shared_ptr<MovedTensors>& sequence) {
   recorded_sequence = sequence;
   recording_number = sequence != nullptr ? ++recordings : 0;
+}
+
+bool WasMadeChannelsLast(const Tensor& x) { return viewers.at(x.block()).was_made_channels_last; }
+
+void NoteCopyForView(const Tensor& original, const Tensor& copy) {
+  const auto source = viewers.find(original.block());
+  if (source == viewers.end() || !source->second.was_made_channels_last) return;
+  if (source->second.kin == nullptr) source->second.kin = std::make_shared<char>();
+  Viewing& entry = viewers.at(copy.block());
+  entry.kin = source->second.kin;
+  entry.copies_a_gradient = source->second.writes_through;
+}
+
+bool IsWritable(const Tensor& x) {
+  const Viewing& entry = viewers.at(x.block());
+  return entry.kin.use_count() <= 1 && !entry.copies_a_gradient;
+}
+
+const Tensor& Written::get() const {
+  if (is_writable_) return tensor_;
+  throw InvalidArgument(
+      "This write would not reach a tensor that shares its memory in PyTorch: view, reshape, "
+      "flatten and contiguous have to copy a channels-last result, such as a convolution's. Write "
+      "before that call, clone its result, or delete one of the two");
 }
 
 TensorObject::TensorObject(Tensor tensor)
     : tensor_(std::move(tensor)), made_in_recording_(recording_number) {
   Remember(tensor_);
+  if (made_in_recording_ != 0) JoinRecording();
 }
 
 TensorObject::~TensorObject() { Forget(tensor_); }
@@ -62,22 +106,33 @@ nb::object TensorObject::Wrap(Tensor tensor) {
 }
 
 const Tensor& TensorObject::tensor() const {
-  if (recorded_sequence != nullptr) recorded_by_ = *recorded_sequence;
+  if (recording_number != 0) JoinRecording();
   return tensor_;
 }
 
+void TensorObject::JoinRecording() const {
+  std::erase_if(recorded_by_, [](const std::weak_ptr<MovedTensors>& sequence) {
+    return sequence.expired() || sequence.lock() == recorded_sequence.lock();
+  });
+  recorded_by_.push_back(recorded_sequence);
+}
+
 void TensorObject::RequireRebindable() const {
-  if (recording_number != 0 ? made_in_recording_ == recording_number : recorded_by_.expired())
-    return;
+  if (recording_number == 0 || made_in_recording_ == recording_number) return;
   throw InvalidArgument(
-      "This would give other memory to a tensor that a Sequence has recorded, as do a new "
-      "optimizer, its changed settings, `.data =`, `Module.to`, and an update in place that needs "
-      "a "
-      "gradient. Copy into it under no_grad instead, or delete the sequence first");
+      "This would give other memory to a tensor that a Sequence has recorded, which a run cannot "
+      "repeat. `.data =`, `Module.to`, and an update in place that needs a gradient do that; copy "
+      "into it under no_grad instead");
 }
 
 void TensorObject::Rebind(Tensor tensor) {
   RequireRebindable();
+  for (const std::weak_ptr<MovedTensors>& sequence : recorded_by_) {
+    const std::shared_ptr<MovedTensors> moved = sequence.lock();
+    if (moved == nullptr || (recording_number != 0 && moved == recorded_sequence.lock())) continue;
+    const auto entry = moved->try_emplace(this, tensor_.Detach()).first;
+    if (IsSameView(entry->second, tensor)) moved->erase(entry);
+  }
   Remember(tensor);
   Forget(tensor_);
   std::swap(tensor_, tensor);  // Dropping the old one can run Python code.
@@ -92,6 +147,7 @@ bool TensorObject::writes_through() const {
 }
 
 void TensorObject::Supersede(const Tensor& result) {
+  Written(tensor_).get();
   if (writes_through()) {
     const Tensor target = tensor_.Detach();
     const WithoutGil released;
@@ -103,6 +159,9 @@ void TensorObject::Supersede(const Tensor& result) {
     obstacle = "is a leaf that requires a gradient; update it under no_grad";
   } else if (viewers[tensor_.block()].count > 1 || tensor_.block()->place() == Place::kBorrowed) {
     obstacle = "shares its memory with another; write y = x + ... instead, or use no_grad";
+  } else if (recording_number == 0 &&
+             !std::ranges::all_of(recorded_by_, &std::weak_ptr<MovedTensors>::expired)) {
+    obstacle = "is one that a Sequence has recorded; write y = x + ... instead, or use no_grad";
   }
   if (obstacle != nullptr) {
     throw InvalidArgument(std::string("An update in place needs a gradient, but the tensor ") +

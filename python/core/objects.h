@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <map>
+
 #include "cleat/functions.h"
 #include "cleat/sequence.h"
 #include "interpreter.h"
@@ -12,6 +14,11 @@
 namespace cleat::python {
 
 using namespace nb::literals;
+
+class TensorObject;
+
+// The tensors of a sequence that have been given other memory, with what they were.
+using MovedTensors = std::map<const TensorObject*, Tensor>;
 
 // The base of cleat.Tensor. Calls take a copy of the handle, so it can be rebound under the GIL.
 class TensorObject {
@@ -26,7 +33,11 @@ class TensorObject {
 
   const Tensor& tensor() const;
 
-  // Gives this object other memory. Throws if a sequence would go on using the old.
+  // The same, for a use that is no part of a recording.
+  const Tensor& unrecorded() const { return tensor_; }
+
+  // Gives this object other memory, and tells the sequences that have recorded it. Throws in a
+  // recording, unless it was made there.
   void Rebind(Tensor tensor);
   void RequireRebindable() const;
 
@@ -40,20 +51,49 @@ class TensorObject {
   bool writes_through() const;
 
  private:
+  void JoinRecording() const;
+
   Tensor tensor_;
   uint64_t made_in_recording_;  // Its number, or 0.
-  mutable std::weak_ptr<Sequence> recorded_by_;
+  mutable std::vector<std::weak_ptr<MovedTensors>> recorded_by_;
   bool writes_through_ = false;
 };
 
 // Says what the calling thread records into from now on; null for nothing.
-void NoteRecording(const std::shared_ptr<Sequence>* sequence);
+void NoteRecording(const std::shared_ptr<MovedTensors>& sequence);
+
+// Where PyTorch's images would be row-major, cleat's results are channels-last, so what is a view
+// there can be a copy here. A write would reach only one of the two, and is refused while Python
+// holds the other. These three need the GIL.
+bool WasMadeChannelsLast(const Tensor& x);
+void NoteCopyForView(const Tensor& original, const Tensor& copy);
+bool IsWritable(const Tensor& x);
+
+// An argument that is written. Make it with the GIL.
+class Written {
+ public:
+  Written() = default;
+  explicit Written(Tensor tensor) : tensor_(std::move(tensor)), is_writable_(IsWritable(tensor_)) {}
+
+  const Tensor& get() const;  // Throws unless it is writable.
+
+ private:
+  Tensor tensor_;
+  bool is_writable_ = true;
+};
+
+// For binding a function that writes its first argument.
+template <typename Result, typename... Rest>
+auto Writing(Result (*function)(const Tensor&, Rest...)) {
+  return [function](const Written& x, Rest... rest) { return function(x.get(), rest...); };
+}
 
 struct DeviceObject {
   std::shared_ptr<Device> device;
 };
 
 inline Tensor OrUndefined(const std::optional<Tensor>& tensor) { return tensor.value_or(Tensor()); }
+inline Tensor OrUndefined(const std::optional<Written>& out) { return out ? out->get() : Tensor(); }
 
 // A new row-major tensor with the same values. It passes gradients back.
 Tensor Clone(const Tensor& x);
@@ -95,6 +135,18 @@ struct type_caster<cleat::Tensor> {
 
   static handle from_cpp(cleat::Tensor tensor, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
     return cleat::python::TensorObject::Wrap(std::move(tensor)).release();
+  }
+};
+
+template <>
+struct type_caster<cleat::python::Written> {
+  NB_TYPE_CASTER(cleat::python::Written, const_name("cleat.Tensor"))
+
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    type_caster<cleat::Tensor> tensor;
+    if (!tensor.from_python(source, flags, cleanup)) return false;
+    value = cleat::python::Written(std::move(tensor.value));
+    return true;
   }
 };
 
@@ -143,6 +195,7 @@ struct type_caster<cleat::Axes> : ArgumentCaster<cleat::Axes> {
   static constexpr auto Name = type_caster<cleat::Shape>::Name;
 
   bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    if (PyBool_Check(source.ptr())) return false;  // It was meant for another parameter.
     return (is_all = source.is_none()) || list.from_python(source, flags, cleanup);
   }
 

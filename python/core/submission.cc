@@ -18,7 +18,16 @@ struct StreamObject {
 
 struct SequenceObject {
   std::shared_ptr<Sequence> sequence;
+  std::shared_ptr<MovedTensors> moved = std::make_shared<MovedTensors>();
   bool is_in_use = false;
+
+  void RequireUnmoved() const {
+    if (moved->empty()) return;
+    throw InvalidArgument("Sequence: a tensor of shape " +
+                          ToString(moved->begin()->second.shape()) +
+                          " has been given other memory since it was recorded, as `.data =` and "
+                          "`Module.to` do. Give it the old back, or record a new sequence");
+  }
 
   template <typename Fn>
   auto Use(const Fn& fn) {
@@ -33,10 +42,8 @@ struct SequenceObject {
 template <typename Target, typename Scope>
 class Entered {
  public:
-  // The result is valid until Pop.
-  static const std::shared_ptr<Target>& Push(const std::shared_ptr<Target>& target) {
+  static void Push(const std::shared_ptr<Target>& target) {
     innermost = new Entered(target, innermost);
-    return innermost->target_;
   }
 
   static std::unique_ptr<Entered> Pop(const std::shared_ptr<Target>& target) {
@@ -116,22 +123,27 @@ void BindSubmission(nb::module_& module) {
                  SequenceObject{DroppedWithoutGil(std::make_shared<Sequence>(device.device))};
            })
       .def("_enter",
-           [](const SequenceObject& self) { NoteRecording(&EnteredSequence::Push(self.sequence)); })
+           [](const SequenceObject& self) {
+             self.RequireUnmoved();
+             EnteredSequence::Push(self.sequence);
+             NoteRecording(self.moved);
+           })
       .def("_exit",
            [](SequenceObject& self, bool keeps) {
              const auto entered = EnteredSequence::Pop(self.sequence);
              NoteRecording(nullptr);
              if (keeps) self.Use([&](Sequence&) { entered->scope().Commit(); });
            })
-      .def(
-          "run", [](SequenceObject& self) { self.Use([](Sequence& own) { own.Run(); }); },
-          "Runs it on the current stream, and waits.")
-      .def(
-          "run_async",
-          [](SequenceObject& self) {
-            return self.Use([](Sequence& own) { return own.RunAsync(); });
-          },
-          "Submits it like any other op, without waiting.")
+      .def("_run",
+           [](SequenceObject& self) {
+             self.RequireUnmoved();
+             self.Use([](Sequence& own) { own.Run(); });
+           })
+      .def("_run_async",
+           [](SequenceObject& self) {
+             self.RequireUnmoved();
+             return self.Use([](Sequence& own) { return own.RunAsync(); });
+           })
       .def(
           "describe",
           [](SequenceObject& self) {

@@ -1,4 +1,5 @@
 // The base of cleat.Tensor: its attributes, its gradient and views of it.
+#include <array>
 #include <mutex>
 
 #include "objects.h"
@@ -121,10 +122,8 @@ nb::object Item(const Tensor& x) {
 
 using Gradients = std::vector<std::optional<Tensor>>;
 
-Tensor WithPythonGradient(const Tensor& result, const std::vector<Tensor>& inputs,
-                          const nb::typed<nb::callable, Gradients(Tensor)>& backward,
-                          const std::vector<Tensor>& saved) {
-  const auto call = [function = DroppedWithGil<nb::object>(backward)](const Tensor& dy) {
+struct PythonBackward {
+  std::vector<Tensor> operator()(const Tensor& dy) const {
     // A daemon thread may never come back from Python, and must not leave the others waiting.
     gradients_mutex.unlock();
     const std::unique_ptr<std::recursive_mutex, void (*)(std::recursive_mutex*)> relock(
@@ -135,8 +134,48 @@ Tensor WithPythonGradient(const Tensor& result, const std::vector<Tensor>& input
       gradients.push_back(OrUndefined(gradient));
     }
     return gradients;
-  };
-  return WithGradient(result, inputs, call, saved);
+  }
+
+  std::shared_ptr<nb::object> function;
+};
+
+bool has_had_python_backward = false;  // Until then, the collector need not walk any graph.
+
+Tensor WithPythonGradient(const Tensor& result, const std::vector<Tensor>& inputs,
+                          const nb::typed<nb::callable, Gradients(Tensor)>& backward,
+                          const std::vector<Tensor>& saved) {
+  has_had_python_backward = true;
+  return WithGradient(result, inputs, PythonBackward{DroppedWithGil<nb::object>(backward)}, saved);
+}
+
+// Shows the garbage collector the Python functions that would go with this tensor.
+int Traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!has_had_python_backward || !nb::inst_ready(self)) return 0;
+  for (const auto* backward : nb::inst_ptr<TensorObject>(self)->unrecorded().OwnedBackwards()) {
+    if (const auto* own = backward->target<PythonBackward>()) Py_VISIT(own->function->ptr());
+  }
+  return 0;
+}
+
+// A function that gives `x` another layout, in which PyTorch might have had it already.
+template <typename Function>
+nb::typed<nb::object, Tensor> Relaid(const Tensor& x, const Function& function) {
+  const Tensor result = [&] {
+    const WithoutGil released;
+    return function();
+  }();
+  nb::object object = TensorObject::Wrap(result);
+  if (result.block() != x.block()) NoteCopyForView(x, result);
+  return object;
+}
+
+// The memory from the first element of `x` to its last, as a vector.
+Tensor SpanOf(const Tensor& x) {
+  int64_t length = 1;
+  for (int axis = 0; axis < x.rank(); ++axis) length += (x.shape()[axis] - 1) * x.strides()[axis];
+  return Tensor::OverBlock(x.device(), x.block(), {x.count() > 0 ? length : 0}, x.dtype(),
+                           x.offset());
 }
 
 void BindTypes(nb::module_& module) {
@@ -167,6 +206,10 @@ void BindViews(nb::module_& module) {
   module.def("transpose", Transpose);
   module.def("permute", Permute);
   module.def("expand", Expand);
+  module.def("span_of", SpanOf);
+  module.def("was_made_channels_last", WasMadeChannelsLast);
+  module.def("is_writable", IsWritable);
+  module.def("require_writable", [](const Written& x) { x.get(); });
   module.def("shares_memory",
              [](const Tensor& a, const Tensor& b) { return a.block() == b.block(); });
 }
@@ -175,7 +218,9 @@ void BindViews(nb::module_& module) {
 
 void BindTensor(nb::module_& module) {
   BindTypes(module);
-  nb::class_<TensorObject>(module, "TensorBase")
+  static const std::array<PyType_Slot, 2> kSlots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(Traverse)}, {0, nullptr}}};
+  nb::class_<TensorObject>(module, "TensorBase", nb::type_slots(kSlots.data()))
       .def("__init__",
            [](TensorObject* self, const Tensor& x) { new (self) TensorObject(x.Detach()); })
       .def_prop_ro(
@@ -200,9 +245,8 @@ void BindTensor(nb::module_& module) {
           "is_leaf",
           [](Self self) { return self.tensor().keeps_grad() || !self.tensor().requires_grad(); },
           "Whether no function that records gradients made it.")
-      .def_prop_rw(
-          "grad", GradOf, SetGrad, nb::for_setter("value"_a.none()),
-          "A leaf's gradient, or `None`. An optimizer reuses its memory, so clone one to keep it.")
+      .def_prop_rw("grad", GradOf, SetGrad, nb::for_setter("value"_a.none()),
+                   "A leaf's gradient, or `None`.")
       .def_prop_rw("data", DataOf, SetData,
                    "`detach()`. Assigning to it gives the tensor other memory.")
       .def(
@@ -220,6 +264,10 @@ void BindTensor(nb::module_& module) {
           nb::sig("def item(self) -> typing.Any"), "Its only element, as a Python number.")
       .def("_supersede", &TensorObject::Supersede);
   BindViews(module);
+  module.def("reshape", [](const Tensor& x, const Shape& shape) {
+    return Relaid(x, [&] { return Reshape(x, shape); });
+  });
+  module.def("row_major_copy", [](const Tensor& x) { return Relaid(x, [&] { return Clone(x); }); });
   module.def("with_gradient", WithPythonGradient);
   module.def("is_grad_enabled", IsGradEnabled, "Whether this thread records gradients.");
   module.def("set_grad_enabled", SetGradEnabled);

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import operator
+import pickle
 import time
 import weakref
 
@@ -140,6 +141,31 @@ class ArraysTest(Test):
         del x
         self.assertIsNone(alive())
         self.assertIn("dltensor_versioned", repr(cleat.ones(1).__dlpack__(max_version=(1, 0))))
+
+    @on_every_device
+    def test_a_capsule_says_whether_it_holds_a_copy(self, device):
+        def is_copy(**arguments):
+            capsule = cleat.ones(2, device=device).__dlpack__(max_version=(1, 0), **arguments)
+            kind = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            start = kind(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+            return ctypes.c_uint64.from_address(start + 24).value == 2
+
+        self.assertEqual([is_copy(copy=each) for each in (None, False, True)], [0, 0, 1])
+        self.assertEqual(is_copy(dl_device=(1, 0)), device.type != "cpu")
+
+    def test_a_pickle_keeps_its_device(self):
+        devices = [cleat.Device("cpu { threads: 1 } seed: 7") for _ in range(2)]
+        for device in *devices, cleat.Device("cpu"):
+            self.assertEqual(
+                pickle.loads(pickle.dumps(cleat.ones(1, device=device))).device, device
+            )
+        code = """
+            import pickle, sys
+            x, y = (pickle.loads(bytes.fromhex(sys.argv[1])) for _ in range(2))
+            print((x + y).item(), "seed: 7" in x.device.spec)
+        """
+        pickled = pickle.dumps(cleat.ones(1, device=devices[0]))
+        self.assertEqual(self.script(code, pickled.hex()), "2.0 True")
 
     def test_an_export_outlives_its_tensor_and_device(self):
         array = np.from_dlpack(cleat.ones(1000, device="cpu { threads: 1 }"))

@@ -54,6 +54,13 @@ def random(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).uniform(-3, 3, shape).astype(dtype)
 
 
+def descend(optimizer, *terms):
+    """One step against the gradient of the sum of these."""
+    optimizer.zero_grad()
+    sum(each.sum() for each in terms).backward()
+    optimizer.step()
+
+
 class Test(unittest.TestCase):
     def folder(self):
         directory = tempfile.TemporaryDirectory(prefix="cleat tést ")

@@ -129,7 +129,7 @@ class ImagesTest(Test):
         conv, head = nn.Conv2d(2, 4, 3, device=device), nn.Linear(16, 3, device=device)
         x = cleat.asarray(random(5, 2, 4, 4), device=device)
         exact = head(conv(x).view(5, -1))
-        with cleat.autocast("cpu"):
+        with cleat.autocast(device.type):
             rough = head(conv(x).view(5, -1))
             with cleat.autocast(enabled=False):
                 self.assertEqual(conv(x).dtype, cleat.float32)

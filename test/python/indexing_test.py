@@ -10,6 +10,7 @@ KEYS = """
 None, 1, None; ::-1; 1, 3:0:-2, ::-1; :, -9::-1; np.int64(1), np.int32(2):
 [2, 0]; []; :, rows; rows, rows; rows[:, None], :, [0, 4]; :, rows[:, None], [1, 3]; 1, :, rows
 rows, ..., rows; :, 1, rows; None, rows, None; rows, ::-1; ::-1, rows, 1; :, rows, ..., rows
+rows, :, rows; ::-2, rows, ::-1; rows, ::-1, 1; ::-1, None, rows, rows; :, 1:3, ::2
 mask; plane; :, mask[0]; plane, 1; ..., mask[0, 0]; plane[:, 0], None; mask & False
 """
 ROWS = np.array([1, -1, 0])
@@ -44,8 +45,27 @@ class IndexingTest(Test):
             array = random(3, 4, 5)
             for value in 7, random(*array[key].shape, seed=2):
                 x = cleat.tensor(array.transpose(2, 1, 0).copy(), device=device).permute(2, 1, 0)
-                array[key] = x[own] = value
+                y = cleat.tensor(array, device=device)
+                array[key] = x[own] = y[own] = value
                 self.same(x, array, message=text)
+                self.same(y, array, message=text)
+
+    def test_a_write_needs_no_memory_like_the_tensors(self):
+        device = cleat.Device('cpu {} memory_limit: "5 MiB"')
+        x = cleat.zeros(4 << 20, dtype=cleat.uint8, device=device)
+        expected, rows = np.zeros(4 << 20, np.uint8), [0, 1, -1]
+        for value, (shape, key) in enumerate(
+            [
+                ((-1,), np.s_[rows]),
+                ((2, -1), np.s_[1, rows]),
+                ((-1, 4, 4), np.s_[rows, :, rows]),
+                ((-1, 8), np.s_[rows, ::-2]),
+                ((-1,), np.s_[:9:-2]),
+            ],
+            1,
+        ):
+            x.view(shape)[key] = expected.reshape(shape)[key] = value
+            self.assertTrue(np.array_equal(x.numpy(), expected), key)
 
     def test_gradients_follow_reads_and_writes(self):
         weights = random(3, 4, 5, seed=3)
@@ -63,6 +83,15 @@ class IndexingTest(Test):
             self.same(x.grad, weights - expected, message=text)
             if value.numel():
                 self.same(value.grad, weights[key], message=text)
+
+    def test_a_write_with_a_gradient_needs_one_copy(self):
+        device = cleat.Device('cpu {} memory_limit: "9 MiB"')
+        x, rows = cleat.zeros(1 << 20, device=device), cleat.asarray([0, -1], device=device)
+        value = cleat.ones((), device=device, requires_grad=True)
+        x[rows] = value
+        rows.fill_(5)
+        (3 * x[-1] + x[0] + x[5]).backward()
+        self.same(value.grad, 4)
 
     @on_every_device
     def test_slices_are_views(self, device):

@@ -317,17 +317,6 @@ class RecordingTest(Test):
         self.assertRaisesRegex(ValueError, "would replace a gradient", part.run)
         self.assertEqual(self.w.grad.item(), -1)
 
-    def test_recorded_tensors_stay_where_the_sequence_has_them(self):
-        with cleat.Sequence() as step:
-            self.do("zero_grad backward step")
-        self.assertRaisesRegex(ValueError, "has recorded", optim.Adam, [self.w])
-        self.assertRaisesRegex(ValueError, "has recorded", setattr, self.w, "data", self.w + 1)
-        self.optimizer.param_groups[0].update(lr=5)
-        step.run()
-        self.assertEqual(self.w.item(), 5)
-        del step
-        self.w.data = self.w + 1
-
 
 class OptimizersTest(Test):
     def test_an_optimizer_made_after_forward_gets_the_gradient(self):

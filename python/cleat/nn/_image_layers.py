@@ -42,8 +42,9 @@ class _Convolution(Module):
     def reset_parameters(self) -> None:
         """Draws them anew."""
         bound = max(self.weight.shape[1] * self.kernel_size[0] * self.kernel_size[1], 1) ** -0.5
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, bias={self.bias is not None}"

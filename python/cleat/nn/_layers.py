@@ -5,6 +5,7 @@ from __future__ import annotations
 from cleat._core import dtype as DType
 from cleat._creation import empty
 from cleat._devices import DeviceLike
+from cleat._errors import InvalidArgument
 from cleat._tensor import Tensor
 from cleat.nn import functional, init
 from cleat.nn._module import Module, Parameter
@@ -30,9 +31,10 @@ class Linear(Module):
 
     def reset_parameters(self) -> None:
         """Draws them anew."""
-        bound = max(self.in_features, 1) ** -0.5
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        bound = self.in_features**-0.5 if self.in_features else 0
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.linear(input, self.weight, self.bias)
@@ -86,54 +88,61 @@ class Flatten(Module):
         return input.flatten(self.start_dim, self.end_dim)
 
 
-class Dropout(Module):
-    """`functional.dropout` while training. Layers accept `inplace`, and leave their input alone."""
-
-    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        self.p = p
-
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.dropout(input, self.p, self.training)
-
-
-class ReLU(Module):
-    """`functional.relu`."""
+class _MaybeInPlace(Module):
+    inplace = False
 
     def __init__(self, inplace: bool = False) -> None:
-        pass
+        if inplace:  # Printing shows only what is set.
+            self.inplace = inplace
+
+
+class Dropout(_MaybeInPlace):
+    """`functional.dropout` while training."""
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        if not 0 <= p <= 1:
+            raise InvalidArgument(f"Dropout: p must be in [0, 1], got {p}")
+        self.p = p
+        super().__init__(inplace)
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.relu(input)
+        return functional.dropout(input, self.p, self.training, self.inplace)
 
 
-class LeakyReLU(Module):
+class ReLU(_MaybeInPlace):
+    """`functional.relu`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.relu(input, self.inplace)
+
+
+class LeakyReLU(_MaybeInPlace):
     """`functional.leaky_relu`."""
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         self.negative_slope = negative_slope
+        super().__init__(inplace)
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.leaky_relu(input, self.negative_slope)
+        return functional.leaky_relu(input, self.negative_slope, self.inplace)
 
 
-class ELU(Module):
+class ELU(_MaybeInPlace):
     """`functional.elu`."""
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         self.alpha = alpha
+        super().__init__(inplace)
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.elu(input, self.alpha)
+        return functional.elu(input, self.alpha, self.inplace)
 
 
-class SiLU(Module):
+class SiLU(_MaybeInPlace):
     """`functional.silu`."""
 
-    def __init__(self, inplace: bool = False) -> None:
-        pass
-
     def forward(self, input: Tensor) -> Tensor:
-        return functional.silu(input)
+        return functional.silu(input, self.inplace)
 
 
 class GELU(Module):

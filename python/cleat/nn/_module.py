@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from cleat import _recording
 from cleat._core import dtype as DType
 from cleat._devices import DeviceLike, host, resolve
 from cleat._errors import InvalidArgument
@@ -28,7 +30,7 @@ class UnmatchedKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class Module(_recording.Watched):
     """Part of a network. A subclass has `forward`, and parameters and modules as attributes."""
 
     forward: Callable[..., Any]
@@ -41,7 +43,14 @@ class Module:
     def __setattr__(self, name: str, value: object) -> None:
         if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
             raise TypeError(f"{name} is a parameter; assign a Parameter, or copy into it")
+        if name in vars(self).get("_buffers", ()) and not isinstance(value, Tensor | None):
+            raise TypeError(f"{name} is a buffer; assign a tensor, got {type(value).__name__}")
         super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        if name in self._buffers:
+            self._buffers = {key: kept for key, kept in self._buffers.items() if key != name}
 
     def add_module(self, name: str, module: Module) -> None:
         """Sets a module as an attribute."""
@@ -51,15 +60,25 @@ class Module:
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Sets a parameter as an attribute."""
+        if not isinstance(param, Parameter | None):
+            raise TypeError(f"register_parameter: needs a Parameter, got {type(param).__name__}")
         setattr(self, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Sets a tensor that moves with the module, and is in its state if `persistent`."""
+        if not isinstance(tensor, Tensor | None):
+            raise TypeError(f"register_buffer: needs a tensor, got {type(tensor).__name__}")
+        # PyTorch would not train it.
+        tensor = tensor.detach() if isinstance(tensor, Parameter) else tensor
         self._buffers = {**self._buffers, name: persistent}
         setattr(self, name, tensor)
 
     def _members(self, kind: type) -> list[tuple[str, Any]]:
-        return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
+        def find() -> list[tuple[str, Any]]:
+            return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
+
+        _recording.note(self, "children()" if kind is Module else "parameters()", find)
+        return find()
 
     def _walk(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
         """With a shared module under each of its names."""
@@ -68,7 +87,7 @@ class Module:
             yield from child._walk(f"{prefix}{name}.")
 
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
-        return [(name, x) for name, x in self._members(Tensor) if name in self._buffers]
+        return [(name, x) for name in self._buffers if (x := getattr(self, name)) is not None]
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Its own modules, with their names."""
@@ -138,6 +157,8 @@ class Module:
     ) -> _Self:
         """Moves its parameters and buffers, and converts those that are floats."""
         if isinstance(device, DType):
+            if dtype is not None:
+                raise TypeError(f"Module.to: {dtype} cannot follow a type")
             device, dtype = None, device
         if dtype is not None and not dtype.is_floating_point:
             raise TypeError(f"Module.to: needs a floating-point type, got {dtype}")
@@ -160,6 +181,8 @@ class Module:
 
     def train(self: _Self, mode: bool = True) -> _Self:
         """Sets `training` on every module, for dropout and batch norm."""
+        if not isinstance(mode, bool):
+            raise InvalidArgument(f"Module.train: mode is True or False, got {mode!r}")
         self.training = mode
         for child in self.children():
             child.train(mode)
@@ -188,7 +211,7 @@ class Module:
 
     def extra_repr(self) -> str:
         """The settings that printing it shows: by default, its numbers, strings and tuples."""
-        plain = self._members(int | float | str | tuple)  # type: ignore[arg-type]
+        plain = [(k, v) for k, v in vars(self).items() if isinstance(v, int | float | str | tuple)]
         return ", ".join(f"{k}={v!r}" for k, v in plain if k != "training" and k[0] != "_")
 
     def __repr__(self) -> str:
@@ -217,12 +240,14 @@ def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
 class ModuleList(Module):
     """A list of modules, named by their positions."""
 
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        self.extend(modules)
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(modules or ())
 
     def append(self: _List, module: Module) -> _List:
         """Adds one at the end."""
-        self.add_module(str(len(self)), module)
+        # A slice of a Sequential keeps its names, so the next number may be taken.
+        names = map(str, itertools.count(len(self)))
+        self.add_module(next(name for name in names if name not in vars(self)), module)
         return self
 
     def extend(self: _List, modules: Iterable[Module]) -> _List:
@@ -273,7 +298,7 @@ class ModuleDict(Module):
     """A dictionary of modules, which are also its attributes."""
 
     def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
-        for name, module in (modules or {}).items():
+        for name, module in dict(modules or {}).items():
             self[name] = module
 
     def items(self) -> list[tuple[str, Module]]:

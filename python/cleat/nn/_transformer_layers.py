@@ -109,6 +109,8 @@ class MultiheadAttention(Module):
         if key_padding_mask is not None:
             padding = _as_added("key_padding_mask", key_padding_mask, (batch, keys))
             added.append(padding[:, None, None])
+        # As in PyTorch, is_causal is a hint, which stands for attn_mask unless there is padding.
+        is_causal = is_causal and (attn_mask is None or key_padding_mask is None)
         if attn_mask is not None and not is_causal:
             leading = (batch * heads,) if attn_mask.ndim == 3 else ()
             given = _as_added("attn_mask", attn_mask, (*leading, queries, keys))

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from cleat import _core
 from cleat._dtypes import finfo
 from cleat._errors import InvalidArgument, Unsupported
+from cleat._indexing import require_constant
 from cleat._tensor import Tensor
 
 NormShape: TypeAlias = int | Sequence[int]
@@ -79,6 +80,7 @@ def scaled_dot_product_attention(
     name = "scaled_dot_product_attention"
     if dropout_p != 0:
         raise Unsupported(f"{name}: has no dropout; apply that to the result")
+    require_constant("scaled_dot_product_attention: scale", scale)
     if not query.ndim == key.ndim == value.ndim >= 2:
         raise InvalidArgument(
             f"{name}: needs one number of axes, at least 2; "

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from cleat import _core
+from cleat import _core, _random
 from cleat._core import linear
 from cleat._creation import arange, zeros
 from cleat._errors import InvalidArgument, Unsupported
+from cleat._indexing import needs_gradient, require_constant
 from cleat._manipulation import flatten, moveaxis
 from cleat._tensor import Tensor
 from cleat.nn._transformers import layer_norm, rms_norm, scaled_dot_product_attention
@@ -58,26 +59,38 @@ __all__ = [
 _REDUCTIONS = dict(_core.Reduction.__members__)
 
 
+def _in_place(function: Callable[..., Tensor], input: Tensor, *settings: float) -> Tensor:
+    if needs_gradient(input):
+        input._supersede(function(input, *settings))
+    elif input.is_floating_point() or function is _core.relu:
+        function(input, *settings, out=input)
+    else:
+        raise TypeError("An update in place cannot store floats in a tensor of integers")
+    return input
+
+
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`maximum(input, 0)`."""
-    return input.copy_(_core.relu(input)) if inplace else _core.relu(input)
+    """`maximum(input, 0)`. Wherever there is an `inplace`, it updates and returns `input`."""
+    return _in_place(_core.relu, input) if inplace else _core.relu(input)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input` above 0, and `negative_slope * input` below."""
-    result = _core.leaky_relu(input, negative_slope)
-    return input.copy_(result) if inplace else result
+    require_constant("leaky_relu: negative_slope", negative_slope)
+    if inplace:
+        return _in_place(_core.leaky_relu, input, negative_slope)
+    return _core.leaky_relu(input, negative_slope)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above 0, and `alpha * expm1(input)` below."""
-    result = _core.elu(input, alpha)
-    return input.copy_(result) if inplace else result
+    require_constant("elu: alpha", alpha)
+    return _in_place(_core.elu, input, alpha) if inplace else _core.elu(input, alpha)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
-    return input.copy_(_core.silu(input)) if inplace else _core.silu(input)
+    return _in_place(_core.silu, input) if inplace else _core.silu(input)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -109,9 +122,11 @@ def log_softmax(input: Tensor, dim: int) -> Tensor:
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zeros each element with probability `p`, and scales the others up."""
+    if not 0 <= p <= 1:
+        raise InvalidArgument(f"dropout: p must be in [0, 1], got {p}")
     if not training or p == 0:
         return input
-    return input.copy_(_core.dropout(input, p)) if inplace else _core.dropout(input, p)
+    return _in_place(_random.dropout, input, p) if inplace else _random.dropout(input, p)
 
 
 def embedding(input: Tensor, weight: Tensor) -> Tensor:
@@ -147,8 +162,17 @@ def pad(
         raise Unsupported(f"pad: the only mode is 'constant', got {mode!r}")
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise InvalidArgument(f"pad: {pad} is not pairs for axes of {input.shape}")
+    require_constant("pad: value", value)
     pairs = list(zip(pad[::2], pad[1::2], strict=True))
-    return _core.pad(input, [(0, 0)] * (input.ndim - len(pairs)) + pairs[::-1], value or 0)
+    widths = [(0, 0)] * (input.ndim - len(pairs)) + pairs[::-1]
+    if value is None or input.is_floating_point():
+        return _core.pad(input, widths, 0 if value is None else value)
+    # The core's value is a float64, which does not hold every integer.
+    padded = _core.pad(input, widths, 0)
+    for axis, (before, _) in enumerate(widths):
+        lined_up = moveaxis(padded, axis, 0)
+        lined_up[:before] = lined_up[before + input.shape[axis] :] = value
+    return padded
 
 
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
@@ -165,6 +189,7 @@ def binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
     """The cross-entropy of `sigmoid(input)` against targets in [0, 1]."""
+    require_constant("A loss's weight", weight)
     weights = None if weight is None else weight.expand(input.shape)
     return _core.sigmoid_cross_entropy(input, target, weights, _reduction(reduction))
 
@@ -215,6 +240,7 @@ def _by_rows(
         input, target = flatten(input[None], 0, -2), flatten(target)
     if weight is None:
         return input, target, None
+    require_constant("A loss's weight", weight)
     if weight.shape != input.shape[1:]:
         raise InvalidArgument(f"weight must have shape {input.shape[1:]}, got {weight.shape}")
     # The loss itself ignores or reports a label that is out of range.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from cleat import _core
+from cleat import _core, _random
 from cleat._tensor import Tensor
 
 __all__ = [
@@ -62,13 +62,13 @@ def normal_(tensor: Tensor, mean: float = 0, std: float = 1) -> Tensor:
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1) -> Tensor:
     """Uniform, with Glorot's variance."""
-    _core.fill_glorot_uniform(tensor.detach(), gain)
+    _random.fill(_core.fill_glorot_uniform, tensor.detach(), gain)
     return tensor
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1) -> Tensor:
     """Normal, with Glorot's variance."""
-    _core.fill_glorot_normal(tensor.detach(), gain)
+    _random.fill(_core.fill_glorot_normal, tensor.detach(), gain)
     return tensor
 
 
@@ -76,7 +76,7 @@ def kaiming_uniform_(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
     """Uniform, with He's variance."""
-    _core.fill_he_uniform(*_for_he(tensor, a, mode, nonlinearity))
+    _random.fill(_core.fill_he_uniform, *_for_he(tensor, a, mode, nonlinearity))
     return tensor
 
 
@@ -84,7 +84,7 @@ def kaiming_normal_(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
     """Normal, with He's variance."""
-    _core.fill_he_normal(*_for_he(tensor, a, mode, nonlinearity))
+    _random.fill(_core.fill_he_normal, *_for_he(tensor, a, mode, nonlinearity))
     return tensor
 
 
@@ -92,6 +92,5 @@ def _for_he(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> tuple[Ten
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f"mode is 'fan_in' or 'fan_out', got {mode!r}")
     weights = tensor.detach() if mode == "fan_in" else tensor.detach().transpose(0, 1)
-    return weights, calculate_gain(nonlinearity, a) / _GAINS[
-        "relu"
-    ]  # He's variance has that in it.
+    # He's variance has ReLU's gain in it.
+    return weights, calculate_gain(nonlinearity, a) / _GAINS["relu"]
