@@ -126,7 +126,8 @@ def main() -> None:
     model.fc = nn.Linear(512, len(images.classes))
 
     # The body is frozen, so each image goes through it once.
-    batches = [(model.features(normalised(x)), y) for x, y in DataLoader(images, 32, shuffle=True)]
+    loader = DataLoader(images, 32, shuffle=True, prefetch=True)
+    batches = [(model.features(normalised(x)), y) for x, y in loader]
     optimizer = optim.AdamW(model.fc.parameters(), lr=1e-2)
     for _ in range(options.epochs):
         for features, labels in batches:

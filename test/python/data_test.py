@@ -2,13 +2,14 @@
 
 import collections
 import itertools
+import threading
 
 import numpy as np
 
 import cleat
-from cleat import nn, optim
+from cleat import nn
 from cleat.utils.data import DataLoader, FileDataset, TensorDataset
-from harness import Test, needs_torch, on, on_every_device, random, torch
+from harness import Test, on, on_every_device, random
 
 INPUTS, LABELS = random(23, 2, 3), np.arange(23)
 
@@ -75,20 +76,81 @@ class DataTest(Test):
         with self.assertRaisesRegex(ValueError, "one length"):
             TensorDataset(INPUTS, LABELS[1:])
 
-    @needs_torch
-    def test_a_warm_up_before_another_schedule_is_pytorchs(self):
-        def rates(nn, optim, then):
-            sgd, schedules = optim.SGD(nn.Linear(1, 1).parameters(), 0.5), optim.lr_scheduler
-            parts = [schedules.LinearLR(sgd, 0.1, total_iters=4), getattr(schedules, then)(sgd, 6)]
-            schedule = schedules.SequentialLR(sgd, parts, [4])
-            for _ in range(11):
-                yield sgd.param_groups[0]["lr"]
-                sgd.step()
-                schedule.step()
+    def test_your_code_runs_in_the_loops_thread_and_only_when_asked(self):
+        seen = []
 
-        for then in "CosineAnnealingLR", "StepLR":
-            expected = list(rates(torch.nn, torch.optim, then))
-            np.testing.assert_allclose(list(rates(nn, optim, then)), expected, atol=1e-12)
+        def samples():
+            for number in range(9):
+                seen.append(threading.current_thread())
+                yield number
+
+        batches = iter(DataLoader(samples(), 2))
+        self.assertEqual(next(batches).tolist(), [0, 1])
+        self.assertEqual(seen, [threading.current_thread()] * 2)
+
+    def test_a_seed_decides_the_draws_whichever_thread_is_ahead(self):
+        def draws(is_loader_ahead):
+            has_drawn = threading.Semaphore(0)
+
+            def noise():
+                for number in range(4):
+                    if number and not is_loader_ahead:
+                        self.assertTrue(has_drawn.acquire(timeout=60))
+                    sample = cleat.randn(8) + nn.functional.dropout(cleat.ones(8))
+                    if number and is_loader_ahead:
+                        has_drawn.release()
+                    yield sample
+
+            cleat.manual_seed(3)
+            drawn = []
+            for number, batch in enumerate(DataLoader(noise(), None, prefetch=True)):
+                if number < 3 and is_loader_ahead:
+                    self.assertTrue(has_drawn.acquire(timeout=60))
+                drawn += batch.tolist() + cleat.rand(8).tolist()
+                if not is_loader_ahead:
+                    has_drawn.release()
+            return drawn
+
+        drawn = draws(True)
+        self.assertEqual(drawn, draws(False))
+        self.assertEqual(len(set(drawn)), 64)
+
+    def test_a_data_set_or_collate_fn_may_refill_one_array(self):
+        class Reader:
+            def __init__(self, buffer):
+                self.buffer = buffer
+
+            def __len__(self):
+                return 4
+
+            def __getitem__(self, index):
+                self.buffer[:] = index
+                return {"x": self.buffer}
+
+        joined = np.zeros(2)
+
+        def join(samples):
+            joined[:] = [float(sample["x"][0]) for sample in samples]
+            return {"x": joined}
+
+        buffers = np.zeros(1), cleat.zeros(1)
+        ways = (None, None), (2, None), (2, join)
+        for buffer, (size, collate), prefetch in itertools.product(buffers, ways, (None, True)):
+            batches = list(DataLoader(Reader(buffer), size, collate_fn=collate, prefetch=prefetch))
+            self.same(cleat.concat([each["x"] for each in batches], axis=None), [0, 1, 2, 3])
+
+    def test_batches_keep_a_subclass_types_and_gradients(self):
+        class Doubled(TensorDataset):
+            def __getitem__(self, index):
+                return 2 * super().__getitem__(index)[0]
+
+        w = cleat.asarray([1.0, 2.0], requires_grad=True)
+        next(iter(DataLoader(Doubled(w), 2))).sum().backward()
+        next(iter(DataLoader(TensorDataset(w), 1)))[0].sum().backward()
+        self.same(w.grad, [3, 2])
+        self.same(next(iter(DataLoader([np.float64(0.1)], device="cpu"))), np.array([0.1]))
+        self.assertRaisesRegex(ValueError, "drop_last", DataLoader, [1], None, drop_last=True)
+        self.assertRaises(TypeError, DataLoader, [1], 2.5)
 
     @on(["cpu"])
     def test_random_numbers_resume(self, device):
