@@ -22,6 +22,7 @@ class LRScheduler:
     """The base of the schedules. A `last_epoch` goes on from an optimizer whose state is loaded."""
 
     _is_initial = False  # Whether this is the step that making it takes.
+    _step_count = 0
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         groups = optimizer.param_groups
