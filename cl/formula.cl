@@ -95,7 +95,8 @@ INLINE float4 reciprocal_float4(float4 x) {
 #define op_log1p(V, a) log1p(a)
 #define op_sin(V, a) sin(a)
 #define op_cos(V, a) cos(a)
-#define op_tanh(V, a) tanh(a)
+// PoCL's never quite reaches 1.
+#define op_tanh(V, a) (fabs(a) > 20 ? sign(a) : tanh(a))
 #define op_erf(V, a) erf(a)
 #define op_sigmoid(V, a) JOIN(reciprocal_, V)(1 + exp(-(a)))
 #define op_add(V, a, b) ((a) + (b))

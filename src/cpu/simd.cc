@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -35,7 +36,8 @@ hn::Vec<D> NanWhereNan(D d, hn::Vec<D> x, hn::Vec<D> result) {
   }
 }
 
-// Highway's functions return garbage outside their stated ranges, so each is fenced in.
+// Highway's functions return garbage outside their stated ranges, so each is fenced in. Some also
+// lose the sign of a zero.
 
 template <class D>
 hn::Vec<D> FullRangeExp(D d, hn::Vec<D> x) {
@@ -57,7 +59,8 @@ hn::Vec<D> FullRangeLog(D d, hn::Vec<D> x) {
 template <class D>
 hn::Vec<D> FullRangeExpm1(D d, hn::Vec<D> x) {
   const auto far = Splat(d, 40);  // From there on, the 1 or the exponential is lost in rounding.
-  const auto y = NanWhereNan(d, x, hn::Expm1(d, hn::Min(hn::Max(x, hn::Neg(far)), far)));
+  const auto bounded = hn::Min(hn::Max(x, hn::Neg(far)), far);
+  const auto y = NanWhereNan(d, x, hn::CopySign(hn::Expm1(d, bounded), x));
   const auto is_large = hn::Gt(x, far);
   return hn::AllFalse(d, is_large) ? y : hn::IfThenElse(is_large, FullRangeExp(d, x), y);
 }
@@ -83,7 +86,15 @@ hn::Vec<D> ByLanes(D d, hn::Vec<D> x, const Fn& fn) {
 template <bool kIsSine, class D>
 hn::Vec<D> FullRangeWave(D d, hn::Vec<D> x) {
   const auto in_range = hn::Le(hn::Abs(x), Splat(d, 39000));
-  const auto y = kIsSine ? hn::Sin(d, x) : hn::Cos(d, x);
+  auto y = kIsSine ? hn::IfThenElse(hn::Eq(x, hn::Zero(d)), x, hn::Sin(d, x)) : hn::Cos(d, x);
+  // The polynomial falls short of 1 at a peak, or passes it. The other wave is exact there.
+  constexpr double kEpsilon = std::numeric_limits<hn::TFromD<D>>::epsilon();
+  const auto at_peak = hn::Gt(hn::Abs(y), Splat(d, 1 - 8 * kEpsilon));
+  if (!hn::AllFalse(d, at_peak)) {
+    const auto other = kIsSine ? hn::Cos(d, x) : hn::Sin(d, x);
+    const auto height = hn::NegMulAdd(hn::Mul(other, other), Splat(d, 0.5), Splat(d, 1));
+    y = hn::IfThenElse(at_peak, hn::CopySign(height, y), y);
+  }
   if (hn::AllTrue(d, in_range)) return y;
   return hn::IfThenElse(in_range, y, ByLanes(d, x, [](auto lane) {
                           return kIsSine ? std::sin(lane) : std::cos(lane);
@@ -134,7 +145,7 @@ V Compute(D d, V a, V b, V c) {
   const auto truth = [&](auto mask) { return hn::IfThenElseZero(mask, Splat(d, 1)); };
   if constexpr (kPrimitive == kNegate) return hn::Neg(a);
   if constexpr (kPrimitive == kAbs) return hn::Abs(a);
-  if constexpr (kPrimitive == kFloor) return hn::Floor(a);
+  if constexpr (kPrimitive == kFloor) return hn::CopySign(hn::Floor(a), a);
   if constexpr (kPrimitive == kSqrt) return hn::Sqrt(a);
   if constexpr (kPrimitive == kExp) return FullRangeExp(d, a);
   if constexpr (kPrimitive == kExpm1) return FullRangeExpm1(d, a);
@@ -211,7 +222,7 @@ void Elementwise(const void* first, const void* second, const void* third, void*
     each([&](V& held, size_t at) HWY_ATTR {                                     \
       held = Compute<Primitive::name>(d, hn::LoadU(d, first + at), held, held); \
     });                                                                         \
-    break
+    break;
 // NOLINTEND(bugprone-macro-parentheses)
 
 // Flattened, since the vectors stay in registers only if nothing is called.
@@ -252,18 +263,7 @@ HWY_FLATTEN size_t RunChain(std::span<const ChainStep> steps, const void* const*
         case ChainStep::kStore:
           each([&](V& held, size_t at) HWY_ATTR { hn::StoreU(held, d, first + at); });
           break;
-          CLEAT_CHAIN_CASES(kNegate);
-          CLEAT_CHAIN_CASES(kAbs);
-          CLEAT_CHAIN_CASES(kSqrt);
-          CLEAT_CHAIN_CASES(kAdd);
-          CLEAT_CHAIN_CASES(kSubtract);
-          CLEAT_CHAIN_CASES(kMultiply);
-          CLEAT_CHAIN_CASES(kDivide);
-          CLEAT_CHAIN_CASES(kMaximum);
-          CLEAT_CHAIN_CASES(kMinimum);
-          CLEAT_CHAIN_CASES(kLess);
-          CLEAT_CHAIN_CASES(kEqual);
-          CLEAT_CHAIN_CASES(kSelect);
+          CLEAT_FOR_EACH_CHAINED(CLEAT_CHAIN_CASES)
         default:
           __builtin_unreachable();
       }

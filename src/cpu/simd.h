@@ -14,6 +14,13 @@ namespace cleat::internal::cpu {
 // Arrays need no alignment or padding, and `out` may be an operand.
 using SimdKernel = void (*)(const void* a, const void* b, const void* c, void* out, size_t count);
 
+// The primitives that a chain takes. One list makes both the test for them and the code.
+// clang-format off
+#define CLEAT_FOR_EACH_CHAINED(use)                                                       \
+  use(kNegate) use(kAbs) use(kSqrt) use(kAdd) use(kSubtract) use(kMultiply) use(kDivide) \
+  use(kMaximum) use(kMinimum) use(kLess) use(kEqual) use(kSelect)
+// clang-format on
+
 // One step of a chain: a list of cheap primitives that is run on a few vectors at a time, which
 // stay in registers from step to step. It then crosses all of its arrays together, as compiled code
 // does.
@@ -28,9 +35,9 @@ struct ChainStep {
   };
 
   static constexpr bool Takes(Primitive primitive) {
-    using enum Primitive;
-    return primitive == kNegate || primitive == kAbs || primitive == kSqrt ||
-           (primitive >= kAdd && primitive != kPower);
+#define CLEAT_IS(name) primitive == Primitive::name ||  // NOLINT(bugprone-macro-parentheses)
+    return CLEAT_FOR_EACH_CHAINED(CLEAT_IS) false;
+#undef CLEAT_IS
   }
 
   static constexpr uint8_t Code(Action action, Primitive primitive = Primitive::kInput) {
