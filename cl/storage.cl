@@ -87,6 +87,24 @@ DEFINE_TO_BF16(2)
 DEFINE_TO_BF16(4)
 #endif
 
+// The float from which a value is rounded to a half. For a double that is the odd one of the two
+// round it, or there would be two roundings.
+#define narrow_long(N, value) convert_float##N(value)
+#define narrow_float(N, value) (value)
+#define narrow_double(N, value) rounded_to_odd_x##N(value)
+#ifdef cl_khr_fp64
+#define DEFINE_ROUNDED_TO_ODD(N)                                                   \
+  INLINE float##N rounded_to_odd_x##N(double##N value) {                           \
+    const float##N nearest = convert_float##N(value);                              \
+    const double##N excess = fabs(convert_double##N(nearest)) - fabs(value);       \
+    const int##N below = as_int##N(nearest) - (convert_int##N(excess > 0) & 1);    \
+    return as_float##N(below | (convert_int##N((excess > 0) | (excess < 0)) & 1)); \
+  }
+DEFINE_ROUNDED_TO_ODD()
+DEFINE_ROUNDED_TO_ODD(2)
+DEFINE_ROUNDED_TO_ODD(4)
+#endif
+
 #define unpack_f64(N, bits) (bits)
 #define unpack_f32(N, bits) (bits)
 #define unpack_f16(N, bits) from_f16_x##N(bits)
@@ -109,8 +127,8 @@ DEFINE_TO_BF16(4)
 
 #define pack_f64(T, N, value) convert_double##N(value)
 #define pack_f32(T, N, value) convert_float##N(value)
-#define pack_f16(T, N, value) to_f16_x##N(convert_float##N(value))
-#define pack_bf16(T, N, value) to_bf16_x##N(convert_float##N(value))
+#define pack_f16(T, N, value) to_f16_x##N(narrow_##T(N, value))
+#define pack_bf16(T, N, value) to_bf16_x##N(narrow_##T(N, value))
 #define pack_i64(T, N, value) integer_from_##T(long, N, value)
 #define pack_i32(T, N, value) integer_from_##T(int, N, value)
 #define pack_u8(T, N, value) integer_from_##T(uchar, N, value)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -19,6 +20,16 @@ struct StoredBool {
 template <typename T>
 constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
+// Of the two floats round `value`, the odd one, which is never halfway between two halves. Rounding
+// that to a half gives what rounding `value` would (Boldo and Melquiond, 2008).
+float RoundedToOdd(double value) {
+  const auto nearest = static_cast<float>(value);
+  auto bits = std::bit_cast<uint32_t>(nearest);
+  if (bits % 2 == 0 && std::fabs(nearest) < std::fabs(value)) ++bits;
+  if (bits % 2 == 0 && std::fabs(nearest) > std::fabs(value)) --bits;
+  return std::bit_cast<float>(bits);
+}
+
 template <typename To, typename From>
 To ConvertOne(From value) {
   if constexpr (std::is_same_v<From, StoredBool>) {
@@ -27,6 +38,8 @@ To ConvertOne(From value) {
     return {value != 0};
   } else if constexpr (kIsHalf<From>) {
     return ConvertOne<To>(static_cast<float>(value));
+  } else if constexpr (kIsHalf<To> && std::is_same_v<From, double>) {
+    return To(RoundedToOdd(value));
   } else if constexpr (kIsHalf<To>) {
     return To(static_cast<float>(value));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {

@@ -25,12 +25,17 @@ Expr ShareOfLarger(Expr own, Expr other, Expr dy) {
 
 Expr NoSlope(Expr x, Expr /*dy*/) { return x.formula->Constant(0); }
 
+// `value`, but a zero takes the sign of `model`, which is finite there.
+Expr WithZeroLike(Expr value, Expr model) {
+  return IsFloating(value.type()) ? Select(value, value, model * 0) : value;
+}
+
 Expr Nearest(Expr x) {
   if (!IsFloating(x.type())) return x;
   const Expr below = Floor(x);
   const Expr rest = x - below;
   const Expr is_odd = below - 2 * Floor(below * 0.5);
-  return below + Select(IsEqual(rest, 0.5), is_odd, IsLess(0.5, rest));
+  return WithZeroLike(below + Select(IsEqual(rest, 0.5), is_odd, IsLess(0.5, rest)), x);
 }
 
 // 1 where C's remainder has the wrong sign for Python's.
@@ -41,7 +46,9 @@ Expr Overshoots(Expr rest, Expr b) {
 // The floor of the rounded a / b would be 1 too large just below a whole number.
 Expr FlooredQuotient(Expr a, Expr b) {
   const Expr rest = Modulo(a, b);
-  return Select(b, Nearest((a - rest) / b) - Overshoots(rest, b), a / b);
+  const Expr quotient = a / b;
+  const Expr whole = Nearest((a - rest) / b) - Overshoots(rest, b);
+  return Select(b, WithZeroLike(whole, quotient), quotient);
 }
 
 }  // namespace
@@ -98,15 +105,15 @@ Tensor Divide(const Operand& a, const Operand& b, const Tensor& out) {
 
 Tensor FloorDivide(const Operand& a, const Operand& b, const Tensor& out) {
   const auto flat = [](Expr p, Expr /*q*/, Expr dy) { return NoSlope(p, dy); };
-  return Binary("FloorDivide", kCommon, a, b, out, FlooredQuotient, flat, flat);
+  return Binary("FloorDivide", kCompared, a, b, out, FlooredQuotient, flat, flat);
 }
 
 Tensor Remainder(const Operand& a, const Operand& b, const Tensor& out) {
   return Binary(
-      "Remainder", kCommon, a, b, out,
+      "Remainder", kCompared, a, b, out,
       [](Expr p, Expr q) {
         const Expr rest = Modulo(p, q);
-        return Select(Overshoots(rest, q), rest + q, rest);
+        return WithZeroLike(Select(Overshoots(rest, q), rest + q, rest), Sign(q));
       },
       [](Expr, Expr, Expr dy) { return dy; },
       [](Expr p, Expr q, Expr dy) { return -dy * FlooredQuotient(p, q); });
@@ -130,20 +137,20 @@ Tensor Power(const Operand& base, const Operand& exponent, const Tensor& out) {
 
 Tensor Maximum(const Operand& a, const Operand& b, const Tensor& out) {
   return Binary(
-      "Maximum", kCommon, a, b, out, [](Expr p, Expr q) { return Maximum(p, q); }, ShareOfLarger,
+      "Maximum", kCompared, a, b, out, [](Expr p, Expr q) { return Maximum(p, q); }, ShareOfLarger,
       [](Expr p, Expr q, Expr dy) { return ShareOfLarger(q, p, dy); });
 }
 
 Tensor Minimum(const Operand& a, const Operand& b, const Tensor& out) {
   return Binary(
-      "Minimum", kCommon, a, b, out, [](Expr p, Expr q) { return Minimum(p, q); },
+      "Minimum", kCompared, a, b, out, [](Expr p, Expr q) { return Minimum(p, q); },
       [](Expr p, Expr q, Expr dy) { return ShareOfLarger(q, p, dy); }, ShareOfLarger);
 }
 
 Tensor Clip(const Tensor& x, const Operand& low, const Operand& high, const Tensor& out) {
   constexpr std::string_view kName = "Clip";
   const auto clip = [](Expr p, Expr least, Expr most) { return Minimum(Maximum(p, least), most); };
-  const Tensor y = Compute(kName, kCommon, out, clip, x, low, high);
+  const Tensor y = Compute(kName, kCompared, out, clip, x, low, high);
   return Differentiable(kName, y, {&x, TensorIn(low), TensorIn(high)}, [&] {
     return
         [=, saved = std::array{SavedOperand(kName, x), SavedOperand(kName, low),
@@ -156,8 +163,8 @@ Tensor Clip(const Tensor& x, const Operand& low, const Operand& high, const Tens
               return Select(is_chosen, g, 0);
             };
             if (!gradients.needed(input)) continue;
-            gradients.Add(input, Compute(kName, kCommon, {}, slope, saved[0].get(), saved[1].get(),
-                                         saved[2].get(), dy));
+            gradients.Add(input, Compute(kName, kCompared, {}, slope, saved[0].get(),
+                                         saved[1].get(), saved[2].get(), dy));
           }
         };
   });

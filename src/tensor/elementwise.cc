@@ -2,21 +2,20 @@
 
 #include <algorithm>
 
+#include "op/elements.h"
+
 namespace cleat::internal {
-namespace {
 
 double Rounded(double value, DType floating) {
-  const auto narrow = static_cast<float>(value);
-  if (floating == DType::kF16) return static_cast<float>(Float16(narrow));
-  if (floating == DType::kBF16) return static_cast<float>(BFloat16(narrow));
-  return floating == DType::kF32 ? narrow : value;
+  double stored = 0;
+  StorerFor(floating, DType::kF64)(&stored, 1, &value, 1, 1);
+  LoaderFor(floating, DType::kF64)(&value, 1, &stored, 1, 1);
+  return value;
 }
-
-}  // namespace
 
 Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands, ResultType type,
                          const Tensor& out)
-    : compares_(type == ResultType::kBool) {
+    : type_(type) {
   std::array<const Tensor*, 4> tensors{};
   Shape shape;
   DType common = DType::kBool;
@@ -53,14 +52,14 @@ Expr Elementwise::Load(const Operand& operand) {
   if (const Tensor* tensor = TensorIn(operand)) return formula.Input(ViewOf(*tensor));
   const double* real = std::get_if<double>(&operand.value);
   const Scalar number = real != nullptr ? Scalar(*real) : Scalar(std::get<int64_t>(operand.value));
-  // Or a tensor that was filled with 0.1 would not equal 0.1.
-  if (compares_ && IsFloating(common_)) return formula.Constant(Rounded(number.real, common_));
+  const bool compares = type_ == ResultType::kBool || type_ == ResultType::kCompared;
+  if (compares && IsFloating(common_)) return formula.Constant(Rounded(number.real, common_));
   return formula.Constant(number);
 }
 
 Tensor Elementwise::Finish(Expr value) {
   // Integers wrap in their own type, whatever they are then stored as.
-  if (!compares_ && !IsFloating(common_) && result_.dtype() != common_) {
+  if (type_ != ResultType::kBool && !IsFloating(common_) && result_.dtype() != common_) {
     value = Convert(value, common_, value.type());
   }
   map_->Store(ViewOf(result_), value);
@@ -86,10 +85,11 @@ Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Oper
   return Differentiable(op, Compute(op, type, out, forward, a, b), {TensorIn(a), TensorIn(b)}, [&] {
     return [=, p = SavedOperand(op, a), q = SavedOperand(op, b)](const Tensor& dy,
                                                                  Gradients& gradients) {
+      const ResultType of_slopes = type == ResultType::kCompared ? type : ResultType::kCommon;
       for (const size_t input : {0, 1}) {
         if (!gradients.needed(input)) continue;
-        gradients.Add(input, Compute(op, ResultType::kCommon, {}, input == 0 ? by_a : by_b, p.get(),
-                                     q.get(), dy));
+        gradients.Add(input,
+                      Compute(op, of_slopes, {}, input == 0 ? by_a : by_b, p.get(), q.get(), dy));
       }
     };
   });

@@ -10,7 +10,18 @@
 namespace cleat::internal {
 
 // How a function's result type follows from the common type of its operands.
-enum class ResultType { kCommon, kFloating, kWideFloating /* f32 for halves too */, kBool };
+enum class ResultType {
+  kCommon,
+  // The same, for a function that jumps or bends where its operands meet. As for kBool, numbers are
+  // first rounded to the type, or a tensor that was filled with 0.1 would not equal 0.1.
+  kCompared,
+  kFloating,
+  kWideFloating,  // f32 for halves too.
+  kBool,
+};
+
+// The nearest number that a floating-point type holds.
+double Rounded(double value, DType floating);
 
 inline const Tensor* TensorIn(const Operand& operand) {
   return std::get_if<Tensor>(&operand.value);
@@ -28,7 +39,7 @@ class Elementwise {
  private:
   Tensor result_;
   DType common_;
-  bool compares_;
+  ResultType type_;
   std::optional<Map> map_;
 };
 

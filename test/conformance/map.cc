@@ -48,6 +48,7 @@ const std::vector<Function>& Functions() {
       FUNCTION(Multiply(a, b, out), (a * b), kSame, 0),
       FUNCTION(Divide(a, b, out), a / b, kFloat, 6 * y),
       FUNCTION(Subtract(3, a, out), 3 - a, kSame, 0),
+      FUNCTION(Remainder(a, 4, out), std::fmod(a, 4) + (std::fmod(a, 4) < 0 ? 4 : 0), kSame, 0),
       FUNCTION(Power(a, b, out), std::pow(a, b), kSame, 32 * y),
       FUNCTION(Power(a, 2, out), (a * a), kSame, 0),
       FUNCTION(Maximum(a, b, out), Larger(a, b), kSame, 0),
@@ -313,6 +314,92 @@ TEST_P(MapTest, FloorDivideAndRemainderArePythons) {
   EXPECT_TRUE(AreNear(y.grad().ToVector<double>(), {-9, 4, 4, 1, -INFINITY}));
 }
 
+// Long enough, too, for the CPU to keep runs of primitives in registers.
+TEST_P(MapTest, FloatsFloorDivideAtEveryLength) {
+  for (const DType dtype : {kF32, kF64}) {
+    if (!Has(dtype)) continue;
+    for (const int64_t length : {63, 65, 129, 1101}) {
+      const Values a = RandomValues(length, kBF16, -99, 99, 1);
+      const Values b = RandomValues(length, kBF16, -9, 9, 2);
+      Values quotients;
+      Values rests;
+      for (int64_t i = 0; i < length; ++i) {
+        quotients.push_back(std::floor(a[i] / b[i]));
+        rests.push_back(RoundTo(dtype, a[i] - b[i] * quotients.back()));
+      }
+      const Tensor x = Guarded(device, {length}, dtype, kShifted, a).tensor;
+      const Tensor y = Guarded(device, {length}, dtype, kShifted, b).tensor;
+      EXPECT_TRUE(AreNear(FloorDivide(x, y).ToVector<double>(), quotients)) << length;
+      EXPECT_TRUE(AreNear(Remainder(x, y).ToVector<double>(), rests)) << length;
+    }
+  }
+}
+
+TEST_P(MapTest, ExactValuesAndTheSignsOfZerosAreKept) {
+  struct Case {
+    const char* name;
+    Tensor (*run)(const Tensor& x, const Tensor& out);
+    Values x;
+    Values y;
+  };
+  constexpr double kPi = std::numbers::pi;
+  const Values zeros = {0, -0.0};
+  const std::vector<Case> cases = {
+      {"Cos", Cos, {0, -0.0, kPi, -2 * kPi}, {1, 1, -1, 1}},
+      {"Sin", Sin, {0, -0.0, kPi / 2, -kPi / 2}, {0, -0.0, 1, -1}},
+      {"Exp", Exp, {0, -0.0, -INFINITY}, {1, 1, 0}},
+      {"Expm1", Expm1, {0, -0.0, -INFINITY}, {0, -0.0, -1}},
+      {"Log", Log, {1, 0, -0.0}, {0, -INFINITY, -INFINITY}},
+      {"Log1p", Log1p, zeros, zeros},
+      {"Sqrt", Sqrt, zeros, zeros},
+      {"Tanh", Tanh, {0, -0.0, INFINITY}, {0, -0.0, 1}},
+      {"Erf", Erf, {0, -0.0, -INFINITY}, {0, -0.0, -1}},
+      {"Floor", Floor, {0, -0.0, 0.5}, {0, -0.0, 0}},
+      {"Ceil", Ceil, {0, -0.0, -0.5}, {0, -0.0, -0.0}},
+      {"Round", Round, {0, -0.0, -0.25, -0.5, 0.5}, {0, -0.0, -0.0, -0.0, 0}},
+      {"Remainder",
+       [](const Tensor& x, const Tensor& out) { return Remainder(x, -2, out); },
+       {0, 4, -4},
+       {-0.0, -0.0, -0.0}},
+      {"FloorDivide",
+       [](const Tensor& x, const Tensor& out) { return FloorDivide(x, -2, out); },
+       {0, -0.0, -1},
+       {-0.0, 0, 0}}};
+  constexpr int64_t kCount = 147;  // A round of a chain, a vector, and a tail.
+  for (const DType dtype : {kF32, kF64}) {
+    if (!Has(dtype)) continue;
+    for (const Case& each : cases) {
+      Values x(kCount);
+      for (size_t i = 0; i < x.size(); ++i) x[i] = each.x[i % each.x.size()];
+      const Tensor argument = Tensor::FromVector(device, x, {kCount}, dtype);
+      const Values y = each.run(argument, {}).ToVector<double>();
+      for (size_t i = 0; i < y.size(); ++i) {
+        const double expected = each.y[i % each.y.size()];
+        ASSERT_TRUE(y[i] == expected && std::signbit(y[i]) == std::signbit(expected))
+            << each.name << " of " << ToString(dtype) << ": element " << i << " is " << y[i]
+            << ", off by " << y[i] - expected;
+      }
+    }
+  }
+}
+
+// f16 rounds 0.1 down, and bf16 rounds it up.
+TEST_P(MapTest, AHalfMeetsTheNumberThatItWasMadeFrom) {
+  for (const DType dtype : {kF16, kBF16}) {
+    const auto gradient = [&](const std::function<Tensor(const Tensor&)>& function) {
+      const Tensor x = Tensor::FromVector(device, Values{-0.1, 0.1}, {2}, dtype).RequireGrad();
+      function(x).Backward(Fill(Tensor(device, {2}, dtype), 1));
+      return x.grad().ToVector<double>();
+    };
+    EXPECT_EQ(gradient([](const Tensor& x) { return Clip(x, -0.1, 0.1); }), (Values{1, 1}));
+    EXPECT_EQ(gradient([](const Tensor& x) { return Maximum(x, 0.1); }), (Values{0, 0.5}));
+    EXPECT_EQ(gradient([](const Tensor& x) { return Minimum(-0.1, x); }), (Values{0.5, 0}));
+    const Tensor tenth = Fill(Tensor(device, {}, dtype), 0.1);
+    EXPECT_EQ(Remainder(tenth, 0.1).Item<double>(), 0);
+    EXPECT_EQ(FloorDivide(tenth, 0.1).Item<double>(), 1);
+  }
+}
+
 TEST_P(MapTest, EveryLengthHasARightTail) {
   std::vector<int64_t> lengths = {255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 70001};
   for (int64_t length = 0; length <= 67; ++length) lengths.push_back(length);
@@ -379,14 +466,17 @@ TEST_P(MapTest, AFactorOfZeroReadsNothing) {
   EXPECT_TRUE(AreNear(y.Read(), {-6, -8, -10, -12, -14, -16}));
 }
 
-// Large enough for the CPU to store around its cache, from an address that is not aligned for that.
+// Large enough for the CPU to store around its cache, from an address aligned for that or not.
 TEST_P(MapTest, ALargeOutputIsWrittenWhole) {
   constexpr int64_t kCount = (8 << 20) + 5;
-  const Tensor whole = Zeros(device, {kCount + 2});
-  Add(Arange(device, 0, kCount), 1, Slice(whole, 0, 1, -1));
-  const std::vector<float> values = whole.ToVector<float>();
-  for (int64_t i = 0; i <= kCount; ++i) ASSERT_EQ(values[i], i);
-  EXPECT_EQ(values.back(), 0);
+  const Tensor counting = Arange(device, 0, kCount);
+  for (const int64_t offset : {0, 1}) {
+    const Tensor whole = Zeros(device, {offset + kCount + 1});
+    Add(counting, offset, Slice(whole, 0, offset, -1));
+    const std::vector<float> values = whole.ToVector<float>();
+    for (int64_t i = 0; i < offset + kCount; ++i) ASSERT_EQ(values[i], i);
+    EXPECT_EQ(values.back(), 0);
+  }
 }
 
 CLEAT_ON_EVERY_DEVICE(MapTest);
