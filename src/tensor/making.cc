@@ -11,10 +11,33 @@ namespace cleat {
 
 using internal::Aliasing;
 using internal::EngineOf;
+using internal::Expr;
 using internal::Gradients;
 using internal::Require;
 using internal::View;
 using internal::ViewOf;
+
+namespace {
+
+// start + i * step. In f32 the two would cancel, and not every device has f64. So this counts in
+// integers of a small unit, from the element nearest to 0, and rounds once.
+Expr ProgressionInF32(internal::Formula& formula, double start, double step) {
+  const auto last = static_cast<double>(std::max<int64_t>(formula.domain.count() - 1, 0));
+  const double middle = std::clamp(std::round(-start / step), 0.0, last);
+  const double least = start + middle * step;
+  int exponent = 0;
+  std::frexp(std::max(std::fabs(start), std::fabs(start + last * step)), &exponent);
+  const int unit = exponent - 61;
+  const auto in_units = [&](double value) { return std::llround(std::ldexp(value, -unit)); };
+  const Expr steps = formula.Position() - static_cast<int64_t>(middle);
+  const Expr strides = steps * in_units(last > 0 ? step : 0);
+  const Expr units = Convert(strides + in_units(least), DType::kI64, DType::kF32);
+  // The unit itself may be outside f32's range, and the least element may be smaller than it.
+  const Expr value = units * std::ldexp(1, unit / 2) * std::ldexp(1, unit - unit / 2);
+  return Select(Convert(steps, DType::kI64, DType::kF32), value, least);
+}
+
+}  // namespace
 
 Tensor Zeros(std::shared_ptr<Device> device, const Shape& shape, DType dtype) {
   return Fill(Tensor(std::move(device), shape, dtype), 0);
@@ -41,8 +64,12 @@ Tensor Arange(std::shared_ptr<Device> device, double start, double stop, double 
   Tensor result(std::move(device), {static_cast<int64_t>(count)}, dtype);
   const DType arithmetic = internal::ArithmeticOf(dtype);
   internal::Map map{internal::Formula("Arange", arithmetic, result.shape())};
-  const internal::Expr position = Convert(map.formula.Position(), DType::kI64, arithmetic);
-  map.Store(ViewOf(result), position * number(step) + number(start));
+  if (arithmetic == DType::kF32) {
+    map.Store(ViewOf(result), ProgressionInF32(map.formula, start, step));
+  } else {
+    const Expr position = Convert(map.formula.Position(), DType::kI64, arithmetic);
+    map.Store(ViewOf(result), position * number(step) + number(start));
+  }
   EngineOf(result).Run({std::move(map)});
   return result;
 }
@@ -60,7 +87,7 @@ Tensor Fill(const Tensor& out, const Operand& value) {
   const double* real = std::get_if<double>(&value.value);
   const internal::Scalar number = real == nullptr ? std::get<int64_t>(value.value)
                                   : IsFloating(out.dtype())
-                                      ? internal::Scalar(*real)
+                                      ? internal::Scalar(internal::Rounded(*real, out.dtype()))
                                       : internal::Scalar(internal::ToInteger(*real, out.dtype()));
   internal::Map map{internal::Formula(kName, internal::ArithmeticFor(out.dtype()), out.shape())};
   map.Store(ViewOf(out), map.formula.Constant(number));

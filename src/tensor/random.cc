@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "tensor/elementwise.h"
 
@@ -8,6 +10,7 @@ namespace cleat {
 using internal::Expr;
 using internal::Formula;
 using internal::Require;
+using internal::Rounded;
 using internal::ViewOf;
 
 namespace {
@@ -26,6 +29,32 @@ Tensor FillRandomly(std::string_view op, const Tensor& out, const Draw& draw) {
 
 void RequireFloating(std::string_view op, const Tensor& out) {
   Require(IsFloating(out.dtype()), "{}: needs a floating-point tensor, got {}", op, ViewOf(out));
+}
+
+// The next number above `value`, both of which the floating-point type holds.
+double NextAbove(double value, DType dtype) {
+  if (dtype == DType::kF64) return std::nextafter(value, HUGE_VAL);
+  if (dtype == DType::kF32) return std::nextafter(static_cast<float>(value), HUGE_VALF);
+  const auto next = [&](auto half) {
+    half.bits = value == 0 ? 1 : half.bits + (value > 0 ? 1 : -1);
+    return static_cast<float>(half);
+  };
+  const auto narrow = static_cast<float>(value);
+  return dtype == DType::kF16 ? next(Float16(narrow)) : next(BFloat16(narrow));
+}
+
+// The least and the largest number of [low, high) that the type holds, or twice `low` if it equals
+// `high`. Where it can be, the largest is below the rounded `high` too, which comparisons take.
+std::pair<double, double> EndsOf(double low, double high, DType dtype) {
+  const double first = Rounded(low, dtype);
+  const double end = Rounded(high, dtype);
+  Require(std::isfinite(first) && std::isfinite(end) &&
+              std::isfinite(Rounded(high - low, internal::ArithmeticFor(dtype))),
+          "FillUniform: the range from {} to {} is too large for {}", low, high, dtype);
+  if (low == high) return {first, first};
+  const double least = first < low ? NextAbove(first, dtype) : first;
+  Require(least < high, "FillUniform: {} has no number in [{}, {})", dtype, low, high);
+  return {least, std::max(least, -NextAbove(-end, dtype))};
 }
 
 enum class Fans { kIn, kInAndOut };
@@ -53,8 +82,9 @@ Tensor FillUniform(const Tensor& out, double low, double high) {
           "FillUniform: needs a finite range with low <= high, got {} and {}", low, high);
   return FillRandomly("FillUniform", out, [&](Formula& formula) {
     RequireFloating(formula.name, out);
-    const Expr value = low + formula.Uniform() * (high - low);
-    return Select(IsLess(value, high), value, low);  // Rounding can reach the open end.
+    // Rounding, in the sum or in the store, could leave the range.
+    const auto [least, most] = EndsOf(low, high, out.dtype());
+    return Minimum(Maximum(low + formula.Uniform() * (high - low), least), most);
   });
 }
 

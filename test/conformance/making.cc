@@ -1,3 +1,6 @@
+#include <array>
+#include <cmath>
+
 #include "conformance/harness.h"
 
 namespace cleat::test {
@@ -18,6 +21,27 @@ TEST_P(MakingTest, IdentityAndArange) {
   EXPECT_EQ(Arange(device, 3, 1).shape(), Shape{0});
   EXPECT_EQ(Sum(Arange(device, 0x1p40, 0x1p40 + 70001, 1, kI64)).Item<int64_t>(),
             (int64_t{70001} << 40) + int64_t{70001} * 35000);
+}
+
+TEST_P(MakingTest, ArangeRoundsOnce) {
+  for (const DType dtype : {kF32, kF16, kBF16}) {
+    for (const auto& [start, stop, step] : {std::array<double, 3>{-100, 100, 0.003},
+                                            {7.3, -20, -0.1},
+                                            {1e-30, 5, 1},
+                                            {0.1, 0.2, 1e300},
+                                            {-3e38, 3e38, 1e37},
+                                            {-1e-35, 1e-35, 3e-37}}) {
+      const Values actual = Arange(device, start, stop, step, dtype).ToVector<double>();
+      Values expected(static_cast<size_t>(std::ceil((stop - start) / step)));
+      for (size_t i = 0; i < expected.size(); ++i) {
+        expected[i] = RoundTo(dtype, RoundTo(kF32, start + static_cast<double>(i) * step));
+      }
+      // The reference's own rounding, which may tip that to f32.
+      EXPECT_TRUE(AreNear(actual, expected, 2 * Epsilon(kF32), 1e-15 * std::fabs(start)))
+          << ToString(dtype) << " from " << start;
+      EXPECT_EQ(actual[0], expected[0]);
+    }
+  }
 }
 
 TEST_P(MakingTest, ConcatenateJoinsAnyLayoutsAndTypes) {

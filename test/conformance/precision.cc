@@ -128,6 +128,22 @@ TEST_P(PrecisionTest, NarrowArithmeticLeavesAloneWhatItOnlyPassesOn) {
   EXPECT_EQ(Max(x.tensor).Item<double>(), *std::max_element(x.values.begin(), x.values.end()));
 }
 
+// By way of the nearest f32, each would land on a tie.
+TEST_P(PrecisionTest, F64IsRoundedToAHalfOnce) {
+  for (const DType dtype : {kF16, kBF16}) {
+    const double step = Epsilon(dtype);
+    Values values = {1 + step + 1e-12, -1 - 3 * step + 1e-12, 1 + step, 1e300, -1e-300, NAN, 0, 3};
+    const Tensor x = Tensor::FromVector(device, values, {8});
+    const Tensor filled = Fill(Tensor(device, {}, dtype), values[0]);
+    EXPECT_TRUE(Equal(filled, values[0]).Item<bool>());
+    for (double& value : values) value = RoundTo(dtype, value);
+    EXPECT_EQ(filled.Item<double>(), values[0]);
+    EXPECT_TRUE(AreNear(Cast(x, dtype).ToVector<double>(), values));
+    values.pop_back();  // Which leaves no whole vectors.
+    EXPECT_TRUE(AreNear(Cast(Slice(x, 0, 0, 7), dtype).ToVector<double>(), values));
+  }
+}
+
 TEST_P(PrecisionTest, StoredInF32AndComputedInF64) {
   const Tensor x = Tensor::FromVector<float>(device, {0x1p30, 1, -0x1p30, 1}, {1, 4});
   const Tensor ones = Fill(Tensor(device, {4, 1}), 1);

@@ -1,5 +1,6 @@
 #include <Random123/philox.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -63,6 +64,27 @@ TEST_P(RandomTest, AScaledUniformHasTheSameBitsEverywhere) {
   const Values scaled = Expect(
       4000, [](int64_t i) { return RoundTo(kF32, RoundTo(kF32, Uniform(kF32, 1, 0, i) * 3) - 1); });
   EXPECT_TRUE(AreNear(FillUniform(Tensor(device, {4000}), -1, 2).ToVector<double>(), scaled));
+}
+
+TEST_P(RandomTest, UniformsStayInTheirRangeOnceStored) {
+  for (const DType dtype : {kF32, kF16, kBF16}) {
+    const Tensor x(device, {20000}, dtype);
+    // The last has a few numbers of the type, and its ends are not among them.
+    for (const auto& [low, high] : {std::pair{0.0, 1.0},
+                                    {-0.3, -0.1},
+                                    {0.7, 0.9},
+                                    {-5, 0},
+                                    {3.3, 3.3 + 40 * Epsilon(dtype)}}) {
+      const Values values = FillUniform(x, low, high).ToVector<double>();
+      const auto [least, most] = std::ranges::minmax(values);
+      EXPECT_GE(least, low) << ToString(dtype);
+      EXPECT_LT(most, std::min(high, RoundTo(dtype, high))) << ToString(dtype);
+      EXPECT_GT(most - least, 0.7 * (high - low)) << ToString(dtype);
+    }
+    EXPECT_EQ(FillUniform(x, 0.1, 0.1).ToVector<double>(), Values(20000, RoundTo(dtype, 0.1)));
+    EXPECT_ERROR(InvalidArgument, FillUniform(x, 1 + 1e-9, 1 + 2e-9), "has no number in");
+    EXPECT_ERROR(InvalidArgument, FillUniform(x, -3e38, 3e38), "too large for");
+  }
 }
 
 TEST_P(RandomTest, NormalsAreBoxMuller) {
