@@ -78,6 +78,7 @@ __kernel void moments(Sizes sizes, RESULTS, const __global void* x, long x_offse
 #else
     // Measured from one of the values, squares do not cancel however large the mean is.
     const vector centre = LOAD(X, REAL, VEC, x, x_offset + at);
+    const vector origin = LOAD(X, REAL, VEC, x, x_offset + share.channel);
 #endif
 #pragma unroll 8
     for (uint turn = 0; turn < turns; ++turn, at += (size_t)sizes.lanes * sizes.channels) {
@@ -93,7 +94,7 @@ __kernel void moments(Sizes sizes, RESULTS, const __global void* x, long x_offse
     own.count = turns;
 #ifndef DY
     const vector mean = own.first / own.count;
-    own.first = centre + mean;
+    own.first = (centre - origin) + mean;
     own.second = own.second / own.count - mean * mean;
 #endif
   }

@@ -80,31 +80,44 @@ INLINE void finish(BUFFERS const Arguments arguments, index_t row, index_t colum
 
 #ifndef DY
 
+#define FIRST_OF_ROW(S, buffer, layout) \
+  LOAD(S, REAL, , buffer, (layout).offset + min(row, rows - 1) * (layout).pitch)
+
 __kernel void norm(NORM_PARAMETERS, __global void* a, Matrix a_layout, __global void* b,
                    Matrix b_layout, real epsilon) {
   __local real shared[MAX_GROUP_SIZE];
   const long row = row_of(lanes);
+  // Measured from the first element, a large mean is never rounded, and equal ones give 0.
+#if !CENTRES
+  const real origin = 0;
+#elif defined(A)  // Another lane stores it.
+  const real first_sum = FIRST_OF_ROW(A, a, a_layout) + FIRST_OF_ROW(B, b, b_layout);
+  const real origin = UNPACK(X, REAL, , PACK(X, REAL, , first_sum));
+#else
+  const real origin = FIRST_OF_ROW(X, x, x_layout);
+#endif
 #ifdef A
   ALONG_ROW(c) {
     FOR_EACH_VECTOR(LOAD_FOUR(A, a, START(a_layout)) + LOAD_FOUR(B, b, START(b_layout)),
                     STORE(X, REAL, VEC, x, START(x_layout) + column, product);)
   }
 #endif
-  real mean = 0;
+  real shift = 0;
 #if CENTRES
   real4 sums = 0;
-  ALONG_ROW(c) sums += INSIDE(X_FOUR);
-  mean = combine_lanes(SUM_OF_FOUR(sums), false, lanes, shared) / length;
+  ALONG_ROW(c) sums += INSIDE(X_FOUR - origin);
+  shift = combine_lanes(SUM_OF_FOUR(sums), false, lanes, shared) / length;
 #endif
   real4 squares = 0;
   ALONG_ROW(c) {
-    const real4 deviations = INSIDE(X_FOUR - mean);
+    const real4 deviations = INSIDE(X_FOUR - origin - shift);
     squares += deviations * deviations;
   }
   const real inverse =
       1 / sqrt(combine_lanes(SUM_OF_FOUR(squares), false, lanes, shared) / length + epsilon);
-  ALONG_ROW(c) FINISH((X_FOUR - mean) * inverse) if (row < rows && lane_of(lanes) == 0) {
-    statistics[statistics_offset + 2 * row] = mean;
+  ALONG_ROW(c) { FINISH((X_FOUR - origin - shift) * inverse) }
+  if (row < rows && lane_of(lanes) == 0) {
+    statistics[statistics_offset + 2 * row] = origin + shift;
     statistics[statistics_offset + 2 * row + 1] = inverse;
   }
 }

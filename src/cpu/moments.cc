@@ -41,12 +41,13 @@ template <typename T>
 void AddRows(const Moments& op, int64_t begin, int64_t end, Partial& total) {
   const int64_t channels = op.channels();
   const auto data = [](const View& view) { return reinterpret_cast<const T*>(view.host()); };
+  const T* origin = data(op.x);
   std::vector<T> firsts(channels);
   std::vector<T> seconds(channels);
   Partial run(channels);
   for (int64_t row = begin; row < end; row += kRowsPerRun) {
     run.count = std::min(kRowsPerRun, end - row);
-    const T* x = data(op.x) + row * channels;
+    const T* x = origin + row * channels;
     // Measured from the run's first row, squares do not cancel however large the mean is.
     Channels<T>().sum_products(x, op.gradient ? data(op.gradient->dy) + row * channels : nullptr,
                                op.gradient ? data(op.gradient->mean) : x, run.count, channels,
@@ -56,7 +57,7 @@ void AddRows(const Moments& op, int64_t begin, int64_t end, Partial& total) {
     const double share = 1 / static_cast<double>(run.count);
     for (int64_t i = 0; i < (op.gradient ? 0 : channels); ++i) {
       const double mean = run.first[i] * share;
-      run.first[i] = x[i] + mean;
+      run.first[i] = (static_cast<double>(x[i]) - origin[i]) + mean;
       run.second[i] = run.second[i] * share - mean * mean;
     }
     total.Merge(run, op.gradient.has_value());

@@ -34,8 +34,15 @@ class Rows {
       x_.Store(first, length_, values_.data());
     }
     x_.Load(first, length_, values_.data());
-    const T mean = op_.centres ? Mean(values_) : 0;
-    for (T& value : values_) value -= mean;
+    T mean = 0;
+    if (op_.centres) {
+      // Measured from the first element, a large mean is never rounded, and equal ones give 0.
+      const T origin = values_[0];
+      for (T& value : values_) value -= origin;
+      const T offset = Mean(values_);
+      for (T& value : values_) value -= offset;
+      mean = origin + offset;
+    }
     Apply(Primitive::kMultiply, values_, values_, products_.data());
     const T inverse = 1 / std::sqrt(Mean(products_) + static_cast<T>(op_.epsilon));
     for (T& value : values_) value *= inverse;

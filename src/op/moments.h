@@ -21,7 +21,7 @@ struct Moments {
 
   std::string_view name;
   View x;
-  View first;   // The mean; with a gradient, the sum of dy.
+  View first;   // The mean less x's first row; with a gradient, the sum of dy.
   View second;  // The mean of (x - mean)^2; with a gradient, the sum of dy * (x - mean).
   std::optional<Gradient> gradient = std::nullopt;
 };

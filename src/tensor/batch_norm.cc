@@ -45,6 +45,13 @@ void Validate(const Tensor& x, const BatchNormOptions& options) {
           kName, options.epsilon, options.momentum);
 }
 
+// The first value of each channel.
+internal::View FirstRow(const Tensor& x) {
+  internal::View view = ChannelsAtEnd(x);
+  while (view.rank() > 1) view = view.WithoutAxis(0);
+  return view;
+}
+
 class Normalisation {
  public:
   Normalisation(const Tensor& x, const BatchNormOptions& options)
@@ -54,37 +61,50 @@ class Normalisation {
         rows_(static_cast<double>(x.count()) / static_cast<double>(channels_)),
         uses_batch_(options.training && x.count() > 0),
         mean_(NewVector()),
+        rest_of_mean_(uses_batch_ ? NewVector() : Tensor()),
         inverse_deviation_(NewVector()),
         scale_(NewVector()) {}
 
   void Forward(const Tensor& x, const BatchNormOptions& options, const Tensor& y) const {
     if (x.count() == 0) return;
     const Tensor variance = uses_batch_ ? NewVector() : options.running_variance;
+    const Tensor shift = uses_batch_ ? NewVector() : options.bias;
     if (uses_batch_) {
-      Run({internal::Moments{kName, ChannelsAtEnd(x), ViewOf(mean_), ViewOf(variance)}});
+      Run({internal::Moments{kName, ChannelsAtEnd(x), ViewOf(rest_of_mean_), ViewOf(variance)}});
     }
     Map each = NewMap({channels_});
-    const Expr mean = Load(each, uses_batch_ ? mean_ : options.running_mean);
     const Expr spread = Load(each, variance);
     const Expr inverse = 1 / Sqrt(spread + options.epsilon);
-    if (!uses_batch_) each.Store(ViewOf(mean_), mean);
+    const Expr scale = options.weight.defined() ? inverse * Load(each, options.weight) : inverse;
     each.Store(ViewOf(inverse_deviation_), inverse);
-    each.Store(ViewOf(scale_),
-               options.weight.defined() ? inverse * Load(each, options.weight) : inverse);
-    const auto follow = [&](const Tensor& running, Expr sample) {
-      if (!running.defined() || !uses_batch_) return;
-      const Expr kept = Load(each, running) * (1 - options.momentum);
-      each.Store(ViewOf(running), kept + sample * options.momentum);
-    };
-    follow(options.running_mean, mean);
-    follow(options.running_variance, spread * (rows_ / (rows_ - 1)));
+    each.Store(ViewOf(scale_), scale);
+    if (uses_batch_) {
+      const Expr origin = each.formula.Input(FirstRow(x));
+      const Expr offset = Load(each, rest_of_mean_);
+      const Expr mean = origin + offset;
+      const Expr rest = offset - (mean - origin);
+      const Expr excess = rest * scale;
+      each.Store(ViewOf(mean_), mean);
+      each.Store(ViewOf(rest_of_mean_), rest);
+      each.Store(ViewOf(shift),
+                 options.bias.defined() ? Load(each, options.bias) - excess : -excess);
+      const auto follow = [&](const Tensor& running, Expr sample) {
+        if (!running.defined()) return;
+        const Expr kept = Load(each, running) * (1 - options.momentum);
+        each.Store(ViewOf(running), kept + sample * options.momentum);
+      };
+      follow(options.running_mean, mean);
+      follow(options.running_variance, spread * (rows_ / (rows_ - 1)));
+    } else {
+      each.Store(ViewOf(mean_), Load(each, options.running_mean));
+    }
     each.Prune();
     Run({std::move(each)});
 
     Map all = NewMap(ChannelsAtEnd(x).shape);
     const Expr deviation = Deviation(all, x);
     const Expr scaled = deviation * Load(all, scale_);
-    all.Store(ChannelsAtEnd(y), options.bias.defined() ? scaled + Load(all, options.bias) : scaled);
+    all.Store(ChannelsAtEnd(y), shift.defined() ? scaled + Load(all, shift) : scaled);
     Run({std::move(all)});
   }
 
@@ -123,9 +143,13 @@ class Normalisation {
     Map each = NewMap({channels_});
     const Expr by_bias = Load(each, sums);
     const Expr inverse = Load(each, inverse_deviation_);
-    const Expr by_weight = Load(each, products) * inverse;
-    each.Store(ViewOf(by_mean), by_bias / rows_);
-    each.Store(ViewOf(by_variance), by_weight * inverse / rows_);
+    const Expr rest = uses_batch_ ? Load(each, rest_of_mean_) : each.formula.Constant(0);
+    const Expr product = Load(each, products);
+    const Expr by_weight = (product - rest * by_bias) * inverse;
+    const Expr by_spread = by_weight * inverse / rows_;
+    const Expr by_middle = by_bias / rows_;
+    each.Store(ViewOf(by_mean), by_middle - rest * by_spread);
+    each.Store(ViewOf(by_variance), by_spread);
     std::array<Tensor, 3> found;
     for (const size_t input : {1, 2}) {
       if (!gradients.needed(input)) continue;
@@ -156,6 +180,9 @@ class Normalisation {
   double rows_;
   bool uses_batch_;
   Tensor mean_;
+  // What rounding the batch's mean lost, which matters beside a small spread. The channels' other
+  // numbers make up for it, so the Maps over the elements never see it.
+  Tensor rest_of_mean_;
   Tensor inverse_deviation_;
   Tensor scale_;
 };

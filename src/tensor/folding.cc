@@ -95,4 +95,12 @@ Tensor Folding::Unfold(const Tensor& result) const {
   return Aliasing(result, view);
 }
 
+Tensor Folding::Firsts(const Tensor& x) const {
+  View view = ViewOf(x);
+  for (int axis = 0; axis < shape_.rank(); ++axis) {
+    if (folded_[axis]) view.strides[axis] = 0;
+  }
+  return Aliasing(x, view);
+}
+
 }  // namespace cleat::internal

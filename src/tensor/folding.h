@@ -36,6 +36,9 @@ class Folding {
   // A view that repeats a result along the folded axes.
   Tensor Unfold(const Tensor& result) const;
 
+  // A view of `x` that repeats, along the folded axes, the first element on them.
+  Tensor Firsts(const Tensor& x) const;
+
  private:
   View WithoutKeptAxes(View result) const;
 

@@ -54,6 +54,33 @@ Tensor Truth(std::string_view op, bool all, const Tensor& x, const Axes& axes, c
   return all ? Equal(count, 0, y) : NotEqual(count, 0, y);
 }
 
+// In two passes, since the mean of the squares less the square of the mean cancels badly. Elements
+// are measured from the first, so that a large mean is never rounded, and equal ones give just 0.
+Tensor MeanSquareDeviation(std::string_view op, const Folding& folding, const Tensor& x,
+                           int64_t correction, const Tensor& y) {
+  internal::Require(correction >= 0, "{}: the correction must not be negative, got {}", op,
+                    correction);
+  const DType arithmetic = ArithmeticOf(FloatingFor(x.dtype()));
+  const int64_t divisor = std::max<int64_t>(folding.length() - correction, 0);
+  const Tensor firsts = folding.Firsts(x);
+  const Tensor offsets = folding.Unfold(folding.Sum(
+      arithmetic, {x, firsts}, [](auto p) { return p[0] - p[1]; }, folding.length()));
+  const auto square = [](std::span<const Expr> p) {
+    const Expr deviation = (p[0] - p[1]) - p[2];
+    return deviation * deviation;
+  };
+  folding.Run(kSum, y, arithmetic, {x, firsts, offsets}, square, divisor);
+  return Differentiable(op, y, {&x}, [&] {
+    return [=, input = Saved(op, x)](const Tensor& dy, Gradients& gradients) {
+      const auto slope = [&](Expr p, Expr first, Expr offset, Expr g) {
+        return g * (((p - first) - offset) * (2 / static_cast<double>(divisor)));
+      };
+      gradients.Add(
+          0, Compute(op, kCommon, {}, slope, input.get(), firsts, offsets, folding.Unfold(dy)));
+    };
+  });
+}
+
 }  // namespace
 
 Tensor Sum(const Tensor& x, const Axes& axes, const Tensor& out) {
@@ -77,38 +104,24 @@ Tensor Mean(const Tensor& x, const Axes& axes, const Tensor& out) {
   });
 }
 
-// In two passes, since the mean of the squares less the square of the mean cancels badly.
 Tensor Variance(const Tensor& x, const Axes& axes, int64_t correction, const Tensor& out) {
-  constexpr std::string_view kName = "Variance";
-  const Folding folding(kName, x, axes);
-  internal::Require(correction >= 0, "{}: the correction must not be negative, got {}", kName,
-                    correction);
-  const DType dtype = FloatingFor(x.dtype());
-  const Tensor y = folding.Result({&x}, dtype, out);
-  const int64_t divisor = std::max<int64_t>(folding.length() - correction, 0);
-  const Tensor mean =
-      folding.Unfold(folding.Sum(ArithmeticOf(dtype), {x}, nullptr, folding.length()));
-  const auto square = [](std::span<const Expr> p) {
-    const Expr deviation = p[0] - p[1];
-    return deviation * deviation;
-  };
-  folding.Run(kSum, y, ArithmeticOf(dtype), {x, mean}, square, divisor);
-  return Differentiable(kName, y, {&x}, [&] {
-    return [=, input = Saved(kName, x)](const Tensor& dy, Gradients& gradients) {
-      const auto slope = [&](Expr p, Expr middle, Expr g) {
-        return g * ((p - middle) * (2 / static_cast<double>(divisor)));
-      };
-      gradients.Add(0, Compute(kName, kCommon, {}, slope, input.get(), mean, folding.Unfold(dy)));
-    };
-  });
+  const Folding folding("Variance", x, axes);
+  return MeanSquareDeviation("Variance", folding, x, correction,
+                             folding.Result({&x}, FloatingFor(x.dtype()), out));
 }
 
 Tensor StandardDeviation(const Tensor& x, const Axes& axes, int64_t correction, const Tensor& out) {
+  constexpr std::string_view kName = "StandardDeviation";
+  const Folding folding(kName, x, axes);
+  const DType dtype = FloatingFor(x.dtype());
+  // A half that holds the root need not hold the variance.
+  const Tensor variance = MeanSquareDeviation(kName, folding, x, correction,
+                                              folding.Result({&x}, ArithmeticOf(dtype), {}));
   // Where all elements are equal, PyTorch too takes the slope to be 0.
-  return internal::Unary(
-      "StandardDeviation", kFloating, Variance(x, axes, correction), out,
-      [](Expr p) { return Sqrt(p); }, internal::From::kResult,
+  const Tensor root = internal::Unary(
+      kName, kFloating, variance, out, [](Expr p) { return Sqrt(p); }, internal::From::kResult,
       [](Expr y, Expr dy) { return Select(y, dy / (y + y), 0); });
+  return out.defined() ? root : Cast(root, dtype);
 }
 
 Tensor Norm(const Tensor& x, const Axes& axes, int order, const Tensor& out) {

@@ -82,13 +82,12 @@ class BatchNormTest : public DeviceTest {
       dxs.push_back((dys[i] - lost) * weights[c] * inverse(i));
     }
 
-    // The mean is rounded, and that shifts every deviation.
-    const double error = (256 + 16 * norm.centre) * Epsilon(wide);
+    const double error = 256 * Epsilon(wide);
     EXPECT_TRUE(AreNear(y.ToVector<double>(), ys, Epsilon(norm.dtype), error));
     EXPECT_TRUE(AreNear(dx.Read(), dxs, Epsilon(norm.dtype), error));
     EXPECT_TRUE(AreNear(by_weight.Read(), products, error, wide));
     EXPECT_TRUE(AreNear(by_bias.Read(), sums, error, wide));
-    EXPECT_TRUE(AreNear(mean_kept.Read(), running_means, 0, error));
+    EXPECT_TRUE(AreNear(mean_kept.Read(), running_means, 4 * Epsilon(wide), error));
     EXPECT_TRUE(AreNear(variance_kept.Read(), running_variances, 0, error));
   }
 };
@@ -121,6 +120,16 @@ TEST_P(BatchNormTest, TakesAnyLayoutAndType) {
 
 // The mean of the squares less the square of the mean would leave no digit of this variance.
 TEST_P(BatchNormTest, ALargeMeanDoesNotCancel) { Check({{8, 4, 40, 40}, true, kF32, {}, 3000}); }
+
+TEST_P(BatchNormTest, AChannelOfEqualNumbersBecomesZeros) {
+  for (const double value : {12345.678, -0.1, 3e38}) {
+    const Tensor y = BatchNorm(Fill(Tensor(device, {5001, 8}), value));
+    EXPECT_TRUE(AreNear(y.ToVector<double>(), Values(y.count()))) << value;
+  }
+}
+
+// So many that the CPU makes its segments longer, not more.
+TEST_P(BatchNormTest, TakesAMillionElements) { Check({{2100, 513}, true, kF32, {kShifted}}); }
 
 TEST_P(BatchNormTest, NanStaysInItsChannel) {
   Values xs = RandomValues(int64_t{8} * 50 * 50, kF32, -1, 1, 1);

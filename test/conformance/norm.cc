@@ -85,9 +85,10 @@ class NormTest : public DeviceTest {
     y.Backward(rows(dys).tensor);
 
     const Expected expected(norm, xs, dys, weights, biases);
-    // The mean is rounded, and that shifts every deviation. Short rows can have a small one.
-    const double error = (length < 8 ? 8192 : 256 + 16 * norm.centre) * Epsilon(wide);
+    // Short rows can have a small deviation.
+    double error = (length < 8 ? 8192 : 256) * Epsilon(wide);
     EXPECT_TRUE(AreNear(y.ToVector<double>(), expected.y, Epsilon(norm.dtype), error));
+    error += 16 * norm.centre * Epsilon(wide);  // Backward has the mean only as it was rounded.
     EXPECT_TRUE(AreNear(dx.Read(), expected.dx, Epsilon(norm.dtype), error));
     if (!norm.has_parameters) return;
     EXPECT_TRUE(AreNear(by_weight.Read(), expected.by_weight, error, wide));
@@ -99,6 +100,7 @@ TEST_P(NormTest, TakesAnyShape) {
   for (const Shape& shape : {Shape{3, 37, 768}, {301, 4}, {70, 33}, {1000}, {9, 1}, {2, 20004}}) {
     Check({shape});
   }
+  for (const int64_t rows : {32, 33}) Check({{rows, 1025}, true, kF32, kShifted});
 }
 
 TEST_P(NormTest, RmsNormLeavesTheMean) {
@@ -116,6 +118,15 @@ TEST_P(NormTest, TakesAnyLayoutAndType) {
 }
 
 TEST_P(NormTest, ALargeMeanDoesNotCancel) { Check({{8, 768}, true, kF32, kAligned, true, 3000}); }
+
+TEST_P(NormTest, ARowOfEqualNumbersBecomesZeros) {
+  for (const double value : {12345.678, -0.1, 3e38}) {
+    for (const int64_t length : {7, 1000, 5001}) {
+      const Tensor y = LayerNorm(Fill(Tensor(device, {3, length}), value));
+      EXPECT_TRUE(AreNear(y.ToVector<double>(), Values(3 * length))) << value << ", " << length;
+    }
+  }
+}
 
 TEST_P(NormTest, NanStaysInItsRow) {
   Values xs = RandomValues(120, kF32, -1, 1, 1);

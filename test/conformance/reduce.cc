@@ -138,6 +138,36 @@ TEST_P(ReduceTest, EveryLengthHasARightTail) {
 TEST_P(ReduceTest, VarianceSurvivesALargeMean) {
   const Tensor x = Tensor::FromVector<float>(device, {1e6 + 1, 1e6 + 2, 1e6 + 3, 1e6 + 4}, {4});
   EXPECT_EQ(Variance(x).Item<float>(), 1.25);
+  // No f32 holds this mean.
+  const Tensor close = Tensor::FromVector<float>(device, {1e7, 1e7 + 1, 1e7, 1e7 + 1}, {4});
+  EXPECT_EQ(Variance(close).Item<float>(), 0.25);
+}
+
+TEST_P(ReduceTest, EqualNumbersDoNotDeviate) {
+  for (const double value : {101.3, -3e38}) {
+    for (const int axis : {0, 1}) {
+      const Tensor x = Fill(Tensor(device, {1001, 35}), value).RequireGrad();
+      const Tensor deviations = StandardDeviation(x, axis, /*correction=*/1);
+      deviations.Backward(Fill(Tensor(device, deviations.shape()), 1));
+      EXPECT_TRUE(AreNear(deviations.ToVector<double>(), Values(deviations.count())));
+      EXPECT_TRUE(AreNear(x.grad().ToVector<double>(), Values(x.count())));
+    }
+  }
+}
+
+TEST_P(ReduceTest, NoHalfHoldsTheSquares) {
+  for (const double size : {0x1p15, 0x1p-14}) {
+    for (const bool takes_norm : {false, true}) {
+      const Tensor x = Tensor::FromVector(device, Values{size, -size, 0, 0, 0, 0, 0, 0}, {8}, kF16);
+      x.RequireGrad();
+      const Tensor y = takes_norm ? Norm(x) : StandardDeviation(x);
+      y.Backward();
+      const double slope = RoundTo(kF16, takes_norm ? std::sqrt(0.5) : 0.25);
+      EXPECT_EQ(y.dtype(), kF16);
+      EXPECT_EQ(y.Item<double>(), 2 * slope * size);
+      EXPECT_EQ(x.grad().ToVector<double>(), (Values{slope, -slope, 0, 0, 0, 0, 0, 0}));
+    }
+  }
 }
 
 TEST_P(ReduceTest, ArgMaxCountsElementsNotAddresses) {
@@ -177,6 +207,11 @@ TEST_P(ReduceTest, OneOutputMayBeFoldedInSegments) {
   const Tensor x = Arange(device, 0, kCount, 1, DType::kI32);
   EXPECT_EQ(Sum(x).Item<int64_t>(), kCount * (kCount - 1) / 2);
   EXPECT_EQ(ArgMax(x).Item<int64_t>(), kCount - 1);
+}
+
+// So many that the CPU makes its cells larger, not more.
+TEST_P(ReduceTest, FoldsAMillionElements) {
+  for (const Shape& axes : {Shape{0}, {0, 1}}) Check(Fold::kSum, kF32, {9001, 130}, axes, kShifted);
 }
 
 TEST_P(ReduceTest, ALongSumOfOnesIsExact) {
