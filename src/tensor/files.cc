@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/gzip_reader.h"
+#include "base/text.h"
+#include "tensor/other_formats.h"
 #include "tensor/tensor_impl.h"
 
 namespace cleat::internal {
@@ -23,18 +25,19 @@ constexpr std::array kFileTypes = {
     FileType{"I8", "i1", kI32, 1, true}, FileType{"I16", "i2", kI32, 2, true},
     FileType{"U16", "u2", kI32, 2},      FileType{"U32", "u4", kI64, 4}};
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kOtherFormats = {{
-    {"PK\x03\x04", "a zip archive, as .npz and PyTorch's .pt files are"},
-    {"version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"},
-    {"<!DOCTYPE", "a web page; download the file itself"},
-}};
-
 constexpr std::string_view kTooMuchToUnzip =
     "holds more than a quarter of the memory; unzip it first";
 
+constexpr uint32_t kUnzippedAtOnce = 256 << 10;
+// To hold more of a gzipped file, it must be known that the rest will fit.
+constexpr uint64_t kUnzippedOnTrust = 64 << 20;
+
 constexpr int64_t kElementsAtOnce = 1 << 21;  // So that a large array is not in memory twice.
 
-uint64_t MostUnzipped() { return os::PhysicalMemory() / 4; }
+uint64_t MostUnzipped() {
+  static const uint64_t kMost = os::PhysicalMemory() / 4;
+  return kMost;
+}
 
 // In place, from the end, since the elements grow.
 void Widen(std::byte* bytes, size_t count, const FileType& type) {
@@ -56,36 +59,84 @@ const FileType& FileTypeOf(DType dtype) {
   return *std::ranges::find(kFileTypes, dtype, &FileType::loaded);
 }
 
+bool StartsAsSafetensors(std::string_view start) {
+  return start.size() > 8 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
+}
+
 TensorReader::TensorReader(const std::filesystem::path& path, bool is_text) : name_(path.string()) {
   std::error_code error;
+  if (std::filesystem::is_directory(path, error)) Fail("{}: is {}", name_, DescribeFolder(path));
+  Require(!std::filesystem::is_other(path, error),
+          "is a pipe or a device; save its contents as a file first");
   size_ = std::filesystem::file_size(path, error);
   Require(!error, "cannot open: {}", error.message());
   file_.rdbuf()->pubsetbuf(nullptr, 0);  // Reads are large, or far apart.
   file_.open(path, std::ios::binary);
   Require(file_.is_open(), "cannot open: {}", std::generic_category().message(errno));
   std::string start = Peek();
-  if (start.starts_with("\x1f\x8b\x08") && start.find('{') != 8) {
+  if (start.starts_with("\x1f\x8b\x08") && !StartsAsSafetensors(start)) {
     zipped_ = std::make_shared<GzipReader>(std::exchange(file_, {}));
     size_ = 0;
     start = Peek();
   }
-  // A web page, the last of them, is a text.
-  for (const auto& [magic, what] :
-       std::span(kOtherFormats).first(kOtherFormats.size() - (is_text ? 1 : 0))) {
-    // A safetensors file may start with any four bytes, but has its header's brace at the ninth.
-    Require(!start.starts_with(magic) || start.find('{') == 8, "is {}", what);
+  const bool is_ours = StartsAsSafetensors(start) || start.starts_with("\x93NUMPY") ||
+                       start.starts_with(std::string(2, '\0'));
+  const std::string_view other = is_ours ? "" : RecogniseFormat(start);
+  Require(other.empty(), "is {}{}", is_text ? "not text, but " : "", other);
+}
+
+void TensorReader::RequireFormat(bool ok, std::string_view format, std::string_view detail) {
+  if (ok) return;
+  Seek(0);
+  const std::string_view guess = GuessFormat(Peek());
+  Fail("{}: is not {}{}{}", name_, format, guess.empty() ? detail : ", but ", guess);
+}
+
+uint32_t TensorReader::UnzipPiece(GzipReader& zipped, char* piece, uint64_t earlier) const {
+  Require(earlier < MostUnzipped(), "{}", kTooMuchToUnzip);
+  const std::optional<uint32_t> size = zipped.Read(piece, kUnzippedAtOnce);
+  Require(size.has_value(), "the gzip file is cut short or damaged");
+  return *size;
+}
+
+void TensorReader::UnzipUntil(uint64_t size) {
+  while (zipped_ && size_ < size) {
+    held_.resize(size_ + kUnzippedAtOnce);
+    const uint32_t more = UnzipPiece(*zipped_, &held_[size_], size_);
+    size_ += more;
+    if (more < kUnzippedAtOnce) zipped_.reset();
+  }
+}
+
+uint64_t TensorReader::MeasureSize() {
+  UnzipUntil(kUnzippedOnTrust);
+  if (!zipped_) return size_;
+  if (!measured_size_) {
+    // gzip's own record of the size is only of its last member, and wraps at 4 GiB.
+    GzipReader again(std::ifstream(name_, std::ios::binary));
+    std::string piece(kUnzippedAtOnce, '\0');
+    uint64_t size = 0;
+    while (const uint32_t more = UnzipPiece(again, piece.data(), size)) size += more;
+    measured_size_ = size;
+  }
+  return *measured_size_;
+}
+
+void TensorReader::Reserve(std::string& bytes, uint64_t size, std::string_view advice) const {
+  try {
+    bytes.reserve(size);
+  } catch (const std::bad_alloc&) {
+    Fail<OutOfMemory>("{}: there is no memory for its {}; {}", name_, ByteCount{size}, advice);
   }
 }
 
 uint64_t TensorReader::BytesLeft(uint64_t enough) {
-  constexpr uint32_t kPiece = 256 << 10;
-  while (zipped_ && size_ - position_ < enough) {
-    Require(size_ < MostUnzipped(), "{}", kTooMuchToUnzip);
-    held_.resize(size_ + kPiece);
-    const std::optional<uint32_t> size = zipped_->Read(&held_[size_], kPiece);
-    Require(size.has_value(), "the gzip file is cut short or damaged");
-    size_ += size.value_or(0);
-    if (size < kPiece) zipped_.reset();
+  const uint64_t wanted = position_ + enough;
+  UnzipUntil(std::min(wanted, kUnzippedOnTrust));
+  if (zipped_ && size_ < wanted) {
+    Reserve(held_, (wanted <= MostUnzipped() ? wanted : MeasureSize()) + kUnzippedAtOnce,
+            "unzip it first");
+    UnzipUntil(wanted);
   }
   return size_ - position_;
 }
@@ -113,7 +164,7 @@ void TensorReader::Seek(uint64_t position) {
 }
 
 std::string TensorReader::Peek() {
-  constexpr uint64_t kFew = 32;
+  constexpr uint64_t kFew = kBytesThatTellFormat;
   std::string start = ReadText(std::min(BytesLeft(kFew), kFew), "its start");
   Seek(0);
   return start;

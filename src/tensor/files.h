@@ -43,9 +43,18 @@ class TensorReader {
     if (!ok) Fail("{}: {}", name_, fmt::format(format, std::forward<Args>(args)...));
   }
 
+  // Fails with "is not `format`", and says what it is instead, or else `detail`.
+  void RequireFormat(bool ok, std::string_view format, std::string_view detail = "");
+
   // A gzipped file is unzipped only as far as it is asked for, so that a bad one is refused early.
   // With `enough`, the count may stop at any number from there on.
   uint64_t BytesLeft(uint64_t enough = UINT64_MAX / 2);
+
+  // Of the whole file, which it need not hold to find that out.
+  uint64_t MeasureSize();
+
+  // Makes room in `bytes`, or fails with the `advice`.
+  void Reserve(std::string& bytes, uint64_t size, std::string_view advice) const;
 
   // The file must end `bytes` from here. `what` takes them, and `excess` is the fault if it goes
   // on.
@@ -67,13 +76,20 @@ class TensorReader {
                     std::string_view what) const;
 
  private:
+  uint32_t UnzipPiece(GzipReader& zipped, char* piece, uint64_t earlier) const;
+  void UnzipUntil(uint64_t size);
+
   std::string name_;
   std::ifstream file_;  // Unless it is closed, and the contents are in `held_`.
   std::string held_;
   std::shared_ptr<GzipReader> zipped_;  // While there is more to come.
+  std::optional<uint64_t> measured_size_;
   uint64_t size_ = 0;
   uint64_t position_ = 0;
 };
+
+// Its first bytes could be any, but then come the high half of its header's length, and a brace.
+bool StartsAsSafetensors(std::string_view start);
 
 // Each of these leaves the reader at the first element.
 StoredArray ReadIdxHeader(TensorReader& reader);

@@ -60,8 +60,8 @@ std::vector<uint64_t> ReadSizes(std::string_view value, const TensorReader& read
 }  // namespace
 
 internal::StoredArray internal::ReadNpyHeader(TensorReader& reader) {
-  reader.Require(reader.Peek().starts_with(kMagic),
-                 "is not an NPY file, which starts with \\x93NUMPY");
+  reader.RequireFormat(reader.Peek().starts_with(kMagic), "an NPY file",
+                       ", which starts with \\x93NUMPY");
   reader.Seek(kMagic.size());
   const uint64_t version = reader.ReadLittleEndian(2, "its version") % 256;
   reader.Require(version >= 1 && version <= 3, "is of version {}, and cleat reads 1 to 3", version);

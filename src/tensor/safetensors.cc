@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cleat/files.h"
 #include "tensor/files.h"
+#include "tensor/shards.h"
 #include "tensor/tensor_impl.h"
 
 namespace cleat {
@@ -53,9 +54,9 @@ class HeaderStream final : public std::streambuf {
 void ReadHeader(TensorReader& reader,
                 const std::function<void(const std::string&, const json&)>& take) {
   const uint64_t length = reader.ReadLittleEndian(8, "the length of a safetensors header");
-  reader.Require(length <= kMostHeaderBytes,
-                 "is not a safetensors file: its header would be {} bytes, and the most is {}",
-                 length, kMostHeaderBytes);
+  reader.RequireFormat(
+      length <= kMostHeaderBytes, "a safetensors file",
+      fmt::format(": its header would be {} bytes, and the most is {}", length, kMostHeaderBytes));
   HeaderStream header(reader, length);
   reader.Require(header.sgetc() == '{', "is not a safetensors file: its header must start with {{");
   std::set<std::string> names;
@@ -134,6 +135,36 @@ std::vector<Entry> ReadEntries(TensorReader& reader, std::map<std::string, std::
   return entries;
 }
 
+uint64_t LoadedBytes(const std::vector<Entry>& entries) {
+  uint64_t bytes = 0;
+  for (const Entry& entry : entries)
+    bytes += entry.array.shape.count() * SizeOf(entry.array.type->loaded);
+  return bytes;
+}
+
+// Reads only headers, and returns the bytes that the tensors will take.
+uint64_t CheckShards(const internal::Shards& shards, const std::filesystem::path& index) {
+  uint64_t bytes = 0;
+  for (const auto& [path, listed] : shards) {
+    std::error_code ignored;
+    internal::Require(std::filesystem::exists(path, ignored), "{}: its shard {} is missing",
+                      index.string(), path.string());
+    TensorReader reader(path);
+    std::map<std::string, std::string> metadata;
+    const std::vector<Entry> entries = ReadEntries(reader, metadata);
+    std::set<std::string> unseen = listed;
+    for (const Entry& entry : entries) {
+      reader.Require(unseen.erase(entry.name) > 0,
+                     "has \"{}\", which the index {} does not list there", entry.name,
+                     index.string());
+    }
+    reader.Require(unseen.empty(), "lacks \"{}\", which the index {} lists there",
+                   unseen.empty() ? "" : *unseen.begin(), index.string());
+    bytes += LoadedBytes(entries);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 internal::StoredArray internal::FindInSafetensors(TensorReader& reader, const std::string& name) {
@@ -154,10 +185,28 @@ internal::StoredArray internal::FindInSafetensors(TensorReader& reader, const st
 
 Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
                             const std::filesystem::path& path, Place place) {
-  TensorReader reader(path);
   Safetensors contents;
-  for (const Entry& entry : ReadEntries(reader, contents.metadata)) {
-    contents.tensors[entry.name] = reader.ReadTensor(entry.array, device, place);
+  const auto require_room = [&](uint64_t bytes) {
+    internal::Require(device != nullptr, "LoadSafetensors: the device is null");
+    const uint64_t limit = device->memory_stats(place).limit;
+    internal::Require<OutOfMemory>(
+        bytes <= limit, "{}: its tensors take {}, and the limit of {} memory is {}", path.string(),
+        internal::ByteCount{bytes}, place, internal::ByteCount{limit});
+  };
+  const auto load = [&](TensorReader& file) {
+    std::map<std::string, std::string> metadata;
+    const std::vector<Entry> entries = ReadEntries(file, metadata);
+    require_room(LoadedBytes(entries));
+    contents.metadata.merge(metadata);
+    for (const Entry& entry : entries)
+      contents.tensors[entry.name] = file.ReadTensor(entry.array, device, place);
+  };
+  TensorReader reader(path);
+  const internal::Shards shards = ReadShardIndex(reader, path.parent_path());
+  shards.empty() ? load(reader) : require_room(CheckShards(shards, path));
+  for (const auto& [shard, names] : shards) {
+    TensorReader file(shard);
+    load(file);
   }
   return contents;
 }

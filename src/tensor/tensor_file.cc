@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/text.h"
 #include "base/text_file.h"
 #include "cleat/files.h"
 #include "tensor/files.h"
@@ -15,29 +16,37 @@ namespace {
 // Leaves the reader at the first element.
 internal::StoredArray ReadAnyHeader(TensorReader& reader, const std::string& name) {
   const std::string start = reader.Peek();
-  // The high half of a safetensors header's length. In IDX, that would mean no samples.
-  if (start.size() > 8 && start.substr(4, 5) == std::string("\0\0\0\0{", 5))
-    return FindInSafetensors(reader, name);
+  if (internal::StartsAsSafetensors(start)) return FindInSafetensors(reader, name);
   const bool is_idx = start.starts_with(std::string(2, '\0'));
-  reader.Require(is_idx || start.starts_with("\x93NUMPY"),
-                 "is not an IDX, NPY or safetensors file");
+  reader.RequireFormat(is_idx || start.starts_with("\x93NUMPY"), "an IDX, NPY or safetensors file",
+                       "; convert it with numpy.save");
   reader.Require(name.empty(), "holds one array, so it has none named \"{}\"", name);
   return is_idx ? ReadIdxHeader(reader) : ReadNpyHeader(reader);
 }
 
 // The elements of a column-major array, in row-major order.
-std::string InRows(const std::string& bytes, const internal::StoredArray& array) {
+std::string ReadInRows(TensorReader& reader, const internal::StoredArray& array) {
+  constexpr std::string_view kAdvice = "save numpy.ascontiguousarray of it, which can stay on disk";
+  constexpr int64_t kElementsAtOnce = 1 << 16;
   const Shape& shape = array.shape;
   const Strides strides = internal::PackedStrides(shape);
+  const int64_t count = shape.count();
   const size_t size = array.type->size;
-  std::string rows(bytes.size(), '\0');
-  for (int64_t i = 0; i < shape.count(); ++i) {
+  reader.Require(count * size <= internal::os::PhysicalMemory() / 2,
+                 "is column-major, and holds more than half of the memory; {}", kAdvice);
+  std::string rows;
+  reader.Reserve(rows, count * size, kAdvice);
+  rows.resize(count * size);
+  std::string piece;
+  for (int64_t i = 0; i < count; ++i) {
+    if (i % kElementsAtOnce == 0)
+      piece = reader.ReadText(std::min(kElementsAtOnce, count - i) * size, "the elements");
     int64_t at = 0;
     int64_t rest = i;
     for (int axis = 0; axis < shape.rank(); rest /= shape[axis++]) {
       at += rest % shape[axis] * strides[axis];
     }
-    bytes.copy(&rows[at * size], size, i * size);
+    piece.copy(&rows[at * size], size, i % kElementsAtOnce * size);
   }
   return rows;
 }
@@ -64,9 +73,7 @@ TensorFile::TensorFile(const std::filesystem::path& path, const std::string& nam
   const auto file = std::make_shared<OpenFile>(path);
   TensorReader& reader = file->reader;
   internal::StoredArray array = ReadAnyHeader(reader, name);
-  if (std::exchange(array.is_column_major, false)) {
-    reader.Replace(InRows(reader.ReadText(reader.BytesLeft(), "the elements"), array));
-  }
+  if (std::exchange(array.is_column_major, false)) reader.Replace(ReadInRows(reader, array));
   state_ = std::make_shared<State>(State{file, array, reader.position()});
 }
 
@@ -76,9 +83,13 @@ TensorFile TensorFile::OfIntegers(const std::filesystem::path& path, int bytes) 
   internal::Require(type != types.end(), "{}: an integer has 1, 2 or 4 bytes, got {}",
                     path.string(), bytes);
   const auto file = std::make_shared<OpenFile>(path);
+  const std::string start = file->reader.Peek();
+  file->reader.Require(!start.starts_with("\x93NUMPY"), "is an NPY file, which has a header");
+  file->reader.Require(!internal::StartsAsSafetensors(start) || start.substr(9, 1) != "\"",
+                       "is a safetensors file, which has a header");
+  file->reader.RequireFormat(!internal::Lowercase(start).starts_with("<!doctype"),
+                             "a file of integers");
   const auto size = static_cast<int64_t>(file->reader.BytesLeft());
-  file->reader.Require(!file->reader.Peek().starts_with("\x93NUMPY"),
-                       "is an NPY file, which has a header");
   file->reader.Require(size % bytes == 0, "has {} bytes, which are not whole integers of {}", size,
                        bytes);
   return TensorFile(State{file, {&*type, {size / bytes}}});
@@ -92,14 +103,16 @@ TensorFile TensorFile::OfText(const std::filesystem::path& path) {
   };
   const std::string start = read_piece();
   const bool is_utf16 = internal::IsUtf16(start);
-  reader.Require(is_utf16 || start.find('\0') == std::string::npos,
-                 "is not text in UTF-8, or in UTF-16 with a byte-order mark");
+  // UTF-32's byte-order mark starts as UTF-16's does.
+  reader.Require(
+      is_utf16 ? start.substr(2, 2) != std::string(2, '\0') : start.find('\0') == std::string::npos,
+      "is not text in UTF-8, or in UTF-16 with a byte-order mark");
   bool is_plain = !is_utf16 && internal::NormalizeText(start) == start;
-  while (is_plain && reader.BytesLeft(1) > 0)
+  while (is_plain && reader.BytesLeft() > 0)
     is_plain = read_piece().find('\r') == std::string::npos;
   reader.Seek(0);
   if (!is_plain) {
-    reader.Require(reader.BytesLeft() <= internal::os::PhysicalMemory() / 8,
+    reader.Require(reader.MeasureSize() <= internal::os::PhysicalMemory() / 8,
                    "is too large to convert in memory; save it as plain UTF-8 with \\n line ends");
     std::optional<std::string> text = reader.ReadText(reader.BytesLeft(), "the text");
     if (is_utf16) text = internal::os::Utf16ToUtf8(*text);

@@ -1,5 +1,6 @@
 #include <zlib.h>
 
+#include <numeric>
 #include <sstream>
 
 #include "support/devices.h"
@@ -185,6 +186,63 @@ TEST_P(FilesTest, AGzippedFileIsRefusedAtItsFirstFault) {
            {NpyFile("'|u1'", "(4194304,)", ""), "cut short"}}) {
     const std::string& held = start;
     EXPECT_ERROR(InvalidArgument, TensorFile{zip(held)}, cause);
+  }
+}
+
+TEST_P(FilesTest, ALargeGzippedFileIsMeasuredAndThenHeldWhole) {
+  constexpr int64_t kMembers = 70;
+  const std::string text = std::string((1 << 20) - 1, 'a') + "z";
+  gzFile file = gzopen(path.c_str(), "wb");
+  gzfwrite(text.data(), 1, text.size(), file);
+  gzclose(file);
+  const std::string member = Contents();
+  std::string members;
+  for (int i = 0; i < kMembers; ++i) members += member;
+  const TensorFile whole = TensorFile::OfText(folder.Write("file", members));
+  ASSERT_EQ(whole.shape(), (Shape{kMembers << 20}));
+  EXPECT_EQ(whole.Part((kMembers << 20) - 2, {2}).Load(device).ToVector<double>(),
+            (Values{'a', 'z'}));
+  members.pop_back();
+  EXPECT_ERROR(InvalidArgument, TensorFile::OfIntegers(folder.Write("file", members), 1),
+               "cut short");
+}
+
+TEST_P(FilesTest, AColumnMajorFileOfManyPiecesComesInRows) {
+  constexpr int kRows = 300;
+  constexpr int kColumns = 301;
+  std::string elements;
+  std::vector<int32_t> expected(kRows * kColumns);
+  std::iota(expected.begin(), expected.end(), 0);
+  for (int i = 0; i < kRows * kColumns; ++i)
+    elements += Length(i % kRows * kColumns + i / kRows, 4);
+  folder.Write("file", NpyFile("'<i4'", "(300, 301)", elements, "True"));
+  EXPECT_TRUE(TensorFile(path).Load(device).ToVector<int32_t>() == expected);
+}
+
+TEST_P(FilesTest, AnIndexLoadsItsShardsIfTheyAreAsItSays) {
+  folder.Write("one", SafetensorsFile("{" + Entry("a", "U8", "1", "0,1") + "}", "\x05"));
+  folder.Write("two", SafetensorsFile("{" + Entry("b", "U8", "1", "0,1") + "," +
+                                          Entry("c", "U8", "1", "1,2") + "}",
+                                      "\x06\x07"));
+  const auto index = [](const std::string& entries) {
+    return R"( {"metadata": {"sizes": [{}, 3]}, "weight_map": {)" + entries + "}}";
+  };
+  const Safetensors loaded = Load(index(R"("a": "one", "b": "two", "c": "./two")"));
+  EXPECT_EQ(loaded.tensors.size(), 3);
+  EXPECT_EQ(loaded.tensors.at("a").Item<int>(), 5);
+  EXPECT_EQ(loaded.tensors.at("c").Item<int>(), 7);
+  for (const auto& [bytes, cause] : std::vector<std::pair<std::string, std::string>>{
+           {index(R"("a": "one", "d": "three")"), "three is missing"},
+           {index(R"("a": "one", "d": "one")"), "lacks \"d\""},
+           {index(R"("b": "two")"), "has \"c\", which the index"},
+           {index(R"("a": "file")"), "not a safetensors file"},
+           {index(R"("a": "../one")"), "in the index's folder"},
+           {index(R"("a": 1)"), "in the index's folder"},
+           {index(R"("a": "one",)"), "valid JSON"},
+           {R"({"hidden_size": 768})", "weight_map"},
+           {"{\"a\":" + std::string(100'000, '['), "nests"}}) {
+    const std::string& held = bytes;
+    EXPECT_ERROR(InvalidArgument, Load(held), cause);
   }
 }
 
