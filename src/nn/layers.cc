@@ -25,6 +25,10 @@ Shape FilterShape(std::string_view layer, int64_t whole, int64_t divided, Size2d
   Require(whole % groups == 0 && divided % groups == 0,
           "{}: {} groups must divide both numbers of channels, got {} and {}", layer, groups,
           divided, whole);
+  constexpr int64_t kMostTaps =
+      1 << 24;  // Convolution's own limit, which it would find only later.
+  Require(size.height <= kMostTaps / size.width,
+          "{}: a window may have at most 2^24 taps, got {} by {}", layer, size.height, size.width);
   return {whole, divided / groups, size.height, size.width};
 }
 
