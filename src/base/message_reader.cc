@@ -78,6 +78,15 @@ std::string WithoutNeedlessFraction(const std::string& text) {
   return is_whole ? std::to_string(static_cast<int64_t>(number)) : text;
 }
 
+// Of the value that was read last.
+bool IsFinite(const pb::Message& message, const FieldDescriptor& field) {
+  if (field.cpp_type() != FieldDescriptor::CPPTYPE_DOUBLE) return true;
+  const pb::Reflection& reflection = *message.GetReflection();
+  if (!field.is_repeated()) return std::isfinite(reflection.GetDouble(message, &field));
+  const int last = reflection.FieldSize(message, &field) - 1;
+  return std::isfinite(reflection.GetRepeatedDouble(message, &field, last));
+}
+
 class Reader {
  public:
   Reader(std::string text, MessageOrigin& origin)
@@ -217,9 +226,7 @@ class Reader {
     FirstError silence;
     pb::TextFormat::Parser parser;
     parser.RecordErrorsTo(&silence);
-    if (!parser.ParseFieldValueFromString(value, &field, &message) ||
-        (field.cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE && !field.is_repeated() &&
-         !std::isfinite(message.GetReflection()->GetDouble(message, &field)))) {
+    if (!parser.ParseFieldValueFromString(value, &field, &message) || !IsFinite(message, field)) {
       Refuse(fmt::format("{} must be {}, got {}{}", path, Expectation(field), sign, Shown()));
     }
     const bool is_whole = token().type == Tokenizer::TYPE_INTEGER;
