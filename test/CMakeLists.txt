@@ -81,7 +81,7 @@ endforeach()
 # These drive the built programs as a user would.
 find_package(Python 3.11 COMPONENTS Interpreter)
 if(Python_FOUND)
-  set(names command language layers manual package releases train tune)
+  set(names checkpoint command files language layers manual memory nan package releases train tune)
   if(MPI_C_FOUND)
     list(APPEND names ranks)
     add_executable(cleat-drops-out dist/drops_out.cc)

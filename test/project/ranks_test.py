@@ -1,15 +1,17 @@
 """The unit tests and the command under mpirun."""
 
+import json
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 import time
 import unittest
 from pathlib import Path
 
-from support import BUILD, CLEAT, JOB, SOURCE, JobTest, idx, rows, run, tensors
+from support import BUILD, CLEAT, JOB, SOURCE, JobTest, idx, npy, rows, run, tensors
 
 if os.geteuid() == 0:
     os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -20,6 +22,11 @@ MIXED = """parallel { ranks { device { cpu {} } } ranks { device { opencl {} } s
 
 def launch(count, *command):
     return [*MPIRUN, "-n", str(count), *command]
+
+
+def ranks_of(mpirun):
+    children = Path(f"/proc/{mpirun.pid}/task/{mpirun.pid}/children").read_text()
+    return [int(child) for child in children.split()]
 
 
 class RanksTest(JobTest):
@@ -90,6 +97,51 @@ class RanksTest(JobTest):
         self.job(JOB.replace("0.05", "1e38"))
         self.end_soon(launch(3, CLEAT, "train", job), 1, "the loss became")
 
+    def test_ranks_compare_all_of_their_data_and_not_its_format(self):
+        job = self.job("""data { train_inputs: "x.npy" train_labels: "y.npy" }
+            layers { linear { outputs: 2 } } device { cpu { threads: 1 } }""")
+        values = [i % 7 for i in range(100_000)]
+        for folder, kind in (self.folder, "|u1"), (self.data, "<f4"):
+            (folder / "x.npy").write_bytes(npy((100, 1000), kind, values))
+            (folder / "y.npy").write_bytes(npy((100,), kind, [0, 1] * 50))
+        second = [":", "-n", 1, CLEAT, "train", job, "--data", self.data]
+        self.succeed(*launch(1, CLEAT, "train", job), *second)
+        (self.data / "x.npy").write_bytes(npy((100, 1000), "<f4", [*values[:-1], 9]))
+        self.end_soon([*launch(1, CLEAT, "train", job), *second], 2, "in the training data")
+
+    def test_ranks_keep_other_runs_off_their_checkpoint(self):
+        checkpoint = self.folder / "run" / "checkpoint"
+        flags = [self.job(), "--checkpoint", checkpoint, "--resume", "--json", "--epochs", "99999"]
+        with subprocess.Popen(launch(2, CLEAT, "train", *flags), stdout=-1, stderr=-1) as mpirun:
+            try:
+                self.assertTrue(mpirun.stdout.readline())
+                self.end_soon(launch(2, CLEAT, "train", *flags), 2, "in use by another run")
+            finally:
+                for rank in ranks_of(mpirun):
+                    os.kill(rank, signal.SIGTERM)
+            mpirun.communicate(timeout=60)
+        self.assertEqual(list(checkpoint.parent.iterdir()), [checkpoint])
+
+    def test_ranks_stop_soon_after_a_test_whose_batches_were_far_faster_than_steps(self):
+        steps, parts = 40, 256
+        for name, count in ("", steps * parts * 2), ("test_", 4000):
+            (self.folder / f"{name}x").write_bytes(npy((count, 2), "|u1", [1, 2] * count))
+            (self.folder / f"{name}y").write_bytes(npy((count,), "|u1", [1] * count))
+        job = self.job(f"""
+            data {{ train_inputs: "x" train_labels: "y"
+                    test_inputs: "test_x" test_labels: "test_y" }}
+            layers {{ linear {{ outputs: 512 }} repeat: 2 }} optimizer {{ accumulate: {parts} }}
+            batch_size: 2 epochs: 3 device {{ cpu {{ threads: 1 }} }}""")
+        checkpoint = self.folder / "checkpoint"
+        command = launch(2, CLEAT, "train", job, "--json", "--checkpoint", checkpoint)
+        with subprocess.Popen(command, stdout=-1, stderr=-1) as mpirun:
+            self.assertTrue(mpirun.stdout.readline())
+            os.kill(ranks_of(mpirun)[-1], signal.SIGTERM)
+            mpirun.communicate(timeout=300)
+        contents = checkpoint.read_bytes()
+        header = json.loads(contents[8 : 8 + struct.unpack("<Q", contents[:8])[0]])
+        self.assertLess(int(header["__metadata__"]["step"]), 2 * steps - 4)
+
     def test_a_rank_that_fails_within_a_collective_joins_no_other(self):
         refusal = "attempt 2: Rank 1 failed in the middle of Sum of one number"
         self.end_soon(launch(2, BUILD / "cleat-drops-out"), 1, "the device is lost", refusal)
@@ -102,8 +154,7 @@ class RanksTest(JobTest):
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=-1, text=True) as mpirun:
             for _ in range(3):
                 mpirun.stdout.readline()
-            ranks = Path(f"/proc/{mpirun.pid}/task/{mpirun.pid}/children").read_text().split()
-            os.kill(int(ranks[-1]), stop)
+            os.kill(ranks_of(mpirun)[-1], stop)
             message = mpirun.communicate(timeout=60)[1]
         self.assertEqual(mpirun.returncode, 128 + stop, message)
         return message

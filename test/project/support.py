@@ -1,9 +1,11 @@
 """What the tests of the built programs share. CTest sets CLEAT_BUILD_DIR."""
 
+import array
 import gzip
 import json
 import os
 import random
+import resource
 import struct
 import subprocess
 import tempfile
@@ -62,6 +64,27 @@ def tensors(path):
 
 def idx(shape, values):
     return struct.pack(f">2xBB{len(shape)}I", 8, len(shape), *shape) + bytes(values)
+
+
+def npy(shape, kind, values, by_columns=False):
+    header = repr({"descr": kind, "fortran_order": by_columns, "shape": shape}).encode()
+    elements = array.array({"|u1": "B", "<f4": "f", "<f8": "d", "<i8": "q"}[kind], values)
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + elements.tobytes()
+
+
+def safetensors(arrays):
+    """From a shape and the values, in f32, for each name."""
+    header, elements = {}, b""
+    for name, (shape, values) in arrays.items():
+        span = [len(elements), len(elements) + 4 * len(values)]
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": span}
+        elements += array.array("f", values).tobytes()
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + elements
+
+
+def limited(kind, size):
+    return lambda: resource.setrlimit(kind, (size, size))
 
 
 class JobTest(FolderTest):

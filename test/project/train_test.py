@@ -1,6 +1,5 @@
 """`cleat train` and `cleat predict` on a user's own data."""
 
-import array
 import json
 import math
 import random
@@ -12,7 +11,7 @@ import time
 import unittest
 from xml.etree import ElementTree
 
-from support import CLEAT, JOB, SOURCE, JobTest, rows, run, tensors
+from support import CLEAT, JOB, SOURCE, JobTest, limited, npy, rows, run, tensors
 
 IMAGES = """data { train_inputs: "x.npy" train_labels: "y.npy" test_inputs: "x.npy"
   test_labels: "y.npy" channels_last: true divide_by: 255 mean: [0.5, 0.4, 0.3] deviation: 0.25 }
@@ -24,16 +23,6 @@ layers { name: "head" linear { outputs: 3 } }
 optimizer { learning_rate: 0.01 schedule: COSINE warmup_steps: 3 clip_norm: 1 accumulate: 2 }
 batch_size: 8 epochs: 6 device { cpu {} seed: 1 }
 """
-
-
-def npy(shape, kind, values):
-    header = repr({"descr": kind, "fortran_order": False, "shape": shape}).encode()
-    elements = array.array({"|u1": "B", "<f4": "f", "<f8": "d", "<i8": "q"}[kind], values)
-    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + elements.tobytes()
-
-
-def limited(kind, size):
-    return lambda: resource.setrlimit(kind, (size, size))
 
 
 class TrainTest(JobTest):
@@ -233,6 +222,9 @@ class TrainTest(JobTest):
     def test_a_mistake_in_the_layers_gives_line_and_cause(self):
         for old, new, line, cause in [
             ("0.4, 0.3", "0.4", 2, "1 or 3 numbers"),
+            ("deviation: 0.25", "deviation: [1, inf, 1]", 2, "a finite number"),
+            ('"head"', r'"t\352te"', 7, "name: must be UTF-8"),
+            ('"head"', r'"\ud800"', 7, "name: must be UTF-8"),
             ('test_labels: "y.npy"', "", 1, "go together"),
             ("size: 3 padding: 1", "size: 5", 3, "does not fit"),
             ("size: 3", "", 3, "conv.size: needs one number"),

@@ -44,8 +44,11 @@ std::string Panel(double left, std::string_view title, const std::vector<Curve>&
                   double epochs, bool from_zero) {
   std::vector<double> values(from_zero ? 1 : 0, 0.0);
   for (const Curve& curve : curves) {
-    for (const auto& [epoch, value] : curve.points) values.push_back(value);
+    for (const auto& [epoch, value] : curve.points) {
+      if (std::isfinite(value)) values.push_back(value);
+    }
   }
+  if (values.empty()) values = {0, 100};
   const Axis across(0, epochs);
   const Axis up(std::ranges::min(values), std::ranges::max(values));
   const auto x_of = [&](double epoch) {
@@ -70,15 +73,25 @@ std::string Panel(double left, std::string_view title, const std::vector<Curve>&
   double key = left + kPanelWidth - 140;
   for (const Curve& curve : curves) {
     if (curve.points.empty()) continue;
-    std::string line;
-    for (const auto& [epoch, value] : curve.points)
-      line += fmt::format("{:.1f},{:.1f} ", x_of(epoch), y_of(value));
-    // The dot shows a curve of one point too.
-    const auto [epoch, value] = curve.points.back();
-    svg += fmt::format(
-        "<polyline points='{}' fill='none' stroke='{}' stroke-width='1.5'/>\n"
-        "<circle cx='{:.1f}' cy='{:.1f}' r='3' fill='{}'/>\n",
-        line, curve.colour, x_of(epoch), y_of(value), curve.colour);
+    // A line for each run of finite values, and along the top a word for each run of others.
+    const auto is_finite = [](const auto& point) { return std::isfinite(point.second); };
+    for (auto point = curve.points.begin(); point != curve.points.end();) {
+      if (!is_finite(*point)) {
+        svg += Label(x_of(point->first), kMargin - 4, NameOfNonFinite(point->second),
+                     fmt::format("fill='{}' text-anchor='middle'", curve.colour));
+        point = std::find_if(point, curve.points.end(), is_finite);
+        continue;
+      }
+      std::string line;
+      for (; point != curve.points.end() && is_finite(*point); ++point)
+        line += fmt::format("{:.1f},{:.1f} ", x_of(point->first), y_of(point->second));
+      // The dot shows a line of one point too.
+      const auto [epoch, value] = point[-1];
+      svg += fmt::format(
+          "<polyline points='{}' fill='none' stroke='{}' stroke-width='1.5'/>\n"
+          "<circle cx='{:.1f}' cy='{:.1f}' r='3' fill='{}'/>\n",
+          line, curve.colour, x_of(epoch), y_of(value), curve.colour);
+    }
     svg +=
         Label(std::exchange(key, key + 65), 28, curve.name, fmt::format("fill='{}'", curve.colour));
   }
@@ -93,9 +106,8 @@ void DrawCurves(const std::string& path, const History& history) {
   Curve accuracy = test;
   for (const History::Point& point : history.points()) {
     if (!History::IsEpoch(point)) training.points.emplace_back(point.epoch, point.loss);
-    if (std::isfinite(point.test.loss)) test.points.emplace_back(point.epoch, point.test.loss);
-    if (std::isfinite(point.test.accuracy))
-      accuracy.points.emplace_back(point.epoch, 100 * point.test.accuracy);
+    if (point.test.loss) test.points.emplace_back(point.epoch, *point.test.loss);
+    if (point.test.accuracy) accuracy.points.emplace_back(point.epoch, 100 * *point.test.accuracy);
   }
   const double epochs = history.points().empty() ? 1 : history.points().back().epoch;
   std::string panels = Panel(0, "Loss", {training, test}, epochs, /*from_zero=*/true);

@@ -1,5 +1,6 @@
 #include "history.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/require.h"
@@ -12,14 +13,24 @@ namespace {
 constexpr const char* kPoints = "metrics";
 constexpr const char* kMeans = "loss_sums";
 constexpr int64_t kColumns = 6;
+// There, NaN stands for what was not measured. This lists the elements where it was the result.
+constexpr const char* kMeasuredNans = "measured_nans";
 
 }  // namespace
 
 void History::Load(const Safetensors& extras) {
   if (!extras.tensors.contains(kPoints) || !extras.tensors.contains(kMeans)) return;
   const std::vector rows = extras.tensors.at(kPoints).ToVector<double>();
-  for (size_t i = 0; i + kColumns <= rows.size(); i += kColumns) {
-    points_.push_back({rows[i], rows[i + 1], rows[i + 2], rows[i + 3], {rows[i + 4], rows[i + 5]}});
+  std::vector<int64_t> nans;
+  if (extras.tensors.contains(kMeasuredNans))
+    nans = extras.tensors.at(kMeasuredNans).ToVector<int64_t>();
+  const auto score = [&](int64_t i) {
+    const bool was_measured = !std::isnan(rows[i]) || std::ranges::binary_search(nans, i);
+    return was_measured ? std::optional(rows[i]) : std::nullopt;
+  };
+  for (int64_t i = 0; i + kColumns <= std::ssize(rows); i += kColumns) {
+    points_.push_back(
+        {rows[i], rows[i + 1], rows[i + 2], rows[i + 3], {score(i + 4), score(i + 5)}});
   }
   const std::vector means = extras.tensors.at(kMeans).ToVector<double>();
   stretch_ = {means.at(0), means.at(1)};
@@ -29,9 +40,16 @@ void History::Load(const Safetensors& extras) {
 void History::Store(Safetensors& extras) const {
   const std::shared_ptr<Device> cpu = OpenDevice("cpu");
   std::vector<double> rows;
+  std::vector<int64_t> nans;
   for (const auto& [step, epoch, loss, rate, test] : points_) {
-    rows.insert(rows.end(), {step, epoch, loss, rate, test.loss, test.accuracy});
+    rows.insert(rows.end(), {step, epoch, loss, rate});
+    for (const std::optional<double>& score : {test.loss, test.accuracy}) {
+      if (std::isnan(score.value_or(0))) nans.push_back(std::ssize(rows));
+      rows.push_back(score.value_or(NAN));
+    }
   }
+  if (!nans.empty())
+    extras.tensors[kMeasuredNans] = Tensor::FromVector(cpu, nans, {std::ssize(nans)});
   extras.tensors[kPoints] = Tensor::FromVector(cpu, rows, {std::ssize(points_), kColumns});
   extras.tensors[kMeans] = Tensor::FromVector<double>(
       cpu, {stretch_.sum, stretch_.samples, epoch_.sum, epoch_.samples}, {2, 2});
@@ -72,16 +90,18 @@ const History::Point& History::EndEpoch(int64_t step, int64_t epoch, Scores test
   return points_.back();
 }
 
+void History::AddScores(const Scores& test, JsonObject& row) const {
+  if (test.loss) row.emplace_back(held_out_ + "_loss", *test.loss);
+  if (test.accuracy) row.emplace_back("test_accuracy", *test.accuracy);
+}
+
 JsonObject History::ToRow(const Point& point) const {
   JsonObject row;
   if (IsEpoch(point)) row.emplace_back("epoch", static_cast<int64_t>(point.epoch));
   row.emplace_back("step", static_cast<int64_t>(point.step));
-  for (const auto& [name, value] : {std::pair<std::string, double>{"loss", point.loss},
-                                    {"learning_rate", point.learning_rate},
-                                    {held_out_ + "_loss", point.test.loss},
-                                    {"test_accuracy", point.test.accuracy}}) {
-    if (!std::isnan(value)) row.emplace_back(name, value);
-  }
+  row.emplace_back("loss", point.loss);
+  if (!IsEpoch(point)) row.emplace_back("learning_rate", point.learning_rate);
+  AddScores(point.test, row);
   return row;
 }
 

@@ -3,15 +3,17 @@
 
 #include <cmath>
 #include <fstream>
+#include <optional>
 
 #include "cleat/files.h"
 #include "output.h"
 
 namespace cleat::command {
 
+// Each is empty if it was not measured, and may be NaN if it was.
 struct Scores {
-  double loss = NAN;  // NaN for what was not measured.
-  double accuracy = NAN;
+  std::optional<double> loss = std::nullopt;
+  std::optional<double> accuracy = std::nullopt;
 };
 
 class History {
@@ -43,6 +45,7 @@ class History {
   const std::vector<Point>& points() const { return points_; }
   static bool IsEpoch(const Point& point) { return std::isnan(point.learning_rate); }
   const std::string& held_out() const { return held_out_; }
+  void AddScores(const Scores& test, JsonObject& row) const;
   JsonObject ToRow(const Point& point) const;
 
  private:

@@ -60,7 +60,8 @@ int Run(int argc, char** argv) {
   file_option(train, "--metrics", train_options.metrics,
               "Write the loss and accuracy as JSON lines");
   file_option(train, "--plot", train_options.plot, "Draw them as an SVG");
-  file_option(predict, "--weights", predict_options.weights, "Saved weights, or a checkpoint")
+  file_option(predict, "--weights", predict_options.weights,
+              "Saved weights, an index of their shards, or a checkpoint")
       ->required();
   CLI::Option* input =
       file_option(predict, "--input", predict_options.input,
@@ -134,6 +135,9 @@ int Run(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     return cleat::command::Run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    cleat::command::PrintMessage("out of host memory");
+    return cleat::command::kFailure;
   } catch (const std::exception& error) {
     cleat::command::PrintMessage(error.what());
     const bool is_bad_input = dynamic_cast<const cleat::InvalidArgument*>(&error) != nullptr;

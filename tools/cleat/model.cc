@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cleat/cleat.h"
+#include "output.h"
 
 namespace cleat::command {
 namespace {
@@ -67,13 +68,23 @@ const Job::Layer* FirstLayerOf(const Job& job) {
 
 }  // namespace
 
-Model::Model(const JobFile& file, const std::shared_ptr<Device>& device, const Shape& inputs)
-    : file_(file), device_(device), first_layer_(FirstLayerOf(file.job())) {
-  const Job& job = file.job();
-  file.At("layers", [&] {
+Model::Model(const JobFile& file, const std::shared_ptr<Device>& device)
+    : file_(file), device_(device), first_layer_(FirstLayerOf(file.job())) {}
+
+Model::Model(const JobFile& file, const std::shared_ptr<Device>& device, const Shape& inputs,
+             Purpose purpose)
+    : Model(file, device) {
+  RequireRoom(inputs, purpose);
+  Build(inputs);
+  SetTraining(true);
+}
+
+void Model::Build(const Shape& inputs) {
+  const Job& job = file_.job();
+  file_.At("layers", [&] {
     mean_ = PerChannel(job.data().mean(), inputs, "data.mean[0]");
     deviation_ = PerChannel(job.data().deviation(), inputs, "data.deviation[0]");
-    RequireField(takes_tokens() || !file.learns_language(), "layers",
+    RequireField(takes_tokens() || !file_.learns_language(), "layers",
                  "for text or tokens, the first layer must be an embedding");
     RequireField(!takes_tokens() ||
                      (job.data().divide_by() == 1 && !mean_.defined() && !deviation_.defined()),
@@ -82,24 +93,23 @@ Model::Model(const JobFile& file, const std::shared_ptr<Device>& device, const S
     const NoGradScope no_grad;
     Shape none = inputs;
     none[0] = 0;
-    Tensor x = Prepare(Tensor(device, none));
+    Tensor x = Prepare(Tensor(device_, none));
     AddLayers(job.layers(), "layers", layers_, x);
     output_shape_ = SampleShape(x.shape());
     RequireField(!layers_.Parameters().empty(), "layers",
                  "there is nothing to train: add a linear or conv layer");
     const std::string last = fmt::format("layers[{}]", job.layers_size() - 1);
-    if (file.learns_language()) {
+    if (file_.learns_language()) {
       return RequireField(
           output_shape_.rank() == 2 && output_shape_[0] == inputs[1], last,
           "the last layer must give logits for each position, but a sample here has shape {}",
           output_shape_);
     }
-    RequireField(!file.classifies() || output_shape_.rank() == 1, last,
+    RequireField(!file_.classifies() || output_shape_.rank() == 1, last,
                  "the last layer must give a logit for each class, but a sample here has shape {}; "
                  "add `flatten {{}}`",
                  output_shape_);
   });
-  SetTraining(true);
 }
 
 Tensor Model::PerChannel(const google::protobuf::RepeatedField<double>& numbers,
@@ -141,6 +151,8 @@ void Model::AddLayers(const LayerList& list, const std::string& path, nn::Sequen
     const std::string own_path = fmt::format("{}[{}]", path, i);
     RequireField(!layer.has_repeat() || layer.repeat() > 0, own_path + ".repeat",
                  "must be above 0, got 0");
+    RequireField(IsUtf8(layer.name()), own_path + ".name",
+                 "must be UTF-8, as the names of saved weights are; save the job in that encoding");
     try {
       auto copies =
           layer.has_repeat() && layer.has_name() ? std::make_unique<nn::Sequential>() : nullptr;

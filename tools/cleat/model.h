@@ -7,8 +7,12 @@ namespace cleat::command {
 
 class Model {
  public:
-  // For inputs like these. Checks that the layers fit them, and each other.
-  Model(const JobFile& file, const std::shared_ptr<Device>& device, const Shape& inputs);
+  enum class Purpose { kTraining, kPredicting };
+
+  // For inputs like these. Before it takes any memory, it checks that the layers fit them, each
+  // other, and the device.
+  Model(const JobFile& file, const std::shared_ptr<Device>& device, const Shape& inputs,
+        Purpose purpose = Purpose::kTraining);
 
   nn::Layer& layers() { return layers_; }
   const Shape& output_shape() const { return output_shape_; }  // Of one sample.
@@ -24,6 +28,10 @@ class Model {
 
  private:
   using LayerList = google::protobuf::RepeatedPtrField<Job::Layer>;
+
+  Model(const JobFile& file, const std::shared_ptr<Device>& device);  // With no layers yet.
+  void RequireRoom(const Shape& inputs, Purpose purpose) const;
+  void Build(const Shape& inputs);
 
   // Inputs cross to the device as they are stored, often as bytes, and are scaled there.
   Tensor Prepare(const Tensor& inputs) const;

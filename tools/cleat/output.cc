@@ -1,5 +1,6 @@
 #include "output.h"
 
+#include <cmath>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
@@ -30,6 +31,16 @@ std::string ToJson(const JsonObject& object) {
   // Names come from drivers and paths from users, and need not be valid UTF-8.
   return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
 }
+
+bool IsUtf8(const std::string& text) {
+  using Json = nlohmann::ordered_json;
+  const auto dump = [&](Json::error_handler_t faults) {
+    return Json(text).dump(-1, ' ', false, faults);
+  };
+  return dump(Json::error_handler_t::ignore) == dump(Json::error_handler_t::replace);
+}
+
+std::string_view NameOfNonFinite(double number) { return std::isnan(number) ? "NaN" : "infinite"; }
 
 void PrintJson(const JsonObject& object) { PrintLine(ToJson(object)); }
 

@@ -14,7 +14,12 @@ using JsonValue =
     std::variant<std::string, double, int64_t, std::vector<std::string>, std::vector<double>>;
 using JsonObject = std::vector<std::pair<std::string, JsonValue>>;
 
+// A number that is not finite becomes null.
 std::string ToJson(const JsonObject& object);
+bool IsUtf8(const std::string& text);
+
+// "NaN" or "infinite".
+std::string_view NameOfNonFinite(double number);
 
 // Both throw if standard output cannot be written.
 void PrintLine(std::string_view text);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <numeric>
 
@@ -20,9 +21,20 @@ void PrintClasses(const Tensor& logits, int64_t first, bool json) {
   const std::vector labels = ArgMax(logits, 1).ToVector<int64_t>();
   const std::vector chances = Max(Softmax(logits), 1).ToVector<double>();
   for (int64_t i = 0; i < std::ssize(labels); ++i) {
+    if (std::isnan(chances[i])) {
+      json ? PrintJson({{"sample", first + i}, {"label", chances[i]}, {"probability", chances[i]}})
+           : PrintLine(fmt::format("{}\tnan\tnan", first + i));
+      continue;
+    }
     json ? PrintJson({{"sample", first + i}, {"label", labels[i]}, {"probability", chances[i]}})
          : PrintLine(fmt::format("{}\t{}\t{:.4f}", first + i, labels[i], chances[i]));
   }
+}
+
+// For each sample. A logit of minus infinity only rules its class out.
+std::vector<uint8_t> AreFinite(const Tensor& outputs, bool are_logits) {
+  const Tensor rows = Reshape(outputs, {outputs.shape()[0], -1});
+  return IsFinite(Max(are_logits ? rows : Abs(rows), 1)).ToVector<uint8_t>();
 }
 
 void PrintNumbers(const Tensor& outputs, int64_t first, bool json) {
@@ -44,6 +56,8 @@ void PredictEach(const JobFile& file, const TensorFile& inputs, Model& model,
   Shape all_shape = {options.output.empty() ? 0 : count};
   for (const int64_t size : model.output_shape()) all_shape.push_back(size);
   const Tensor all(OpenDevice("cpu"), all_shape, precision.weights);
+  int64_t unsound = 0;
+  int64_t first_unsound = 0;
   for (int64_t first = 0; first < count; first += file.job().batch_size()) {
     Shape shape = inputs.shape();
     shape[0] = std::min<int64_t>(file.job().batch_size(), count - first);
@@ -52,6 +66,10 @@ void PredictEach(const JobFile& file, const TensorFile& inputs, Model& model,
     const Tensor outputs =
         Cast(model.Forward(inputs.ReadRows(rows, Tensor(device, shape, inputs.dtype()))),
              precision.weights);
+    const std::vector are_finite = AreFinite(outputs, file.classifies());
+    if (unsound == 0)
+      first_unsound = first + (std::ranges::find(are_finite, 0) - are_finite.begin());
+    unsound += std::ranges::count(are_finite, 0);
     if (!options.output.empty()) {
       Copy(Slice(all, 0, first, first + shape[0]), outputs);
     } else {
@@ -59,6 +77,14 @@ void PredictEach(const JobFile& file, const TensorFile& inputs, Model& model,
     }
   }
   if (!options.output.empty()) SaveNpy(options.output, all);
+  if (unsound == 0) return;
+  const std::string message = fmt::format(
+      "the outputs are not finite for {} of {} samples, first for sample {}; check {} and {} for "
+      "NaN",
+      unsound, count, first_unsound, options.input, options.weights);
+  // Outputs are reported as they are, but a class that was asked for is missing.
+  Require<Error>(!file.classifies() || !options.output.empty(), "{}", message);
+  PrintMessage(message);
 }
 
 std::vector<int64_t> ReadPrompt(const JobFile& file, const Model& model,
@@ -93,9 +119,15 @@ void Continue(const JobFile& file, Model& model, const std::shared_ptr<Device>& 
     window.resize(context);
     const Tensor outputs = model.Forward(Tensor::FromVector(device, window, {1, context}));
     // A model may have more classes than there are bytes, or than it has vectors for.
-    const Tensor logits = Cast(Slice(Reshape(Slice(outputs, 1, known - 1, known), {-1}), 0, 0,
-                                     std::min(model.token_count(), is_text ? 256 : INT64_MAX)),
-                               DType::kF32);
+    const Tensor logits =
+        Cast(Slice(Reshape(Slice(outputs, 1, known - 1, known), {-1}), 0, 0,
+                   std::min({model.token_count(), outputs.shape()[2], is_text ? 256 : INT64_MAX})),
+             DType::kF32);
+    if (!IsFinite(Max(logits)).Item<bool>()) {
+      if (!json) PrintLine("");
+      internal::Fail<Error>("the logits for token {} are not finite; check {} for NaN",
+                            tokens.size(), options.weights);
+    }
     // The largest of the logits plus Gumbel noise is a draw from their softmax.
     const Tensor noise = -Log(-Log(FillUniform(Tensor(device, logits.shape()), 1e-20, 1)));
     tokens.push_back(
@@ -114,9 +146,12 @@ void CheckOptions(const JobFile& file, const CommonOptions& common, const Predic
   const double temperature = options.temperature.value_or(kUsualTemperature);
   Require(temperature >= 0 && temperature <= 100, "--temperature must be from 0 to 100, got {}",
           temperature);
-  RequireApart(file, {options.job.job, common.device, options.weights, options.input},
-               {options.output});
-  if (!options.output.empty()) internal::os::FileDraft{options.output};
+  if (options.output.empty()) return;
+  std::vector<std::string> inputs = FilesOfWeights(options.weights);
+  inputs.insert(inputs.end(), {options.job.job, common.device, options.input});
+  RequireApart(file, inputs, {options.output});
+  internal::FileLock::RequireFree(options.output);
+  internal::os::FileDraft{options.output};
 }
 
 }  // namespace
@@ -126,21 +161,26 @@ void Predict(const CommonOptions& common, const PredictOptions& options) {
   CheckOptions(file, common, options);
   const std::optional<TensorFile> inputs =
       file.learns_language() ? std::nullopt : std::optional(OpenSamples(options.input));
-  const nn::Checkpoint weights(OpenDevice("cpu"), options.weights);
   const std::shared_ptr<Device> device = file.OpenDevice(common);
 
   // The layers take their sizes from the samples, so a mismatch may be the fault of any of the
   // three.
+  const auto fit = [&](const auto& step) {
+    try {
+      step();
+    } catch (const InvalidArgument& error) {
+      if (!inputs) internal::Fail("{} does not fit the job: {}", options.weights, error.what());
+      internal::Fail("{} and the job do not fit {}, which holds {} samples of shape {}: {}",
+                     options.weights, options.input, inputs->shape()[0],
+                     SampleShape(inputs->shape()), error.what());
+    }
+  };
   std::optional<Model> model;
-  try {
-    model.emplace(file, device, inputs ? inputs->shape() : Shape{1, file.job().data().context()})
-        .layers()
-        .LoadState(weights.weights());
-  } catch (const InvalidArgument& error) {
-    if (!inputs) internal::Fail("{} does not fit the job: {}", options.weights, error.what());
-    internal::Fail("{} and the job do not fit {}, which holds {} samples of shape {}: {}",
-                   options.weights, options.input, inputs->shape()[0], SampleShape(inputs->shape()),
-                   error.what());
+  const Shape shape = inputs ? inputs->shape() : Shape{1, file.job().data().context()};
+  fit([&] { model.emplace(file, device, shape, Model::Purpose::kPredicting); });
+  {
+    const nn::Checkpoint weights(OpenDevice("cpu"), options.weights);
+    fit([&] { model->layers().LoadState(weights.weights()); });
   }
   const NoGradScope no_grad;
   for (nn::Parameter* parameter : model->layers().Parameters()) {

@@ -1,9 +1,10 @@
 #include "ranks.h"
 
+#include <google/protobuf/text_format.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <fstream>
 #include <numeric>
 #include <thread>
 
@@ -96,6 +97,13 @@ std::vector<int64_t> FromEachRank(const std::vector<int64_t>& own) {
   return dist::AllGather(Tensor::FromVector(Host(), own, {std::ssize(own)})).ToVector<int64_t>();
 }
 
+double SumOverRanks(double own) {
+  double sum = 0;
+  for (const int64_t each : FromEachRank({std::bit_cast<int64_t>(own)}))
+    sum += std::bit_cast<double>(each);
+  return sum;
+}
+
 void RequireSameOnAllRanks(const std::map<std::string, std::string>& values) {
   for (const auto& [name, value] : values) {
     const std::vector<int64_t> all = FromEachRank({DigestOf(value)});
@@ -123,26 +131,11 @@ void RequireSameJob(const Job& job) {
     const google::protobuf::FieldDescriptor* field = Job::descriptor()->field(i);
     Job alone;
     Job::GetReflection()->SwapFields(&shared, &alone, {field});
-    fields[fmt::format("its job's `{}`", std::string(field->name()))] = alone.SerializeAsString();
+    // As text, since the binary form does not take a file's name that is not UTF-8.
+    google::protobuf::TextFormat::PrintToString(
+        alone, &fields[fmt::format("its job's `{}`", std::string(field->name()))]);
   }
   RequireSameOnAllRanks(fields);
-}
-
-std::string FingerprintOf(const TensorFile& tensor) {
-  const TensorFile start = tensor.Part(0, {std::min<int64_t>(tensor.shape().count(), 1 << 16)});
-  const std::vector values = start.Load(Host()).ToVector<double>();
-  return ToString(tensor.shape())
-      .append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double));
-}
-
-std::string FingerprintOfFile(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string fingerprint;
-  for (std::string piece(1 << 20, '\0'); file.good();) {
-    piece.resize(file.read(piece.data(), std::ssize(piece)).gcount());
-    fingerprint += std::to_string(DigestOf(piece));
-  }
-  return fingerprint;
 }
 
 void ShareMachine(DeviceSpec& spec) {
@@ -189,17 +182,27 @@ void StoreRandomNumbers(Device& device, Safetensors& extras) {
   extras.tensors[kDraws] = Tensor::FromVector(Host(), draws, {dist::WorldSize()});
 }
 
+void Meetings::ChangePace() {
+  steps_between_ = 1;
+  steps_since_ = 0;
+  last_ = Clock::now();
+}
+
 bool Meetings::AfterStep(bool wants_checkpoint) {
   if (dist::WorldSize() == 1) return wants_checkpoint;
   if (++steps_since_ < steps_between_) return false;
+  device_.Sync();  // Steps that are only queued would seem fast.
   const double steps_per_second = static_cast<double>(steps_since_) / SecondsSince(last_);
-  const std::vector all = FromEachRank(
-      {os::StopSignal(), wants_checkpoint ? 1 : 0, static_cast<int64_t>(steps_per_second / 10)});
+  // A few fast steps must not put the next meeting far off.
+  steps_between_ = static_cast<int64_t>(
+      std::min(steps_per_second / 10, 4.0 * static_cast<double>(steps_since_)));
+  const std::vector all =
+      FromEachRank({os::StopSignal(), wants_checkpoint ? 1 : 0, steps_between_});
   for (size_t i = 0; i < all.size(); i += 3) {
     was_signalled_ |= all[i] != 0;
     wants_checkpoint |= all[i + 1] != 0;
+    steps_between_ = std::min(steps_between_, all[i + 2]);
   }
-  steps_between_ = all[2];
   steps_since_ = 0;
   last_ = Clock::now();
   return wants_checkpoint;

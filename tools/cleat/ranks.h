@@ -16,13 +16,11 @@ inline bool IsLeader() { return dist::Rank() == 0; }
 // Every rank's numbers, one rank after another.
 std::vector<int64_t> FromEachRank(const std::vector<int64_t>& own);
 
+double SumOverRanks(double own);
+
 // Throws, naming the key, if a rank has another value than rank 0.
 void RequireSameOnAllRanks(const std::map<std::string, std::string>& values);
 void RequireSameJob(const Job& job);
-
-// Stand-ins for those values. A tensor's covers its shape and its first elements.
-std::string FingerprintOf(const TensorFile& tensor);
-std::string FingerprintOfFile(const std::string& path);
 
 // Ranks on one machine take the matching devices in turn, or divide the cores that they share.
 void ShareMachine(DeviceSpec& spec);
@@ -39,12 +37,19 @@ void StoreRandomNumbers(Device& device, Safetensors& extras);
 // waits for the device, so there are only some ten a second.
 class Meetings {
  public:
+  explicit Meetings(Device& device) : device_(device) {}
+
+  // Call before steps of another kind, such as a test's. Ranks cannot agree on a time to meet, only
+  // on a number of steps, and this forgets how many they could afford.
+  void ChangePace();
+
   // Call after each step. Returns whether it is time for a checkpoint: now, for any rank.
   bool AfterStep(bool wants_checkpoint);
 
   bool should_stop() const;
 
  private:
+  Device& device_;
   int64_t steps_between_ = 1;
   int64_t steps_since_ = 0;
   Clock::time_point last_ = Clock::now();

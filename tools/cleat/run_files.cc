@@ -8,6 +8,8 @@
 #include "output.h"
 #include "ranks.h"
 #include "samples.h"
+#include "tensor/files.h"
+#include "tensor/shards.h"
 
 namespace cleat::command {
 
@@ -15,8 +17,30 @@ namespace fs = std::filesystem;
 namespace os = internal::os;
 using internal::Require;
 
+namespace {
+
+// As "model-00001-of-00003.safetensors" is.
+bool IsNamedAsShard(const fs::path& path) {
+  const std::string stem = path.stem();
+  const size_t count = stem.find_last_not_of("0123456789") + 1;
+  return stem.substr(0, count).ends_with("-of-") && std::atoi(stem.c_str() + count) > 1;
+}
+
+}  // namespace
+
 std::string CheckpointPath(const Job& job, const TrainOptions& options) {
-  return options.checkpoint.empty() ? job.checkpoint().path() : options.checkpoint;
+  return internal::FollowLinks(options.checkpoint.empty() ? job.checkpoint().path()
+                                                          : options.checkpoint);
+}
+
+std::vector<std::string> FilesOfWeights(const std::string& path) {
+  std::error_code ignored;
+  if (!fs::exists(path, ignored)) return {};
+  std::vector files = {path};
+  internal::TensorReader reader(path);
+  for (const auto& [shard, names] : ReadShardIndex(reader, fs::path(path).parent_path()))
+    files.push_back(shard);
+  return files;
 }
 
 void RequireApart(const JobFile& file, std::vector<std::string> inputs,
@@ -31,7 +55,7 @@ void RequireApart(const JobFile& file, std::vector<std::string> inputs,
   std::vector<fs::path> seen;
   for (const std::string& output : outputs) {
     if (output.empty()) continue;
-    seen.push_back(fs::weakly_canonical(fs::absolute(output), ignored));
+    seen.push_back(fs::weakly_canonical(fs::absolute(internal::FollowLinks(output)), ignored));
     Require(std::ranges::count(seen, seen.back()) == 1 || seen.back().empty(),
             "{} is given for two outputs", output);
     for (const std::string& input : inputs) {
@@ -42,38 +66,51 @@ void RequireApart(const JobFile& file, std::vector<std::string> inputs,
   }
 }
 
-std::optional<nn::Checkpoint> CheckFiles(const JobFile& file, const CommonOptions& common,
-                                         const TrainOptions& options) {
+std::unique_ptr<internal::FileLock> ClaimFiles(const JobFile& file, const CommonOptions& common,
+                                               const TrainOptions& options) {
   const std::string path = CheckpointPath(file.job(), options);
   Require(!options.resume || !path.empty(),
           "--resume needs --checkpoint FILE, or a checkpoint path in the job");
-  std::error_code ignored;
-  const bool exists = !path.empty() && fs::exists(path, ignored);
-  Require(!exists || options.resume,
-          "{} exists. Add --resume to go on from it, or remove it to start anew", path);
-  RequireApart(file, {options.job.job, common.device, options.weights},
-               {path, options.save, options.plot, options.metrics, common.profile});
-  for (const std::string& output : {path, options.save, options.plot}) {
-    if (!output.empty() && IsLeader()) os::FileDraft{output};
+  std::vector<std::string> inputs = FilesOfWeights(options.weights);
+  inputs.insert(inputs.end(), {options.job.job, common.device});
+  RequireApart(file, inputs, {path, options.save, options.plot, options.metrics, common.profile});
+  if (!IsLeader()) return nullptr;
+  for (const std::string& output : {options.save, options.plot, options.metrics, common.profile}) {
+    if (!output.empty()) internal::FileLock::RequireFree(output);
   }
-  if (exists) return nn::Checkpoint(OpenDevice("cpu"), path);
-  if (options.resume && IsLeader())
+  for (const std::string& output : {path, options.save, options.plot}) {
+    if (!output.empty()) os::FileDraft{output};
+  }
+  return path.empty() ? nullptr : std::make_unique<internal::FileLock>(path);
+}
+
+std::optional<nn::Checkpoint> FindCheckpoint(const std::string& path, bool may_resume) {
+  std::error_code ignored;
+  if (fs::exists(path, ignored)) {
+    Require(may_resume, "{} exists. Add --resume to go on from it, or remove it to start anew",
+            path);
+    return nn::Checkpoint(OpenDevice("cpu"), path);
+  }
+  if (may_resume && IsLeader())
     PrintMessage(fmt::format("there is no {} yet, so this starts anew", path));
   return std::nullopt;
 }
 
-void StartFromWeights(nn::Layer& layers, const std::string& path) {
-  const nn::Checkpoint file(OpenDevice("cpu"), path);
+void StartFromWeights(nn::Layer& layers, const std::map<std::string, Tensor>& weights,
+                      const std::string& path) {
   const std::map<std::string, Tensor> own = layers.State();
   std::vector<std::string> missing;
   size_t found = 0;
   for (const auto& [name, tensor] : own) {
-    file.weights().contains(name) ? static_cast<void>(++found)
-                                  : internal::AddToShortList(missing, name);
+    weights.contains(name) ? static_cast<void>(++found) : internal::AddToShortList(missing, name);
   }
+  Require(found == own.size() || !IsNamedAsShard(path),
+          "{}: is one shard of several, and lacks {}; give their index, such as "
+          "model.safetensors.index.json",
+          path, internal::Join(missing, ", "));
   Require(found > 0, "{}: has none of the job's weights: {}", path, internal::Join(missing, ", "));
   try {
-    layers.LoadState(file.weights(), /*strict=*/false);
+    layers.LoadState(weights, /*strict=*/false);
   } catch (const InvalidArgument& error) {
     internal::Fail("{}: {}. To train that layer anew, give it another name", path, error.what());
   }

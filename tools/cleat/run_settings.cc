@@ -1,7 +1,10 @@
 #include "run_settings.h"
 
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
 #include "digest.h"
-#include "model.h"
 
 namespace cleat::command {
 namespace {
@@ -9,8 +12,28 @@ namespace {
 constexpr const char* kShuffleSeed = "shuffle_seed";
 constexpr const char* kBatching = "batching";
 constexpr const char* kSamples = "samples";
+constexpr const char* kScaling = "scaling";
+constexpr const char* kLoss = "loss";
 constexpr const char* kOptimizer = "optimizer";
 constexpr const char* kLayers = "layers";
+constexpr const char* kTrainingData = "training_data";
+constexpr const char* kHeldOutData = "held_out_data";
+
+struct Setting {
+  const char* key;
+  const char* name;
+  const char* difference = nullptr;  // If its values, being digests, would tell a person nothing.
+};
+
+constexpr std::array kSettings = {
+    Setting{kSamples, "the shape of its samples"},
+    Setting{kBatching, "its number of samples or batches"},
+    Setting{kScaling, "the scaling of its inputs"},
+    Setting{kLoss, "its loss"},
+    Setting{kOptimizer, "its optimizer"},
+    Setting{kLayers, "its layers", "other layers"},
+    Setting{kTrainingData, "the training data", "other training data"},
+    Setting{kHeldOutData, "the data that is held out", "other data for its test or validation"}};
 
 std::string OptimizerName(const Job::Optimizer& optimizer) {
   const auto* field = Job::Optimizer::descriptor()->FindFieldByNumber(optimizer.kind_case());
@@ -24,6 +47,27 @@ std::string DigestOfLayers(const Job& job) {
   return fmt::format("{:08x}", DigestOf(layers.SerializeAsString()));
 }
 
+// Lists that mean the same give the same text.
+std::string PerChannel(const google::protobuf::RepeatedField<double>& numbers, double otherwise) {
+  const double first = numbers.empty() ? otherwise : numbers[0];
+  if (std::ranges::count(numbers, first) == numbers.size()) return fmt::format("{}", first);
+  std::vector<std::string> texts;
+  for (const double number : numbers) texts.push_back(fmt::format("{}", number));
+  return fmt::format("[{}]", internal::Join(texts, ", "));
+}
+
+std::string ScalingOf(const Job::Data& data, const Shape& inputs) {
+  return fmt::format("divide_by {}, mean {}, deviation {}{}", data.divide_by(),
+                     PerChannel(data.mean(), 0), PerChannel(data.deviation(), 1),
+                     data.channels_last() && inputs.rank() == 4 ? ", channels_last" : "");
+}
+
+std::string DigestOfSamples(const Samples& samples) {
+  if (samples.tokens) return DigestOfValues(*samples.tokens, samples.inputs_path.filename());
+  const std::string inputs = DigestOfValues(samples.inputs, samples.inputs_path.filename());
+  return inputs + DigestOfValues(samples.labels, samples.labels_path.filename());
+}
+
 }  // namespace
 
 RunSettings::RunSettings(const Job& job, const Shape& inputs, uint64_t seed)
@@ -31,23 +75,35 @@ RunSettings::RunSettings(const Job& job, const Shape& inputs, uint64_t seed)
               {kBatching, fmt::format("{} samples in batches of {}, {} to a step", inputs[0],
                                       job.batch_size(), job.optimizer().accumulate())},
               {kSamples, fmt::format("samples of shape {}", SampleShape(inputs))},
+              {kScaling, ScalingOf(job.data(), inputs)},
+              {kLoss, std::string(Job::Loss_Name(job.loss()))},
               {kOptimizer, OptimizerName(job.optimizer())},
               {kLayers, DigestOfLayers(job)}} {}
+
+void RunSettings::AddData(const Samples& training, const std::optional<Samples>& held_out) {
+  values_[kTrainingData] = DigestOfSamples(training);
+  if (held_out) values_[kHeldOutData] = DigestOfSamples(*held_out);
+}
 
 void RunSettings::Resume(const std::map<std::string, std::string>& stored,
                          const std::string& path) {
   std::map<std::string, std::string> earlier = stored;
   earlier.insert(values_.begin(), values_.end());
-  const auto require_same = [&](const char* key, const std::string& difference) {
-    internal::Require(earlier[key] == values_[key],
-                      "{}: is from a run with {}. To start from its weights, use --weights", path,
-                      difference);
-  };
-  for (const char* key : {kSamples, kBatching, kOptimizer}) {
-    require_same(key, fmt::format("{}, and this has {}", earlier[key], values_[key]));
+  for (const auto& [key, name, difference] : kSettings) {
+    if (!values_.contains(key) || earlier[key] == values_[key]) continue;
+    internal::Fail("{}: is from a run with {}. To start from its weights, use --weights", path,
+                   difference != nullptr
+                       ? difference
+                       : fmt::format("{}, and this has {}", earlier[key], values_[key]));
   }
-  require_same(kLayers, "other layers");
   values_ = earlier;
+}
+
+std::map<std::string, std::string> RunSettings::Described() const {
+  std::map<std::string, std::string> described = {{"its seed", values_.at(kShuffleSeed)}};
+  for (const auto& [key, name, difference] : kSettings)
+    described[name] = values_.contains(key) ? values_.at(key) : "";
+  return described;
 }
 
 uint64_t RunSettings::shuffle_seed() const { return std::stoull(values_.at(kShuffleSeed)); }

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "job.h"
+#include "samples.h"
 
 namespace cleat::command {
 
@@ -11,8 +11,15 @@ class RunSettings {
  public:
   RunSettings(const Job& job, const Shape& inputs, uint64_t seed);
 
-  // Takes the seed from a checkpoint's metadata. Throws if the rest differs.
+  // Reads all of it, so call it only if there is another run or rank to compare with.
+  void AddData(const Samples& training, const std::optional<Samples>& held_out);
+
+  // Takes the seed from a checkpoint's metadata. Throws if the rest differs. What only one of the
+  // two has, such as a test set, is taken from that one.
   void Resume(const std::map<std::string, std::string>& stored, const std::string& path);
+
+  // Under names for people. Every rank has the same names.
+  std::map<std::string, std::string> Described() const;
 
   uint64_t shuffle_seed() const;
   const std::string& batching() const;

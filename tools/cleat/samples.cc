@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cleat/cleat.h"
+#include "output.h"
 
 namespace cleat::command {
 namespace {
@@ -12,7 +13,7 @@ namespace fs = std::filesystem;
 using internal::Require;
 
 constexpr size_t kMostBytesInMemory = size_t{1} << 30;
-constexpr int64_t kLabelsAtOnce = 1 << 16;
+constexpr int64_t kValuesAtOnce = 1 << 15;
 constexpr std::string_view kAdvice =
     ". Give the data's folder with --data. On Debian and Ubuntu, the package dataset-fashion-mnist "
     "has Fashion-MNIST.";
@@ -25,20 +26,32 @@ SampleFile Find(const fs::path& path, std::string_view advice = "") {
 
 size_t BytesOf(const TensorFile& file) { return file.shape().count() * SizeOf(file.dtype()); }
 
-// The number and value of the first element that is not a whole number in [0, limit).
-std::optional<std::pair<int64_t, double>> FindStray(const TensorFile& file, int64_t limit) {
+// The number and value of an element.
+using Found = std::optional<std::pair<int64_t, double>>;
+
+Found FindFirstNot(const TensorFile& file, const auto& is_sound) {
+  Found found;
+  ReadValues(file, [&](int64_t first, std::span<double> values) {
+    const auto stray = std::ranges::find_if_not(values, is_sound);
+    if (stray != values.end()) found = {first + (stray - values.begin()), *stray};
+    return !found;
+  });
+  return found;
+}
+
+// The first that is not a whole number in [0, limit).
+Found FindStray(const TensorFile& file, int64_t limit) {
   if (file.dtype() == DType::kU8 && limit > UINT8_MAX) return std::nullopt;
-  const std::shared_ptr<Device> cpu = OpenDevice("cpu");
-  const int64_t count = file.shape().count();
-  for (int64_t first = 0; first < count; first += kLabelsAtOnce) {
-    const std::vector values =
-        file.Part(first, {std::min(kLabelsAtOnce, count - first)}).Load(cpu).ToVector<double>();
-    const auto stray = std::ranges::find_if_not(values, [&](double value) {
-      return value >= 0 && value < static_cast<double>(limit) && value == std::floor(value);
-    });
-    if (stray != values.end()) return {{first + (stray - values.begin()), *stray}};
-  }
-  return std::nullopt;
+  return FindFirstNot(file, [&](double value) {
+    return value >= 0 && value < static_cast<double>(limit) && value == std::floor(value);
+  });
+}
+
+// Of a file that holds nothing else.
+fs::path FindWhole(const fs::path& path) {
+  const SampleFile found = Find(path);
+  Require(found.tensor.empty(), "{}: there is no such file, gzipped or not", path.string());
+  return found.path;
 }
 
 Samples Labelled(const JobFile& file, const std::string& inputs, const std::string& labels) {
@@ -53,12 +66,9 @@ Samples Labelled(const JobFile& file, const std::string& inputs, const std::stri
 }
 
 // Windows of tokens, whose labels are the same a token later.
-Samples Windows(const JobFile& file, bool validates) {
+Samples Windows(const JobFile& file, const fs::path& path, const TensorFile& tokens,
+                bool validates) {
   const Job::Data& data = file.job().data();
-  const std::string& name = data.has_text() ? data.text() : data.tokens();
-  const fs::path path =
-      file.data_folder() / (validates && data.has_validation() ? data.validation() : name);
-  const TensorFile tokens = OpenTokens(file, path);
   const int64_t all = tokens.shape()[0];
   const auto held_out = static_cast<int64_t>(static_cast<double>(all) * data.validation_fraction());
   const int64_t count = validates && !data.has_validation() ? held_out : all - held_out;
@@ -67,7 +77,13 @@ Samples Windows(const JobFile& file, bool validates) {
   Require(shape[0] > 0,
           "{}: has {} tokens for {}, and a context of {} needs at least one more than that",
           path.string(), count, validates ? "validation" : "training", data.context());
-  return {file, path, path, tokens.Part(first, shape), tokens.Part(first + 1, shape)};
+  return {file,
+          path,
+          path,
+          tokens.Part(first, shape),
+          tokens.Part(first + 1, shape),
+          tokens.Part(first, {count}),
+          tokens};
 }
 
 }  // namespace
@@ -104,11 +120,22 @@ TensorFile OpenTokens(const JobFile& file, const fs::path& path) {
       internal::Fail("{}. For tokens with no header, give the job their token_bytes", error.what());
     }
   }
-  TensorFile tokens = data.has_text() ? TensorFile::OfText(Find(path).path)
+  TensorFile tokens = data.has_text() ? TensorFile::OfText(FindWhole(path))
                                       : TensorFile::OfIntegers(
-                                            Find(path).path, static_cast<int>(data.token_bytes()));
+                                            FindWhole(path), static_cast<int>(data.token_bytes()));
   Require(tokens.shape()[0] > 0, "{}: is empty", path.string());
   return tokens;
+}
+
+void ReadValues(const TensorFile& file,
+                const std::function<bool(int64_t, std::span<double>)>& take) {
+  const int64_t count = file.shape().count();
+  const std::shared_ptr<Device> cpu = OpenDevice("cpu { threads: 1 }");
+  for (int64_t first = 0; first < count; first += kValuesAtOnce) {
+    const int64_t size = std::min(kValuesAtOnce, count - first);
+    const Tensor values = Cast(file.Part(first, {size}).Load(cpu), DType::kF64);
+    if (!take(first, std::span(static_cast<double*>(values.block()->mutable_data()), size))) return;
+  }
 }
 
 void CheckTokens(const TensorFile& tokens, const fs::path& path, const Model& model) {
@@ -124,15 +151,20 @@ void CheckTokens(const TensorFile& tokens, const fs::path& path, const Model& mo
 
 Samples Samples::ForTraining(const JobFile& file) {
   const Job::Data& data = file.job().data();
-  return file.learns_language() ? Windows(file, /*validates=*/false)
-                                : Labelled(file, data.train_inputs(), data.train_labels());
+  if (!file.learns_language()) return Labelled(file, data.train_inputs(), data.train_labels());
+  const fs::path path = file.data_folder() / (data.has_text() ? data.text() : data.tokens());
+  return Windows(file, path, OpenTokens(file, path), /*validates=*/false);
 }
 
-std::optional<Samples> Samples::ForTesting(const JobFile& file) {
+std::optional<Samples> Samples::HeldOut() const {
   const Job::Data& data = file.job().data();
+  if (data.has_validation()) {
+    const fs::path path = file.data_folder() / data.validation();
+    return Windows(file, path, OpenTokens(file, path), /*validates=*/true);
+  }
   if (file.learns_language()) {
-    if (!data.has_validation() && data.validation_fraction() == 0) return std::nullopt;
-    return Windows(file, /*validates=*/true);
+    if (data.validation_fraction() == 0) return std::nullopt;
+    return Windows(file, inputs_path, *whole_file, /*validates=*/true);
   }
   if (!data.has_test_inputs()) return std::nullopt;
   return Labelled(file, data.test_inputs(), data.test_labels());
@@ -142,11 +174,9 @@ void Samples::Check(const Model& model) const {
   const Shape& shape = labels.shape();
   const int64_t outputs = model.output_shape().count();
   if (file.learns_language()) {
-    // The whole file, of which training and validation may each have a part.
-    const TensorFile tokens = OpenTokens(file, inputs_path);
-    CheckTokens(tokens, inputs_path, model);
+    CheckTokens(*whole_file, inputs_path, model);
     const int64_t logits = model.output_shape()[1];
-    const auto stray = logits < model.token_count() ? FindStray(tokens, logits) : std::nullopt;
+    const auto stray = logits < model.token_count() ? FindStray(*whole_file, logits) : std::nullopt;
     if (!stray) return;
     return file.At(fmt::format("layers[{}]", file.job().layers_size() - 1), [&] {
       internal::Fail(
@@ -167,6 +197,19 @@ void Samples::Check(const Model& model) const {
         "{}: sample {} has label {}, but the last layer gives {} classes, numbered from 0",
         labels_path.string(), stray->first, stray->second, outputs);
   }
+}
+
+std::string Samples::FindNonFinite() const {
+  for (const auto& [values, path] : {std::pair{inputs, inputs_path}, {labels, labels_path}}) {
+    if (!IsFloating(values.dtype())) continue;
+    if (const Found found =
+            FindFirstNot(values, [](double value) { return std::isfinite(value); })) {
+      return fmt::format("sample {} of {} has a value that is {}",
+                         found->first / SampleShape(values.shape()).count(), path.string(),
+                         NameOfNonFinite(found->second));
+    }
+  }
+  return "";
 }
 
 nn::Loader Samples::MakeLoader(const std::shared_ptr<Device>& device, int64_t batch_size,

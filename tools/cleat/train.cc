@@ -6,6 +6,7 @@
 #include "cleat/cleat.h"
 #include "cleat/nn/checkpoint.h"
 #include "cleat/nn/trainer.h"
+#include "digest.h"
 #include "history.h"
 #include "profile.h"
 #include "progress.h"
@@ -21,6 +22,8 @@ namespace os = internal::os;
 using internal::Require;
 
 constexpr int64_t kStretches = 200;  // Points of the training curve.
+// A test's losses are added up in f32 on the device, but only so many before they go on in f64.
+constexpr int64_t kBatchesInSum = 1024;
 
 // Only rank 0 writes.
 TrainOptions ForThisRank(TrainOptions options) {
@@ -36,10 +39,12 @@ class TrainingRun {
         options_(options),
         json_(common.json),
         checkpoint_path_(CheckpointPath(job_, options)),
-        resumed_(CheckFiles(file, common, options)),
+        lock_(ClaimFiles(file, common, options)),
+        resumed_(FindCheckpoint(checkpoint_path_, options.resume)),
         profile_(IsLeader() ? common.profile : ""),
         device_(file.OpenDevice(common, dist::Rank(), ShareMachine)),
         samples_(Samples::ForTraining(file)),
+        held_out_(samples_.HeldOut()),
         model_(file, device_, samples_.inputs.shape()),
         optimizer_(file.MakeOptimizer(model_.layers())),
         trainer_(device_, *optimizer_, [this](const nn::Batch& batch) { return Gradient(batch); },
@@ -55,14 +60,16 @@ class TrainingRun {
           "there is nothing to train: every layer is frozen");
     });
     samples_.Check(model_);
-    const std::optional<Samples> test = Samples::ForTesting(file);
-    if (test) OpenTestSet(*test);
-    if (resumed_) {
-      Resume();
-    } else if (!options.weights.empty()) {
-      StartFromWeights(model_.layers(), options.weights);
+    if (held_out_) OpenTestSet(*held_out_);
+    std::optional<nn::Checkpoint> given;
+    if (!resumed_ && !options.weights.empty()) {
+      StartFromWeights(model_.layers(), given.emplace(OpenDevice("cpu"), options.weights).weights(),
+                       options.weights);
     }
-    JoinRanks(test);
+    if (!checkpoint_path_.empty() || dist::WorldSize() > 1) settings_.AddData(samples_, held_out_);
+    if (resumed_) Resume();
+    JoinRanks(resumed_ ? resumed_ : given);
+    given.reset();
     resumed_.reset();
     loader_ = samples_.MakeLoader(device_, step_size(), settings_.shuffle_seed(), share_);
     schedule_ = file.ScheduleFor(loader_->batches_per_epoch());
@@ -151,21 +158,23 @@ class TrainingRun {
     history_.Load(resumed_->extras());
     settings_.Resume(resumed_->extras().metadata, checkpoint_path_);
     if (IsLeader()) PrintMessage(fmt::format("resuming after step {}", position_.step));
+    if (IsLeader() && std::pair(position_.epoch, position_.batch) >
+                          std::pair<int64_t, int64_t>(job_.epochs(), 0)) {
+      PrintMessage(
+          fmt::format("that is past the end of epoch {}, so the results are those of the "
+                      "checkpoint as it stands",
+                      job_.epochs()));
+    }
     first_step_ = position_.step;
   }
 
-  void JoinRanks(const std::optional<Samples>& test) {
+  void JoinRanks(const std::optional<nn::Checkpoint>& start) {
     if (dist::WorldSize() == 1) return;
-    std::map<std::string, std::string> shared = settings_.metadata();
-    shared["the checkpoint or weights that it starts from; each must see the file"] =
-        FingerprintOfFile(resumed_ ? checkpoint_path_ : options_.weights);
-    shared["whether it is given a checkpoint"] = checkpoint_path_.empty() ? "no" : "yes";
-    const auto fingerprint = [](const Samples& samples) {
-      return FingerprintOf(samples.inputs) + FingerprintOf(samples.labels);
-    };
-    shared["the training data"] = fingerprint(samples_);
-    shared["the data that is held out"] = test ? fingerprint(*test) : "";
-    RequireSameOnAllRanks(shared);
+    RequireSameOnAllRanks(
+        {{"the checkpoint or weights that it starts from; each must see the file",
+          start ? fmt::format("{} {}", position_.step, DigestOfWeights(start->weights())) : ""},
+         {"whether it is given a checkpoint", checkpoint_path_.empty() ? "no" : "yes"}});
+    RequireSameOnAllRanks(settings_.Described());
     // Backends draw slightly different first values.
     for (const auto& [name, tensor] : model_.layers().State()) dist::Broadcast(tensor);
     trainer_.Reconcile(model_.layers());
@@ -195,6 +204,7 @@ class TrainingRun {
     const Job::Checkpoint& saving = job_.checkpoint();
     int64_t samples = 0;
     loader_->StartEpoch(position_.epoch, position_.batch);
+    meetings_.ChangePace();
     while (!meetings_.should_stop()) {
       const std::optional<nn::Batch> batch = loader_->Next();
       if (!batch) break;
@@ -230,6 +240,7 @@ class TrainingRun {
     position_ = {position_.step, position_.epoch + 1, 0};
     ReportEpoch(history_.EndEpoch(position_.step, position_.epoch, scores),
                 static_cast<double>(samples) / seconds, seconds);
+    ExplainScores(scores);
   }
 
   // Waits. Returns the mean since the last call that had any.
@@ -240,7 +251,7 @@ class TrainingRun {
       internal::Fail<Error>(
           "the loss became {} at step {}; try a lower learning_rate, or clip_norm, and check the "
           "inputs for NaN",
-          std::isnan(loss_) ? "NaN" : "infinite",
+          NameOfNonFinite(loss_),
           first_step_ + trainer_.FindDivergence().value_or(position_.step - first_step_));
     }
     history_.AddLoss(loss_, std::exchange(unread_, 0));
@@ -253,23 +264,42 @@ class TrainingRun {
     model_.SetTraining(false);
     const Tensor loss = Zeros(device_, {}, file_.precision().weights);
     const Tensor correct = Zeros(device_, {}, DType::kI64);
+    double earlier_losses = 0;
     test_loader_->StartEpoch(0);
-    while (!meetings_.should_stop()) {
+    meetings_.ChangePace();
+    for (int64_t batches = 1; !meetings_.should_stop(); ++batches) {
       const std::optional<nn::Batch> batch = test_loader_->Next();
       if (!batch) break;
       if (!checkpoint_path_.empty()) meetings_.AfterStep(/*wants_checkpoint=*/false);
       if (batch->inputs.count() == 0) continue;
       const Tensor outputs = model_.Forward(batch->inputs);
       Axpy(static_cast<double>(outputs.shape()[0]), model_.Loss(outputs, batch->labels), loss);
+      if (batches % kBatchesInSum == 0) {
+        earlier_losses += loss.Item<double>();
+        Fill(loss, 0);
+      }
       if (!has_accuracy()) continue;
       Add(correct, Sum(Equal(ArgMax(outputs, 1), Cast(Reshape(batch->labels, {-1}), DType::kI64))),
           correct);
     }
     model_.SetTraining(true);
-    dist::AllReduce(loss);
-    dist::AllReduce(correct);
     const auto count = static_cast<double>(test_loader_->samples());
-    return {loss.Item<double>() / count, has_accuracy() ? correct.Item<double>() / count : NAN};
+    const double mean = SumOverRanks(earlier_losses + loss.Item<double>()) / count;
+    if (!has_accuracy()) return {mean};
+    const double accuracy = SumOverRanks(correct.Item<double>()) / count;
+    // Logits with a NaN name no class.
+    return {mean, std::isnan(mean) ? mean : accuracy};
+  }
+
+  // Training goes on, since its own loss is finite.
+  void ExplainScores(const Scores& test) {
+    if (std::isfinite(test.loss.value_or(0)) || !IsLeader() || std::exchange(has_explained_, true))
+      return;
+    const std::string cause = held_out_->FindNonFinite();
+    PrintMessage(fmt::format(
+        "the {} loss is {} after epoch {}: {}", history_.held_out(), NameOfNonFinite(*test.loss),
+        position_.epoch,
+        cause.empty() ? "its samples are finite, so the layers overflow on them" : cause));
   }
 
   void SaveCheckpoint() {
@@ -284,10 +314,11 @@ class TrainingRun {
   }
 
   std::string Described(const Scores& test) const {
-    if (!std::isnan(test.accuracy))
-      return fmt::format("test accuracy {:.2f}%", 100 * test.accuracy);
-    return std::isnan(test.loss) ? "not tested"
-                                 : fmt::format("{} loss {:.4g}", history_.held_out(), test.loss);
+    if (!test.loss) return "not tested";
+    if (!std::isfinite(*test.loss))
+      return fmt::format("{} loss {}", history_.held_out(), NameOfNonFinite(*test.loss));
+    return test.accuracy ? fmt::format("test accuracy {:.2f}%", 100 * *test.accuracy)
+                         : fmt::format("{} loss {:.4g}", history_.held_out(), *test.loss);
   }
 
   void ReportEpoch(const History::Point& point, double samples_per_second, double seconds) const {
@@ -315,8 +346,7 @@ class TrainingRun {
                       {"epochs", position_.epoch},
                       {"loss", last.loss},
                       {"seconds", seconds_}};
-    if (test_loader_) row.emplace_back(history_.held_out() + "_loss", last.test.loss);
-    if (test_loader_ && has_accuracy()) row.emplace_back("test_accuracy", last.test.accuracy);
+    history_.AddScores(last.test, row);
     PrintJson(row);
   }
 
@@ -325,10 +355,12 @@ class TrainingRun {
   const TrainOptions& options_;
   const bool json_;
   const std::string checkpoint_path_;
+  const std::unique_ptr<internal::FileLock> lock_;
   std::optional<nn::Checkpoint> resumed_;
   Profile profile_;
   const std::shared_ptr<Device> device_;
   const Samples samples_;
+  const std::optional<Samples> held_out_;
   Model model_;
   const nn::Share share_ =
       OwnShareOf(job_, dist::WorldSize() > 1 && !ObjectionToLoneSample().empty() ? 2 : 1);
@@ -338,7 +370,7 @@ class TrainingRun {
   std::optional<nn::Loader> test_loader_;
   nn::Schedule schedule_;
   RunSettings settings_;
-  Meetings meetings_;
+  Meetings meetings_{*device_};
   History history_{file_.held_out_name()};
   nn::Position position_;
   int64_t first_step_ = 0;
@@ -346,6 +378,7 @@ class TrainingRun {
   double loss_ = NAN;
   double rate_ = NAN;
   double seconds_ = 0;
+  bool has_explained_ = false;
   Clock::time_point last_saved_ = Clock::now();
 };
 
