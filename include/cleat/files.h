@@ -21,6 +21,8 @@ struct Safetensors {
   std::map<std::string, std::string> metadata = {};
 };
 
+// Also takes an index of shards, such as "model.safetensors.index.json", and loads them all. Throws
+// OutOfMemory at once if the tensors exceed the device's limit.
 Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
                             const std::filesystem::path& path, Place place = Place::kDevice);
 
