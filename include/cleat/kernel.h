@@ -29,6 +29,10 @@ class Kernel {
   //
   // The kernel has one parameter for each argument, and then every offset must be 0. Or it has, in
   // addition, a `long` after each pointer, which receives the offset. Blocks are in kDevice.
+  //
+  // Throws InvalidArgument if a number or a tensor does not have its parameter's type. Integers may
+  // differ in sign, as long as a value keeps its meaning. A tensor also suits a pointer to vectors
+  // of its type, to a struct or to void, and one of halves suits a pointer to ushort.
   void Run(const Shape& global, const std::vector<KernelArgument>& arguments,
            const Shape& local = {}) const;
 

@@ -141,20 +141,23 @@ class Kernel(_core.Kernel):
     ) -> None:
         """Submits it like any op. Arguments are row-major tensors, and NumPy scalars or bytes.
 
+        Numbers and tensors must have their parameters' types; of bytes, only the size is checked.
         For views with an offset, the kernel takes a `long` after each pointer.
         """
         self._run(global_size, [_for_kernel(argument) for argument in arguments], local_size)
 
 
-def _for_kernel(argument: Tensor | Argument | np.generic | bytes) -> tuple[Tensor, bool] | bytes:
+def _for_kernel(
+    argument: Tensor | Argument | np.generic | bytes,
+) -> tuple[Tensor, bool] | tuple[bytes, str]:
     if isinstance(argument, Argument):
         return argument
     if isinstance(argument, _core.TensorBase):
         return write(argument)
     if isinstance(argument, np.generic):
-        return argument.tobytes()
+        return argument.tobytes(), argument.dtype.str[1:]
     if isinstance(argument, bytes) and argument:
-        return argument
+        return argument, ""
     raise TypeError(
         "Kernel.run: an argument is a tensor, or a value of exactly the kernel's type, such as "
         f"numpy.float32(2); got {type(argument).__name__}"

@@ -3,7 +3,9 @@
 #include <nanobind/stl/variant.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
+#include <cstring>
 
 #include "cleat/kernel.h"
 #include "cleat/sequence.h"
@@ -76,16 +78,48 @@ bool WaitFor(const Event& event, std::optional<double> seconds) {
   return event.WaitFor(std::chrono::duration_cast<std::chrono::nanoseconds>(timeout));
 }
 
-// A value, or a tensor and whether it is written.
-using Argument = std::variant<nb::bytes, std::pair<Tensor, bool>>;
+// A value's bytes and NumPy's code for its type, or a tensor and whether it is written.
+using Value = std::pair<nb::bytes, std::string>;
+using Argument = std::variant<Value, std::pair<Tensor, bool>>;
+
+template <typename T>
+KernelArgument As(std::span<const std::byte> bytes) {
+  T value;
+  if (bytes.size() != sizeof value) return KernelArgument::FromBytes(bytes);
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+KernelArgument ArgumentOf(const Value& value) {
+  using Reader = KernelArgument (*)(std::span<const std::byte>);
+  static constexpr auto kReaders =
+      std::to_array<std::pair<std::string_view, Reader>>({{"f2", As<uint16_t>},
+                                                          {"f4", As<float>},
+                                                          {"f8", As<double>},
+                                                          {"i1", As<int8_t>},
+                                                          {"i2", As<int16_t>},
+                                                          {"i4", As<int32_t>},
+                                                          {"i8", As<int64_t>},
+                                                          {"b1", As<uint8_t>},
+                                                          {"u1", As<uint8_t>},
+                                                          {"u2", As<uint16_t>},
+                                                          {"u4", As<uint32_t>},
+                                                          {"u8", As<uint64_t>},
+                                                          {"c8", As<std::array<float, 2>>},
+                                                          {"c16", As<std::array<double, 2>>}});
+  const std::span bytes(static_cast<const std::byte*>(value.first.data()), value.first.size());
+  for (const auto& [code, read] : kReaders) {
+    if (code == value.second) return read(bytes);
+  }
+  return KernelArgument::FromBytes(bytes);
+}
 
 void RunKernel(const Kernel& kernel, const Shape& global, const std::vector<Argument>& given,
                const Shape& local) {
   std::vector<KernelArgument> arguments;
   for (const Argument& argument : given) {
-    if (const auto* bytes = std::get_if<nb::bytes>(&argument)) {
-      const std::span value(static_cast<const std::byte*>(bytes->data()), bytes->size());
-      arguments.push_back(KernelArgument::FromBytes(value));
+    if (const auto* value = std::get_if<Value>(&argument)) {
+      arguments.push_back(ArgumentOf(*value));
     } else {
       const auto& [tensor, is_written] = std::get<1>(argument);
       arguments.push_back(is_written ? Write(tensor) : Read(tensor));

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "device/host_copy.h"
 #include "device/profiler.h"
+#include "device/read_check.h"
 #include "device/spec.h"
 #include "device/thread_state.h"
 #include "memory/pool.h"
@@ -146,7 +147,7 @@ void Engine::Exec(std::string name, std::function<void(Context*)> fn, Footprint 
               checked = spec_->check_access()](Lane& lane) {
     const WorkScope scope(name, footprint, WorkScope::Innermost()->moment(), checked);
     Context context(lane, host_generator_);
-    fn(&context);
+    checked ? RunCheckingReads(name, footprint, *this, lane, [&] { fn(&context); }) : fn(&context);
   };
   Submit({{std::move(name), std::move(footprint), {{"exec", std::move(run)}}}});
 }

@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "device/attention_staging.h"
+#include "opencl/attention_check.h"
 #include "opencl/gemm.h"
 
 namespace cleat::internal::opencl {
@@ -47,36 +48,54 @@ class Kernels {
   Kernels(const Attention& op, GemmKernel::Kind kind, int64_t items, const Backend& backend)
       : op_(op), kind_(kind), items_(items), backend_(backend) {}
 
-  // Returns false if the device cannot run them in work-groups of that size.
-  bool TryAddTo(Plan& plan) const {
-    std::vector<KernelCall> calls;
-    KernelCall& first = calls.emplace_back(Call(op_.gradient ? "pass_to_queries" : "attend"));
-    AddMatrix(first, op_.y);
-    first.Over(Groups(op_.heads(), padded_queries()), items_);
-    if (op_.gradient) {
-      const auto& [dy, dq, dk, dv] = *op_.gradient;
-      const View statistics =
-          plan.Scratch(op_.arithmetic(), {op_.batch(), op_.heads(), padded_queries(), 2});
-      calls.push_back(Call("pass_to_keys"));
-      for (KernelCall& call : calls) {
-        AddMatrix(call, dy);
-        call.With(statistics);
-      }
-      AddMatrix(calls[0], dq);
-      AddMatrix(calls[1], dk);
-      AddMatrix(calls[1], dv);
-      calls[1].Over(Groups(op_.key_heads(), op_.keys()), items_);
-    }
-    for (KernelCall& call : calls) {
-      if (call.group_size() < items_) return false;
+  // Why these kernels cannot be used; empty if they pass their check.
+  std::string Failure() const {
+    const std::string name = NameOf(op_.gradient ? "backward" : "forward");
+    return backend_.FailureOf(
+        fmt::format("{}, {} wide", name, op_.size()), [&] { return name; },
+        [&] {
+          CheckAttention(op_, backend_, [&](const Attention& known) {
+            const Kernels kernels(known, kind_, items_, backend_);
+            const KnownTensor statistics(
+                backend_, View::Packed(nullptr, known.arithmetic(), kernels.StatisticsShape()));
+            for (KernelCall& call : kernels.Calls(statistics.view())) {
+              RunOnServiceQueue(backend_, std::move(call));
+            }
+          });
+        });
+  }
+
+  void AddTo(Plan& plan) const {
+    const View statistics =
+        op_.gradient ? plan.Scratch(op_.arithmetic(), StatisticsShape()) : View{};
+    for (KernelCall& call : Calls(statistics)) {
       call.AddTo(plan, kind_ == kWgmma ? "attention, wgmma"
                        : kind_ == kMma ? "attention, mma.sync"
                                        : "attention_portable.cl");
     }
-    return true;
   }
 
  private:
+  std::vector<KernelCall> Calls(const View& statistics) const {
+    std::vector<KernelCall> calls;
+    KernelCall& first = calls.emplace_back(Call(op_.gradient ? "pass_to_queries" : "attend"));
+    AddMatrix(first, op_.y);
+    first.Over(Groups(op_.heads(), padded_queries()), items_);
+    if (!op_.gradient) return calls;
+    const auto& [dy, dq, dk, dv] = *op_.gradient;
+    calls.push_back(Call("pass_to_keys"));
+    for (KernelCall& call : calls) {
+      AddMatrix(call, dy);
+      call.With(statistics);
+    }
+    AddMatrix(calls[0], dq);
+    AddMatrix(calls[1], dk);
+    AddMatrix(calls[1], dv);
+    calls[1].Over(Groups(op_.key_heads(), op_.keys()), items_);
+    return calls;
+  }
+
+  Shape StatisticsShape() const { return {op_.batch(), op_.heads(), padded_queries(), 2}; }
   int64_t own_rows() const { return items_ / 2; }
   int64_t padded_queries() const {
     return RoundUp(op_.queries(), std::max(own_rows(), kMostTileRows));
@@ -93,12 +112,19 @@ class Kernels {
     return op_.batch() * heads * CeilDiv(rows, own_rows());
   }
 
-  KernelCall Call(const char* kernel) const {
+  std::string NameOf(const char* kernel) const {
     std::string name =
         fmt::format("attention: {}, {} in {}, heads of {}, kind {} by {}", kernel, op_.q.dtype,
                     op_.arithmetic(), head(), static_cast<int>(kind_), items_);
     if (op_.mask) name += fmt::format(", {} mask{}", op_.mask->dtype, mask_has_rows() ? "s" : "");
+    return name;
+  }
+
+  KernelCall Call(const char* kernel) const {
+    const std::string name = NameOf(kernel);
     KernelCall call(backend_.Kernel(name, kernel, [&] { return Source(name, kernel); }));
+    Require<GroupTooLarge>(call.group_size() >= items_,
+                           "the device runs it in work-groups of at most {}", call.group_size());
     const auto size = [](int64_t value) { return static_cast<int32_t>(value); };
     call.With(Sizes{size(op_.batch()), size(op_.heads()), size(op_.key_heads()),
                     size(op_.queries()), size(op_.keys()), size(op_.size()), size(op_.reach),
@@ -150,16 +176,20 @@ class Kernels {
   const Backend& backend_;
 };
 
-bool TryPrepare(const Attention& op, GemmKernel::Kind kind, int64_t items, const Backend& backend,
-                Plan& plan) {
+// Gives the reason if it adds nothing.
+std::string TryPrepare(const Attention& op, GemmKernel::Kind kind, int64_t items,
+                       const Backend& backend, Plan& plan) {
   const int64_t granule = kind == kPortable ? 4 : kChunkBytes / SizeOf(op.q.dtype);
-  return plan.Attempt([&] {
-    bool works = false;
+  std::string failure;
+  plan.Attempt([&] {
     StageAttention(op, op.q.dtype, granule, plan, [&](const Attention& staged) {
-      works = Kernels(staged, kind, items, backend).TryAddTo(plan);
+      const Kernels kernels(staged, kind, items, backend);
+      failure = kernels.Failure();
+      if (failure.empty()) kernels.AddTo(plan);
     });
-    return works;
+    return failure.empty();
   });
+  return failure;
 }
 
 }  // namespace
@@ -169,18 +199,16 @@ void Prepare(const Attention& op, const Backend& backend, Plan& plan) {
   const bool fills_boxes = RoundUp(op.size(), kHeadGranule) % kWgmmaHeadGranule == 0;
   for (const GemmKernel::Kind kind : {kWgmma, kMma}) {
     if (!is_half || (kind == kWgmma && !fills_boxes) || !backend.multiplier->Trusts(kind)) continue;
-    try {
-      if (TryPrepare(op, kind, kItems, backend, plan)) return;
-    } catch (const DeviceFailure& error) {
-      Log(LogLevel::kWarning, "{}: taking a slower kernel: {}", op.name, error.what());
-    }
+    if (TryPrepare(op, kind, kItems, backend, plan).empty()) return;
   }
+  std::string failure = fmt::format("they need work-groups of {}", kPortableLanes);
   for (int64_t items = std::bit_floor<uint64_t>(std::min(kItems, backend.device.largest_group));
        items >= kPortableLanes; items /= 2) {
-    if (TryPrepare(op, kPortable, items, backend, plan)) return;
+    failure = TryPrepare(op, kPortable, items, backend, plan);
+    if (failure.empty()) return;
   }
-  Fail<Unsupported>("{}: needs work-groups of {}, which {} cannot run", op.name, kPortableLanes,
-                    backend.device.name);
+  Fail<Unsupported>("{}: none of its kernels works on {}: {}", op.name, backend.device.name,
+                    failure);
 }
 
 }  // namespace cleat::internal::opencl

@@ -97,6 +97,12 @@ CompiledKernel& Backend::FindKernel(const std::string& key, const char* name,
   return runtime->Kernel(uses_ptx, key, name, source, program_cache);
 }
 
+std::string Backend::FailureOf(const std::string& key, const std::function<std::string()>& subject,
+                               const std::function<void()>& check) const {
+  return runtime->verdicts(uses_ptx).Failure(
+      key, [&] { return fmt::format("on {}, {}", device.name, subject()); }, check);
+}
+
 ProgramSource Backend::NewProgram(std::string_view name, DType arithmetic) const {
   RequireTypeSupported(name, arithmetic, device);
   ProgramSource source{std::string(name)};

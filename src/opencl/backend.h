@@ -49,6 +49,10 @@ struct Backend {
   CompiledKernel& FindKernel(const std::string& key, const char* name,
                              const std::function<ProgramSource()>& source) const;
 
+  // As Verdicts::Failure, with the verdicts that hold for this device.
+  std::string FailureOf(const std::string& key, const std::function<std::string()>& subject,
+                        const std::function<void()>& check) const;
+
   // The start of a program that computes in `arithmetic`, up to and including storage.cl.
   ProgramSource NewProgram(std::string_view name, DType arithmetic) const;
 
@@ -87,9 +91,10 @@ void Prepare(Moments op, const Backend& backend, Plan& plan);
 void Prepare(const Norm& op, const Backend& backend, Plan& plan);
 void Prepare(const Attention& op, const Backend& backend, Plan& plan);
 
-// These two are in windows.cc. The Conv is not empty, and has no channel sums.
+// These two are in windows.cc. The Conv is not empty, and has no channel sums. It adds nothing, and
+// gives false, if its kernel fails its check.
 void Prepare(const Pooling& op, const Backend& backend, Plan& plan);
-void PrepareDepthwise(const Conv& op, const Backend& backend, Plan& plan);
+bool TryDepthwise(const Conv& op, const Backend& backend, Plan& plan);
 
 // A Copy with indices, all in the device's memory, whose views do not overlap.
 void PrepareCopyRows(const Copy& op, const Backend& backend, Plan& plan);

@@ -173,7 +173,7 @@ class Lowering {
 void Prepare(Conv op, const Backend& backend, Plan& plan) {
   if (TryEmptyConv(op, plan)) return;
   if (op.groups > 1) op = WithChannelSumsApart(std::move(op), plan);
-  if (op.groups > 1 && op.IsDepthwise()) return PrepareDepthwise(op, backend, plan);
+  if (op.groups > 1 && op.IsDepthwise() && TryDepthwise(op, backend, plan)) return;
   Lowering lowering(op, backend, plan);
   if (op.finds == Conv::Finds::kY) lowering.FindY();
   if (op.finds == Conv::Finds::kX) lowering.FindX();

@@ -39,6 +39,7 @@ PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) 
   result.local_memory_bytes = static_cast<int64_t>(InfoOf<CL_DEVICE_LOCAL_MEM_SIZE>(device));
   result.shares_host_memory = InfoOf<CL_DEVICE_HOST_UNIFIED_MEMORY>(device) != 0;
   result.has_f64 = extensions.find("cl_khr_fp64") != std::string::npos;
+  result.cuts_loops = result.name.starts_with("llvmpipe");
   result.divides_exactly =
       (InfoOf<CL_DEVICE_SINGLE_FP_CONFIG>(device) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
   if (extensions.find("cl_nv_device_attribute_query") != std::string::npos) {
@@ -114,16 +115,26 @@ std::string WhyNoDevices() {
   if (!TheSurvey().failure.empty())
     return "The OpenCL driver does not work: " + TheSurvey().failure;
   const std::vector<std::string>& platforms = TheSurvey().empty_platforms;
-  const std::string names = Join(platforms, ", ");
-  std::string text = platforms.empty() ? "No OpenCL driver is installed."
-                                       : fmt::format("OpenCL ({}) has no devices.", names);
-  if (names.find("Portable Computing Language") != std::string::npos) {
-    text += " PoCL has none when it cannot create its cache folder: set POCL_CACHE_DIR.";
-  }
-  return text +
+  return (platforms.empty() ? "No OpenCL driver is installed."
+                            : fmt::format("OpenCL ({}) has no devices.", Join(platforms, ", "))) +
+         AdviceOnEmptyPlatforms() +
          " Install your GPU's driver (on Debian and Ubuntu: nvidia-opencl-icd, intel-opencl-icd, "
          "mesa-opencl-icd or AMD's ROCm), or pocl-opencl-icd for OpenCL on the CPU. The device "
          "\"cpu\" needs no driver.";
+}
+
+std::string AdviceOnEmptyPlatforms() {
+  std::string text;
+  for (const std::string& platform : TheSurvey().empty_platforms) {
+    if (platform.starts_with("Portable Computing Language")) {
+      text += " PoCL has no device when it cannot create its cache folder: set POCL_CACHE_DIR.";
+    } else if (platform.starts_with("rusticl")) {
+      text +=
+          " Mesa's rusticl lists a device only if RUSTICL_ENABLE names its driver, such as "
+          "radeonsi or iris.";
+    }
+  }
+  return text;
 }
 
 DeviceInfo Summarize(const PhysicalDevice& device) {
@@ -154,6 +165,9 @@ const PhysicalDevice& SelectDevice(const DeviceSpec& spec) {
     if (Matches(device, spec.opencl()) && skipped++ == spec.opencl().index()) return device;
     existing += fmt::format("\n  opencl:{}  {} (type {}, platform \"{}\")", device.index,
                             device.name, device.type, device.platform);
+  }
+  if (const std::string advice = AdviceOnEmptyPlatforms(); !advice.empty()) {
+    existing += fmt::format("\n{}", Trim(advice));
   }
   throw FieldError("opencl", fmt::format("no device has {}. The devices here are:{}",
                                          Criteria(spec.opencl()), existing));

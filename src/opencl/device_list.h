@@ -36,6 +36,7 @@ struct PhysicalDevice {
   int fork_count = 0;         // os::ForkCount() when the driver was loaded.
   bool shares_host_memory = false;
   bool has_f64 = false;
+  bool cuts_loops = false;       // See loop_watch.h.
   bool divides_exactly = false;  // Can round f32 division and square roots correctly.
 };
 
@@ -44,6 +45,9 @@ const std::vector<PhysicalDevice>& PhysicalDevices();
 
 // Why PhysicalDevices() is empty, and what to do about it.
 std::string WhyNoDevices();
+
+// Why installed drivers may have listed no device, in sentences that each follow a space.
+std::string AdviceOnEmptyPlatforms();
 
 // What can be said without opening the device.
 DeviceInfo Summarize(const PhysicalDevice& device);

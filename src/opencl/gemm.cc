@@ -84,29 +84,6 @@ std::string_view Multiplier::ObjectionTo(const Gemm& op) const {
   return {};
 }
 
-std::string Multiplier::Failure(CheckedKernel checked) {
-  if (checked.kernel.is_plain_clblast()) return {};
-  // The portable kernels only widen halves as they load them, so one check serves.
-  if (checked.kernel.kind == kPortable) checked.operands = ArithmeticFor(checked.operands);
-  std::unique_lock lock(mutex_);
-  if (const auto known = failures_.find(checked); known != failures_.end()) return known->second;
-  lock.unlock();
-  std::string failure;
-  try {
-    CheckKernel(backend_, checked);
-  } catch (const GroupTooLarge& error) {
-    failure = fmt::format("{} for {} does not fit: {}", ToString(checked.kernel), checked.operands,
-                          error.what());
-    Log(LogLevel::kInfo, "taking another kernel on {}: {}", backend_.device.name, failure);
-  } catch (const DeviceFailure& error) {
-    failure = fmt::format("{} for {} failed its check: {}", ToString(checked.kernel),
-                          checked.operands, error.what());
-    Log(LogLevel::kWarning, "taking another kernel on {}: {}", backend_.device.name, failure);
-  }
-  lock.lock();
-  return failures_[checked] = failure;
-}
-
 std::string Multiplier::Obstacle(GemmProvider provider) {
   if (provider == GemmProvider::kTensorCores && !ObjectionToAll().empty()) {
     return std::string(ObjectionToAll());
@@ -116,10 +93,11 @@ std::string Multiplier::Obstacle(GemmProvider provider) {
   std::vector<GemmMethod> methods = MethodsFor(sample);
   std::erase_if(methods,
                 [&](const GemmMethod& each) { return each.kernel.provider() != provider; });
+  // CLBlast's take long to build, so their check waits for a product that needs them.
   if (std::ranges::count(methods, GemmMethod{}) > 0) return {};
   std::string obstacle = "the device's work-groups or local memory are too small";
   for (const GemmMethod& method : methods) {
-    obstacle = Failure({method.kernel, sample.type.operands});
+    obstacle = FailureOn({method.kernel, sample.type.operands}, backend_);
     if (obstacle.empty()) break;
   }
   return obstacle;
@@ -130,7 +108,8 @@ bool Multiplier::Trusts(GemmKernel::Kind kind) {
   const GemmProblem sample = Sample(GemmProvider::kTensorCores, 32);
   const auto methods = RememberedMethods(sample);
   for (const GemmMethod& method : *methods) {
-    if (method.kernel.kind == kind) return Failure({method.kernel, sample.type.operands}).empty();
+    if (method.kernel.kind != kind) continue;
+    return FailureOn({method.kernel, sample.type.operands}, backend_).empty();
   }
   return false;
 }
@@ -153,7 +132,7 @@ void Multiplier::Describe(DeviceInfo& info) {
       info.notes.push_back(fmt::format("no {}: {}", ToString(provider), obstacle));
     }
     if (provider != kTensorCores || !obstacle.empty()) continue;
-    const std::string failure = Failure({best_for(large), large.type.operands});
+    const std::string failure = FailureOn({best_for(large), large.type.operands}, backend_);
     if (!failure.empty()) info.notes.push_back("large products are slower: " + failure);
   }
   if (!tuning_note_.empty()) info.notes.push_back(tuning_note_);
@@ -172,9 +151,25 @@ std::shared_ptr<const std::vector<GemmMethod>> Multiplier::RememberedMethods(
   return methods;
 }
 
-void Multiplier::AddLaunches(const Gemm& staged, const GemmMethod& method, Plan& plan) {
+std::string Multiplier::AddIfChecked(const Gemm& staged, const GemmMethod& method, Plan& plan) {
+  const auto failure_of = [&](const Gemm& call) {
+    return FailureOn(PathOf(call, method, backend_.device), backend_);
+  };
+  if (method.kernel.kind != kClblast) {
+    std::string failure = failure_of(staged);
+    if (failure.empty()) AddTiled(staged, method, plan);
+    return failure;
+  }
+  std::vector<Gemm> calls = ClblastCalls(staged, method.kernel, backend_.device, plan);
+  for (const Gemm& call : calls) {
+    if (std::string failure = failure_of(call); !failure.empty()) return failure;
+  }
+  AddClblast(std::move(calls), method.kernel, backend_, plan);
+  return {};
+}
+
+void Multiplier::AddTiled(const Gemm& staged, const GemmMethod& method, Plan& plan) {
   const GemmKernel::Kind kind = method.kernel.kind;
-  if (kind == kClblast) return AddClblast(staged, method.kernel, backend_, plan);
   _cl_mem* partials =
       method.parts > 1
           ? BufferOf(plan.Scratch(staged.sums, {PartialVectors(staged, method.parts), 4}))
@@ -197,27 +192,25 @@ void Multiplier::AddLaunches(const Gemm& staged, const GemmMethod& method, Plan&
   if (calls.size() > 1) calls[1].AddTo(plan, "gemm_tiled.cl, adding parts");
 }
 
-bool Multiplier::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan) {
+bool Multiplier::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan,
+                            std::string& failure) {
   GemmRequirements requirements = RequirementsOf(method.kernel, op);
   bool may_work_apart = false;
   const auto attempt = [&] {
-    bool works = true;
+    failure.clear();
     StageGemm(op, requirements, plan, [&](const Gemm& staged) {
-      works = Failure({method.kernel, staged.a.dtype, !LayoutOf(staged.a).transposed,
-                       !LayoutOf(staged.b.Transposed()).transposed})
-                  .empty();
       try {
-        if (works) AddLaunches(staged, method, plan);
+        failure = AddIfChecked(staged, method, plan);
       } catch (const DeviceFailure& error) {
         Log(LogLevel::kInfo, "{}: not using {}: {}", op.name, ToString(method), error.what());
-        works = false;
+        failure = error.what();
         may_work_apart = staged.epilogue.has_value();
-      } catch (const Unsupported&) {
+      } catch (const Unsupported& error) {
         if (forced_ || method.kernel.kind != kClblast) throw;
-        works = false;  // Our own kernels reach farther into a block.
+        failure = error.what();  // Our own kernels reach farther into a block.
       }
     });
-    return works;
+    return failure.empty();
   };
   if (plan.Attempt(attempt)) return true;
   // If an epilogue makes the kernel too large for the device, it gets a launch of its own. Another
@@ -231,15 +224,16 @@ void Multiplier::Prepare(const Gemm& op, Plan& plan) {
   Require<Unsupported>(objection.empty() || forced_ != GemmProvider::kTensorCores,
                        "{}: the spec says `gemm: TENSOR_CORES`, but {}", op.name, objection);
   const auto methods = RememberedMethods(ProblemOf(op, objection.empty()));
+  std::string failure = "none fits the device";
   for (const GemmMethod& method : *methods) {
     // CLBlast cannot unfold, so to insist on it would rule out convolutions.
     const bool is_allowed =
         Allows(method.kernel.provider()) || (op.unfolding && forced_ == GemmProvider::kClblast);
-    if (is_allowed && TryPrepare(op, method, plan)) return;
+    if (is_allowed && TryPrepare(op, method, plan, failure)) return;
   }
-  Fail<Unsupported>("{}: no {} kernel{} works on {}; `cleat devices` says why", op.name, op.a.dtype,
+  Fail<Unsupported>("{}: no {} kernel{} works on {}: {}", op.name, op.a.dtype,
                     forced_ ? fmt::format(" of `gemm: {}`", ToString(*forced_)) : "",
-                    backend_.device.name);
+                    backend_.device.name, failure);
 }
 
 void Prepare(const Gemm& op, const Backend& backend, Plan& plan) {

@@ -10,9 +10,9 @@
 
 namespace cleat::internal::opencl {
 
-// Prepares a device's products with the best method that works. Each kernel but CLBlast's own must
-// pass a check before its first use on a layout; one that the device cannot build, launch or get
-// right gives way to the next.
+// Prepares a device's products with the best method that works. Each kernel must pass a check
+// before its first use on a path; one that the device cannot build, launch or get right gives way
+// to the next.
 class Multiplier {
  public:
   // Throws Unsupported if the spec asks for tensor cores that cannot be used.
@@ -20,8 +20,8 @@ class Multiplier {
 
   void Prepare(const Gemm& op, Plan& plan);
 
-  // Returns false, with `plan` unchanged, if the method does not work.
-  bool TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan);
+  // Returns false, with `plan` unchanged and the reason in `failure`, if the method does not work.
+  bool TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan, std::string& failure);
 
   GemmProblem ProblemFor(const Gemm& op) const { return ProblemOf(op, ObjectionTo(op).empty()); }
 
@@ -45,11 +45,11 @@ class Multiplier {
   // Why no kernel of the provider works; empty if one does.
   std::string Obstacle(GemmProvider provider);
 
-  // Why the kernel failed its check; empty if it passed.
-  std::string Failure(CheckedKernel checked);
-
   std::shared_ptr<const std::vector<GemmMethod>> RememberedMethods(const GemmProblem& problem);
-  void AddLaunches(const Gemm& staged, const GemmMethod& method, Plan& plan);
+
+  // Gives the failure of a check instead, if there is one.
+  std::string AddIfChecked(const Gemm& staged, const GemmMethod& method, Plan& plan);
+  void AddTiled(const Gemm& staged, const GemmMethod& method, Plan& plan);
 
   const Backend& backend_;
   const bool allows_tf32_;
@@ -59,7 +59,6 @@ class Multiplier {
   TensorMapCache tensor_maps_;
 
   std::mutex mutex_;
-  std::map<CheckedKernel, std::string> failures_;  // Empty for a pass.
   std::map<GemmProblem, std::shared_ptr<const std::vector<GemmMethod>>> methods_;
 };
 

@@ -1,74 +1,211 @@
 #include "opencl/gemm_check.h"
 
+#include <algorithm>
 #include <numeric>
 
-#include "op/elements.h"
-#include "opencl/buffers.h"
+#include "base/arithmetic.h"
+#include "opencl/formula_kernel.h"
 #include "opencl/gemm_clblast.h"
-#include "opencl/gemm_tiled.h"
+#include "opencl/known_case.h"
 #include "opencl/runtime.h"
 #include "opencl/tensor_maps.h"
 
 namespace cleat::internal::opencl {
 namespace {
 
-std::vector<int64_t> Turned(const std::vector<int64_t>& matrix, int64_t columns) {
-  const int64_t rows = std::ssize(matrix) / columns;
-  std::vector<int64_t> turned(matrix.size());
-  for (int64_t i = 0; i < rows * columns; ++i) turned[i % columns * rows + i / columns] = matrix[i];
-  return turned;
+using enum GemmKernel::Kind;
+
+// An operand [batches, lines, k]. Its lines repeat, so that a large product costs the host little.
+struct Lines {
+  Lines(int64_t batches, int64_t count, int64_t k, int64_t longest_period)
+      : shape{batches, count, k},
+        period(std::min(longest_period, count)),
+        distinct(SmallIntegers(batches * period * k, longest_period)) {}
+
+  const double* Line(int64_t batch, int64_t i) const {
+    return &distinct[(batch * period + i % period) * shape[2]];
+  }
+
+  KnownTensor Upload(const Backend& backend, DType dtype, bool is_k_major, int64_t offset) const {
+    Values values;
+    values.reserve(shape.count());
+    for (int64_t i = 0; i < shape[0] * shape[1]; ++i) {
+      const double* line = Line(i / shape[1], i % shape[1]);
+      values.insert(values.end(), line, line + shape[2]);
+    }
+    const View turned = View::Packed(nullptr, dtype, {shape[0], shape[2], shape[1]}, offset);
+    return {backend, is_k_major ? View::Packed(nullptr, dtype, shape, offset) : turned.Transposed(),
+            values};
+  }
+
+  Shape shape;
+  int64_t period;
+  Values distinct;
+};
+
+// Primes, so that no mix-up of tiles lands on an equal line.
+constexpr int64_t kRowPeriod = 37;
+constexpr int64_t kColumnPeriod = 41;
+
+Values ProductOf(const Lines& a, const Lines& b) {
+  Values product;
+  Values distinct(a.period * b.period);
+  for (int64_t batch = 0; batch < a.shape[0]; ++batch) {
+    for (int64_t i = 0; i < std::ssize(distinct); ++i) {
+      const double* row = a.Line(batch, i / b.period);
+      distinct[i] = std::inner_product(row, row + a.shape[2], b.Line(batch, i), 0.0);
+    }
+    for (int64_t i = 0; i < a.shape[1]; ++i) {
+      const double* row = &distinct[i % a.period * b.period];
+      for (int64_t j = 0; j < b.shape[1]; j += b.period) {
+        product.insert(product.end(), row, row + std::min(b.period, b.shape[1] - j));
+      }
+    }
+  }
+  return product;
 }
 
-// Outside the pool and the streams, since the caller may be in the middle of using them.
-BlockHandle Uploaded(const Backend& backend, const std::vector<std::byte>& bytes) {
-  const cl::Buffer buffer = backend.runtime->NewBuffer(bytes.size(), bytes.data());
-  return std::make_shared<BlockImpl>(bytes.size(), Place::kDevice,
-                                     WrapMemory(backend.runtime, buffer()), nullptr,
-                                     backend.runtime.get());
+// Images that unfold to at least so many pixels and terms, which are then multiples of 8. The
+// window has a stride and a dilation, and hangs over every edge.
+Unfolding UnfoldingFor(const GemmPath& path, int64_t batches, int64_t pixels, int64_t terms) {
+  const int64_t channels = (path.a.unfolds ? path.a : path.b).run > kVectorWidth ? 16 : 12;
+  const int64_t across = RoundUp(CeilDiv(terms, 3 * channels), 2);
+  const Shape shape{batches, CeilDiv(pixels, 4 * 6), 7, 2 * across + 2, channels};
+  return {View::Packed(nullptr, path.operands, shape, kAlignedOffset),
+          {{{.taps = 3, .stride = 2, .padding = 1}, {.taps = across, .padding = 1, .dilation = 2}}},
+          {4, 6},
+          path.b.unfolds};
+}
+
+Lines Unfolded(const Unfolding& unfolding, const Values& images) {
+  const Shape& shape = unfolding.images.shape;
+  const int64_t pixels = shape[1] * unfolding.positions[0] * unfolding.positions[1];
+  const int64_t terms = TapCount(unfolding.window) * shape[4];
+  Lines lines = unfolding.is_b ? Lines(shape[0], terms, pixels, terms)
+                               : Lines(shape[0], pixels, terms, pixels);
+  const std::vector<int64_t> indices = UnfoldedIndices(
+      {shape[0] * shape[1], shape[2], shape[3], shape[4]}, unfolding.window, unfolding.positions);
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    const int64_t turned = (i / terms / pixels * terms + i % terms) * pixels + i / terms % pixels;
+    lines.distinct[unfolding.is_b ? turned : i] = indices[i] < 0 ? 0 : images[indices[i]];
+  }
+  return lines;
+}
+
+void RunOurs(const Backend& backend, const Gemm& op, const GemmMethod& method) {
+  const KnownTensor partials(backend, op.sums, {PartialVectors(op, method.parts), 4});
+  const KnownTensor maps(backend, DType::kU8, {kTensorMapsBytes});
+  std::vector<KernelCall> calls =
+      BindTiled(backend, op, method, BufferOf(partials.view()), BufferOf(maps.view()));
+  if (method.kernel.kind == kWgmma) {
+    RunOnServiceQueue(backend, BindTensorMaps(backend, op, BufferOf(maps.view())));
+  }
+  for (KernelCall& call : calls) RunOnServiceQueue(backend, std::move(call));
+}
+
+// A whole tile and part of another on each side, and a k that goes round the ring of stages. Sizes
+// are whole vectors, so the offsets decide how the kernel loads and stores.
+void CheckOurs(const GemmPath& path, const Backend& backend) {
+  const GemmKernel& tile = path.kernel;
+  const int64_t batches = path.is_batched ? 2 : 1;
+  const int64_t depth = (tile.stages + 2) * tile.k + 8;
+  Lines a(batches, tile.m / 8 * 8 + 8, depth, kRowPeriod);
+  Lines b(batches, tile.n / 8 * 8 + 8, depth, kColumnPeriod);
+  std::optional<Unfolding> unfolding;
+  std::optional<KnownTensor> images;
+  if (path.a.unfolds || path.b.unfolds) {
+    unfolding = path.a.unfolds ? UnfoldingFor(path, batches, a.shape[1], depth)
+                               : UnfoldingFor(path, batches, depth, b.shape[1]);
+    const Values values = SmallIntegers(unfolding->images.count(), 1);
+    unfolding->images = images.emplace(backend, unfolding->images, values).view();
+    auto [unfolded, other] = path.a.unfolds ? std::tie(a, b) : std::tie(b, a);
+    unfolded = Unfolded(*unfolding, values);
+    other = Lines(batches, other.shape[1], unfolded.shape[2], other.period);
+  }
+  const auto upload = [&](const Lines& lines, OperandAccess access) {
+    const bool is_aligned = access.unfolds || tile.kind == kWgmma;
+    return lines.Upload(backend, path.operands, access.is_k_major,
+                        kAlignedOffset + (is_aligned ? 0 : access.run));
+  };
+  const KnownTensor left = upload(a, path.a);
+  const KnownTensor right = upload(b, path.b);
+  const KnownTensor product(backend,
+                            View::Packed(nullptr, path.stored, {batches, a.shape[1], b.shape[1]},
+                                         kAlignedOffset + (path.stores_vectors ? 0 : 1)));
+  Gemm op{"MatMul", left.view(), right.view().Transposed(), product.view()};
+  const KnownTensor row_sums(backend, op.sums, {a.shape[1]});
+  if (path.sums_rows) op.row_sums = row_sums.view();
+  op.unfolding = unfolding;
+  if (unfolding) (unfolding->is_b ? op.b : op.a).block = unfolding->images.block;
+
+  RunOurs(backend, op, {tile, path.splits ? 2 : 1});
+  product.Expect("product", ProductOf(a, b));
+  if (!path.sums_rows) return;
+  Lines ones(batches, 1, a.shape[2], 1);
+  std::ranges::fill(ones.distinct, 1);
+  row_sums.Expect("sum of a row", ProductOf(a, ones));
+}
+
+// CLBlast chooses its kernels by the size, so the case has to be as large as the least call on its
+// path. Whole tiles at the start of their buffers skip its copies, and any others take them.
+void CheckClblast(const GemmPath& path, const Backend& backend) {
+  const ClblastTiling tiling = TilingOf(path.kernel, path.operands, backend.device);
+  const int64_t batches = path.is_batched ? 2 : 1;
+  for (const bool is_ragged : {false, true}) {
+    const auto [m, n, k] = tiling.SizesOnPath(path.is_direct, is_ragged);
+    const int64_t offset = is_ragged ? 1 : 0;
+    const Lines a(batches, m, k, kRowPeriod);
+    const Lines b(batches, n, k, kColumnPeriod);
+    const KnownTensor left = a.Upload(backend, path.operands, path.a.is_k_major, offset);
+    const KnownTensor right = b.Upload(backend, path.operands, path.b.is_k_major, offset);
+    const KnownTensor product(backend,
+                              View::Packed(nullptr, path.operands, {batches, m, n}, offset));
+    Gemm op{"MatMul", left.view(), right.view().Transposed(), product.view()};
+    cl_command_queue queue = backend.runtime->service_queue()();
+    EnqueueClblast(op, path.kernel, backend.device, queue, nullptr);
+    if (is_ragged) {  // Twice the product, less the product.
+      op.alpha = 2;
+      op.beta = -1;
+      EnqueueClblast(op, path.kernel, backend.device, queue, nullptr);
+    }
+    ExpectValues("product", product.Read(), ProductOf(a, b));
+  }
 }
 
 }  // namespace
 
-void CheckKernel(const Backend& backend, const CheckedKernel& checked) {
-  const auto& [kernel, operands, a_k_major, b_k_major] = checked;
-  const DType sums = ArithmeticFor(operands);
-  // Whole vectors, since that program is the likeliest to be wanted anyway. k goes round the ring.
-  const int64_t m = kernel.m / 8 * 8 + 8;
-  const int64_t n = kernel.n / 8 * 8 + 8;
-  const int64_t k = (kernel.stages + 2) * kernel.k + 8;
-  std::vector<int64_t> a(m * k);
-  std::vector<int64_t> b(n * k);
-  for (int64_t i = 0; i < m * k; ++i) a[i] = i * i % 7 - i / k % 5;
-  for (int64_t i = 0; i < n * k; ++i) b[i] = i * i % 11 - i / k % 13;
-  std::vector<int64_t> expected(m * n);
-  for (int64_t i = 0; i < m * n; ++i) {
-    const auto row = a.begin() + i / n * k;
-    expected[i] = std::inner_product(row, row + k, b.begin() + i % n * k, int64_t{0});
+GemmPath PathOf(const Gemm& staged, const GemmMethod& method, const PhysicalDevice& device) {
+  GemmPath path{.kernel = method.kernel,
+                .operands = staged.a.dtype,
+                .a = AccessTo(staged, /*is_b=*/false, method.kernel),
+                .b = AccessTo(staged, /*is_b=*/true, method.kernel),
+                .is_batched = staged.batches() > 1,
+                .splits = method.parts > 1,
+                .sums_rows = staged.row_sums.has_value()};
+  if (method.kernel.kind == kClblast) {
+    path.is_direct = TilingOf(method.kernel, path.operands, device)
+                         .IsDirect({staged.m(), staged.n(), staged.k()});
+    return path;
   }
+  const View& result = staged.epilogue ? staged.epilogue->outputs[0].view : staged.c;
+  if (result.dtype == path.operands) path.stored = result.dtype;
+  path.stores_vectors = staged.epilogue
+                            ? FormulaKernel(*staged.epilogue, /*allow_vectors=*/true).width() > 1
+                            : SuitsVectors(result);
+  return path;
+}
 
-  const std::array blocks = {Uploaded(backend, StoredAs(operands, a_k_major ? a : Turned(a, k))),
-                             Uploaded(backend, StoredAs(operands, b_k_major ? b : Turned(b, k))),
-                             Uploaded(backend, std::vector(m * n * SizeOf(sums), std::byte{0xff})),
-                             Uploaded(backend, std::vector<std::byte>(kTensorMapsBytes))};
-  const auto operand = [&](size_t which, int64_t size, bool k_major) {
-    const View view = View::Packed(blocks[which].get(), checked.operands,
-                                   k_major ? Shape{1, size, k} : Shape{1, k, size});
-    return k_major ? view : view.Transposed();
-  };
-  const Gemm op{"MatMul", operand(0, m, a_k_major), operand(1, n, b_k_major).Transposed(),
-                View::Packed(blocks[2].get(), sums, {1, m, n})};
-  auto* maps = static_cast<cl_mem>(blocks[3]->memory().buffer);
-  cl_command_queue queue = backend.runtime->service_queue()();
-  if (kernel.kind == GemmKernel::Kind::kClblast) {
-    EnqueueClblast(op, kernel, backend.device, queue, nullptr);
-  } else {
-    KernelCall multiply = BindTiled(backend, op, {kernel}, nullptr, maps)[0];
-    if (kernel.kind == GemmKernel::Kind::kWgmma) BindTensorMaps(backend, op, maps).Enqueue(queue);
-    multiply.Enqueue(queue);
+std::string FailureOn(const GemmPath& path, const Backend& backend) {
+  std::string key(reinterpret_cast<const char*>(&path.kernel), sizeof path.kernel);
+  for (const int flag : std::initializer_list<int>{
+           static_cast<int>(path.operands), static_cast<int>(path.stored), path.a.is_k_major,
+           path.a.unfolds, path.a.run, path.b.is_k_major, path.b.unfolds, path.b.run,
+           path.is_batched, path.is_direct, path.stores_vectors, path.splits, path.sums_rows}) {
+    key += static_cast<char>(flag);
   }
-  std::vector<std::byte> product(op.c.block->size());
-  TransferBlocking(op.c.block->memory(), 0, product.data(), product.size(), /*is_upload=*/false);
-  Require<DeviceFailure>(product == StoredAs(sums, expected), "it gave a wrong product");
+  return backend.FailureOf(
+      key, [&] { return fmt::format("{} for {}", ToString(path.kernel), path.operands); },
+      [&] { (path.kernel.kind == kClblast ? CheckClblast : CheckOurs)(path, backend); });
 }
 
 }  // namespace cleat::internal::opencl

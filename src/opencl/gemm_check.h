@@ -1,23 +1,28 @@
+// Checks a kernel against a known product, on the path that a call takes through it.
 #pragma once
 
-#include "opencl/backend.h"
-#include "opencl/gemm_kernel.h"
+#include "opencl/gemm_tiled.h"
 
 namespace cleat::internal::opencl {
 
-// What one check vouches for.
-struct CheckedKernel {
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparison with 0
-  auto operator<=>(const CheckedKernel&) const = default;
-
+// What one check vouches for: all that chooses a program or a library's kernels, but the epilogue.
+struct GemmPath {
   GemmKernel kernel;
   DType operands;
-  bool a_k_major = true;  // Whether the elements along k are adjacent.
-  bool b_k_major = true;
+  DType stored = ArithmeticFor(operands);
+  OperandAccess a = {};
+  OperandAccess b = {};
+  bool is_batched = false;
+  bool is_direct = false;  // Of CLBlast, which has another kernel for small products.
+  bool stores_vectors = true;
+  bool splits = false;
+  bool sums_rows = false;
 };
 
-// Multiplies matrices of small integers that end within a tile. Throws DeviceFailure unless the
-// kernel builds and runs, and every element of the product is exact.
-void CheckKernel(const Backend& backend, const CheckedKernel& checked);
+// Of an op from StageGemm, or for CLBlast, of one of its calls.
+GemmPath PathOf(const Gemm& staged, const GemmMethod& method, const PhysicalDevice& device);
+
+// Empty if the kernel builds and runs, and every element of its product of small integers is exact.
+std::string FailureOn(const GemmPath& path, const Backend& backend);
 
 }  // namespace cleat::internal::opencl

@@ -114,6 +114,11 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
 
 }  // namespace
 
+OperandAccess AccessTo(const Gemm& staged, bool is_b, const GemmKernel& tile) {
+  const Side side(staged, is_b, tile);
+  return {side.is_k_major, side.unfolds, side.run};
+}
+
 int64_t PartialVectors(const Gemm& staged, int parts) {
   const int64_t rows = staged.batches() * staged.m();
   return parts * (rows * CeilDiv(staged.n(), kVectorWidth) + CeilDiv(rows, kVectorWidth));

@@ -3,17 +3,20 @@
 
 #include <vector>
 
-#include "cleat/error.h"
+#include "opencl/errors.h"
 #include "opencl/gemm_kernel.h"
 #include "opencl/kernel_call.h"
 
 namespace cleat::internal::opencl {
 
-// A kernel needs a larger work-group than the device gives it, which is a limit and no fault.
-class GroupTooLarge : public DeviceFailure {
- public:
-  using DeviceFailure::DeviceFailure;
+// How a kernel reads an operand.
+struct OperandAccess {
+  bool is_k_major = true;  // Whether the elements along k are adjacent.
+  bool unfolds = false;
+  int run = 8;  // That one load takes. 1 for the kernels that do not care.
 };
+
+OperandAccess AccessTo(const Gemm& staged, bool is_b, const GemmKernel& tile);
 
 // How many vectors of four the partial sums of an op in `parts` take.
 int64_t PartialVectors(const Gemm& staged, int parts);

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "opencl/loop_watch.h"
 #include "opencl/queue_lane.h"
 #include "opencl/runtime.h"
 
@@ -15,6 +16,13 @@ constexpr int kMaxCopies = 1024;
 
 int64_t KernelCall::group_size() const {
   return std::min(static_cast<int64_t>(std::bit_floor(kernel_->max_group_size)), kMaxGroupSize);
+}
+
+bool HasSmallerGroups(CompiledKernel& kernel, const std::function<CompiledKernel&()>& plain,
+                      const PhysicalDevice& device) {
+  const int64_t group = KernelCall(kernel).group_size();
+  return 2 * group <= std::min(device.largest_group, kMaxGroupSize) &&
+         group < KernelCall(plain()).group_size();
 }
 
 KernelCall& KernelCall::WithScalar(DType arithmetic, Scalar value) {
@@ -64,10 +72,14 @@ void KernelCall::Bind(cl_kernel kernel, const std::byte* bound) const {
 }
 
 void KernelCall::Launch(cl_command_queue queue, cl_kernel kernel, cl_event* event) const {
-  const cl_int status =
-      clEnqueueNDRangeKernel(queue, kernel, dimensions_, nullptr, global_size_.data(),
-                             local_size_[0] == 0 ? nullptr : local_size_.data(), 0, nullptr, event);
-  if (status != CL_SUCCESS) ThrowStatus(status, fmt::format("Launching \"{}\"", kernel_->name));
+  const auto launch = [&] {
+    const cl_int status = clEnqueueNDRangeKernel(
+        queue, kernel, dimensions_, nullptr, global_size_.data(),
+        local_size_[0] == 0 ? nullptr : local_size_.data(), 0, nullptr, event);
+    if (status != CL_SUCCESS) ThrowStatus(status, fmt::format("Launching \"{}\"", kernel_->name));
+  };
+  if (!kernel_->is_watched) return launch();
+  LaunchWatched(queue, kernel, kernel_->parameter_count, kernel_->name, launch);
 }
 
 void KernelCall::Enqueue(cl_command_queue queue, cl_event* event) {

@@ -20,6 +20,11 @@ inline constexpr int64_t kMaxGroupSize = 256;
 
 using ArgumentBytes = InlineVector<std::byte, 192>;
 
+// Whether the driver gives `kernel` smaller work-groups than `plain()`, which is built only if that
+// can be. A sum's order depends on the group, so a formula that shrinks it has to run apart.
+bool HasSmallerGroups(CompiledKernel& kernel, const std::function<CompiledKernel&()>& plain,
+                      const PhysicalDevice& device);
+
 // A kernel with its arguments and range. The first launch borrows the shared kernel object; a call
 // that is launched again gets one of its own, unless there are many already, and from then on a
 // launch sets no argument.

@@ -32,15 +32,19 @@ void AddOperand(KernelCall& call, const std::optional<View>& view) {
             view ? Matrix{view->offset, view->strides[0]} : Matrix{});
 }
 
-KernelCall CallFor(const Norm& op, const std::array<Operand, 3>& operands, const Backend& backend) {
-  const FormulaKernel formula(*op.epilogue, std::ranges::all_of(operands, [](const Operand& each) {
-    return !each.view || SuitsVectors(*each.view);
-  }));
+FormulaKernel FormulaOf(const Norm& op, const std::array<Operand, 3>& operands) {
+  return {*op.epilogue, std::ranges::all_of(operands, [](const Operand& each) {
+            return !each.view || SuitsVectors(*each.view);
+          })};
+}
+
+CompiledKernel& KernelFor(const Norm& op, const std::array<Operand, 3>& operands,
+                          const FormulaKernel& formula, const Backend& backend) {
   std::string key = formula.Key(op.centres ? 'n' : 'N', op.epilogue->outputs);
   for (const auto& [macro, view] : operands) {
     if (view) key += fmt::format(" {} {}", macro, view->dtype);
   }
-  return formula.Call(backend.Kernel(key, "norm", [&] {
+  return backend.Kernel(key, "norm", [&] {
     ProgramSource source = formula.Source(backend, "norm", op.arithmetic());
     source.Define("STORE_OUTPUTS", formula.StoreStatements(op.epilogue->outputs));
     source.Define("CENTRES", op.centres);
@@ -49,14 +53,42 @@ KernelCall CallFor(const Norm& op, const std::array<Operand, 3>& operands, const
     }
     source.Include({"lanes.cl", "norm.cl"});
     return source;
-  }));
+  });
+}
+
+// The op with nothing fused to it, which leaves its result in `product`.
+Norm Alone(Norm op, const View& product) {
+  op.epilogue = StoringProduct(op.name, op.arithmetic(), product);
+  op.addends.reset();
+  return op;
+}
+
+void AddApart(const Norm& op, Plan& plan) {
+  if (op.addends) {
+    Map sum{Formula(op.name, op.arithmetic(), op.x.shape)};
+    const Expr first = sum.formula.Input((*op.addends)[0]);
+    sum.Store(op.x, first + sum.formula.Input((*op.addends)[1]));
+    plan.Add({std::move(sum)});
+  }
+  const View product = plan.Scratch(op.arithmetic(), op.x.shape);
+  plan.Add({Alone(op, product)});
+  plan.Add({ReadingProduct(*op.epilogue, product)});
 }
 
 }  // namespace
 
 void Prepare(const Norm& op, const Backend& backend, Plan& plan) {
   const std::array operands = OperandsOf(op);
-  KernelCall call = CallFor(op, operands, backend);
+  const FormulaKernel formula = FormulaOf(op, operands);
+  CompiledKernel& kernel = KernelFor(op, operands, formula, backend);
+  const auto plain = [&]() -> CompiledKernel& {
+    const Norm alone = Alone(op, View::Packed(nullptr, op.arithmetic(), op.x.shape));
+    const std::array own = OperandsOf(alone);
+    return KernelFor(alone, own, FormulaOf(alone, own), backend);
+  };
+  if (HasSmallerGroups(kernel, std::cref(plain), backend.device)) return AddApart(op, plan);
+
+  KernelCall call = formula.Call(kernel);
   const int64_t group = call.group_size();
   const int64_t part_rows = std::min(kPartRows, group);
   // A lane takes up to eight fours, or more of a very long row.

@@ -4,6 +4,7 @@
 
 #include "base/require.h"
 #include "base/text.h"
+#include "opencl/errors.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -13,9 +14,19 @@ void Build(const cl::Program& program, const cl::Device& device, const ProgramSo
   const cl_int status =
       clBuildProgram(program(), 1, &device(), source.options.c_str(), nullptr, nullptr);
   if (status == CL_SUCCESS) return;
-  Fail<DeviceFailure>("The OpenCL program \"{}\" did not build: {}. The compiler's log:\n{}",
-                      source.name, StatusName(status),
-                      Trim(program.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device)));
+  if (status == CL_OUT_OF_HOST_MEMORY || status == CL_OUT_OF_RESOURCES ||
+      status == CL_MEM_OBJECT_ALLOCATION_FAILURE) {
+    ThrowStatus(status, fmt::format("Building the OpenCL program \"{}\"", source.name));
+  }
+  const std::string log = program.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device);
+  const std::string message =
+      fmt::format("The OpenCL program \"{}\" did not build: {}. The compiler's log:\n{}",
+                  source.name, StatusName(status), Trim(log));
+  // A compiler that runs out may report that like any error in the source.
+  for (const char* sign : {"out of memory", "allocate memory", "memory allocation", "no space"}) {
+    if (Lowercase(log).find(sign) != std::string::npos) throw DeviceFailure(message);
+  }
+  throw BuildFailure(message);
 }
 
 cl::Program FromBinary(const cl::Context& context, const cl::Device& device,
@@ -45,11 +56,15 @@ std::string BinaryOf(const cl::Program& program) {
 
 }  // namespace
 
+std::string CacheKey(const PhysicalDevice& device, const ProgramSource& source) {
+  return Join({device.platform_version, device.name, device.driver, source.options, source.text},
+              "\n");
+}
+
 cl::Program BuildProgram(const cl::Context& context, const PhysicalDevice& device,
                          const ProgramSource& source, const ProgramCache& cache) {
   const cl::Device target(device.id, /*retainObject=*/true);
-  const std::string key = Join(
-      {device.platform_version, device.name, device.driver, source.options, source.text}, "\n");
+  const std::string key = CacheKey(device, source);
   if (const auto binary = cache.Find(key)) {
     try {
       return FromBinary(context, target, source, *binary);

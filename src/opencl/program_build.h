@@ -7,7 +7,10 @@
 
 namespace cleat::internal::opencl {
 
-// Throws DeviceFailure with the compiler's log.
+// All that decides what a program's binary holds.
+std::string CacheKey(const PhysicalDevice& device, const ProgramSource& source);
+
+// Throws BuildFailure, with the compiler's log, if the source is refused.
 cl::Program BuildProgram(const cl::Context& context, const PhysicalDevice& device,
                          const ProgramSource& source, const ProgramCache& cache);
 

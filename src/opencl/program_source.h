@@ -29,6 +29,8 @@ struct ProgramSource {
   std::string name;  // For messages.
   std::string text = {};
   std::string options = "-cl-std=CL1.2 -w";  // Some drivers print a count of warnings.
+  // A user's program may include files, so a build that has failed may succeed later.
+  bool is_users = false;
   // Edits the driver's binary, which is then built again: for what OpenCL C cannot say.
   std::string (*rewrite_binary)(std::string) = nullptr;
 };

@@ -60,24 +60,53 @@ ProgramSource SourceFor(const Reduce& op, bool across, const FormulaKernel& form
   return source;
 }
 
+// For an op whose axes are simplified.
+struct Program {
+  CompiledKernel& Kernel(const char* name) const {
+    return backend.Kernel(key, name, [&] { return SourceFor(op, across, formula, backend); });
+  }
+
+  const Reduce& op;
+  const Backend& backend;
+  const bool across = ReadsAcrossOutputs(op);
+  const Shape order = AxesInReadingOrder(op, across);
+  const Formula read = op.formula.Permuted(order);
+  const View output = op.OutputOverDomain().Permuted(order);
+  const FormulaKernel formula{read, std::array{&output}, /*allow_vectors=*/true};
+  const std::string key =
+      formula.Key('r') + std::string{static_cast<char>(op.fold),
+                                     static_cast<char>(op.output.rank()), across ? 'a' : 'r'};
+};
+
+// The op over `values`, which hold its formula's results.
+Reduce OverValues(Reduce op, bool across, const View& values) {
+  op.formula = Formula(op.formula.name, op.type(), values.shape);
+  op.formula.Input(values);
+  op.across = across;
+  SimplifyAxes(op);
+  return op;
+}
+
 }  // namespace
 
 void Prepare(Reduce op, const Backend& backend, Plan& plan) {
   if (op.formula.domain.count() == 0) return plan.Add({EmptyReduction(op)});
   SimplifyAxes(op);
-  const bool across = ReadsAcrossOutputs(op);
-  const Shape order = AxesInReadingOrder(op, across);
-  const Formula read = op.formula.Permuted(order);
-  const View output = op.OutputOverDomain().Permuted(order);
-  const FormulaKernel formula(read, std::array{&output}, /*allow_vectors=*/true);
-
-  std::string key = formula.Key('r');
-  key += {static_cast<char>(op.fold), static_cast<char>(op.output.rank()), across ? 'a' : 'r'};
-  const auto call_of = [&](const char* name) {
-    return formula.Call(
-        backend.Kernel(key, name, [&] { return SourceFor(op, across, formula, backend); }));
+  const Program program{op, backend};
+  const bool across = program.across;
+  const FormulaKernel& formula = program.formula;
+  CompiledKernel& kernel = program.Kernel("reduce");
+  const auto plain = [&]() -> CompiledKernel& {
+    const View values = View::Packed(nullptr, op.type(), op.formula.domain);
+    return Program{OverValues(op, across, values), backend}.Kernel("reduce");
   };
-  KernelCall first = call_of("reduce");
+  if (op.formula.nodes.size() > 1 && HasSmallerGroups(kernel, std::cref(plain), backend.device)) {
+    const View values = plan.Scratch(op.type(), op.formula.domain);
+    plan.Add({Map{op.formula, {{values, static_cast<NodeId>(op.formula.nodes.size() - 1)}}}});
+    return plan.Add({OverValues(op, across, values)});
+  }
+
+  KernelCall first = formula.Call(kernel);
   const int64_t group = first.group_size();
   const int64_t outputs = op.output.count();
   const Split split(outputs, op.length(), across, group,
@@ -97,7 +126,7 @@ void Prepare(Reduce op, const Backend& backend, Plan& plan) {
       .Over(bands * split.segments, group)
       .AddTo(plan, "reduce.cl");
   if (split.segments == 1) return;
-  KernelCall second = call_of("reduce_partials");
+  KernelCall second = formula.Call(program.Kernel("reduce_partials"));
   const int64_t items = second.group_size();
   const int64_t lanes = std::min(items, PowerOfTwoAtLeast(CeilDiv(split.segments, kFewestTurns)));
   with_shared_arguments(second, lanes)

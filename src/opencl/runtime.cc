@@ -2,6 +2,8 @@
 
 #include "base/os.h"
 #include "base/require.h"
+#include "opencl/errors.h"
+#include "opencl/loop_watch.h"
 #include "opencl/program_build.h"
 
 namespace cleat::internal::opencl {
@@ -24,11 +26,6 @@ Runtime::Runtime(const PhysicalDevice& device, cl_context adopted) : device_(dev
                  : cl::Context(cl::Device(device.id, true), nullptr, nullptr, nullptr, &status);
   Check(status, "clCreateContext for " + device.name);
   service_queue_ = NewQueue();
-  if (device.name.starts_with("llvmpipe")) {
-    Log(LogLevel::kWarning,
-        "llvmpipe can end a kernel's loops after 65,535 turns, which makes long sums wrong; for "
-        "OpenCL on the CPU, use PoCL");
-  }
 }
 
 cl::CommandQueue Runtime::NewQueue(bool profiling) const {
@@ -61,7 +58,9 @@ CompiledKernel& Runtime::Kernel(bool with_ptx, const std::string& key, const cha
                                 const std::function<ProgramSource()>& source,
                                 const ProgramCache& cache) {
   std::unique_lock all_programs(mutex_);
-  Program& entry = programs_[with_ptx ? 1 : 0][key];
+  auto& programs = programs_[with_ptx ? 1 : 0];
+  // A watch goes into one kernel of a program.
+  Program& entry = device_.cuts_loops ? programs[key + '\n' + name] : programs[key];
   all_programs.unlock();
 
   const std::lock_guard lock(entry.mutex);
@@ -69,8 +68,16 @@ CompiledKernel& Runtime::Kernel(bool with_ptx, const std::string& key, const cha
     if (kernel->name == name) return *kernel;
   }
   RequireNotForked();
+  if (!entry.build_failure.empty()) throw BuildFailure(entry.build_failure);
   if (entry.program() == nullptr) {
-    entry.program = BuildProgram(context_, device_, source(), cache);
+    ProgramSource text = source();
+    entry.is_watched = device_.cuts_loops && AddLoopWatch(text, name);
+    try {
+      entry.program = BuildProgram(context_, device_, text, cache);
+    } catch (const BuildFailure& error) {
+      if (!text.is_users) entry.build_failure = error.what();
+      throw;
+    }
   }
   auto kernel = std::make_unique<CompiledKernel>();
   kernel->program = entry.program;
@@ -82,15 +89,8 @@ CompiledKernel& Runtime::Kernel(bool with_ptx, const std::string& key, const cha
          entry.program.getInfo<CL_PROGRAM_KERNEL_NAMES>());
   }
   Check(status, fmt::format("clCreateKernel for \"{}\"", name));
-  kernel->takes_pointer.resize(InfoOf<CL_KERNEL_NUM_ARGS>(kernel->shared));
-  for (cl_uint i = 0; i < kernel->takes_pointer.size(); ++i) {
-    const auto space = kernel->shared.getArgInfo<CL_KERNEL_ARG_ADDRESS_QUALIFIER>(i, &status);
-    if (status == CL_SUCCESS) {
-      kernel->takes_pointer[i] = space != CL_KERNEL_ARG_ADDRESS_PRIVATE;
-    } else if (status != CL_KERNEL_ARG_INFO_NOT_AVAILABLE) {
-      Log(LogLevel::kInfo, "argument {} of {} goes unchecked: {}", i, name, StatusName(status));
-    }
-  }
+  kernel->is_watched = entry.is_watched;
+  kernel->parameter_count = InfoOf<CL_KERNEL_NUM_ARGS>(kernel->shared) - (entry.is_watched ? 1 : 0);
   // Each kernel has its own limit, which can be far below the device's.
   Check(kernel->shared.getWorkGroupInfo(cl::Device(device_.id, true), CL_KERNEL_WORK_GROUP_SIZE,
                                         &kernel->max_group_size),

@@ -10,8 +10,10 @@
 
 #include "opencl/api.h"
 #include "opencl/device_list.h"
+#include "opencl/kernel_parameters.h"
 #include "opencl/program_cache.h"
 #include "opencl/program_source.h"
+#include "opencl/verdicts.h"
 
 namespace cleat::internal::opencl {
 
@@ -23,7 +25,10 @@ struct CompiledKernel {
   cl::Program program;
   std::string name;
   size_t max_group_size = 0;
-  std::vector<std::optional<bool>> takes_pointer;  // For each parameter, if the driver tells.
+  cl_uint parameter_count = 0;
+  bool is_watched = false;  // Then it has one more, for loop_watch.h.
+  // Of a user's kernel. Set once, under the mutex.
+  std::optional<std::vector<KernelParameter>> parameters;
   std::mutex mutex;
   cl::Kernel shared;
   // Each further kernel object holds this, so that its use count counts them.
@@ -60,14 +65,18 @@ class Runtime {
   void RequireNotForked() const;
 
   // `key` and `with_ptx` stand for the source, which is generated only if it has not been built
-  // yet.
+  // yet. If one of ours was refused, this throws the same BuildFailure without compiling again.
   CompiledKernel& Kernel(bool with_ptx, const std::string& key, const char* name,
                          const std::function<ProgramSource()>& source, const ProgramCache& cache);
+
+  Verdicts& verdicts(bool with_ptx) { return verdicts_[with_ptx ? 1 : 0]; }
 
  private:
   struct Program {
     std::mutex mutex;  // Its own, so that a long compile holds up only those who need it.
     cl::Program program;
+    bool is_watched = false;
+    std::string build_failure;
     std::vector<std::unique_ptr<CompiledKernel>> kernels;
   };
 
@@ -77,6 +86,7 @@ class Runtime {
 
   std::mutex mutex_;
   std::array<std::unordered_map<std::string, Program>, 2> programs_;
+  std::array<Verdicts, 2> verdicts_;
 };
 
 }  // namespace cleat::internal::opencl

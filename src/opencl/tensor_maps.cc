@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "device/engine.h"
+#include "opencl/errors.h"
 #include "opencl/gemm_cost.h"
 
 namespace cleat::internal::opencl {
@@ -61,8 +62,8 @@ std::string RetargetToSm90a(std::string ptx) {
   constexpr std::string_view kTarget = ".target sm_90";
   constexpr std::string_view kPrefix = "//sm90a ";
   const size_t target = ptx.find(kTarget);
-  Require<DeviceFailure>(target != std::string::npos && ptx.find(kPrefix) != std::string::npos,
-                         "this driver's program binary is not the sm_90 PTX that we can edit");
+  Require<BuildFailure>(target != std::string::npos && ptx.find(kPrefix) != std::string::npos,
+                        "this driver's program binary is not the sm_90 PTX that we can edit");
   if (ptx[target + kTarget.size()] != 'a') ptx.insert(target + kTarget.size(), 1, 'a');
   for (size_t at = 0; (at = ptx.find(kPrefix, at)) != std::string::npos;) {
     ptx.erase(at, kPrefix.size());

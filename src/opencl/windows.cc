@@ -4,6 +4,7 @@
 #include "base/arithmetic.h"
 #include "device/image_staging.h"
 #include "opencl/formula_kernel.h"
+#include "opencl/known_case.h"
 #include "opencl/unfolding.h"
 
 namespace cleat::internal::opencl {
@@ -51,12 +52,14 @@ std::string MacrosFor(const Folding& op, const Backend& backend) {
   return macros.text;
 }
 
-void AddFolding(Folding op, const Backend& backend, Plan& plan) {
-  const Shape shape = op.ending.formula.domain;
-  if (shape.count() == 0) return;
-  op.source = StagePacked(op.ending.formula.name, op.source, op.source.dtype, plan);
-  const FormulaKernel formula(op.ending,
-                              SuitsVectors(op.source) && (!op.extra || SuitsVectors(*op.extra)));
+FormulaKernel FormulaOf(const Folding& op) {
+  return {op.ending, SuitsVectors(op.source) && (!op.extra || SuitsVectors(*op.extra))};
+}
+
+// The source is packed.
+KernelCall FoldingCall(const Folding& op, const Backend& backend) {
+  const Shape& shape = op.ending.formula.domain;
+  const FormulaKernel formula = FormulaOf(op);
   const std::string macros = MacrosFor(op, backend);
   KernelCall call = formula.Call(
       backend.Kernel(formula.Key('w', op.ending.outputs) + macros, "fold_windows", [&] {
@@ -74,22 +77,21 @@ void AddFolding(Folding op, const Backend& backend, Plan& plan) {
   }
   call.With(op.source, op.source.offset, op.extra ? BufferOf(*op.extra) : nullptr,
             op.extra ? op.extra->offset : 0);
-  call.Over(CeilDiv(shape.count() / formula.width(), call.group_size()), call.group_size())
-      .AddTo(plan, "windows.cl");
+  call.Over(CeilDiv(shape.count() / formula.width(), call.group_size()), call.group_size());
+  return call;
 }
 
-void AddWeightGradient(const Conv& op, const Backend& backend, Plan& plan) {
-  const View x = StagePacked(op.name, op.x, op.operands(), plan);
-  const View y = StagePacked(op.name, op.y, op.operands(), plan);
-  const int64_t width = SuitsVectors(x) && SuitsVectors(y) ? kVectorWidth : 1;
-  const int64_t pixels = y.count() / op.groups;
-  const int64_t terms = op.w.count();
-  const int64_t part_length = std::clamp(
-      pixels * terms / (kVectorWidth * kItemsPerComputeUnit * backend.device.compute_units),
-      kShortestPart, kLongestPart);
-  const int64_t parts = CeilDiv(pixels, part_length);
-  const View partials = plan.Scratch(op.sums, {parts, op.w.shape[1], op.w.shape[2], op.groups});
+// The operands are packed, and the weights are [down, across, channels].
+Folding Weighing(const Conv& op, const View& source, const View& weights) {
+  return {"WEIGHS", op.finds == Conv::Finds::kX, source, op.window, op.sums, op.Ending(), weights};
+}
 
+// x and y are packed, and `partials` are [parts, down, across, channels].
+KernelCall PartialGradientsCall(const Conv& op, int64_t part_length, const View& partials,
+                                const Backend& backend) {
+  const View& x = op.x;
+  const View& y = op.y;
+  const int64_t width = SuitsVectors(x) && SuitsVectors(y) ? kVectorWidth : 1;
   const std::string name =
       fmt::format("depthwise gradient {} in {} by {}", x.dtype, op.sums, width);
   KernelCall call(backend.Kernel(name, "sum_parts", [&] {
@@ -101,10 +103,92 @@ void AddWeightGradient(const Conv& op, const Backend& backend, Plan& plan) {
   }));
   const Unfolding unfolding{ByGroups(x, 3, 1), op.window, {y.shape[1], y.shape[2]}};
   call.With(x, x.offset, UnfoldingArgument(unfolding), y, y.offset);
-  for (const int64_t size : {pixels, terms, part_length}) call.With(static_cast<uint32_t>(size));
-  call.With(partials)
-      .Over(CeilDiv(partials.count() / width, call.group_size()), call.group_size())
-      .AddTo(plan, "depthwise_gradient.cl");
+  for (const int64_t size : {y.count() / op.groups, op.w.count(), part_length}) {
+    call.With(static_cast<uint32_t>(size));
+  }
+  call.With(partials).Over(CeilDiv(partials.count() / width, call.group_size()), call.group_size());
+  return call;
+}
+
+// The window is a constant of the program, so the check takes the op's own unless that is large.
+Window WindowToCheck(Window window) {
+  for (Sliding& axis : window) {
+    axis = {std::min<int64_t>(axis.taps, 7), std::min<int64_t>(axis.stride, 3), /*padding=*/1,
+            std::min<int64_t>(axis.dilation, 3)};
+  }
+  return window;
+}
+
+// Has the kernel for `op` do a small case, in vectors or not. Throws if that comes out wrong.
+void CheckDepthwise(Conv op, bool in_vectors, const Backend& backend) {
+  const Window window = op.window = WindowToCheck(op.window);
+  const int64_t channels = op.groups = in_vectors ? 8 : 3;
+  const auto side = [&](int i) { return window[i].span() + (3 + i) * window[i].stride - 2; };
+  const Shape x_shape{2, side(0), side(1), channels};
+  const Shape y_shape{2, 4, 5, channels};
+  const Shape w_shape{window[0].taps, window[1].taps, channels};
+  const std::array given = {SmallIntegers(y_shape.count(), 1), SmallIntegers(x_shape.count(), 2),
+                            SmallIntegers(w_shape.count(), 3)};  // In the order of Conv::Finds.
+  const auto found = static_cast<size_t>(op.finds);
+  Values expected(given[found].size());
+  const std::vector<int64_t> indices = UnfoldedIndices(x_shape, window, {y_shape[1], y_shape[2]});
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    if (indices[i] < 0) continue;
+    const std::array at = {i / w_shape.count() * channels + i % channels, indices[i],
+                           i % w_shape.count()};
+    const auto factor = [&](size_t which) { return given[which % 3][at[which % 3]]; };
+    expected[at[found]] += factor(found + 1) * factor(found + 2);
+  }
+
+  const DType operands = op.operands();
+  const KnownTensor y(backend, operands, y_shape, found == 0 ? Values() : given[0]);
+  const KnownTensor x(backend, operands, x_shape, found == 1 ? Values() : given[1]);
+  const KnownTensor w(backend, View::Packed(nullptr, op.sums, w_shape),
+                      found == 2 ? Values() : given[2]);
+  op.x = x.view();
+  op.y = y.view();
+  op.w = w.view();
+  op.epilogue.reset();
+  RunOnServiceQueue(backend,
+                    op.finds == Conv::Finds::kW
+                        ? PartialGradientsCall(op, y_shape.count() / channels, w.view(), backend)
+                        : FoldingCall(Weighing(op, found == 0 ? op.x : op.y, op.w), backend));
+  std::array{&y, &x, &w}[found]->Expect("convolution", expected);
+}
+
+bool PassesCheck(const Conv& op, bool in_vectors, const Backend& backend) {
+  std::string name =
+      fmt::format("depthwise convolution {} of {} in {}{}", static_cast<int>(op.finds),
+                  op.operands(), op.sums, in_vectors ? ", in vectors" : "");
+  for (const Sliding& axis : WindowToCheck(op.window)) {
+    name += fmt::format(", {} taps by {} and {}", axis.taps, axis.stride, axis.dilation);
+  }
+  return backend
+      .FailureOf(
+          name, [&] { return name; }, [&] { CheckDepthwise(op, in_vectors, backend); })
+      .empty();
+}
+
+bool TryWeighing(const Conv& op, const Backend& backend, Plan& plan) {
+  const View& source = op.finds == Conv::Finds::kX ? op.y : op.x;
+  const View weights = StagePacked(op.name, op.w.WithoutAxis(3).Permuted({1, 2, 0}), op.sums, plan);
+  const Folding folding = Weighing(op, StagePacked(op.name, source, source.dtype, plan), weights);
+  if (!PassesCheck(op, FormulaOf(folding).width() > 1, backend)) return false;
+  FoldingCall(folding, backend).AddTo(plan, "windows.cl");
+  return true;
+}
+
+bool TryWeightGradient(Conv op, const Backend& backend, Plan& plan) {
+  op.x = StagePacked(op.name, op.x, op.operands(), plan);
+  op.y = StagePacked(op.name, op.y, op.operands(), plan);
+  if (!PassesCheck(op, SuitsVectors(op.x) && SuitsVectors(op.y), backend)) return false;
+  const int64_t pixels = op.y.count() / op.groups;
+  const int64_t part_length = std::clamp(
+      pixels * op.w.count() / (kVectorWidth * kItemsPerComputeUnit * backend.device.compute_units),
+      kShortestPart, kLongestPart);
+  const View partials = plan.Scratch(
+      op.sums, {CeilDiv(pixels, part_length), op.w.shape[1], op.w.shape[2], op.groups});
+  PartialGradientsCall(op, part_length, partials, backend).AddTo(plan, "depthwise_gradient.cl");
 
   StagedResult result(op.Ending(), op.sums, plan);
   const View by_term = partials.Permuted({1, 2, 3, 0});
@@ -113,23 +197,27 @@ void AddWeightGradient(const Conv& op, const Backend& backend, Plan& plan) {
   total.formula.Input(by_term);
   plan.Add({std::move(total)});
   result.Finish();
+  return true;
 }
 
 }  // namespace
 
-void PrepareDepthwise(const Conv& op, const Backend& backend, Plan& plan) {
-  if (op.finds == Conv::Finds::kW) return AddWeightGradient(op, backend, plan);
-  const bool backward = op.finds == Conv::Finds::kX;
-  const View weights = StagePacked(op.name, op.w.WithoutAxis(3).Permuted({1, 2, 0}), op.sums, plan);
-  AddFolding({"WEIGHS", backward, backward ? op.y : op.x, op.window, op.sums, op.Ending(), weights},
-             backend, plan);
+bool TryDepthwise(const Conv& op, const Backend& backend, Plan& plan) {
+  return plan.Attempt([&] {
+    return op.finds == Conv::Finds::kW ? TryWeightGradient(op, backend, plan)
+                                       : TryWeighing(op, backend, plan);
+  });
 }
 
 void Prepare(const Pooling& op, const Backend& backend, Plan& plan) {
-  AddFolding({op.fold == Pooling::Fold::kMax ? "TAKES_MAX" : "AVERAGES", op.backward, op.source(),
-              op.window, op.arithmetic, op.Ending(), op.winners,
-              op.fold == Pooling::Fold::kMeanWithPadding},
-             backend, plan);
+  Map ending = op.Ending();
+  if (ending.formula.domain.count() == 0) return;
+  const View source = StagePacked(ending.formula.name, op.source(), op.source().dtype, plan);
+  FoldingCall(
+      {op.fold == Pooling::Fold::kMax ? "TAKES_MAX" : "AVERAGES", op.backward, source, op.window,
+       op.arithmetic, std::move(ending), op.winners, op.fold == Pooling::Fold::kMeanWithPadding},
+      backend)
+      .AddTo(plan, "windows.cl");
 }
 
 }  // namespace cleat::internal::opencl

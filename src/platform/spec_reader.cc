@@ -7,6 +7,7 @@
 #include "base/os.h"
 #include "base/text.h"
 #include "cleat/opencl_device.h"
+#include "device/engine.h"
 #include "device/spec.h"
 #include "opencl/device_list.h"
 
@@ -25,11 +26,19 @@ DeviceSpec OpenclSpec(uint32_t index) {
   return spec;
 }
 
-// A driver can list a GPU that it cannot open or copy to.
+// A driver can list a GPU that it cannot open, copy to or build our kernels for.
 void TryOut(const DeviceSpec& spec) {
   OpenclDevice device(spec);
-  const int value = 1;
-  device.CopyDataFromHostPtr(device.NewBlock(sizeof value), &value, sizeof value);
+  Engine& engine = Engine::Of(device);
+  const BlockHandle block = engine.NewBlock(sizeof(float), Place::kDevice);
+  const View number = View::Packed(block.get(), DType::kF32, {1});
+  float value = 1;
+  engine.Upload("auto", number, &value, DType::kF32);
+  Map add{Formula("auto", DType::kF32, number.shape)};
+  add.Store(number, add.formula.Input(number) + 1);
+  engine.Run({std::move(add)});
+  engine.Download("auto", &value, DType::kF32, number);
+  Require<DeviceFailure>(value == 2, "its kernel made {} of 1 + 1", value);
 }
 
 DeviceSpec ChooseAutomatically() {
@@ -49,7 +58,8 @@ DeviceSpec ChooseAutomatically() {
       reason = "no GPU works";
     }
   }
-  Log(LogLevel::kInfo, "auto chose the CPU, because {}", reason);
+  Log(LogLevel::kInfo, "auto chose the CPU, because {}.{}", reason,
+      opencl::AdviceOnEmptyPlatforms());
   return CpuSpec();
 }
 

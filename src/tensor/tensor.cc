@@ -63,9 +63,11 @@ Block* BlockForKernel(const Tensor& tensor) {
 
 }  // namespace
 
-KernelArgument Read(const Tensor& tensor) { return Read(BlockForKernel(tensor), tensor.offset()); }
+KernelArgument Read(const Tensor& tensor) {
+  return {BlockForKernel(tensor), tensor.offset(), /*is_written=*/false, tensor.dtype()};
+}
 KernelArgument Write(const Tensor& tensor) {
-  return Write(BlockForKernel(tensor), tensor.offset());
+  return {BlockForKernel(tensor), tensor.offset(), /*is_written=*/true, tensor.dtype()};
 }
 Tensor::operator KernelArgument() const { return Write(*this); }
 

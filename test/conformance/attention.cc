@@ -173,6 +173,29 @@ TEST_P(AttentionTest, HeadsShareKeys) {
   Check({.queries = 9, .keys = 80, .heads = 3, .key_heads = 1});
 }
 
+// Work-groups take the heads in bands, of 8 MiB of keys and values.
+TEST_P(AttentionTest, ManyLongHeadsGoInBands) {
+  if (device->info().name.starts_with("llvmpipe")) GTEST_SKIP() << "needs a driver with long loops";
+  Check({.queries = 2, .keys = 2100, .size = 128, .heads = 4, .key_heads = 1});
+}
+
+// Rows that lie 2^23 or more apart are copied, and a batch that is broadcast is not.
+TEST_P(AttentionTest, RowsMayLieFarApartAndBatchesRepeat) {
+  for (const int64_t pitch : {(1 << 23) - 8, 1 << 23}) {
+    const Tensor room(device, {pitch + 64});
+    const auto rows = [&](int64_t batch, int64_t offset) {
+      return Tensor::OverBlock(device, room.block(), {batch, 1, 2, 32}, kF32, offset,
+                               {0, 0, pitch, 1});
+    };
+    const auto packed = [&](int64_t offset) {
+      return Copy(Tensor(device, {3, 1, 2, 32}), FillNormal(rows(1, offset)));
+    };
+    const Tensor q = packed(0), k = packed(32);
+    EXPECT_EQ(Attention(rows(3, 0), rows(3, 32), rows(3, 32)).ToVector<float>(),
+              Attention(q, k, k).ToVector<float>());
+  }
+}
+
 TEST_P(AttentionTest, MasksHideOrAdd) {
   Check({70, 133, 32, std::nullopt, {kBatch, 1, 1, 133}});
   Check({70, 70, 64, 0, {70, 70}});

@@ -169,7 +169,10 @@ TEST_P(ConvTest, TakesAnyChannelsAndGroups) {
 }
 
 TEST_P(ConvTest, SumsOverManyPixels) {
-  for (const Way& way : Ways()) Check(way, {{6, 8, 61, 67}, 8, 3, {.padding = 1}});
+  for (const Way& way : Ways()) Check(way, {{9, 8, 61, 67}, 8, 3, {.padding = 1}});
+  // So many that a depthwise gradient's parts are longer than the shortest.
+  const int64_t images = device->info().type == "GPU" ? 48 : 3;
+  Check({device, "default"}, {{images, 24, 61, 67}, 24, 3, {.padding = 1, .groups = 24}});
 }
 
 TEST_P(ConvTest, PointwiseIsAProduct) {
@@ -180,6 +183,24 @@ TEST_P(ConvTest, PointwiseIsAProduct) {
   // Which has no way to unfold, and so leaves the other windows to our kernels.
   const Way clblast{Reopen("opencl { gemm: CLBLAST }"), "CLBlast"};
   for (const int64_t size : {1, 3}) Check(clblast, {{3, 24, 5, 7}, 40, size});
+}
+
+// The images are one, repeated, and the weights follow it in its block.
+TEST_P(ConvTest, OperandsMayShareABlockAndBroadcast) {
+  const Case conv{{3, 16, 3, 3}, 16, 3, {.padding = 1}};
+  for (const Way& way : Ways()) {
+    const Values both = RandomValues(int64_t{17} * 16 * 9, way.dtype, -1, 1, 1);
+    const GuardedImages block(way.device, {17, 16, 3, 3}, way.dtype, {}, both);
+    Values xs;
+    for (int i = 0; i < 3; ++i) xs.insert(xs.end(), both.begin(), both.begin() + 144);
+    const Reference expected(conv, xs, {both.begin() + 144, both.end()}, xs);
+    const GuardedImages y(way.device, conv.y(), way.dtype, {});
+    Conv2d(Expand(Slice(block.tensor, 0, 0, 1), conv.x), Slice(block.tensor, 0, 1, 17), {},
+           conv.options, y.tensor);
+    EXPECT_TRUE(
+        AreNear(y.Read(), expected.y, 16 * Epsilon(kF32) + 2 * way.operand_error, way.dtype))
+        << way.name;
+  }
 }
 
 TEST_P(ConvTest, IsDepthwise) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "conformance/harness.h"
 #include "support/temp_folder.h"
@@ -32,6 +33,67 @@ struct Provider {
   DType out;
   double operand_error = 0;  // For tf32.
 };
+
+// A batch of two whose three tensors share a block. Lines of whole numbers repeat, so that a large
+// one is exact and cheap to check.
+struct SharedBatch {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  bool a_is_transposed;
+  bool b_is_transposed;
+  int64_t step;     // From one operand's matrix to the next, in matrices; 0 broadcasts it.
+  bool b_is_first;  // Which operand starts the block.
+};
+
+void CheckShared(const Provider& provider, const SharedBatch& batch) {
+  const auto [m, n, k, a_is_transposed, b_is_transposed, step, b_is_first] = batch;
+  SCOPED_TRACE(provider.name + " " + std::string(ToString(provider.in)) +
+               ToString(Shape{m, n, k, a_is_transposed, b_is_transposed, step, b_is_first}));
+  constexpr int64_t kPeriod = 7;
+  const int64_t matrices = step + 1;
+  const int64_t c_start = matrices * (m + n) * k;
+  const int64_t c_step = std::max<int64_t>(step, 1) * m * n;
+  std::vector<float> values(c_start + c_step + m * n, 1);
+  const Values lines = RandomValues(4 * kPeriod * k, kI32, -1.9, 1.9, 1);
+  const auto line = [&, k = k, step = step](int64_t side, int64_t member, int64_t i) {
+    return &lines[((2 * side + (step == 0 ? 0 : member)) * kPeriod + i % kPeriod) * k];
+  };
+  // Both as [2, m or n, k].
+  const std::array starts = {b_is_first ? matrices * n * k : 0, b_is_first ? 0 : matrices * m * k};
+  const std::array strides = {
+      a_is_transposed ? Strides{step * m * k, 1, m} : Strides{step * m * k, k, 1},
+      b_is_transposed ? Strides{step * n * k, k, 1} : Strides{step * n * k, 1, n}};
+  for (const int side : {0, 1}) {
+    const int64_t size = side == 0 ? m : n;
+    for (int64_t i = 0; i < 2 * size; ++i) {
+      float* first =
+          &values[starts[side] + i / size * strides[side][0] + i % size * strides[side][1]];
+      const double* from = line(side, i / size, i % size);
+      for (int64_t p = 0; p < k; ++p) first[p * strides[side][2]] = static_cast<float>(from[p]);
+    }
+  }
+  const Tensor all = Tensor::FromVector(provider.device, values, {std::ssize(values)}, provider.in);
+  const auto view = [&](const Shape& shape, int64_t start, const Strides& steps) {
+    return Tensor::OverBlock(provider.device, all.block(), shape, provider.in, start, steps);
+  };
+  Gemm(1, view({2, m, k}, starts[0], strides[0]),
+       Transpose(view({2, n, k}, starts[1], strides[1]), 1, 2), 1,
+       view({2, m, n}, c_start, {c_step, n, 1}));
+
+  for (const int64_t member : {0, 1}) {
+    std::array<float, kPeriod * kPeriod> sums{};
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      const double* row = line(0, member, i / kPeriod);
+      const double sum = std::inner_product(row, row + k, line(1, member, i), 1.0);
+      sums[i] = static_cast<float>(RoundTo(provider.in, sum));
+    }
+    for (int64_t i = 0; i < m * n; ++i) {
+      values[c_start + member * c_step + i] = sums[i / n % kPeriod * kPeriod + i % n % kPeriod];
+    }
+  }
+  EXPECT_TRUE(all.ToVector<float>() == values);
+}
 
 class GemmTest : public ChosenKernelTest {
  protected:
@@ -180,6 +242,67 @@ TEST_P(GemmTest, BatchesBroadcast) {
     Check(provider, {9, 7, 11, kStrided, kTransposed, kStrided, -1, 1, {2, 1}, {3}, {2, 3}});
     Check(provider, {9, 7, 11, kAligned, kAligned, kAligned, 1, 0, {0}, {1}, {0}});
   }
+}
+
+// Whole tiles are where CLBlast skips its copies, and our kernels their tests of the edges.
+TEST_P(GemmTest, BatchesOfWholeTilesAreReadWhereTheyLie) {
+  for (const Provider& provider : Providers()) {
+    if (provider.in != provider.out || provider.in == kF16) continue;
+    for (const int layout : {0, 1, 2, 3}) {
+      for (const int64_t step : {0, 1, 2}) {
+        for (const bool b_is_first : {false, true}) {
+          CheckShared(provider, {64, 128, 64, layout / 2 == 1, layout % 2 == 1, step, b_is_first});
+        }
+      }
+    }
+  }
+}
+
+// By itself, CLBlast leaves its direct kernel at a cube whose side is up to 1,984 on a GPU. Tensor
+// cores have badly aligned operands copied from 2^30 multiply-adds on, and wgmma from 2^33.
+TEST_P(GemmTest, LargeBatchesTakeOtherPaths) {
+  const bool is_gpu = device->info().type == "GPU";
+  const int64_t side = is_gpu ? 2048 : 256;
+  for (const Provider& provider : Providers()) {
+    if (provider.in != provider.out || provider.in == kF16) continue;
+    if (provider.name == "CLBLAST") {
+      CheckShared(provider, {side, side, side, true, false, 0, false});
+      CheckShared(provider, {side, side, side, true, false, 1, true});
+      if (provider.in == kF32)
+        CheckShared(provider, {side + 1, side, side + 3, false, true, 2, false});
+    } else if (provider.in == kBF16 && is_gpu) {
+      CheckShared(provider, {side + 8, side + 8, side + 8, false, true, 1, false});
+      CheckShared(provider, {1027, 1029, 1031, true, false, 0, true});
+    }
+  }
+}
+
+// Tiles are numbered in bands of 8, or for wgmma 16.
+TEST_P(GemmTest, ATallProductHasSeveralBands) {
+  for (const Provider& provider : Providers()) {
+    if (provider.in == kF32) CheckShared(provider, {2120, 136, 8, false, true, 1, false});
+  }
+}
+
+// More shapes than the choices and tensor maps that are remembered, and more launches than have
+// kernel objects of their own or fit between a queue's markers.
+TEST_P(GemmTest, ManyProductsOutgrowWhatIsRemembered) {
+  constexpr int64_t kCount = 8400;
+  const DType dtype = device->info().type == "GPU" ? kBF16 : kF32;
+  const Tensor ones = Fill(Tensor(device, {8, kCount}, dtype), 1);
+  const Tensor results = Zeros(device, {kCount, 8, 8});
+  const auto multiply = [&](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) {
+      const Tensor x = Slice(ones, 1, 0, i + 1);
+      MatMul(x, Transpose(x), Reshape(Slice(results, 0, i, i + 1), {8, 8}));
+    }
+  };
+  multiply(0, kCount);
+  Fill(Slice(results, 0, 0, 1100), 0);
+  Sequence(device).Record([&] { multiply(0, 1100); }).Run().Run();
+  Values expected;
+  for (int64_t k = 1; k <= kCount; ++k) expected.insert(expected.end(), 64, static_cast<double>(k));
+  EXPECT_TRUE(AreNear(results.ToVector<double>(), expected));
 }
 
 TEST_P(GemmTest, EveryLengthHasARightTail) {

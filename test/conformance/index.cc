@@ -107,7 +107,7 @@ TEST_P(IndexTest, WholeRowsAddUpWhereTheyMeet) {
 
 TEST_P(IndexTest, AnEmbeddingsGradientAddsRowsInOrder) {
   for (const auto& [length, count, width] :
-       {std::array<int64_t, 3>{70001, 3, 33}, {4500, 700, 260}}) {
+       {std::array<int64_t, 3>{70001, 3, 33}, {4500, 700, 260}, {4096, 5, 31}, {32768, 2, 32}}) {
     const Values rows = RandomValues(length, kI32, 0, static_cast<double>(count), 1);
     const Values slopes = RandomValues(length * width, kF32, -1, 1, 2);
     const Guarded gradient(device, {count, width}, kF32, kPitched);

@@ -106,6 +106,25 @@ TEST_P(TransferTest, EveryTypeConvertsOnTheWay) {
   }
 }
 
+// The slots start at 64 KiB and grow to a chunk, 2 MiB by default, and each worker has two.
+TEST_P(TransferTest, SizesAroundASlotAndTheRingHaveRightEnds) {
+  const auto staged =
+      IsCpu() ? device : Reopen("opencl { transfer_workers: 2 map_transfers: false }");
+  std::vector<uint8_t> bytes((8 << 20) + 2);
+  std::minstd_rand generator;
+  for (uint8_t& byte : bytes) byte = generator() >> 8;
+  Block* block = staged->NewBlock(bytes.size() + 3);
+  for (const size_t edge : {64 << 10, 2 << 20, 8 << 20}) {
+    for (const size_t size : {edge - 1, edge, edge + 1}) {
+      const auto first = bytes.begin() + static_cast<int64_t>(size % 2);
+      std::vector<uint8_t> back(size);
+      staged->CopyDataFromHostPtr(block, &*first, size, 3);
+      staged->CopyDataToHostPtr(back.data(), block, size, 3);
+      EXPECT_TRUE(std::equal(back.begin(), back.end(), first)) << size;
+    }
+  }
+}
+
 // Five rows of a strided source go to five of the seven of a strided destination of another type.
 void CheckSomeRows(const std::shared_ptr<Device>& from_device, Place from,
                    const std::shared_ptr<Device>& to_device, Place to, bool with_bad_index) {

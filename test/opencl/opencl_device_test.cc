@@ -29,28 +29,59 @@ void ExpectARightProduct(const std::shared_ptr<Device>& device) {
   EXPECT_EQ(square(device), square(OpenDevice("cpu")));
 }
 
+// As CLBlast has built in for some of Intel's GPUs, and for products of every size.
+void GiveClblastItsSecondKernel(size_t tile_n) {
+  cl_device_id id = opencl::PhysicalDevices().at(0).id;
+  constexpr auto kSingle = clblast::Precision::kSingle;
+  clblast::OverrideParameters(id, "GemmRoutine", kSingle, {{"XGEMM_MIN_INDIRECT_SIZE", 0}});
+  clblast::OverrideParameters(id, "Xgemm", kSingle,
+                              {{"GEMMK", 1},
+                               {"KREG", 4},
+                               {"KWG", 1},
+                               {"KWI", 1},
+                               {"MDIMA", 4},
+                               {"MDIMC", 4},
+                               {"MWG", 32},
+                               {"NDIMB", 4},
+                               {"NDIMC", 4},
+                               {"NWG", tile_n},
+                               {"SA", 0},
+                               {"SB", 0},
+                               {"STRM", 0},
+                               {"STRN", 0},
+                               {"VWM", 1},
+                               {"VWN", 1}});
+}
+
+// The second halves of two batches, with `gemm: CLBLAST`.
+void ExpectARightBatch(int64_t side) {
+  std::vector<float> values(4 * side * side);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * i % 7);
+  const auto square = [&](const char* spec) {
+    const Tensor x = Slice(Tensor::FromVector(OpenDevice(spec), values, {4, side, side}), 0, 2, 4);
+    return MatMul(x, x).ToVector<float>();
+  };
+  EXPECT_TRUE(square("opencl { gemm: CLBLAST }") == square("cpu")) << side;
+}
+
+TEST(Clblast, BatchesAreRightWithItsSecondKernel) {
+  ExpectInAFreshProcess([] {
+    GiveClblastItsSecondKernel(32);
+    for (const int64_t side : {33, 64}) ExpectARightBatch(side);
+  });
+}
+
+TEST(Clblast, ATuningThatTheProgramSetsLaterDoesNotReachOurCalls) {
+  ExpectInAFreshProcess([] {
+    ExpectARightBatch(33);
+    GiveClblastItsSecondKernel(16);
+    ExpectARightBatch(33);
+  });
+}
+
 TEST(Clblast, ItsPathWithScratchUsesThePoolAndAWrongTuningIsReplaced) {
   ExpectInAFreshProcess([] {
-    cl_device_id id = opencl::PhysicalDevices().at(0).id;
-    constexpr auto kSingle = clblast::Precision::kSingle;
-    clblast::OverrideParameters(id, "GemmRoutine", kSingle, {{"XGEMM_MIN_INDIRECT_SIZE", 0}});
-    clblast::OverrideParameters(id, "Xgemm", kSingle,
-                                {{"GEMMK", 1},
-                                 {"KREG", 4},
-                                 {"KWG", 1},
-                                 {"KWI", 1},
-                                 {"MDIMA", 4},
-                                 {"MDIMC", 4},
-                                 {"MWG", 32},
-                                 {"NDIMB", 4},
-                                 {"NDIMC", 4},
-                                 {"NWG", 16},
-                                 {"SA", 0},
-                                 {"SB", 0},
-                                 {"STRM", 0},
-                                 {"STRN", 0},
-                                 {"VWM", 1},
-                                 {"VWN", 1}});
+    GiveClblastItsSecondKernel(16);
     const TempFolder folder;
     const std::string as_it_comes = TableFor(OpenDevice("opencl")->info(), OnlyKernel("", ""));
     const auto device =

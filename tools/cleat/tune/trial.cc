@@ -139,9 +139,10 @@ double Trial::Microseconds(const GemmMethod& method, double mark_us) {
   Engine& engine = Engine::Of(device_);
   internal::Work once{"MatMul", FootprintOf(internal::Op{op_})};
   internal::Plan plan(engine, once);
-  internal::Require<DeviceFailure>(
-      internal::opencl::Backend::Of(device_).multiplier->TryPrepare(op_, method, plan),
-      "it did not build, or failed its check");
+  std::string failure;
+  if (!internal::opencl::Backend::Of(device_).multiplier->TryPrepare(op_, method, plan, failure)) {
+    throw DeviceFailure("it did not build, or failed its check");
+  }
   // As a Sequence runs it, so that preparing does not hide the time of a short kernel.
   const auto seconds_each = [&](int64_t repeats) {
     const auto run = [&](internal::Lane& lane) {
