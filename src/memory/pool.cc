@@ -74,7 +74,7 @@ std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t rounded) {
 }
 
 std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t size, size_t capacity) {
-  for (;; ReleaseOldestCached()) {
+  for (size_t replaced = size;; ReleaseCached(std::exchange(replaced, 0))) {
     std::unique_lock lock(mutex_);
     if (counters_.in_use + capacity > settings_.limit) return nullptr;
     const size_t held = counters_.in_use + counters_.cached + capacity;
@@ -93,8 +93,11 @@ std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t size, size_t capacity) 
   }
 }
 
-// The last of each size has been idle for longest, and there are few sizes.
-Pool::Cache::iterator Pool::OldestCached() {
+Pool::Cache::iterator Pool::LeastUseful(size_t new_size) {
+  const auto larger = cache_.lower_bound(new_size);
+  if (larger != cache_.begin() && 2 * std::prev(larger)->first >= new_size)
+    return std::prev(larger);
+  // The last of each size has been idle for longest, and there are few sizes.
   auto oldest = cache_.begin();
   for (auto next = oldest; next != cache_.end();) {
     next = cache_.upper_bound(next->first);
@@ -103,10 +106,10 @@ Pool::Cache::iterator Pool::OldestCached() {
   return oldest;
 }
 
-bool Pool::ReleaseOldestCached() noexcept {
+bool Pool::ReleaseCached(size_t new_size) noexcept {
   std::unique_lock lock(mutex_);
   if (cache_.empty()) return false;
-  const std::unique_ptr<Memory> memory = std::move(cache_.extract(OldestCached()).mapped());
+  const std::unique_ptr<Memory> memory = std::move(cache_.extract(LeastUseful(new_size)).mapped());
   counters_.cached -= memory->capacity;
   lock.unlock();
   AwaitIdle(*memory);
@@ -136,7 +139,7 @@ void Pool::Recycle(std::unique_ptr<Memory> memory) noexcept {
 
 bool Pool::Trim() noexcept {
   bool had_any = false;
-  while (ReleaseOldestCached()) had_any = true;
+  while (ReleaseCached(0)) had_any = true;
   return had_any;
 }
 

@@ -5,8 +5,10 @@
 // alignment rules that differ between drivers.
 //
 // A pool holds at most twice the most that its blocks have needed at once, plus 64 MiB. Near that
-// bound, a request takes an allocation of up to twice its size, and otherwise those that have been
-// idle for longest go. They also go when a request would pass the limit, or the driver refuses it.
+// bound, a request takes an allocation of up to twice its size. If there is none, room is made:
+// first an idle one goes that the new one can stand in for, which lets a step of rising sizes
+// settle, and then those that have been idle for longest. The same happens when a request would
+// pass the limit, or the driver refuses it.
 #pragma once
 
 #include <cstddef>
@@ -60,11 +62,11 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
 
   std::unique_ptr<Memory> TakeCached(size_t size, size_t rounded);
   std::unique_ptr<Memory> AllocateWithinLimit(size_t size, size_t capacity);
-  bool ReleaseOldestCached() noexcept;
+  bool ReleaseCached(size_t new_size) noexcept;  // One, to make room for that size, or 0.
 
   // With mutex_ held.
   size_t BoundWith(size_t size) const;
-  Cache::iterator OldestCached();
+  Cache::iterator LeastUseful(size_t new_size);
   void Lend(Memory& memory, size_t size);
 
   const Settings settings_;

@@ -192,8 +192,11 @@ class BadStepTest : public DeviceTest {
 };
 
 TEST_P(BadStepTest, IsSkippedHoweverLateItIsThrown) {
-  for (const nn::Batch& batch : {bad_label, good, bad_token, bad_label, good}) pupil.Step(batch);
-  EXPECT_ERROR(OutOfRange, device->Sync(), "got 3");
+  std::string errors;  // On the CPU, a step waits.
+  for (const nn::Batch& batch : {bad_label, good, bad_token, bad_label, good}) {
+    errors += MessageOf<OutOfRange>([&] { pupil.Step(batch); });
+  }
+  EXPECT_TRUE(MessageHas(errors + MessageOf<OutOfRange>([&] { device->Sync(); }), {"got 3"}));
   pupil.Step(good);
   ExpectOnlyGoodSteps(3);
 }
@@ -229,8 +232,7 @@ TEST_P(BadStepTest, IsSkippedIfItsRowsWereChosenBadly) {
   const Tensor chosen = Zeros(device, {2}, DType::kI64);
   pupil.Step(good);
   CopyRows(chosen, all, {.gather = rows});
-  pupil.Step({chosen, good.labels});
-  EXPECT_ERROR(OutOfRange, device->Sync(), "got 2");
+  EXPECT_ERROR(OutOfRange, (pupil.Step({chosen, good.labels}), device->Sync()), "got 2");
   ExpectOnlyGoodSteps(1);
 }
 
