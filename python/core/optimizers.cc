@@ -90,10 +90,6 @@ void BindOptimizers(nb::module_& module) {
         return Object::Make<nn::Adadelta>(tensors, nn::AdadeltaOptions{rate, rho, epsilon, decay});
       });
   module.def("clip_norm", nn::ClipNorm, kWithoutGil);
-  module.def("cosine_decay", [](double peak, int64_t step, int64_t steps) {
-    return nn::Schedule{.peak = peak, .decay = nn::Schedule::Decay::kCosine, .steps = steps}.RateAt(
-        step);
-  });
 }
 
 }  // namespace cleat::python

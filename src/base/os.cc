@@ -65,7 +65,7 @@ void AtExit(void (*hook)(int status)) {
           reinterpret_cast<void*>(hook));
 }
 
-uint64_t PhysicalMemory() {
+uint64_t UsableMemory() {
   static const uint64_t kLimit = CgroupLimits::OfThisProcess().memory_bytes;
   return std::min(static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE), kLimit);
 }

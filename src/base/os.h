@@ -15,7 +15,7 @@ namespace cleat::internal::os {
 std::vector<int> UsableCoreNumbers();
 // These two are within the limits of the process's cgroups, which a container sets.
 int UsableCores();
-uint64_t PhysicalMemory();
+uint64_t UsableMemory();
 std::string ProcessorName();
 int ProcessId();
 

@@ -24,7 +24,7 @@ DeviceSpec DefaultSpec() {
 internal::DeviceSetup SetupFor(const DeviceSpec& spec) {
   internal::ValidateSpec(spec);
   internal::Require(spec.has_cpu(), "CppCPU: the spec is for OpenCL; use OpenDevice");
-  const uint64_t memory = internal::os::PhysicalMemory();
+  const uint64_t memory = internal::os::UsableMemory();
   internal::DeviceSetup setup{.spec = spec, .memory_bytes = memory, .largest_block = memory};
   if (!spec.cpu().has_threads()) setup.spec.mutable_cpu()->set_threads(internal::DefaultThreads());
   setup.spec.mutable_cpu()->set_gemm(spec.cpu().gemm());
@@ -63,7 +63,7 @@ DeviceInfo CppCPU::info() const {
   info.driver =
       fmt::format("{}, {} threads", internal::cpu::OneDnnVersion(), spec().cpu().threads());
   info.spec = "cpu";
-  info.memory_bytes = internal::os::PhysicalMemory();
+  info.memory_bytes = internal::os::UsableMemory();
   info.precisions = {"f64", "f32", "f16", "bf16"};
   if (internal::cpu::HasGemmKernel()) info.gemm_providers.emplace_back("HIGHWAY");
   info.gemm_providers.emplace_back("ONEDNN");

@@ -58,7 +58,7 @@ Engine::Engine(Device& device, const DeviceSetup& setup)
   if (is_host()) {
     pools_.fill(make_pool({Place::kHost, limit, setup.largest_block}));
   } else {
-    const uint64_t host_memory = os::PhysicalMemory();
+    const uint64_t host_memory = os::UsableMemory();
     pools_ = {make_pool({Place::kHost, host_memory, host_memory}),
               make_pool({Place::kPinned, host_memory, setup.largest_block}),
               make_pool({Place::kDevice, limit, setup.largest_block, address_space_})};

@@ -151,8 +151,8 @@ int CountFrom(const char* variable, int otherwise) {
 
 }  // namespace
 
-int DefaultThreads() {
-  return std::min(CountFrom("OMP_NUM_THREADS", os::UsableCores()),
+int DefaultThreads(int sharers) {
+  return std::min(CountFrom("OMP_NUM_THREADS", std::max(os::UsableCores() / sharers, 1)),
                   CountFrom("OMP_THREAD_LIMIT", kMostThreads));
 }
 

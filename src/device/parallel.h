@@ -18,8 +18,9 @@ inline constexpr int64_t kElementsPerThread = 16384;
 
 inline constexpr int kMostThreads = 1024;
 
-// OMP_NUM_THREADS if it is set, and otherwise the usable cores; at most OMP_THREAD_LIMIT.
-int DefaultThreads();
+// OMP_NUM_THREADS if it is set, and otherwise a share of the usable cores; at most
+// OMP_THREAD_LIMIT.
+int DefaultThreads(int sharers = 1);
 
 // Calls body(0), body(1), ... on up to `parts` threads, which is at most kMostThreads. Inside such
 // a call, it uses only that thread. Rethrows the exception of the earliest part.

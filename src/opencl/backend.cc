@@ -72,7 +72,7 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
       runtime(RuntimeFor(device, queue)),
       faults(std::make_shared<FaultBuffer>(runtime)) {
   const uint64_t memory =
-      std::min(device.memory_bytes, device.shares_host_memory ? os::PhysicalMemory() : UINT64_MAX);
+      std::min(device.memory_bytes, device.shares_host_memory ? os::UsableMemory() : UINT64_MAX);
   setup = std::make_unique<DeviceSetup>(
       DeviceSetup{device.index, spec, memory, device.largest_block, runtime.get()});
   DeviceSpec::Opencl& settings = *setup->spec.mutable_opencl();

@@ -35,7 +35,7 @@ constexpr uint64_t kUnzippedOnTrust = 64 << 20;
 constexpr int64_t kElementsAtOnce = 1 << 21;  // So that a large array is not in memory twice.
 
 uint64_t MostUnzipped() {
-  static const uint64_t kMost = os::PhysicalMemory() / 4;
+  static const uint64_t kMost = os::UsableMemory() / 4;
   return kMost;
 }
 

@@ -32,7 +32,7 @@ std::string ReadInRows(TensorReader& reader, const internal::StoredArray& array)
   const Strides strides = internal::PackedStrides(shape);
   const int64_t count = shape.count();
   const size_t size = array.type->size;
-  reader.Require(count * size <= internal::os::PhysicalMemory() / 2,
+  reader.Require(count * size <= internal::os::UsableMemory() / 2,
                  "is column-major, and holds more than half of the memory; {}", kAdvice);
   std::string rows;
   reader.Reserve(rows, count * size, kAdvice);
@@ -112,7 +112,7 @@ TensorFile TensorFile::OfText(const std::filesystem::path& path) {
     is_plain = read_piece().find('\r') == std::string::npos;
   reader.Seek(0);
   if (!is_plain) {
-    reader.Require(reader.MeasureSize() <= internal::os::PhysicalMemory() / 8,
+    reader.Require(reader.MeasureSize() <= internal::os::UsableMemory() / 8,
                    "is too large to convert in memory; save it as plain UTF-8 with \\n line ends");
     std::optional<std::string> text = reader.ReadText(reader.BytesLeft(), "the text");
     if (is_utf16) text = internal::os::Utf16ToUtf8(*text);

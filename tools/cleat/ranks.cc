@@ -11,6 +11,7 @@
 #include "base/os.h"
 #include "base/text.h"
 #include "cleat/cleat.h"
+#include "device/parallel.h"
 #include "digest.h"
 #include "dist/network.h"
 #include "opencl/device_list.h"
@@ -148,7 +149,7 @@ void ShareMachine(DeviceSpec& spec) {
   if (spec.has_opencl()) return TakeDevice(*spec.mutable_opencl(), candidates);
   if (spec.cpu().has_threads()) return;
   const int64_t rivals = std::ranges::count(core_wishes, core_wishes[dist::LocalRank()]);
-  spec.mutable_cpu()->set_threads(std::max<int64_t>(os::UsableCores() / rivals, 1));
+  spec.mutable_cpu()->set_threads(internal::DefaultThreads(static_cast<int>(rivals)));
   Log(LogLevel::kInfo, "rank {} takes {} of {} cores", dist::Rank(), spec.cpu().threads(),
       os::UsableCores());
 }
