@@ -20,6 +20,7 @@
 #include <utility>
 
 #include "base/cgroup.h"
+#include "base/file_lock.h"
 #include "base/text.h"
 
 namespace cleat::internal::os {
@@ -118,7 +119,8 @@ static std::string UserFolder(const char* variable, const char* in_home) {
 std::string CacheHome() { return UserFolder("XDG_CACHE_HOME", "/.cache"); }
 std::string DataHome() { return UserFolder("XDG_DATA_HOME", "/.local/share"); }
 
-FileDraft::FileDraft(const std::filesystem::path& path) : name_(path.string()), target_(path) {
+FileDraft::FileDraft(const std::filesystem::path& path)
+    : name_(path.string()), target_(FollowLinks(path)) {
   namespace fs = std::filesystem;
   static std::atomic<int> drafts = 0;
   std::error_code error;
@@ -128,9 +130,8 @@ FileDraft::FileDraft(const std::filesystem::path& path) : name_(path.string()), 
     Require<Error>(fs::is_regular_file(earlier), "cannot write {}: it is not a regular file",
                    name_);
     Check(access(name_.c_str(), W_OK) == 0);  // Renaming would get round its being read-only.
-    target_ = fs::canonical(path, error);
-  } else if (path.has_parent_path()) {
-    fs::create_directories(path.parent_path(), error);
+  } else if (target_.has_parent_path()) {
+    fs::create_directories(target_.parent_path(), error);
   }
   Require<Error>(!error, "cannot write {}: {}", name_, error.message());
   draft_ = fmt::format("{}.{}-{}.tmp", target_.string(), ProcessId(), drafts++);

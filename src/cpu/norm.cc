@@ -4,6 +4,7 @@
 #include "base/arithmetic.h"
 #include "cpu/evaluator.h"
 #include "cpu/ops.h"
+#include "device/norm_staging.h"
 #include "device/parallel.h"
 
 namespace cleat::internal::cpu {
@@ -138,8 +139,7 @@ void Prepare(const Norm& op, int threads, Plan& plan) {
                   run(op, *ending, op.gradient ? partials.host() : nullptr, begin, end);
                 });
   });
-  if (!op.gradient) return;
-  for (Reduce& reduce : ParameterGradients(op, partials)) plan.Add({std::move(reduce)});
+  if (op.gradient) AddParameterGradients(op, partials, plan);
 }
 
 }  // namespace cleat::internal::cpu

@@ -22,28 +22,4 @@ void ValidateRules(const Norm& op) {
                        op.length());
 }
 
-std::vector<Reduce> ParameterGradients(const Norm& op, const View& partials) {
-  std::vector<Reduce> reduces;
-  const auto add = [&](const View& sums, const View& output) {
-    reduces.push_back({Reduce::Fold::kSum, Formula(op.name, sums.dtype, sums.shape), output});
-    reduces.back().formula.Input(sums);
-  };
-  const View both = partials.Permuted({1, 2, 0});
-  const auto& [dy, weight, by_weight, by_bias] = *op.gradient;
-  // An optimizer keeps the two in one block, and then one op does for both.
-  if (by_weight && by_bias && by_weight->block == by_bias->block &&
-      by_weight->dtype == by_bias->dtype && by_weight->strides == by_bias->strides &&
-      by_weight->offset + by_weight->Extent() <= by_bias->offset) {
-    add(both, {by_weight->block,
-               by_weight->dtype,
-               by_weight->offset,
-               {2, op.length()},
-               {by_bias->offset - by_weight->offset, by_weight->strides[0]}});
-    return reduces;
-  }
-  if (by_weight) add(both.WithoutAxis(0), *by_weight);
-  if (by_bias) add(both.Sliced(0, 1, 2).WithoutAxis(0), *by_bias);
-  return reduces;
-}
-
 }  // namespace cleat::internal

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "device/norm_staging.h"
 #include "opencl/formula_kernel.h"
 
 namespace cleat::internal::opencl {
@@ -103,7 +104,7 @@ void Prepare(const Norm& op, const Backend& backend, Plan& plan) {
   const View partials =
       plan.Scratch(op.arithmetic(), {CeilDiv(op.rows(), part_rows), 2, op.length()});
   call.With(partials, static_cast<uint32_t>(part_rows)).AddTo(plan, "norm.cl");
-  for (Reduce& reduce : ParameterGradients(op, partials)) plan.Add({std::move(reduce)});
+  AddParameterGradients(op, partials, plan);
 }
 
 }  // namespace cleat::internal::opencl
