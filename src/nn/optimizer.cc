@@ -63,7 +63,6 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
   Require(IsFloating(dtype) && IsFloating(working_dtype.value_or(dtype)),
           "Optimizer: needs floating-point parameters");
   std::vector<size_t> slot_of;  // Layers that hold one leaf share a slot.
-  int64_t total = 0;
   for (const Parameter* parameter : parameters) {
     const Tensor& value = parameter->value;
     Require(value.device() == device && value.dtype() == dtype,
@@ -74,7 +73,6 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
     slot_of.push_back(std::ranges::find_if(slots_, is_tied) - slots_.begin());
     if (slot_of.back() < slots_.size()) continue;
     slots_.push_back({parameter->name, value.Detach(), leaf});
-    total += PaddedCount(value);
   }
   if (working_dtype.value_or(dtype) != dtype) RequireApart("would get separate working copies");
 
@@ -85,23 +83,33 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
   counts_alone_->front() = true;
   steps_ = Fill(Tensor(device, {std::ssize(slots_)}, DType::kI64), -1);
   Fill(ScalarAt(steps_, 0), 0);
-  // Each moment is one block, which makes fewer arguments for a launch.
-  for (size_t moment = 0; moment < moment_names_.size(); ++moment) {
-    const Tensor all = Zeros(device, {total}, WideEnoughFor(dtype));
-    int64_t begin = 0;
-    for (Slot& slot : slots_) {
-      slot.moments.push_back(PartLike(all, begin, slot.values));
-      begin += PaddedCount(slot.values);
-    }
-  }
+  MakeMoments();
   for (size_t i = 0, made = 0; i < parameters.size(); ++i) {
     Slot& slot = slots_[slot_of[i]];
-    if (slot_of[i] == made && ++made > 0) {
-      slot.leaf = WorkingLeaf(*parameters[i], working_dtype.value_or(dtype));
+    if (slot_of[i] == made) {
+      slots_[made++].leaf = WorkingLeaf(*parameters[i], working_dtype.value_or(dtype));
     }
     parameters[i]->working = slot.leaf;
     // It must not require a gradient that only its copy gets.
     parameters[i]->value = slot.leaf.dtype() == dtype ? slot.leaf : slot.values.Detach();
+  }
+}
+
+// Neighbours share a block, since each block is one more argument for a launch.
+void Optimizer::MakeMoments() {
+  constexpr int64_t kLargestSharedBlock = 1 << 24;
+  std::vector<Slot*> owners;
+  for (Slot& slot : slots_) owners.insert(owners.end(), moment_names_.size(), &slot);
+  for (size_t next = 0; next < owners.size();) {
+    int64_t total = PaddedCount(owners[next]->values);
+    size_t end = next + 1;
+    while (end < owners.size() && total + PaddedCount(owners[end]->values) <= kLargestSharedBlock) {
+      total += PaddedCount(owners[end++]->values);
+    }
+    const Tensor shared = Zeros(learning_rate_.device(), {total}, learning_rate_.dtype());
+    for (int64_t begin = 0; next < end; begin += PaddedCount(owners[next++]->values)) {
+      owners[next]->moments.push_back(PartLike(shared, begin, owners[next]->values));
+    }
   }
 }
 

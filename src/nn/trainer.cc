@@ -42,8 +42,9 @@ Trainer::Trainer(std::shared_ptr<Device> device, Optimizer& optimizer, Gradient 
   Require(device_ && gradient_, "Trainer: the device or the gradient function is null");
   Require(options.part_size.value_or(1) >= 1 && options.clip_norm.value_or(1) > 0,
           "Trainer: part_size and clip_norm must be positive");
-  is_sound_ = Fill(Tensor(device_, {}, DType::kBool), 1);
-  sound_steps_ = Zeros(device_, {}, DType::kI64);
+  const Tensor both = Zeros(device_, {2}, DType::kI64);  // One argument for a launch.
+  is_sound_ = Fill(Reshape(Slice(both, 0, 0, 1), {}), 1);
+  sound_steps_ = Reshape(Slice(both, 0, 1, 2), {});
   if (options.parallel.group != nullptr && options.parallel.group->size() > 1) {
     replicas_ = std::make_shared<Replicas>(optimizer, options.parallel);
   }

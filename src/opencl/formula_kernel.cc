@@ -67,8 +67,13 @@ bool FormulaKernel::IsVector(const View& operand) const {
   return width_ > 1 && operand.strides[operand.rank() - 1] == 1;
 }
 
+size_t FormulaKernel::BufferNumber(size_t operand) const {
+  if (!shares_buffers_) return operand;
+  return std::ranges::find(operands_, operands_[operand]->block, &View::block) - operands_.begin();
+}
+
 std::string FormulaKernel::Key(char kind, std::span<const Map::Output> outputs) const {
-  std::string key(24 + 4 * operands_.size() + sizeof(uint64_t) * formula_.nodes.size(), '\0');
+  std::string key(24 + 8 * operands_.size() + sizeof(uint64_t) * formula_.nodes.size(), '\0');
   char* end = key.data();
   const auto add = [&](auto value) {
     end = std::copy_n(reinterpret_cast<const char*>(&value), sizeof value, end);
@@ -78,9 +83,10 @@ std::string FormulaKernel::Key(char kind, std::span<const Map::Output> outputs) 
   add(static_cast<uint8_t>(width_));
   add(needs_long_index_);
   add(static_cast<uint16_t>(operands_.size()));
-  for (const View* operand : operands_) {
-    add(operand->dtype);
-    add(IsVector(*operand));
+  for (size_t j = 0; j < operands_.size(); ++j) {
+    add(operands_[j]->dtype);
+    add(IsVector(*operands_[j]));
+    add(static_cast<uint8_t>(BufferNumber(j)));
   }
   add(static_cast<uint16_t>(formula_.nodes.size()));
   for (const Node& node : formula_.nodes) add(node.Code());
@@ -96,7 +102,7 @@ std::string FormulaKernel::Value(const Node& node) const {
   if (node.primitive == kInput) {
     const View& input = *operands_[first];
     return fmt::format("LOAD({}, {}, {}, buffer{}, at[{}])", input.dtype, type,
-                       IsVector(input) ? "VEC" : "", first, first);
+                       IsVector(input) ? "VEC" : "", BufferNumber(first), first);
   }
   if (node.primitive == kScalar) return fmt::format("scalar_{}(arguments.scalar[{}])", type, first);
   if (node.primitive == kPosition) return "POSITION";
@@ -120,6 +126,7 @@ ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view nam
   std::string buffers;
   std::string names;
   for (size_t j = 0; j < operands_.size(); ++j) {
+    if (BufferNumber(j) != j) continue;
     buffers += fmt::format("__global void* buffer{}, ", j);
     names += fmt::format("buffer{}, ", j);
   }
@@ -151,7 +158,7 @@ std::string FormulaKernel::StoreStatements(std::span<const Map::Output> outputs)
   size_t j = formula_.inputs.size();
   for (const auto& [view, node] : outputs) {
     statements += fmt::format(" \\\n  STORE({}, {}, VEC, buffer{}, at[{}], v{});", view.dtype,
-                              ClTypeName(formula_.nodes[node].type), j, j, node);
+                              ClTypeName(formula_.nodes[node].type), BufferNumber(j), j, node);
     ++j;
   }
   return statements;
@@ -174,7 +181,9 @@ ArgumentWords FormulaKernel::Words() const {
 
 KernelCall FormulaKernel::Call(CompiledKernel& kernel) const {
   KernelCall call(kernel);
-  for (const View* operand : operands_) call.With(*operand);
+  for (size_t j = 0; j < operands_.size(); ++j) {
+    if (BufferNumber(j) == j) call.With(*operands_[j]);
+  }
   const ArgumentWords words = Words();
   call.WithBytes(std::as_bytes(std::span(words.begin(), words.end())));
   return call;

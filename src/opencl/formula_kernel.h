@@ -29,6 +29,9 @@ class FormulaKernel {
   // Makes the kernel's indices wide enough for a view that is not an operand.
   void Reach(const View& view);
 
+  // Passes a block once, however many operands lie in it. The source then depends on which do.
+  void ShareBuffers() { shares_buffers_ = true; }
+
   // Equal for formulas that generate the same source.
   std::string Key(char kind, std::span<const Map::Output> outputs = {}) const;
 
@@ -49,12 +52,14 @@ class FormulaKernel {
 
  private:
   bool IsVector(const View& operand) const;
+  size_t BufferNumber(size_t operand) const;
   std::string Value(const Node& node) const;
 
   const Formula& formula_;
   InlineVector<const View*, 8> operands_;
   int64_t width_ = 1;
   bool needs_long_index_ = false;
+  bool shares_buffers_ = false;
 };
 
 }  // namespace cleat::internal::opencl

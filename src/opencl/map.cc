@@ -10,6 +10,9 @@ namespace {
 constexpr int64_t kShortestSideWorthSquares = 32;
 constexpr int64_t kFewestElementsToUnroll = 1 << 19;
 constexpr size_t kMostNodesToUnroll = 12;
+// Each buffer argument costs NVIDIA's driver 0.3 us a launch. Maps with fewer are the common eager
+// ones, which should need one program in place or not.
+constexpr size_t kFewestOperandsToShareBuffers = 8;
 
 // Reads the first input that lies across the outputs through local memory, if there is one.
 bool TryTransposing(Map& map, const Backend& backend, Plan& plan) {
@@ -58,7 +61,8 @@ bool TryTransposing(Map& map, const Backend& backend, Plan& plan) {
 void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& plan) {
   SimplifyAxes(map);
   if (random_state == nullptr && TryTransposing(map, backend, plan)) return;
-  const FormulaKernel formula(map, /*allow_vectors=*/true);
+  FormulaKernel formula(map, /*allow_vectors=*/true);
+  if (formula.operands().size() >= kFewestOperandsToShareBuffers) formula.ShareBuffers();
 
   const int64_t count = map.formula.domain.count();
   // With one small load for each work-item, too few are in flight to keep the memory busy.

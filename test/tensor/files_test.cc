@@ -302,6 +302,9 @@ TEST_P(FilesTest, ASaveKeepsALinkAndThePermissions) {
   EXPECT_TRUE(fs::is_symlink(folder.path / "latest"));
   EXPECT_EQ(LoadNpy(device, path).count(), 2);
   EXPECT_EQ(fs::status(path).permissions(), private_file);
+  fs::remove(path);
+  SaveNpy(folder.path / "latest", Zeros(device, {3}));
+  EXPECT_EQ(LoadNpy(device, path).count(), 3);
 }
 
 TEST_P(FilesTest, BareIntegersAndTextCanBeReadInParts) {

@@ -88,6 +88,7 @@ class Optimizer {
     std::optional<int64_t> begin = std::nullopt;
   };
 
+  void MakeMoments();
   void RequireApart(std::string_view reason) const;
   Tensor CheckForFaults();  // FaultWatch::IsClear.
   std::vector<Piece> WholePieces() const;
