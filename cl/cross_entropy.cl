@@ -75,7 +75,8 @@ __kernel void cross_entropy(__global void* logits, Steps logit_steps, __global v
   const long label = row < rows ? LOAD(LABEL, long, , labels, at(label_steps, row, 0)) : 0;
   const bool is_ignored = ignores && label == ignored_label;
   // Those with nothing to add up only attend the barriers.
-  const uint columns = row < rows && !is_ignored ? classes : 0;
+  const bool is_valid = label >= 0 && label < classes;
+  const uint columns = row < rows && is_valid && !is_ignored ? classes : 0;
 
   const Stored nothing = STORED_AS(PACK(LOGIT, REAL, VEC, (vec)-INFINITY));
   Stored held[HELD];
@@ -94,7 +95,6 @@ __kernel void cross_entropy(__global void* logits, Steps logit_steps, __global v
 
   real weight = weight_steps.offset < 0 ? 1 : weights[at(weight_steps, row, 0)];
   if (divides) weight = 1 / weight;
-  const bool is_valid = label >= 0 && label < classes;
   const real chosen = is_valid ? LOAD(LOGIT, REAL, , logits, at(logit_steps, row, label)) : NAN;
   if (first == 0) {
     if (!is_valid && !is_ignored) report_fault(fault, FAULT_LABEL, row, label, classes);
@@ -103,9 +103,9 @@ __kernel void cross_entropy(__global void* logits, Steps logit_steps, __global v
   if (gradient_steps.offset < 0) return;
 #define STORE_SLOPES(N, c, slopes) \
   STORE(LOGIT, REAL, N, PLACE(gradient, gradient_steps, c), 0, slopes)
-  for (uint c = first; is_ignored && c < classes; c += step) STORE_SLOPES(VEC, c, (vec)0);
+  for (uint c = first; columns == 0 && c < classes; c += step) STORE_SLOPES(VEC, c, (vec)0);
   scale *= weight;
-  const real factor = is_valid ? scale / sum : NAN;
+  const real factor = scale / sum;
   FOR_EACH_VECTOR({
     const Stored slopes = STORED_AS(PACK(LOGIT, REAL, VEC, SHIFTED_EXP(values) * factor));
     if (c < columns) *(__global Stored*)PLACE(gradient, gradient_steps, c) = slopes;

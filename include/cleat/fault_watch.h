@@ -11,12 +11,16 @@ namespace cleat {
 // already. With one of these, an optimizer learns of it on the device, in time to skip that update.
 class FaultWatch {
  public:
-  explicit FaultWatch(const std::shared_ptr<Device>& device);
+  // For these leaves, which share a device. There is at least one.
+  explicit FaultWatch(const std::vector<Tensor>& leaves);
 
-  // A bool scalar that is false if work on the device has met such a value since the last call. One
-  // that was thrown before the work on the gradients of these leaves began does not count. It does
-  // not wait. When it is recorded, nothing is fused across it.
-  Tensor IsClear(const std::vector<Tensor>& leaves);
+  // Finds out whether work on the device has met such a value since the last call. One that was
+  // thrown before the work on the leaves' gradients began does not count. It does not wait. When it
+  // is recorded, nothing is fused across it.
+  void Check();
+
+  // False if that was so. It has the same bool for each leaf, to go with other vectors over them.
+  const Tensor& is_clear() const;
 
  private:
   struct State;

@@ -87,6 +87,13 @@ int ForkCount() {
   return forks;
 }
 
+void RunOnCores(const std::vector<int>& cores) {
+  cpu_set_t mask;
+  CPU_ZERO(&mask);
+  for (const int core : cores) CPU_SET(core, &mask);
+  sched_setaffinity(0, sizeof mask, &mask);
+}
+
 void RelaxCore() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

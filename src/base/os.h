@@ -22,6 +22,9 @@ int ProcessId();
 // Changes in the child at each fork. Much cheaper than asking for the process id.
 int ForkCount();
 
+// Lets the calling thread run on just these.
+void RunOnCores(const std::vector<int>& cores);
+
 // For each turn of a spin-wait: leaves the core to its other hardware thread.
 void RelaxCore();
 

@@ -33,9 +33,16 @@ struct Channels {
 };
 
 struct Division {
-  int64_t by_images = 1;
+  int64_t by_images = 1;  // Past their number, a multiple of it.
   int64_t by_channels = 1;
 };
+
+// Into how many bands of rows an image can be cut, if there are fewer images than threads.
+int64_t MostBands(const Conv& op) {
+  constexpr int64_t kFewestRows = 4;
+  if (op.finds == kX || op.window[0].padding >= op.window[0].span()) return 1;
+  return std::max<int64_t>(op.y.shape[1] / std::max(op.window[0].span(), kFewestRows), 1);
+}
 
 // Dividing the images makes each thread reorder all the weights, or add to their gradient. Dividing
 // the channels makes it pack its own.
@@ -47,13 +54,14 @@ Division BestDivision(const Conv& op, int threads) {
       op.groups > 1 ? op.x.count() + op.y.count() : (op.finds == kX ? op.x : op.y).count();
   Division best;
   int64_t least = INT64_MAX;
-  for (int64_t by_images = std::min(shares, images); by_images >= 1; --by_images) {
+  for (int64_t by_images = std::min(shares, images * MostBands(op)); by_images >= 1; --by_images) {
+    if (by_images > images && by_images % images != 0) continue;
     const int64_t by_channels = std::min(shares / by_images, units);
     const int64_t moves = op.multiply_adds() / kProductsPerMove + (by_channels > 1 ? packed : 0);
     const int64_t weight_passes = op.finds == kW && by_images > 1 ? 3 : 1;
-    const int64_t time =
-        (moves / images * CeilDiv(images, by_images) + op.w.count() * weight_passes) / units *
-        CeilDiv(units, by_channels);
+    const int64_t time = (moves / std::max(images, by_images) * CeilDiv(images, by_images) +
+                          op.w.count() * weight_passes) /
+                         units * CeilDiv(units, by_channels);
     if (time < least) std::tie(least, best) = std::pair(time, Division{by_images, by_channels});
   }
   return best;
@@ -74,9 +82,21 @@ void Narrow(Conv& op, View& view, int axis, int64_t begin, int64_t end, int64_t 
 
 Conv WithImages(Conv op, int64_t part, int64_t parts) {
   const int64_t images = op.x.shape[0];
-  for (View* view : {&op.x, &op.y}) {
-    Narrow(op, *view, 0, images * part / parts, images * (part + 1) / parts, images);
-  }
+  const int64_t first = images * part / parts;
+  const int64_t last = std::max(images * (part + 1) / parts, first + 1);
+  for (View* view : {&op.x, &op.y}) Narrow(op, *view, 0, first, last, images);
+  if (parts <= images) return op;
+
+  const int64_t bands = parts / images;
+  const int64_t rows = op.y.shape[1];
+  const int64_t begin = rows * (part % bands) / bands;
+  const int64_t end = rows * (part % bands + 1) / bands;
+  Narrow(op, op.y, 1, begin, end, rows);
+  Sliding& down = op.window[0];
+  const auto within = [&](int64_t row) { return std::clamp<int64_t>(row, 0, op.x.shape[1]); };
+  const int64_t top = within(down.Place(begin, 0));
+  op.x = op.x.Sliced(1, top, within(down.Place(end - 1, down.taps - 1) + 1));
+  down.padding = top - down.Place(begin, 0);
   return op;
 }
 

@@ -1,4 +1,4 @@
-// Divides a convolution between threads, by images and by channels.
+// Divides a convolution between threads, by images or their rows, and by channels.
 #pragma once
 
 #include <functional>

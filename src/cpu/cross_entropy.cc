@@ -35,7 +35,7 @@ Fault ComputeRows(const CrossEntropy& op, const std::vector<int64_t>& labels, T 
       } else if (label < 0 || label >= classes) {
         if (fault.kind == Fault::kNone) fault = {Fault::kLabel, first + i, label, classes};
         loss = NAN;
-        std::fill(slopes.begin(), slopes.end(), NAN);
+        std::fill(slopes.begin(), slopes.end(), 0);
       } else {
         const T sum = rows.Sum(i);
         const T scale = static_cast<T>(op.scale) * loss;

@@ -54,6 +54,17 @@ class Signal {
   std::condition_variable changed_;
 };
 
+// With OMP_PROC_BIND, OpenMP ties the main thread to one core, and its helpers would inherit that.
+void SpreadOverOpenMpsPlaces() {
+  std::vector<int> cores;
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    const size_t known = cores.size();
+    cores.resize(known + omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, cores.data() + known);
+  }
+  if (!cores.empty()) os::RunOnCores(cores);
+}
+
 thread_local bool works_alone = false;  // In a part, or on a thread that is ending.
 
 class Team : public std::enable_shared_from_this<Team> {
@@ -94,6 +105,7 @@ class Team : public std::enable_shared_from_this<Team> {
 
   void Help(int own) {
     works_alone = true;
+    SpreadOverOpenMpsPlaces();
     for (uint64_t seen = 0; !is_dismissed_;) {
       started_.Await([&] { return is_dismissed_ || (round_ != seen && own < parts_); });
       seen = round_;
@@ -162,7 +174,7 @@ void RunParts(int parts, const std::function<void(int)>& body) {
     return;
   }
   thread_local OwnTeam own;
-  // The old one is never destroyed, since its helpers' handles stay behind.
+  // The old one is never destroyed, since its lost helpers still hold it.
   if (own.team->lost_its_threads()) own.team = std::make_shared<Team>();
   own.team->Run(parts, body);
 }

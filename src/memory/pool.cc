@@ -75,12 +75,16 @@ std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t rounded) {
 
 std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t size, size_t capacity) {
   for (size_t replaced = size;; ReleaseCached(std::exchange(replaced, 0))) {
+    const std::lock_guard one_at_a_time(growth_mutex_);
     std::unique_lock lock(mutex_);
     if (counters_.in_use + capacity > settings_.limit) return nullptr;
     const size_t held = counters_.in_use + counters_.cached + capacity;
     if (!cache_.empty() && held > std::min(settings_.limit, BoundWith(size))) continue;
     ++counters_.driver_calls;
-    if (std::unique_ptr<Memory> memory = allocate_(capacity)) {
+    lock.unlock();
+    std::unique_ptr<Memory> memory = allocate_(capacity);
+    lock.lock();
+    if (memory) {
       memory->capacity = capacity;
       Lend(*memory, size);
       return memory;

@@ -72,6 +72,7 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   const Settings settings_;
   const Allocator allocate_;
 
+  std::mutex growth_mutex_;  // Held while the driver allocates, which may wait for the device.
   // Never held while waiting for work, which may itself be about to free a block.
   mutable std::mutex mutex_;
   Cache cache_;

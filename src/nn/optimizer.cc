@@ -78,21 +78,20 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
 
   learning_rate_ = Tensor(device, {}, WideEnoughFor(dtype));
   SetLearningRate(learning_rate);
-  faults_.emplace(device);
-  counts_alone_ = std::make_shared<std::vector<bool>>(slots_.size());
-  counts_alone_->front() = true;
-  steps_ = Fill(Tensor(device, {std::ssize(slots_)}, DType::kI64), -1);
-  Fill(ScalarAt(steps_, 0), 0);
+  steps_ = Zeros(device, {std::ssize(slots_)}, DType::kI64);
   MakeMoments();
-  for (size_t i = 0, made = 0; i < parameters.size(); ++i) {
+  std::vector<Tensor> leaves;
+  for (size_t i = 0; i < parameters.size(); ++i) {
     Slot& slot = slots_[slot_of[i]];
-    if (slot_of[i] == made) {
-      slots_[made++].leaf = WorkingLeaf(*parameters[i], working_dtype.value_or(dtype));
+    if (slot_of[i] == leaves.size()) {
+      slot.leaf = WorkingLeaf(*parameters[i], working_dtype.value_or(dtype));
+      leaves.push_back(slot.leaf);
     }
     parameters[i]->working = slot.leaf;
     // It must not require a gradient that only its copy gets.
     parameters[i]->value = slot.leaf.dtype() == dtype ? slot.leaf : slot.values.Detach();
   }
+  faults_.emplace(leaves);
 }
 
 // Neighbours share a block, since each block is one more argument for a launch.
@@ -130,13 +129,6 @@ void Optimizer::RequireApart(std::string_view reason) const {
   }
 }
 
-Tensor Optimizer::CheckForFaults() {
-  std::vector<Tensor> leaves;
-  leaves.reserve(slots_.size());
-  for (const Slot& slot : slots_) leaves.push_back(slot.leaf);
-  return faults_->IsClear(leaves);
-}
-
 std::vector<Optimizer::Piece> Optimizer::WholePieces() const {
   std::vector<Piece> pieces;
   for (size_t i = 0; i < slots_.size(); ++i) {
@@ -148,75 +140,74 @@ std::vector<Optimizer::Piece> Optimizer::WholePieces() const {
 }
 
 void Optimizer::Step() {
-  const auto update = [&] { Apply(WholePieces(), CheckForFaults()); };
+  faults_->Check();
+  std::vector<Piece> pieces = WholePieces();
+  const auto update = [&] { Apply(pieces, pieces, faults_->is_clear()); };
   if (Sequence::IsRecording()) return update();
+
   decltype(recorded_for_) places(slots_.size());
-  for (const Piece& piece : WholePieces()) {
-    places[piece.slot] = {piece.gradients.block(), piece.gradients.offset()};
+  for (auto& [number, gradients, begin] : pieces) {
+    const auto place_of = [](const Tensor& x) {
+      return decltype(places)::value_type(x.block(), x.offset());
+    };
+    Tensor& copy = slots_[number].gradient_copy;
+    // A user who keeps gradients makes them move at every step, and a copy costs less than fusing.
+    if (!copy.defined() && recorded_ && recorded_for_[number].first != nullptr &&
+        recorded_for_[number] != place_of(gradients)) {
+      copy = NewLike(gradients, gradients.dtype());
+    }
+    if (copy.defined()) gradients = Copy(copy, gradients);
+    places[number] = place_of(gradients);
   }
-  if (places != recorded_for_ || recorded_->IsStale()) {
-    recorded_for_.clear();
-    recorded_.emplace(learning_rate_.device()).Record(update);
+  if (!recorded_ || places != recorded_for_) {
+    Sequence sequence(learning_rate_.device());
+    recorded_ = std::move(sequence.Record(update));
     recorded_for_ = std::move(places);
   }
   Submit(*recorded_, *learning_rate_.device());
 }
 
-std::vector<Optimizer::Part> Optimizer::CountStep(const Tensor& is_clear) {
-  std::vector<bool>& counts_alone = *counts_alone_;
-  const auto has_gradient = [&](size_t i) { return slots_[i].leaf.grad().defined(); };
-  // A slot that has just split off learns its count on the device, where a recording can repeat it.
-  Tensor before = ScalarAt(steps_, 0);
-  for (size_t i = 1; i < slots_.size(); ++i) {
-    counts_alone[i] = counts_alone[i] || has_gradient(i) != has_gradient(i - 1);
-    if (!counts_alone[i]) continue;
-    const Tensor own = ScalarAt(steps_, static_cast<int64_t>(i));
-    before = Where(Less(own, 0), before, own, own);
+void Optimizer::Apply(const std::vector<Piece>& trained, const std::vector<Piece>& pieces,
+                      const Tensor& is_clear) const {
+  const NoGradScope no_grad;
+  const Tensor steps = Cast(steps_ + 1, learning_rate_.dtype());
+  const std::vector<Tensor> coefficients = Coefficients(steps);
+  for (size_t next = 0; next < trained.size();) {
+    const size_t begin = trained[next].slot;
+    size_t end = begin;
+    while (next < trained.size() && trained[next].slot == end) ++next, ++end;
+    const auto run_of = [&](const Tensor& x) { return Slice(x, 0, begin, end); };
+    Add(run_of(steps_), run_of(is_clear), run_of(steps_));
   }
-  Sequence::Assume(this, "some of an optimizer's parameters have taken other steps than the rest",
-                   [now = counts_alone_, then = counts_alone] { return *now == then; });
-
-  std::vector<Part> scalars(slots_.size());
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    if (!counts_alone[i]) {
-      scalars[i] = scalars[i - 1];
-    } else if (has_gradient(i)) {
-      const Tensor count = ScalarAt(steps_, static_cast<int64_t>(i));
-      scalars[i].step = Cast(count + 1, learning_rate_.dtype());
-      Add(count, is_clear, count);
-      scalars[i].coefficients = Coefficients(scalars[i].step);
-    }
+  for (const Piece& piece : pieces) {
+    Part part{{}, {}, {}, ScalarAt(steps, piece.slot)};
+    for (const Tensor& each : coefficients) part.coefficients.push_back(ScalarAt(each, piece.slot));
+    UpdatePiece(piece, std::move(part), ScalarAt(is_clear, 0));
   }
-  return scalars;
 }
 
-void Optimizer::Apply(const std::vector<Piece>& pieces, const Tensor& is_clear) {
-  const NoGradScope no_grad;
-  const std::vector<Part> scalars = CountStep(is_clear);
-  for (const auto& [number, gradients, begin] : pieces) {
-    const Slot& slot = slots_[number];
-    // As vectors, parameters of all shapes have one formula and one layout.
-    const bool is_flat =
-        begin || (IsDense(slot.values) && gradients.strides() == slot.values.strides());
-    const auto piece_of = [&, first = begin.value_or(0),
-                           count = gradients.count()](const Tensor& x) {
-      return is_flat ? Slice(AsVector(x), 0, first, first + count) : x.Detach();
-    };
-    // The rule works on copies, which fusion keeps in registers.
-    std::vector<std::pair<Tensor, Tensor>> drafts;
-    const auto draft_of = [&](const Tensor& x) {
-      const Tensor kept = piece_of(x);
-      return drafts.emplace_back(kept, Copy(Tensor(x.device(), kept.shape(), x.dtype()), kept))
-          .second;
-    };
-    Part part = scalars[number];
-    part.gradients = Cast(begin ? gradients : piece_of(gradients), learning_rate_.dtype());
-    part.values = draft_of(slot.values);
-    for (const Tensor& moment : slot.moments) part.moments.push_back(draft_of(moment));
-    Update(part);
-    for (const auto& [kept, draft] : drafts) Where(is_clear, draft, kept, kept);
-    if (slot.leaf.dtype() != slot.values.dtype()) Copy(piece_of(slot.leaf), piece_of(slot.values));
-  }
+void Optimizer::UpdatePiece(const Piece& piece, Part part, const Tensor& is_clear) const {
+  const Slot& slot = slots_[piece.slot];
+  const Tensor& gradients = piece.gradients;
+  // As vectors, parameters of all shapes have one formula and one layout.
+  const bool is_flat =
+      piece.begin || (IsDense(slot.values) && gradients.strides() == slot.values.strides());
+  const auto piece_of = [&, first = piece.begin.value_or(0)](const Tensor& x) {
+    return is_flat ? Slice(AsVector(x), 0, first, first + gradients.count()) : x.Detach();
+  };
+  // The rule works on copies, which fusion keeps in registers.
+  std::vector<std::pair<Tensor, Tensor>> drafts;
+  const auto draft_of = [&](const Tensor& x) {
+    const Tensor kept = piece_of(x);
+    return drafts.emplace_back(kept, Copy(Tensor(x.device(), kept.shape(), x.dtype()), kept))
+        .second;
+  };
+  part.gradients = Cast(piece.begin ? gradients : piece_of(gradients), learning_rate_.dtype());
+  part.values = draft_of(slot.values);
+  for (const Tensor& moment : slot.moments) part.moments.push_back(draft_of(moment));
+  Update(part);
+  for (const auto& [kept, draft] : drafts) Where(is_clear, draft, kept, kept);
+  if (slot.leaf.dtype() != slot.values.dtype()) Copy(piece_of(slot.leaf), piece_of(slot.values));
 }
 
 void Optimizer::ClearGrad() {
@@ -236,9 +227,8 @@ void Optimizer::SetLearningRate(double rate) {
 }
 
 std::map<std::string, Tensor> Optimizer::State() const {
-  std::vector<int64_t> counts = steps_.ToVector<int64_t>();
-  for (size_t i = 1; i < counts.size(); ++i) counts[i] = counts[i] < 0 ? counts[i - 1] : counts[i];
-  const Tensor steps = Tensor::FromVector(steps_.device(), counts, steps_.shape());
+  const Tensor steps =
+      Tensor::FromVector(steps_.device(), steps_.ToVector<int64_t>(), steps_.shape());
   std::map<std::string, Tensor> state;
   for (int64_t i = 0; i < std::ssize(slots_); ++i) {
     const Slot& slot = slots_[i];
@@ -265,11 +255,6 @@ void Optimizer::LoadState(const std::map<std::string, Tensor>& state) {
     Require(counts.back() >= 0, "Optimizer: \"{}.step\" is negative", slot.name);
   }
   for (const auto& [name, tensor] : own) Copy(tensor, state.at(name).Detach());
-  std::vector<bool>& counts_alone = *counts_alone_;
-  for (size_t i = slots_.size() - 1; i > 0; --i) {
-    counts_alone[i] = counts_alone[i] || counts[i] != counts[i - 1];
-    if (!counts_alone[i]) counts[i] = -1;
-  }
   Copy(steps_, Tensor::FromVector(steps_.device(), counts, steps_.shape()));
 }
 

@@ -162,14 +162,15 @@ std::tuple<Tensor, Tensor, Tensor> Replicas::Step(const LocalResult& local,
   const auto number = [&](int64_t value) {
     return Fill(Tensor(local.loss.device(), {1}, wide), value);
   };
-  const Tensor is_own_clear = Reshape(Cast(optimizer_.CheckForFaults(), wide), {1});
-  const Tensor table =
-      FromEachRank(Concatenate({number(local.samples), number(local.gradient_unit),
-                                Cast(local.loss, wide) * number(local.samples), is_own_clear},
-                               0));
+  optimizer_.faults_->Check();
+  const Tensor& is_clear_here = optimizer_.faults_->is_clear();
+  const Tensor table = FromEachRank(Concatenate(
+      {number(local.samples), number(local.gradient_unit),
+       Cast(local.loss, wide) * number(local.samples), Cast(Slice(is_clear_here, 0, 0, 1), wide)},
+      0));
   const Tensor samples = Sum(Slice(table, 1, 0, 1));
   const Tensor weights = Slice(table, 1, 1, 2) / samples;
-  const Tensor is_clear = All(Slice(table, 1, 3, 4));
+  const Tensor is_clear = Expand(All(Slice(table, 1, 3, 4)), is_clear_here.shape());
 
   std::vector<Optimizer::Piece> pieces;
   for (size_t i = 0; i < buckets.size(); ++i) {
@@ -184,7 +185,7 @@ std::tuple<Tensor, Tensor, Tensor> Replicas::Step(const LocalResult& local,
     }
   }
   if (clip_norm) Clip(pieces, *clip_norm);
-  optimizer_.Apply(pieces, is_clear);
+  optimizer_.Apply(optimizer_.WholePieces(), pieces, is_clear);
   // Layers compute with the working copies, if there are any, and those are smaller.
   for (const Bucket& bucket : buckets) Share(bucket, &Optimizer::Slot::leaf);
   return {Sum(Slice(table, 1, 2, 3)) / samples, samples, is_clear};

@@ -24,8 +24,8 @@ class Replicas {
  public:
   Replicas(Optimizer& optimizer, const ParallelOptions& options);
 
-  // Records the update. Returns the mean loss of all ranks' samples, their number, and whether no
-  // rank has met a fault.
+  // Records the update. Returns the mean loss of all ranks' samples, their number, and
+  // FaultWatch::is_clear for all of them.
   std::tuple<Tensor, Tensor, Tensor> Step(const LocalResult& local,
                                           std::optional<double> clip_norm);
 

@@ -24,10 +24,10 @@ double Ratio(int64_t part, int64_t whole) {
   return static_cast<double>(part) / static_cast<double>(whole);
 }
 
-// Leaves 0 there.
-Tensor TakeFrom(const Tensor& sum) {
-  Tensor taken = Copy(Tensor(sum.device(), {}, sum.dtype()), sum);
-  Fill(sum, 0);
+// The first element. It leaves zeros there.
+Tensor TakeFrom(const Tensor& sums) {
+  Tensor taken = Copy(Tensor(sums.device(), {1}, sums.dtype()), Slice(sums, 0, 0, 1));
+  Fill(sums, 0);
   return taken;
 }
 
@@ -42,9 +42,10 @@ Trainer::Trainer(std::shared_ptr<Device> device, Optimizer& optimizer, Gradient 
   Require(device_ && gradient_, "Trainer: the device or the gradient function is null");
   Require(options.part_size.value_or(1) >= 1 && options.clip_norm.value_or(1) > 0,
           "Trainer: part_size and clip_norm must be positive");
-  const Tensor both = Zeros(device_, {2}, DType::kI64);  // One argument for a launch.
-  is_sound_ = Fill(Reshape(Slice(both, 0, 0, 1), {}), 1);
-  sound_steps_ = Reshape(Slice(both, 0, 1, 2), {});
+  const int64_t slots = optimizer.steps_.count();
+  const Tensor both = Zeros(device_, {2 * slots}, DType::kI64);  // One argument for a launch.
+  is_sound_ = Fill(Slice(both, 0, 0, slots), 1);
+  sound_steps_ = Slice(both, 0, slots, 2 * slots);
   if (options.parallel.group != nullptr && options.parallel.group->size() > 1) {
     replicas_ = std::make_shared<Replicas>(optimizer, options.parallel);
   }
@@ -81,49 +82,50 @@ LocalResult Trainer::Accumulate(const Batch& batch) {
   return {loss, rows, count};
 }
 
+void Trainer::Tally(const RecordedStep& step, const Tensor& loss, const Operand& weight,
+                    const Tensor& is_clear) {
+  const Tensor counted = Where(is_clear, Cast(loss, step.loss_sum.dtype()), 0);
+  Add(step.loss_sum, Multiply(counted, weight), step.loss_sum);
+  Add(step.weight_sum, Multiply(Cast(is_clear, DType::kI64), weight), step.weight_sum);
+  Add(sound_steps_, LogicalAnd(is_sound_, IsFinite(counted), is_sound_), sound_steps_);
+}
+
 void Trainer::RecordStep(RecordedStep& step) {
-  optimizer_.ClearGrad();
-  const LocalResult local = Accumulate(step.batch);
-  Tensor loss = local.loss;
-  Tensor samples;
-  Tensor is_clear;
-  if (replicas_) {
-    std::tie(loss, samples, is_clear) = replicas_->Step(local, options_.clip_norm);
-    if (!step.samples.defined()) step.samples = Tensor(device_, {}, DType::kI64);
-    Add(step.samples, Cast(samples, DType::kI64), step.samples);
-  } else {
-    // First, so that scaling and clipping are fused with the update.
-    is_clear = optimizer_.CheckForFaults();
+  Sequence sequence(device_);
+  sequence.Record([&] {
+    optimizer_.ClearGrad();
+    const LocalResult local = Accumulate(step.batch);
+    if (replicas_) {
+      const auto [loss, samples, is_clear] = replicas_->Step(local, options_.clip_norm);
+      return Tally(step, loss, Cast(samples, DType::kI64), is_clear);
+    }
+    optimizer_.faults_->Check();  // First, so that scaling and clipping are fused with the update.
+    const Tensor& is_clear = optimizer_.faults_->is_clear();
+    Tally(step, local.loss, 1, is_clear);
     ScaleGradients(local.gradient_unit, local.samples);
     if (options_.clip_norm) ClipNorm(optimizer_.Gradients(), *options_.clip_norm);
-  }
-  if (!step.loss_sum.defined()) {
-    step.loss_sum = Tensor(device_, {}, loss.dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
-  }
-  Add(step.loss_sum, replicas_ ? loss * samples : loss, step.loss_sum);
-  LogicalAnd(is_sound_, LogicalOr(IsFinite(loss), LogicalNot(is_clear)), is_sound_);
-  Add(sound_steps_, is_sound_, sound_steps_);
-  if (!replicas_) optimizer_.Apply(optimizer_.WholePieces(), is_clear);
+    const std::vector pieces = optimizer_.WholePieces();
+    optimizer_.Apply(pieces, pieces, is_clear);
+  });
+  step.sequence = std::move(sequence);
 }
 
 Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
   for (RecordedStep& step : steps_) {
-    if (!AreAlike(step.batch.inputs, batch.inputs) || !AreAlike(step.batch.labels, batch.labels)) {
-      continue;
+    if (AreAlike(step.batch.inputs, batch.inputs) && AreAlike(step.batch.labels, batch.labels)) {
+      if (step.sequence.IsStale()) RecordStep(step);
+      return step;
     }
-    if (step.sequence.IsStale()) {
-      step.sequence = std::move(Sequence(device_).Record([&] { RecordStep(step); }));
-    }
-    return step;
   }
   Require(batch.inputs.rank() >= 1, "Trainer: the inputs need a batch axis");
   const auto like = [&](const Tensor& tensor) {
     return Tensor(device_, tensor.shape(), tensor.dtype());
   };
-  RecordedStep step{{like(batch.inputs), like(batch.labels)}, Sequence(device_), {}};
-  step.sequence.Record([&] { RecordStep(step); });
-  Fill(step.loss_sum, 0);
-  if (replicas_) Fill(step.samples, 0);
+  RecordedStep step{{like(batch.inputs), like(batch.labels)},
+                    Sequence(device_),
+                    Zeros(device_, is_sound_.shape(), optimizer_.learning_rate().dtype()),
+                    Zeros(device_, is_sound_.shape(), DType::kI64)};
+  RecordStep(step);
   return steps_.emplace_back(std::move(step));
 }
 
@@ -134,11 +136,7 @@ const Batch& Trainer::Stage(const Batch& batch) {
   return staged;
 }
 
-void Trainer::Step(const Batch& batch) {
-  RecordedStep& step = StepFor(Stage(batch));
-  ++step.runs;
-  Submit(step.sequence, *device_);
-}
+void Trainer::Step(const Batch& batch) { Submit(StepFor(Stage(batch)).sequence, *device_); }
 
 void Trainer::Reconcile(const Layer& model) {
   if (replicas_) replicas_->Reconcile(model);
@@ -147,21 +145,20 @@ void Trainer::Reconcile(const Layer& model) {
 double Trainer::TakeMeanLoss() {
   double sum = 0;
   double samples = 0;
-  for (RecordedStep& step : steps_) {
-    if (step.runs == 0) continue;
-    const auto runs = static_cast<double>(std::exchange(step.runs, 0));
-    const auto rows = static_cast<double>(step.batch.inputs.shape()[0]);
+  for (const RecordedStep& step : steps_) {
+    // A lone rank's steps of one shape all have as many samples.
+    const auto unit = static_cast<double>(replicas_ ? 1 : step.batch.inputs.shape()[0]);
     // Both are cleared before the read, which throws if a step failed.
     const Tensor losses = TakeFrom(step.loss_sum);
-    samples += replicas_ ? TakeFrom(step.samples).Item<double>() : rows * runs;
-    sum += (replicas_ ? 1 : rows) * losses.Item<double>();
+    samples += unit * TakeFrom(step.weight_sum).Item<double>();
+    sum += unit * losses.Item<double>();
   }
   return samples > 0 ? sum / samples : NAN;
 }
 
 std::optional<int64_t> Trainer::FindDivergence() const {
-  if (is_sound_.Item<bool>()) return std::nullopt;
-  return sound_steps_.Item<int64_t>() + 1;
+  if (is_sound_.ToVector<bool>()[0]) return std::nullopt;
+  return sound_steps_.ToVector<int64_t>()[0] + 1;
 }
 
 std::string Trainer::Describe(const Batch& batch) { return StepFor(batch).sequence.Describe(); }

@@ -67,9 +67,9 @@ Adam::Adam(const std::vector<Parameter*>& parameters, const AdamOptions& options
                         {"exp_avg", "exp_avg_sq"})),
       options_(options) {}
 
-std::vector<Tensor> Adam::Coefficients(const Tensor& step) const {
+std::vector<Tensor> Adam::Coefficients(const Tensor& steps) const {
   // 1 - beta^t, without the cancellation.
-  const auto correction = [&](double beta) { return -Expm1(step * std::log(beta)); };
+  const auto correction = [&](double beta) { return -Expm1(steps * std::log(beta)); };
   return {learning_rate() / correction(options_.beta1), 1 / Sqrt(correction(options_.beta2))};
 }
 

@@ -10,8 +10,6 @@ namespace cleat {
 namespace internal {
 namespace {
 
-std::atomic<uint64_t> next_serial = 0;
-
 BlockImpl& BlockOf(const Tensor& tensor) { return *ViewOf(tensor).block; }
 
 // Leaves and recordings share one handle of a gradient. Users get others.
@@ -33,8 +31,10 @@ class GradientEffect final : public HostEffect {
 
   void NoteNeed() { is_needed_ |= !is_changed_; }
 
-  void NoteAdding(bool starts_anew) {
-    if (!std::exchange(adds_, true)) starts_anew_ = starts_anew;
+  void NoteAdding(const Footprint& so_far) {
+    if (!std::exchange(adds_, true)) {
+      starts_anew_ = !before_.defined() || so_far.Allows(BlockOf(before_), Access::kWrite);
+    }
     is_changed_ = true;
   }
 
@@ -46,14 +46,18 @@ class GradientEffect final : public HostEffect {
 
   void Keep() override {
     after_ = leaf_->grad;
+    if (before_.defined() && !after_.defined()) Undo();  // The first run is yet to use it.
     saved_ = {};
   }
 
   void Replay() override {
     Save();
+    const bool had_gradient = HasGradient(*leaf_);
     const bool starts_anew = replaces_ || (adds_ && (starts_anew_ || StartsAnew(*leaf_)));
-    BringWhereItWas(leaf_->grad);
+    SupplyGradient(had_gradient ? leaf_->grad : Tensor());
+    if (!is_changed_ && !had_gradient) return;
     if (starts_anew) leaf_->faults_told = FaultsTold(*leaf_->device);
+    if (is_changed_) leaf_->grad_serial = NextSerial();
     if (adds_ && after_.defined()) leaf_->grad_version = BlockOf(after_).version() + 1;
     leaf_->grad = after_;
     leaf_->awaits_run = false;
@@ -70,21 +74,21 @@ class GradientEffect final : public HostEffect {
     awaited_run_ = leaf_->awaits_run;
   }
 
-  void BringWhereItWas(const Tensor& now) const {
+  // Puts the present gradient, or zeros, where the recording found one.
+  void SupplyGradient(const Tensor& now) {
     if (!before_.defined()) {
       return Require(
-          replaces_ || !now.defined() || leaf_->awaits_run,
+          replaces_ || !now.defined(),
           "Sequence: the run would {} a gradient of shape {}, as there was none when it was "
           "recorded. Clear it first, or to add them up, make it zeros before recording",
           is_changed_ ? "replace" : "ignore", leaf_->shape);
     }
     if (now.defined() && now.block() == before_.block()) return;
     Require(!is_needed_ || now.defined(),
-            "Sequence: its update needs a gradient of shape {}, which has been cleared",
-            leaf_->shape);
-    Require(!is_needed_ || !IsHeldByUser(before_),
-            "Sequence: its update reads the memory of an earlier gradient of shape {}, which you "
-            "still hold. Keep a copy instead, or record the backward pass too",
+            "Sequence: its update needs a gradient of shape {}, and there is none", leaf_->shape);
+    Require(!leaf_->reservation || !IsHeldByUser(before_),
+            "Sequence: the run would write over an earlier gradient of shape {}, which you still "
+            "hold. Keep a copy instead",
             leaf_->shape);
     now.defined() ? cleat::Copy(before_, now) : Fill(before_, 0);
   }
@@ -154,15 +158,18 @@ void ReplaceGradient(GradNode& leaf, Tensor gradient) {
   leaf.grad = std::move(gradient);
   leaf.awaits_run = IsRecorded(leaf);
   leaf.faults_told = FaultsTold(*leaf.device);
+  leaf.grad_serial = NextSerial();
 }
 
 }  // namespace
 
+uint64_t NextSerial() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
 GradNode::GradNode(const Tensor& tensor)
-    : serial(next_serial++),
-      device(tensor.device()),
-      shape(tensor.shape()),
-      dtype(tensor.dtype()) {}
+    : device(tensor.device()), shape(tensor.shape()), dtype(tensor.dtype()) {}
 
 // A loop, since a long chain of nodes that destroyed each other would overflow the stack.
 GradNode::~GradNode() {
@@ -194,9 +201,9 @@ bool HasGradient(const GradNode& leaf) {
 }
 
 void BeginGradient(const std::shared_ptr<GradNode>& leaf) {
-  const bool starts_anew = StartsAnew(*leaf);
-  if (GradientEffect* effect = EffectOn(leaf)) effect->NoteAdding(starts_anew);
-  if (starts_anew) leaf->faults_told = FaultsTold(*leaf->device);
+  if (GradientEffect* effect = EffectOn(leaf)) effect->NoteAdding(Recording::Current()->footprint);
+  if (StartsAnew(*leaf)) leaf->faults_told = FaultsTold(*leaf->device);
+  leaf->grad_serial = NextSerial();
   if (!HasGradient(*leaf)) RenewBuffer(*leaf);
 }
 

@@ -11,6 +11,9 @@ inline uint64_t FaultsTold(const Device& device) {
   return Engine::Of(device).pending_failure()->faults_told();
 }
 
+// Grows with each call.
+uint64_t NextSerial();
+
 struct GradNode {
   explicit GradNode(const Tensor& tensor);
   GradNode(const GradNode&) = delete;
@@ -20,7 +23,7 @@ struct GradNode {
   bool is_leaf() const { return op.empty(); }
 
   // A node is younger than its inputs, so falling serials are a topological order.
-  const uint64_t serial;
+  const uint64_t serial = NextSerial();
   const std::shared_ptr<Device> device;
   const Shape shape;
   const DType dtype;
@@ -43,6 +46,7 @@ struct GradNode {
   Tensor buffer;
   std::unique_ptr<Reservation> reservation;  // If the buffer is the leaf's own.
   Tensor grad;
+  uint64_t grad_serial = 0;   // When Backward last came to it, or it was set.
   uint64_t grad_version = 0;  // Of its block, when Backward left it.
   bool is_frozen = false;
   bool awaits_run = false;  // Whether `grad` has been written only by a recording.

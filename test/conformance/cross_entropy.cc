@@ -111,13 +111,15 @@ TEST_P(CrossEntropyTest, ScalingTheLossRescuesSlopesTooSmallForF16) {
 }
 
 TEST_P(CrossEntropyTest, ALabelOutOfRangeIsThrownByTheNextRead) {
-  const Tensor logits = Zeros(device, {3, 4});
+  const Tensor logits = Zeros(device, {3, 4}).RequireGrad();
   for (const int64_t label : {int64_t{4}, int64_t{-1}, int64_t{1} << 40}) {
     const Tensor loss =
         CrossEntropy(logits, Tensor::FromVector<int64_t>(device, {0, label, 1}, {3}));
     EXPECT_ERROR(InvalidArgument, loss.Item<float>(), "[0, 4)", "got " + std::to_string(label),
                  "row 1");
     EXPECT_TRUE(std::isnan(loss.Item<float>()));  // Reported once, and the device goes on.
+    loss.Backward();
+    EXPECT_EQ(Slice(logits.grad(), 0, 1, 2).ToVector<double>(), Values(4, 0));
   }
 }
 

@@ -77,7 +77,8 @@ TEST_F(CpuThreadsTest, ConvolutionsAndTheirGradients) {
     const ConvOptions options{.stride = {OneOf({1, 2, 3}), OneOf({1, 2})},
                               .padding = OneOf({0, taps / 2}),
                               .groups = groups};
-    const Shape images = {OneOf({1, 2, 3, 7}), groups * inputs, OneOf({5, 12, 28}), OneOf({6, 29})};
+    const Shape images = {OneOf({1, 1, 2, 3, 7}), groups * inputs, OneOf({5, 12, 28}),
+                          OneOf({6, 29})};
     const std::array operands = {Integers(device, images, kF32),
                                  Integers(device, {groups * outputs, inputs, taps, taps}, kF32),
                                  Integers(device, {groups * outputs}, kF32)};

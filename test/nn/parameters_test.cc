@@ -103,12 +103,42 @@ TEST_P(ParametersTest, ARecordedUpdateTakesEagerGradientsOrThrows) {
   Sum(w).Backward();
   Sequence update(device);
   update.Record([&] { sgd.Step(), sgd.ClearGrad(); });
-  EXPECT_ERROR(InvalidArgument, update.Run(), "has been cleared");
+  update.Run();
+  EXPECT_ERROR(InvalidArgument, update.Run(), "there is none");
   for (const int slope : {2, 4}) {
     Sum(w * slope).Backward();
     update.Run();
   }
-  EXPECT_EQ(w.Item<float>(), -6);
+  EXPECT_EQ(w.Item<float>(), -7);
+}
+
+TEST_P(ParametersTest, EachCountsItsOwnStepsWhicheverRecordingTakesThem) {
+  const std::vector tensors = {Of({0}), Of({0, 0}), Of({0})};
+  nn::Adam adam(Over(tensors), {.learning_rate = 1});
+  std::vector<Sequence> heads;
+  for (const int head : {1, 2}) {
+    heads.emplace_back(device).Record([&] {
+      adam.ClearGrad();
+      (Sum(tensors[0]) + Sum(tensors[head])).Backward();
+      adam.Step();
+    });
+  }
+  for (const int head : {0, 1, 0, 0}) heads[head].Run();
+  for (const auto& [number, steps] : {std::pair{0, 4}, {1, 3}, {2, 1}}) {
+    EXPECT_EQ(adam.State().at(std::to_string(number) + ".step").Item<int>(), steps);
+    EXPECT_NEAR(tensors[number].ToVector<float>()[0], -steps, 1e-4);
+  }
+}
+
+TEST_P(ParametersTest, ARunAddsToNoGradientThatOnlyARecordingHasWritten) {
+  const Tensor w = Of({0});
+  const nn::Sgd sgd(Over({w}));
+  Fill(Tensor(device, {1}), 1e6);  // For the pool to hand out again.
+  Sequence first(device);
+  Sequence second(device);
+  for (Sequence* each : {&first, &second}) each->Record([&] { Sum(w * 2).Backward(); });
+  second.Run();
+  EXPECT_EQ(w.grad().Item<float>(), 2);
 }
 
 TEST_P(ParametersTest, ManyAreUpdatedInAFewLaunches) {
@@ -226,6 +256,23 @@ TEST_P(BadStepTest, ThatIsAbandonedCostsNoOtherStep) {
   ExpectOnlyGoodSteps(3);
 }
 
+TEST_P(BadStepTest, IsSkippedIfOneOfItsRecordedPartsWasBad) {
+  const Tensor& table = pupil.words.Parameters()[0]->working;
+  table.SetGrad(Zeros(device, table.shape()));
+  const nn::Batch batch = BatchOf(4, 3);
+  Sequence part(device);
+  part.Record([&] { pupil.Loss(batch).Backward(); });
+  EXPECT_ERROR(OutOfRange, part.Run(), "got 3");
+  Copy(batch.labels, good.labels);
+  part.Run();
+  pupil.adam.Step();
+  ExpectOnlyGoodSteps(0);
+  // Even if nobody clears it, the gradient does no harm.
+  part.Run();
+  pupil.adam.Step();
+  EXPECT_TRUE(All(IsFinite(table.Detach())).Item<bool>());
+}
+
 TEST_P(BadStepTest, IsSkippedIfItsRowsWereChosenBadly) {
   const Tensor all = To(good.inputs, OpenDevice("cpu"));
   const Tensor rows = Tensor::FromVector<int64_t>(all.device(), {0, 2}, {2});
@@ -247,6 +294,7 @@ TEST_P(BadStepTest, IsSkippedByTheTrainer) {
     trainer.Step(good);
   }
   EXPECT_EQ(trainer.FindDivergence(), std::nullopt);
+  EXPECT_GT(trainer.TakeMeanLoss(), 0);
   ExpectOnlyGoodSteps(2);
 }
 

@@ -49,8 +49,8 @@ class Optimizer {
     Tensor values;
     Tensor gradients;
     std::vector<Tensor> moments;
-    Tensor step;                            // A scalar that counts from 1.
-    std::vector<Tensor> coefficients = {};  // What Coefficients makes of it.
+    Tensor step;  // A scalar that counts from 1.
+    std::vector<Tensor> coefficients = {};
   };
 
   // The parameters share a device and a type. With a `working_dtype`, layers compute with copies in
@@ -70,14 +70,16 @@ class Optimizer {
   // must treat each element by itself.
   virtual void Update(const Part& part) const = 0;
 
-  // Scalars for Update, computed once for all the parameters that have taken the same steps.
-  virtual std::vector<Tensor> Coefficients(const Tensor& /*step*/) const { return {}; }
+  // What depends on the step alone. `steps` has one for each parameter, and so does each result.
+  // Update gets the parameter's own, as scalars.
+  virtual std::vector<Tensor> Coefficients(const Tensor& /*steps*/) const { return {}; }
 
   struct Slot {
     std::string name;
     Tensor values;
     Tensor leaf;  // The values themselves, or their working copy.
     std::vector<Tensor> moments = {};
+    Tensor gradient_copy = {};  // For eager steps, once the gradient has changed its place.
   };
 
   // Elements of a slot, with their gradients. With a `begin`, those are a vector, for as many
@@ -90,17 +92,15 @@ class Optimizer {
 
   void MakeMoments();
   void RequireApart(std::string_view reason) const;
-  Tensor CheckForFaults();  // FaultWatch::IsClear.
   std::vector<Piece> WholePieces() const;
-  // Counts a step for each slot that has a gradient, and updates the pieces, if `is_clear`.
-  void Apply(const std::vector<Piece>& pieces, const Tensor& is_clear);
-  std::vector<Part> CountStep(const Tensor& is_clear);  // The scalars of each slot.
+  // Counts a step for the slots of `trained`, and updates the `pieces`, where `is_clear`.
+  void Apply(const std::vector<Piece>& trained, const std::vector<Piece>& pieces,
+             const Tensor& is_clear) const;
+  void UpdatePiece(const Piece& piece, Part part, const Tensor& is_clear) const;
 
   std::vector<Slot> slots_;
   std::vector<std::string> moment_names_;
-  Tensor steps_;  // One for each slot, or -1 if it has taken those of the slot before.
-  // For each slot, whether its steps may differ from those of the one before.
-  std::shared_ptr<std::vector<bool>> counts_alone_;
+  Tensor steps_;  // Taken by each slot.
   Tensor learning_rate_;
   std::optional<FaultWatch> faults_;
   std::optional<Sequence> recorded_;  // So that an eager step is fused too.
@@ -144,7 +144,7 @@ class Adam final : public Optimizer {
 
  private:
   void Update(const Part& part) const override;
-  std::vector<Tensor> Coefficients(const Tensor& step) const override;
+  std::vector<Tensor> Coefficients(const Tensor& steps) const override;
 
   AdamOptions options_;
 };

@@ -60,7 +60,7 @@ class Trainer {
   // it before they save or test the model.
   void Reconcile(const Layer& model);
 
-  // The mean loss per sample, of all ranks, since the last call, or NaN if there was no step.
+  // The mean loss per sample, of all ranks, since the last call, or NaN if no step made an update.
   // Waits.
   double TakeMeanLoss();
 
@@ -75,14 +75,15 @@ class Trainer {
   struct RecordedStep {
     Batch batch;
     Sequence sequence;
-    Tensor loss_sum;
-    int64_t runs = 0;     // Since loss_sum was cleared.
-    Tensor samples = {};  // Of those runs, if other ranks have some.
+    Tensor loss_sum;  // These two since TakeMeanLoss.
+    Tensor weight_sum;
   };
 
   RecordedStep& StepFor(const Batch& batch);
   LocalResult Accumulate(const Batch& batch);
   void RecordStep(RecordedStep& step);
+  void Tally(const RecordedStep& step, const Tensor& loss, const Operand& weight,
+             const Tensor& is_clear);
   void ScaleGradients(int64_t numerator, int64_t denominator);
 
   std::shared_ptr<Device> device_;
@@ -90,6 +91,8 @@ class Trainer {
   Gradient gradient_;
   TrainerOptions options_;
   std::shared_ptr<Replicas> replicas_;  // Null for a lone rank.
+  // These, and a step's sums, have the same number for each of the optimizer's parameters, so that
+  // they are updated in the launch that counts its steps.
   Tensor is_sound_;
   Tensor sound_steps_;
   std::list<RecordedStep> steps_;
