@@ -46,8 +46,10 @@ INLINE void locate(const Arguments* arguments, int first, int last, index_t elem
 
 #if WIDTH == 1
 #define POSITION ((long)element)
+#define BY_ELEMENTS(V, f, a) f(a)
 #else
 #define POSITION ((long)element + (long4)(0, 1, 2, 3))
+#define BY_ELEMENTS(V, f, a) (V)(f((a).s0), f((a).s1), f((a).s2), f((a).s3))
 #endif
 
 typedef JOIN(long, VEC) integers;
@@ -93,8 +95,9 @@ INLINE float4 reciprocal_float4(float4 x) {
 #define op_expm1(V, a) expm1(a)
 #define op_log(V, a) log(a)
 #define op_log1p(V, a) log1p(a)
-#define op_sin(V, a) sin(a)
-#define op_cos(V, a) cos(a)
+// In PoCL 3.1, one huge angle in a vector spoils the small ones beside it.
+#define op_sin(V, a) BY_ELEMENTS(V, sin, a)
+#define op_cos(V, a) BY_ELEMENTS(V, cos, a)
 // PoCL's never quite reaches 1.
 #define op_tanh(V, a) (fabs(a) > 20 ? sign(a) : tanh(a))
 #define op_erf(V, a) erf(a)

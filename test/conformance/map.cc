@@ -383,6 +383,13 @@ TEST_P(MapTest, ExactValuesAndTheSignsOfZerosAreKept) {
   }
 }
 
+TEST_P(MapTest, AHugeAngleLeavesItsNeighboursAlone) {
+  Values angles = RandomValues(64, kF32, -1e-3, 1e-3, 1);
+  for (size_t i = 0; i < angles.size(); i += 5) angles[i] = 0x1p70;
+  const Argument vector{{64}, kAligned, angles};
+  for (const char* name : {"Sin", "Cos"}) Check(Named(name), kF32, vector, vector, vector);
+}
+
 // f16 rounds 0.1 down, and bf16 rounds it up.
 TEST_P(MapTest, AHalfMeetsTheNumberThatItWasMadeFrom) {
   for (const DType dtype : {kF16, kBF16}) {
