@@ -365,19 +365,29 @@ TEST_P(MapTest, ExactValuesAndTheSignsOfZerosAreKept) {
        [](const Tensor& x, const Tensor& out) { return FloorDivide(x, -2, out); },
        {0, -0.0, -1},
        {-0.0, 0, 0}}};
-  constexpr int64_t kCount = 147;  // A round of a chain, a vector, and a tail.
+  // All take one argument, so that a Sequence makes one kernel of them.
+  Values x;
+  for (const Case& each : cases) x.insert(x.end(), each.x.begin(), each.x.end());
+  const size_t period = x.size();
+  while (x.size() < 3 * period) x.push_back(x[x.size() - period]);  // A chain's round, and a tail.
   for (const DType dtype : {kF32, kF64}) {
     if (!Has(dtype)) continue;
-    for (const Case& each : cases) {
-      Values x(kCount);
-      for (size_t i = 0; i < x.size(); ++i) x[i] = each.x[i % each.x.size()];
-      const Tensor argument = Tensor::FromVector(device, x, {kCount}, dtype);
-      const Values y = each.run(argument, {}).ToVector<double>();
-      for (size_t i = 0; i < y.size(); ++i) {
-        const double expected = each.y[i % each.y.size()];
-        ASSERT_TRUE(y[i] == expected && std::signbit(y[i]) == std::signbit(expected))
-            << each.name << " of " << ToString(dtype) << ": element " << i << " is " << y[i]
-            << ", off by " << y[i] - expected;
+    const Tensor argument = Tensor::FromVector(device, x, {std::ssize(x)}, dtype);
+    std::vector<Tensor> results;
+    Sequence all(device);
+    all.Record([&] {
+      for (const Case& each : cases) results.push_back(each.run(argument, {}));
+    });
+    all.Run();
+    for (size_t which = 0, first = 0; which < cases.size(); first += cases[which++].x.size()) {
+      const Case& each = cases[which];
+      const Values y = results[which].ToVector<double>();
+      for (size_t i = 0; i < 3 * each.y.size(); ++i) {
+        const double actual = y[first + i / 3 + i % 3 * period];
+        const double expected = each.y[i / 3];
+        EXPECT_TRUE(actual == expected && std::signbit(actual) == std::signbit(expected))
+            << each.name << " of " << ToString(dtype) << " " << each.x[i / 3] << " is " << actual
+            << ", off by " << actual - expected;
       }
     }
   }

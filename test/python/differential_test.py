@@ -1,6 +1,6 @@
 """The public functions against NumPy, on seeded random shapes, strides, types and values.
 
-    differential_test.py                      quick, as in the suite
+    differential_test.py                      quick, much as in the suite
     differential_test.py --long               100 times as many cases
     differential_test.py --kind norm --seed 0 --first 17 --cases 1     what a failure prints
 
@@ -20,6 +20,8 @@ from harness import SPECS, Test, on_every_device
 # Of each kind. On OpenCL, nearly every case has kernels to compile.
 QUICK = {"cpu": 100, "opencl": 1}
 LONG = 100
+# Their first cases take OpenCL half a minute, so the suite leaves them to conformance there.
+SLOW_TO_COMPILE = ("softmax", "label_loss", "norm")
 
 
 def failures(device, kind, seed, numbers):
@@ -40,6 +42,8 @@ class DifferentialTest(Test):
     @on_every_device
     def test_functions_agree_with_numpy(self, device):
         for kind in KINDS:
+            if device.type == "opencl" and kind in SLOW_TO_COMPILE:
+                continue
             with self.subTest(kind=kind):
                 found = list(failures(device, kind, 0, range(QUICK[device.type])))
                 self.assertFalse(bool(found), "\n" + "\n".join(found[:10]))
