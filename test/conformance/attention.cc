@@ -188,7 +188,8 @@ TEST_P(AttentionTest, RowsMayLieFarApartAndBatchesRepeat) {
                                {0, 0, pitch, 1});
     };
     const auto packed = [&](int64_t offset) {
-      return Copy(Tensor(device, {3, 1, 2, 32}), FillNormal(rows(1, offset)));
+      return Copy(Tensor(device, {3, 1, 2, 32}),
+                  Expand(FillNormal(rows(1, offset)), {3, 1, 2, 32}));
     };
     const Tensor q = packed(0), k = packed(32);
     EXPECT_EQ(Attention(rows(3, 0), rows(3, 32), rows(3, 32)).ToVector<float>(),

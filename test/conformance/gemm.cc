@@ -249,6 +249,8 @@ TEST_P(GemmTest, BatchesOfWholeTilesAreReadWhereTheyLie) {
   for (const Provider& provider : Providers()) {
     if (provider.in != provider.out || provider.in == kF16) continue;
     for (const int layout : {0, 1, 2, 3}) {
+      // Each is another kernel to build. In layout 2, CLBlast copies neither operand.
+      if (provider.in != kF32 && layout != 2) continue;
       for (const int64_t step : {0, 1, 2}) {
         for (const bool b_is_first : {false, true}) {
           CheckShared(provider, {64, 128, 64, layout / 2 == 1, layout % 2 == 1, step, b_is_first});
