@@ -260,21 +260,25 @@ TEST_P(GemmTest, BatchesOfWholeTilesAreReadWhereTheyLie) {
   }
 }
 
-// By itself, CLBlast leaves its direct kernel at a cube whose side is up to 1,984 on a GPU. Tensor
-// cores have badly aligned operands copied from 2^30 multiply-adds on, and wgmma from 2^33.
+// With its own tuning, CLBlast leaves its direct kernel at a cube whose side is up to 1,984 on a
+// GPU, and 1,024 on a CPU. Tensor cores have badly aligned operands copied from 2^30 multiply-adds
+// on, and wgmma from 2^33.
 TEST_P(GemmTest, LargeBatchesTakeOtherPaths) {
   const bool is_gpu = device->info().type == "GPU";
-  const int64_t side = is_gpu ? 2048 : 256;
+  const int64_t side = is_gpu ? 2048 : 1024;
   for (const Provider& provider : Providers()) {
-    if (provider.in != provider.out || provider.in == kF16) continue;
-    if (provider.name == "CLBLAST") {
-      CheckShared(provider, {side, side, side, true, false, 0, false});
-      CheckShared(provider, {side, side, side, true, false, 1, true});
-      if (provider.in == kF32)
-        CheckShared(provider, {side + 1, side, side + 3, false, true, 2, false});
+    if (provider.in != provider.out) continue;
+    if (provider.name == "CLBLAST" && (provider.in == kF32 || (is_gpu && provider.in == kF64))) {
+      const Provider plain{With("CLBLAST", OnlyKernel("", "") + OnlyKernel("operands: F64", "")),
+                           "CLBlast's own tuning", provider.in, provider.out};
+      CheckShared(plain, {side, side, side, true, false, 0, false});
+      CheckShared(plain, {side, side, side, true, false, 1, true});
+      CheckShared(plain, {side + 1, side, side + 3, true, false, 2, false});
     } else if (provider.in == kBF16 && is_gpu) {
       CheckShared(provider, {side + 8, side + 8, side + 8, false, true, 1, false});
       CheckShared(provider, {1027, 1029, 1031, true, false, 0, true});
+    } else if (provider.in == kF32) {
+      CheckShared(provider, {259, 256, 257, true, false, 0, true});
     }
   }
 }

@@ -31,6 +31,9 @@ void ExpectARightProduct(const std::shared_ptr<Device>& device) {
 
 // As CLBlast has built in for some of Intel's GPUs, and for products of every size.
 void GiveClblastItsSecondKernel(size_t tile_n) {
+  // cleat would otherwise get the right numbers from a tile of its own.
+  SetLogHandler(
+      [](LogLevel level, std::string_view text) { EXPECT_NE(level, LogLevel::kWarning) << text; });
   cl_device_id id = opencl::PhysicalDevices().at(0).id;
   constexpr auto kSingle = clblast::Precision::kSingle;
   clblast::OverrideParameters(id, "GemmRoutine", kSingle, {{"XGEMM_MIN_INDIRECT_SIZE", 0}});
@@ -53,15 +56,23 @@ void GiveClblastItsSecondKernel(size_t tile_n) {
                                {"VWN", 1}});
 }
 
-// The second halves of two batches, with `gemm: CLBLAST`.
+// Without a table, cleat might choose a tile of its own for CLBlast.
+std::shared_ptr<Device> OpenWithPlainClblast() {
+  const TempFolder folder;
+  const std::string table = TableFor(OpenDevice("opencl")->info(), OnlyKernel("", ""));
+  return OpenDevice("opencl { gemm: CLBLAST tuning_table: \"" + folder.Write("table", table) +
+                    "\" }");
+}
+
+// Of the second half of a block.
 void ExpectARightBatch(int64_t side) {
   std::vector<float> values(4 * side * side);
   for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * i % 7);
-  const auto square = [&](const char* spec) {
-    const Tensor x = Slice(Tensor::FromVector(OpenDevice(spec), values, {4, side, side}), 0, 2, 4);
+  const auto square = [&](const std::shared_ptr<Device>& on) {
+    const Tensor x = Slice(Tensor::FromVector(on, values, {4, side, side}), 0, 2, 4);
     return MatMul(x, x).ToVector<float>();
   };
-  EXPECT_TRUE(square("opencl { gemm: CLBLAST }") == square("cpu")) << side;
+  EXPECT_TRUE(square(OpenWithPlainClblast()) == square(OpenDevice("cpu"))) << side;
 }
 
 TEST(Clblast, BatchesAreRightWithItsSecondKernel) {
@@ -82,10 +93,7 @@ TEST(Clblast, ATuningThatTheProgramSetsLaterDoesNotReachOurCalls) {
 TEST(Clblast, ItsPathWithScratchUsesThePoolAndAWrongTuningIsReplaced) {
   ExpectInAFreshProcess([] {
     GiveClblastItsSecondKernel(16);
-    const TempFolder folder;
-    const std::string as_it_comes = TableFor(OpenDevice("opencl")->info(), OnlyKernel("", ""));
-    const auto device =
-        OpenDevice("opencl { tuning_table: \"" + folder.Write("table", as_it_comes) + "\" }");
+    const auto device = OpenWithPlainClblast();
     ExpectARightProduct(device);
     EXPECT_GT(device->memory_stats().peak, 4 * sizeof(float) * 33 * 33);
   });

@@ -4,9 +4,9 @@ import os
 from unittest import mock
 
 import numpy as np
-from harness import Test, on_opencl
 
 import cleat
+from harness import Test, on_opencl
 
 PRELUDE = """
 import logging, sys, cleat
@@ -47,7 +47,7 @@ with open(os.environ["TABLE"], "w") as table:
         ratings {{ kernel {{ kind: CLBLAST }} rate: 100 unaligned_rate: 100 filling: 1 }} }}''')
 x = cleat.ones(8, 8, device=f'opencl {{ tuning_table: "{table.name}" }}')
 print("sums", [(a @ b).sum().item() for a in (x, x.T) for b in (x, x.T)])
-x = cleat.ones(8, 8, device="opencl { gemm: CLBLAST }")
+x = cleat.ones(8, 8, device=f'opencl {{ tuning_table: "{table.name}" gemm: CLBLAST }}')
 try: x @ x
 except cleat.Error as error: print("refused", error)
 """
