@@ -65,9 +65,14 @@ cl::Program BuildProgram(const cl::Context& context, const PhysicalDevice& devic
                          const ProgramSource& source, const ProgramCache& cache) {
   const cl::Device target(device.id, /*retainObject=*/true);
   const std::string key = CacheKey(device, source);
-  if (const auto binary = cache.Find(key)) {
+  // PoCL 3.1 can crash in giving a binary while another process builds the same program, as ranks
+  // that start together would.
+  std::optional<std::string> cached = cache.Find(key);
+  const std::unique_ptr<FileLock> reservation = cached ? nullptr : cache.Reserve(key);
+  if (!cached) cached = cache.Find(key);
+  if (cached) {
     try {
-      return FromBinary(context, target, source, *binary);
+      return FromBinary(context, target, source, *cached);
     } catch (const Error& error) {
       Log(LogLevel::kInfo, "the driver refused the cached {}: {}", source.name, error.what());
     }

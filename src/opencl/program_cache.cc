@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <fstream>
+#include <thread>
 #include <vector>
 
 #include "base/os.h"
@@ -68,6 +69,24 @@ std::optional<std::string> ProgramCache::Find(std::string_view key) const {
   }
   fs::last_write_time(path, fs::file_time_type::clock::now(), error);
   return binary;
+}
+
+std::unique_ptr<FileLock> ProgramCache::Reserve(std::string_view key) const {
+  constexpr std::chrono::milliseconds kPause(20);
+  constexpr std::chrono::minutes kPatience(2);
+  if (folder.empty()) return nullptr;
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);
+  for (int pauses = 0; pauses < kPatience / kPause; ++pauses) {
+    try {
+      return std::make_unique<FileLock>(folder / NameFor(key));
+    } catch (const InvalidArgument&) {
+      std::this_thread::sleep_for(kPause);
+    } catch (const Error&) {
+      break;
+    }
+  }
+  return nullptr;
 }
 
 void ProgramCache::Store(std::string_view key, std::string_view binary) const {

@@ -2,6 +2,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <future>
 #include <thread>
 
 #include "opencl/program_build.h"
@@ -51,6 +52,18 @@ TEST_F(ProgramCacheTest, AProgramIsCompiledOnceForEachSource) {
   EXPECT_TRUE(Compiles(1, folder.path / "new"));
   EXPECT_FALSE(Compiles(1, folder.path / "new"));
   EXPECT_TRUE(Compiles(2, folder.path / "new"));
+}
+
+TEST_F(ProgramCacheTest, OneBuilderOfAProgramWaitsForAnother) {
+  const internal::opencl::ProgramCache cache{folder.path / "new", 1000};
+  auto first = cache.Reserve("a");
+  EXPECT_NE(cache.Reserve("b"), nullptr);
+  auto second = std::async(std::launch::async, [&] { return cache.Reserve("a"), cache.Find("a"); });
+  second.wait_for(std::chrono::milliseconds(100));
+  cache.Store("a", "binary");
+  first.reset();
+  EXPECT_EQ(second.get(), "binary");
+  EXPECT_EQ(std::distance(fs::directory_iterator(cache.folder), {}), 1);
 }
 
 TEST_F(ProgramCacheTest, ADamagedFileIsReplaced) {
