@@ -291,7 +291,8 @@ Tensor SigmoidCrossEntropy(const Tensor& logits, const Tensor& target,
 
 // -log softmax(logits[row])[labels[row]], for logits[rows, classes]. A row with `ignored_label`
 // counts for nothing, and a mean divides by the sum of the other rows' weights. Any other label
-// outside [0, classes) gives NaN, and the next wait or read throws OutOfRange.
+// outside [0, classes) gives a NaN loss and no gradient, and the next wait or read throws
+// OutOfRange.
 Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOptions& options = {},
                     std::optional<int64_t> ignored_label = std::nullopt);
 

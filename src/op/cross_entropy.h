@@ -9,7 +9,7 @@ namespace cleat::internal {
 // losses[r] = -weights[r] * log softmax(logits[r])[labels[r]], and in the same pass
 // gradient[r][c] = scale * weights[r] * (softmax(logits[r])[c] - (c == labels[r])).
 // A row with the ignored label has a loss of weights[r] * 0 and a gradient of 0. Any other label
-// outside [0, classes) makes its row NaN and is reported as a fault.
+// outside [0, classes) has a loss of NaN and a gradient of 0, and is reported as a fault.
 struct CrossEntropy {
   static constexpr std::string_view kKind = "cross_entropy";
 

@@ -7,7 +7,7 @@
 namespace cleat::internal {
 
 // Maps with one formula over different tensors, as an optimizer makes for its parameters. Each has
-// one axis and is not empty, and none writes what another uses. Only fusion makes these.
+// one axis and is not empty, and none writes what another uses.
 struct MapBatch {
   static constexpr std::string_view kKind = "maps";
 

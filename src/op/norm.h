@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include "op/reduce.h"
+#include "op/map.h"
 
 namespace cleat::internal {
 
@@ -35,8 +35,5 @@ struct Norm {
   std::optional<Gradient> gradient = std::nullopt;
   std::optional<std::array<View, 2>> addends = std::nullopt;  // If so, x is written as their sum.
 };
-
-// The ops that make by_weight and by_bias of packed partial sums [parts, 2, length].
-std::vector<Reduce> ParameterGradients(const Norm& op, const View& partials);
 
 }  // namespace cleat::internal

@@ -18,12 +18,11 @@ namespace {
 std::vector<std::string> miscompiled;
 
 // Where to put which operator, in our products, attention and depthwise convolution, and CLBlast.
-constexpr std::array<std::pair<std::string_view, char>, 5> kSlips = {
-    {{"* alpha", '+'},
-     {"* LOG2_E;", '/'},
-     {"* channels.value + channel),", '/'},
-     {"* channels + channel", '/'},
-     {"+= a * b", '-'}}};
+constexpr std::array<std::pair<std::string_view, char>, 5> kSlips = {{{"* alpha", '+'},
+                                                                      {"* LOG2_E;", '/'},
+                                                                      {" fma(value, *(const", '-'},
+                                                                      {" fma(LOAD(IN", '-'},
+                                                                      {"+= a * b", '-'}}};
 
 // Every kernel whose source has this gets work-groups of 32, whatever the device says of itself,
 // as on rusticl.
@@ -280,7 +279,9 @@ TEST_F(TuningTest, EachLayoutHasACheckOfItsOwn) {
 
 TEST_F(TuningTest, SplitsAndConvolutionsHaveChecksOfTheirOwn) {
   const DeviceSpec spec =
-      OpenWith(TableFor(info, OnlyKernel("", kDirect)), "program_cache: '' gemm: PORTABLE")->spec();
+      OpenWith(TableFor(info, OnlyKernel("", kDirect) + OnlyKernel("convolution: true", kDirect)),
+               "program_cache: '' gemm: PORTABLE")
+          ->spec();
   miscompiled = {"#define SPLITS 1\n#define VECTOR_WIDTH 4\n#define STAGES 0",
                  "#define A_UNFOLDS 1\n#define B_K_MAJOR 1\n#define B_RUN 1\n#define B_UNFOLDS "
                  "0\n#define TILE_M 8\n"};
