@@ -160,6 +160,7 @@ std::string Multiplier::AddIfChecked(const Gemm& staged, const GemmMethod& metho
     if (failure.empty()) AddTiled(staged, method, plan);
     return failure;
   }
+  if (TryBringingWithinReach(staged, method.kernel, backend_, plan)) return {};
   std::vector<Gemm> calls = ClblastCalls(staged, method.kernel, backend_.device, plan);
   for (const Gemm& call : calls) {
     if (std::string failure = failure_of(call); !failure.empty()) return failure;
@@ -207,7 +208,7 @@ bool Multiplier::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan
         may_work_apart = staged.epilogue.has_value();
       } catch (const Unsupported& error) {
         if (forced_ || method.kernel.kind != kClblast) throw;
-        failure = error.what();  // Our own kernels reach farther into a block.
+        failure = error.what();  // On llvmpipe, our own kernels take longer sums.
       }
     });
     return failure.empty();

@@ -213,7 +213,53 @@ int64_t ScratchElements(const Gemm& call, const GemmKernel& kernel, const Backen
   return static_cast<int64_t>(bytes / SizeOf(call.sums));
 }
 
+// Along the batch, or else the longest side.
+void AddHalves(const Gemm& op, Plan& plan) {
+  const int64_t longest = std::max({op.m(), op.n(), op.k()});
+  for (const bool is_second : {false, true}) {
+    Gemm half = op;
+    const auto cut = [&](View& view, int axis) {
+      const int64_t size = view.shape[axis];
+      view = is_second ? view.Sliced(axis, size / 2, size) : view.Sliced(axis, 0, size / 2);
+    };
+    if (op.batches() > 1) {
+      cut(half.a, 0), cut(half.b, 0), cut(half.c, 0);
+    } else if (op.m() == longest) {
+      cut(half.a, 1), cut(half.c, 1);
+    } else if (op.n() == longest) {
+      cut(half.b, 2), cut(half.c, 2);
+    } else {
+      cut(half.a, 2), cut(half.b, 1);
+      if (is_second) half.beta = 1;
+    }
+    plan.Add({std::move(half)});
+  }
+}
+
 }  // namespace
+
+bool TryBringingWithinReach(const Gemm& staged, const GemmKernel& kernel, const Backend& backend,
+                            Plan& plan) {
+  constexpr int64_t kReach = std::numeric_limits<int32_t>::max();
+  const auto is_far = [](const View& view) { return view.offset + view.Extent() > kReach; };
+  const auto is_long = [](const View& view) {
+    return std::max(view.Extent(), view.count()) > kReach;
+  };
+  if (is_long(staged.a) || is_long(staged.b) || is_long(staged.c) ||
+      staged.batches() * ScratchElements(staged, kernel, backend) > kReach) {
+    return AddHalves(staged, plan), true;
+  }
+  if (!is_far(staged.a) && !is_far(staged.b) && !is_far(staged.c)) return false;
+  Gemm near = staged;
+  for (View* view : {&near.a, &near.b, &near.c}) {
+    if (!is_far(*view)) continue;
+    const View original = std::exchange(*view, plan.Scratch(view->dtype, view->shape));
+    if (view != &near.c || near.beta != 0) plan.Add({ConversionMap(near.name, *view, original)});
+  }
+  plan.Add({near});
+  if (is_far(staged.c)) plan.Add({ConversionMap(near.name, staged.c, near.c)});
+  return true;
+}
 
 bool ClblastTiling::IsDirect(Sizes sizes) const {
   const int64_t side = least_indirect_side;
@@ -301,18 +347,9 @@ void AddClblast(std::vector<Gemm> calls, const GemmKernel& kernel, const Backend
                 Plan& plan) {
   int64_t most_elements = 0;
   for (const Gemm& call : calls) {
-    const int64_t elements = ScratchElements(call, kernel, backend);
-    // CLBlast casts sizes and offsets to int.
-    int64_t farthest = call.batches() * elements;
-    for (const View* matrix : {&call.a, &call.b, &call.c}) {
-      farthest = std::max(farthest, matrix->offset + matrix->Extent());
-    }
-    Require<Unsupported>(
-        farthest <= std::numeric_limits<int32_t>::max(),
-        "{}: CLBlast reaches 2^31 - 1 elements into a block, and {} by {} needs {}", call.name,
-        call.a, call.b, farthest);
     // Its batched call takes no buffer.
-    if (call.batches() == 1) most_elements = std::max(most_elements, elements);
+    if (call.batches() > 1) continue;
+    most_elements = std::max(most_elements, ScratchElements(call, kernel, backend));
   }
   cl_mem scratch =
       most_elements > 0 ? BufferOf(plan.Scratch(calls[0].sums, {most_elements})) : nullptr;

@@ -28,6 +28,11 @@ struct ClblastTiling {
 
 ClblastTiling TilingOf(const GemmKernel& kernel, DType dtype, const PhysicalDevice& device);
 
+// CLBlast casts sizes and offsets to int. If an op from StageGemm would pass that, this adds it as
+// two halves, or around copies of what lies too far into a block, and returns true.
+bool TryBringingWithinReach(const Gemm& staged, const GemmKernel& kernel, const Backend& backend,
+                            Plan& plan);
+
 // Turns an op from StageGemm, in f32 or f64, into calls that CLBlast gets right. Adds the copies
 // that they need to `plan`.
 std::vector<Gemm> ClblastCalls(Gemm staged, const GemmKernel& kernel, const PhysicalDevice& device,

@@ -67,15 +67,19 @@ TEST_P(LargeTest, ProductsAndRowsReachTheEnd) {
   }
 }
 
-TEST_P(LargeTest, ASmallProductAtTheEndIsRightOrRefusedByClblast) {
-  const auto product_on = [](const std::shared_ptr<Device>& chosen) {
-    const Tensor row = Fill(LastRow(Tensor(chosen, {kRows, kColumns})), 3);
-    return MatMul(row, Identity(chosen, kColumns, kF32)).ToVector<double>();
-  };
-  EXPECT_EQ(product_on(device), Row(3));
-  device->TrimMemory();
-  if (IsCpu()) return;
-  EXPECT_ERROR(Unsupported, product_on(Reopen("opencl { gemm: CLBLAST }")), "CLBlast", "2^31");
+// CLBlast counts in ints.
+TEST_P(LargeTest, SmallProductsAtTheEndAreRightInClblastToo) {
+  for (const auto& chosen : {device, IsCpu() ? device : Reopen("opencl { gemm: CLBLAST }")}) {
+    const Tensor x = Fill(Tensor(chosen, {kRows, kColumns}), 1);
+    const Tensor identity = Identity(chosen, kColumns, kF32);
+    Gemm(2, Slice(x, 0, kRows - 2, kRows - 1), identity, 1, LastRow(x));
+    EXPECT_EQ(LastRow(x).ToVector<double>(), Row(3));
+    const Tensor both_ends = Tensor::OverBlock(chosen, x.block(), {2, 1, kColumns}, kF32, 0,
+                                               {(kRows - 1) * kColumns, kColumns, 1});
+    EXPECT_EQ(
+        Sum(MatMul(both_ends, Expand(identity, {2, kColumns, kColumns})), 0).ToVector<double>(),
+        Row(4));
+  }
 }
 
 CLEAT_ON_EVERY_DEVICE(LargeTest);
