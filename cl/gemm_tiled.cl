@@ -92,9 +92,23 @@ INLINE size_t partial_at(Sizes sizes, int part, int batch, int row, int column) 
 #define STORE_ROW_SUM(row, sum) \
   STORE(ROW_SUMS, REAL, , row_sums, row_sums_layout.offset + (row)*row_sums_layout.pitch, sum)
 
-#define ENDING_PARAMETERS                                                               \
-  BUFFERS const Arguments arguments, Sizes sizes, real alpha, __global real4 *partials, \
-      __global void *row_sums, Operand row_sums_layout
+// A buffer argument costs time at every launch, so those that are not used are left out.
+#if SPLITS
+#define PARTIALS_PARAMETER , __global real4* partials
+#define PARTIALS_NAME , partials
+#else
+#define PARTIALS_PARAMETER
+#define PARTIALS_NAME
+#endif
+#ifdef ROW_SUMS
+#define ROW_SUMS_PARAMETERS , __global void *row_sums, Operand row_sums_layout
+#define ROW_SUMS_NAMES , row_sums, row_sums_layout
+#else
+#define ROW_SUMS_PARAMETERS
+#define ROW_SUMS_NAMES
+#endif
+#define ENDING_PARAMETERS \
+  BUFFERS const Arguments arguments, Sizes sizes, real alpha PARTIALS_PARAMETER ROW_SUMS_PARAMETERS
 #define UNFOLDS (A_UNFOLDS || B_UNFOLDS)
 #if UNFOLDS
 #define UNFOLDING_PARAMETER , Unfolding unfolding

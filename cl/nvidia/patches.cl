@@ -71,6 +71,6 @@ INLINE void deliver_patch(ENDING_PARAMETERS, Share share, __local real* patch, i
   warp_barrier();
 }
 
-#define DELIVER_PATCH(patch, top, left)                                                           \
-  deliver_patch(BUFFER_NAMES arguments, sizes, alpha, partials, row_sums, row_sums_layout, share, \
-                patch, top, left)
+#define DELIVER_PATCH(patch, top, left)                                                          \
+  deliver_patch(BUFFER_NAMES arguments, sizes, alpha PARTIALS_NAME ROW_SUMS_NAMES, share, patch, \
+                top, left)

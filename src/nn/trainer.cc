@@ -121,10 +121,13 @@ Trainer::RecordedStep& Trainer::StepFor(const Batch& batch) {
   const auto like = [&](const Tensor& tensor) {
     return Tensor(device_, tensor.shape(), tensor.dtype());
   };
+  const Shape& slots = is_sound_.shape();
+  const Tensor sums = Zeros(device_, {2 * slots[0]}, DType::kI64);  // One argument for a launch.
+  const DType wide = optimizer_.learning_rate().dtype();
   RecordedStep step{{like(batch.inputs), like(batch.labels)},
                     Sequence(device_),
-                    Zeros(device_, is_sound_.shape(), optimizer_.learning_rate().dtype()),
-                    Zeros(device_, is_sound_.shape(), DType::kI64)};
+                    Tensor::OverBlock(device_, sums.block(), slots, wide),
+                    Slice(sums, 0, slots[0], 2 * slots[0])};
   RecordStep(step);
   return steps_.emplace_back(std::move(step));
 }

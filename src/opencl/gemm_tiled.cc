@@ -130,7 +130,8 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
   const GemmKernel& tile = method.kernel;
   const int parts = method.parts;
   const Map ending = staged.Ending();
-  const FormulaKernel formula(ending, /*allow_vectors=*/true);
+  FormulaKernel formula(ending, /*allow_vectors=*/true);
+  formula.ShareBuffers();
   const Side a(staged, false, tile);
   const Side b(staged, true, tile);
 
@@ -155,9 +156,9 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
     KernelCall call = formula.Call(backend.Kernel(
         key, name, [&] { return SourceFor(backend, staged, tile, parts > 1, formula, ending); }));
     const std::optional<View>& row_sums = staged.row_sums;
-    call.With(sizes).WithScalar(staged.sums, staged.alpha).With(partials);
-    call.With(row_sums ? BufferOf(*row_sums) : nullptr,
-              row_sums ? Operand{row_sums->offset, 0, row_sums->strides[0]} : Operand{});
+    call.With(sizes).WithScalar(staged.sums, staged.alpha);
+    if (parts > 1) call.With(partials);
+    if (row_sums) call.With(*row_sums, Operand{row_sums->offset, 0, row_sums->strides[0]});
     return call;
   };
 
