@@ -4,7 +4,7 @@
 
 namespace cleat {
 
-// The host's processor, through oneDNN, CBLAS and Highway on OpenMP's threads.
+// The host's processor, through oneDNN, CBLAS and Highway, on threads of its own.
 class CppCPU final : public Device {
  public:
   // Uses every core that the process may run on.
