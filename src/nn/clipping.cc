@@ -6,7 +6,7 @@
 
 namespace cleat::nn {
 
-Tensor SumOfSquares(const std::vector<Tensor>& tensors) {
+[[gnu::visibility("hidden")]] Tensor SumOfSquares(const std::vector<Tensor>& tensors) {
   // Copies of many tensors share a launch, and their sums would not. Up to here, that saves time.
   constexpr int64_t kMostElementsToGather = 1 << 19;
   std::vector<Tensor> small;

@@ -24,7 +24,7 @@ PUBLIC_HEADERS = {
     "cpu": "cpp_cpu",
     "opencl": "opencl_device kernel",
     "platform": "platform",
-    "tensor": "tensor functions images transformers files mirror group",
+    "tensor": "tensor functions images transformers files mirror group fault_watch",
     "dist": "dist",
 }
 LAYER_OF = {

@@ -16,8 +16,8 @@ using namespace std::chrono_literals;
 int main() {{ {} }}
 """
 # What the snippets of the other pages take for granted.
+OPENING = "auto device = cleat::OpenDevice();"
 SURROUNDINGS = """
-auto device = cleat::OpenDevice();
 auto random = [&](cleat::Shape shape) { return FillNormal(cleat::Tensor(device, shape)); };
 cleat::Tensor x = random({4, 4}), y = random({4, 4}), w = random({4, 4}), b = random({4});
 cleat::Tensor next_batch = random({4}), labels = Zeros(device, {4}, cleat::DType::kI64);
@@ -53,7 +53,10 @@ class ManualTest(FolderTest):
         body = ""
         for snippet in snippets:
             guard = "if (device->id() >= 0)" if "Kernel" in snippet else ""
-            body += f"{{ {SURROUNDINGS} {guard} {{ {snippet} }} device->Sync(); }}"
+            # The tensors have to be on the snippet's own device, if it opens one.
+            first, rest = snippet.split("\n", 1)
+            opening, rest = (first, rest) if "OpenDevice" in first else (OPENING, snippet)
+            body += f"{{ {opening} {SURROUNDINGS} {guard} {{ {rest} }} device->Sync(); }}"
         for output in self.run_everywhere(body):
             self.assertIn("MatMul", output)  # From Describe.
 
