@@ -50,7 +50,7 @@ class Kernels {
 
   // Why these kernels cannot be used; empty if they pass their check.
   std::string Failure() const {
-    const std::string name = NameOf(op_.gradient ? "backward" : "forward");
+    std::string name = NameOf(op_.gradient ? "backward" : "forward");
     return backend_.FailureOf(
         fmt::format("{}, {} wide", name, op_.size()), [&] { return name; },
         [&] {
