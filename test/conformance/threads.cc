@@ -83,8 +83,8 @@ TEST_F(CpuThreadsTest, ConvolutionsAndTheirGradients) {
                                  Integers(device, {groups * outputs, inputs, taps, taps}, kF32),
                                  Integers(device, {groups * outputs}, kF32)};
     const auto results = [&](DType dtype) {
-      std::vector<Tensor> all;
-      for (const Tensor& x : operands) all.push_back(Cast(x, dtype).Detach().RequireGrad());
+      std::vector<Tensor> all(operands.begin(), operands.end());
+      for (Tensor& x : all) x = Cast(x, dtype).Detach().RequireGrad();
       Tensor y;
       // Recorded, so that each share has an epilogue too.
       const auto step = [&] {
