@@ -46,6 +46,7 @@ class GradientEffect final : public HostEffect {
 
   void Keep() override {
     after_ = leaf_->grad;
+    leaves_it_open_ = adds_ && after_.defined() && BlockOf(after_).version() == leaf_->grad_version;
     if (before_.defined() && !after_.defined()) Undo();  // The first run is yet to use it.
     saved_ = {};
   }
@@ -58,7 +59,7 @@ class GradientEffect final : public HostEffect {
     if (!is_changed_ && !had_gradient) return;
     if (starts_anew) leaf_->faults_told = FaultsTold(*leaf_->device);
     if (is_changed_) leaf_->grad_serial = NextSerial();
-    if (adds_ && after_.defined()) leaf_->grad_version = BlockOf(after_).version() + 1;
+    if (leaves_it_open_) leaf_->grad_version = BlockOf(after_).version() + 1;
     leaf_->grad = after_;
     leaf_->awaits_run = false;
   }
@@ -101,7 +102,8 @@ class GradientEffect final : public HostEffect {
   bool replaces_ = false;   // Whether the recording began by clearing or setting it.
   bool adds_ = false;
   bool starts_anew_ = false;
-  Tensor saved_;  // These two are for Undo.
+  bool leaves_it_open_ = false;  // Whether a later Backward would go on with the same gradient.
+  Tensor saved_;                 // These two are for Undo.
   bool awaited_run_ = false;
 };
 

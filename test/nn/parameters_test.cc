@@ -256,6 +256,16 @@ TEST_P(BadStepTest, ThatIsAbandonedCostsNoOtherStep) {
   ExpectOnlyGoodSteps(3);
 }
 
+TEST_P(BadStepTest, ThatIsAbandonedCostsNoRecordedStepThatEndsByZeroing) {
+  const Tensor& table = pupil.words.Parameters()[0]->working;
+  table.SetGrad(Zeros(device, table.shape()));
+  Sequence step(device);
+  step.Record([&] { pupil.Loss(good).Backward(), pupil.adam.Step(), Fill(table.grad(), 0); }).Run();
+  EXPECT_ERROR(OutOfRange, pupil.Loss(bad_label).Item<float>(), "got 3");
+  step.Run();
+  ExpectOnlyGoodSteps(2);
+}
+
 TEST_P(BadStepTest, IsSkippedIfOneOfItsRecordedPartsWasBad) {
   const Tensor& table = pupil.words.Parameters()[0]->working;
   table.SetGrad(Zeros(device, table.shape()));
