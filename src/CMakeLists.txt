@@ -27,7 +27,7 @@ add_custom_command(
 # What the library, the command and the tests need in order to include private headers.
 add_library(cleat_private INTERFACE)
 target_include_directories(cleat_private INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_include_directories(cleat_private SYSTEM INTERFACE ${generated})
+target_include_directories(cleat_private SYSTEM INTERFACE ${generated} ${CLEAT_ABSEIL_INCLUDE})
 target_compile_definitions(cleat_private INTERFACE
   CL_TARGET_OPENCL_VERSION=120 CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120)
 target_link_libraries(cleat_private INTERFACE
@@ -44,8 +44,8 @@ function(export_only_public target)
   endif()
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS
-  base/*.cc memory/*.cc op/*.cc device/*.cc cpu/*.cc opencl/*.cc platform/*.cc tensor/*.cc dist/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cc memory/*.cc ir/*.cc device/*.cc cpu/*.cc opencl/*.cc
+  platform/*.cc ops/*.cc tensor/*.cc dist/*.cc)
 list(FILTER sources EXCLUDE REGEX "/mpi.cc$")
 add_library(cleat SHARED ${sources} ${proto_sources} ${generated}/embedded_files.cc)
 add_dependencies(cleat cleat_protos)

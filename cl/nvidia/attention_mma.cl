@@ -1,5 +1,5 @@
-// The building blocks of attention.cl, which describes them, for 16-bit operands on tensor cores.
-// Follows attention_layout.cl, and either wgmma.cl, with a TILE_N of 64, or mma.cl.
+// The building blocks of ops/attention.cl, which describes them, for 16-bit operands on tensor
+// cores. Follows ops/attention_layout.cl, and either wgmma.cl, with a TILE_N of 64, or mma.cl.
 //
 // Layout: own rows and weights stay in registers, as fragments. Tiles take turns in two stages of
 // local memory, which cp.async fills with the boxes of hopper.cl.

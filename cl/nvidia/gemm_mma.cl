@@ -1,4 +1,4 @@
-// Matrix product on tensor cores through mma.sync, from Ampere on. Follows gemm_tiled.cl, which has
+// Matrix product on tensor cores through mma.sync, from Ampere on. Follows gemm/tiled.cl, which has
 // the layout and most parameters, mma.cl and patches.cl.
 //
 // Layout: a ring of STAGES slices in local memory, which cp.async fills in chunks of 16 bytes. A
@@ -52,8 +52,8 @@ INLINE void copy_slice(__local bits* slice, int tile, const __global bits* matri
 
 #if UNFOLDS
 // The same for the operand that is unfolded, whose lines are pixels.
-INLINE void unfold_slice(__local bits* slice, int tile, const __global bits* images,
-                         Unfolding unfolding, Sizes sizes, int first, int first_p, int end) {
+INLINE void unfold_slice(__local bits* slice, int tile, const __global bits* images, Im2col im2col,
+                         Sizes sizes, int first, int first_p, int end) {
   const uint per_line = (A_UNFOLDS ? TILE_K : tile) / UNFOLDED_RUN, item = get_local_id(0);
 #pragma unroll
   for (uint done = 0; done < tile * TILE_K / UNFOLDED_RUN; done += ITEMS) {
@@ -61,7 +61,7 @@ INLINE void unfold_slice(__local bits* slice, int tile, const __global bits* ima
     const int line = (item + done) / per_line;
     const int along = (item + done % per_line) % per_line * UNFOLDED_RUN;
     start_copy(shared_address(slice + line * PITCH(tile, A_UNFOLDS) + along), images,
-               find_unfolded(unfolding, sizes, first + (A_UNFOLDS ? line : along),
+               find_unfolded(im2col, sizes, first + (A_UNFOLDS ? line : along),
                              first_p + (A_UNFOLDS ? along : line), end));
   }
 }
@@ -164,13 +164,13 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
       __local bits* stage = ring[(uint)ahead % STAGES];
       const int p = share.begin + ahead * TILE_K;
 #if A_UNFOLDS
-      unfold_slice(stage, TILE_M, a, unfolding, sizes, share.top, p, share.end);
+      unfold_slice(stage, TILE_M, a, im2col, sizes, share.top, p, share.end);
 #else
       copy_slice(stage, TILE_M, a, a_layout.pitch, share.top, sizes.m, p, share.end, A_K_MAJOR,
                  A_RUN);
 #endif
 #if B_UNFOLDS
-      unfold_slice(stage + A_SLICE, TILE_N, b, unfolding, sizes, share.left, p, share.end);
+      unfold_slice(stage + A_SLICE, TILE_N, b, im2col, sizes, share.left, p, share.end);
 #else
       copy_slice(stage + A_SLICE, TILE_N, b, b_layout.pitch, share.left, sizes.n, p, share.end,
                  B_K_MAJOR, B_RUN);

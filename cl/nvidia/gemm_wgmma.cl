@@ -1,4 +1,4 @@
-// Matrix product for Hopper. Follows gemm_tiled.cl, which has the layout and most parameters, and
+// Matrix product for Hopper. Follows gemm/tiled.cl, which has the layout and most parameters, and
 // wgmma.cl and patches.cl. The rows of A and B must start on 16-byte boundaries.
 //
 // Work split: one producer thread keeps a ring of STAGES slices filled by TMA, and consumer
@@ -36,7 +36,7 @@ INLINE void load_boxes(uint boxes, int count, const __global TensorMap* map, boo
 
 #if UNFOLDS
 // Fills boxes as TMA would, each of their rows with a pixel's terms, and then arrives.
-INLINE void unfold_boxes(uint boxes, const __global bits* images, Unfolding unfolding, Sizes sizes,
+INLINE void unfold_boxes(uint boxes, const __global bits* images, Im2col im2col, Sizes sizes,
                          Share share, int p, uint mbarrier) {
   const uint per_row = TILE_K / UNFOLDED_RUN, copier = (uint)get_local_id(0) % COPIERS;
   const uint along = copier % per_row * UNFOLDED_RUN;
@@ -48,7 +48,7 @@ INLINE void unfold_boxes(uint boxes, const __global bits* images, Unfolding unfo
       const uint row = done + copier / per_row;
       const uint swizzled = along * IN_BYTES ^ copier / per_row % 8 * CHUNK_BYTES;
       start_copy(boxes + box * BOX_BYTES + row * ROW_BYTES + swizzled, images,
-                 find_unfolded(unfolding, sizes, first + (A_UNFOLDS ? row : along),
+                 find_unfolded(im2col, sizes, first + (A_UNFOLDS ? row : along),
                                p + (A_UNFOLDS ? along : row), share.end));
     }
   }
@@ -59,7 +59,7 @@ INLINE void unfold_boxes(uint boxes, const __global bits* images, Unfolding unfo
 // `turn` counts stages across shares, so the next tile loads while the consumers finish this one.
 INLINE void produce(__local Shared* shared, const __global TensorMap* maps, Sizes sizes,
                     Operand a_layout, Operand b_layout,
-                    const __global bits* images UNFOLDING_PARAMETER) {
+                    const __global bits* images IM2COL_PARAMETER) {
   const bool leads = get_local_id(0) == CONSUMER_WARPS * WARP_SIZE;
   if (!UNFOLDS && !leads) return;
   if (leads && !A_UNFOLDS) acquire_map(maps);
@@ -82,8 +82,8 @@ INLINE void produce(__local Shared* shared, const __global TensorMap* maps, Size
 #if UNFOLDS
       const Operand layout = A_UNFOLDS ? a_layout : b_layout;
       unfold_boxes(boxes + a_boxes * BOX_BYTES,
-                   images + layout.offset + share.batch * layout.batch_step, unfolding, sizes,
-                   share, p, full);
+                   images + layout.offset + share.batch * layout.batch_step, im2col, sizes, share,
+                   p, full);
 #endif
     }
   }
@@ -154,7 +154,7 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
                : "r"((uint)get_local_id(0) / WARP_SIZE));
   if (warp >= CONSUMER_WARPS) {
 #if UNFOLDS
-    produce(&shared, maps, sizes, a_layout, b_layout, A_UNFOLDS ? a : b, unfolding);
+    produce(&shared, maps, sizes, a_layout, b_layout, A_UNFOLDS ? a : b, im2col);
 #else
     produce(&shared, maps, sizes, a_layout, b_layout, 0);
 #endif

@@ -1,4 +1,4 @@
-// How the tensor-core products end. Follows gemm_tiled.cl.
+// How the tensor-core products end. Follows gemm/tiled.cl.
 //
 // A warp's sums are fragments of 16 rows by 8 columns, of which lane 4g + t has columns 2t and
 // 2t + 1 in rows g and g + 8. Stored from there, they would fill no sector of memory. So a row of

@@ -2,7 +2,7 @@
 // over 32 bytes of k. Follows hopper.cl, in whose boxes the operands lie.
 //
 // Parameters: IN_NAME, PTX's name for the operands' type. TILE_N, A_K_MAJOR and B_K_MAJOR, as in
-// gemm_tiled.cl.
+// gemm/tiled.cl.
 
 #define WARPGROUP_SIZE 128
 #define WGMMA_M 64

@@ -1,5 +1,6 @@
 #include "base/message_reader.h"
 
+#include <fmt/ranges.h>
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
@@ -54,7 +55,7 @@ std::string Expectation(const FieldDescriptor& field) {
       for (int i = 0; i < field.enum_type()->value_count(); ++i) {
         names.emplace_back(field.enum_type()->value(i)->name());
       }
-      return "one of " + Join(names, ", ");
+      return fmt::format("one of {}", fmt::join(names, ", "));
     case FieldDescriptor::CPPTYPE_BOOL:
       return "true or false";
     case FieldDescriptor::CPPTYPE_STRING:
@@ -151,7 +152,7 @@ class Reader {
     const std::string nearest = Nearest(word, names);
     Refuse(fmt::format("{} has no field \"{}\"{}; it has {}", std::string(type.name()), word,
                        nearest.empty() ? "" : " (did you mean " + nearest + "?)",
-                       names.empty() ? "none" : Join(names, ", ")));
+                       names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "))));
   }
 
   void RequireFirstMention(const pb::Message& message, const FieldDescriptor& field) {

@@ -13,7 +13,6 @@ namespace cleat::internal {
 
 std::string Lowercase(std::string_view text);  // ASCII only.
 std::string_view Trim(std::string_view text);
-std::string Join(const std::vector<std::string>& parts, std::string_view separator);
 
 // Prints as "600 KiB" or "1.5 GiB": rounded, for people.
 struct ByteCount {

@@ -2,13 +2,13 @@
 
 #include "base/os.h"
 #include "base/text.h"
-#include "cpu/gemm.h"
-#include "cpu/gemm_kernel.h"
+#include "cpu/gemm/gemm.h"
+#include "cpu/gemm/kernel.h"
 #include "cpu/onednn.h"
 #include "cpu/ops.h"
 #include "cpu/worker_lane.h"
 #include "device/engine.h"
-#include "device/gemm_staging.h"
+#include "device/lowering/gemm.h"
 #include "device/parallel.h"
 #include "device/spec.h"
 

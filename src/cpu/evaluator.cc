@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/arithmetic.h"
-#include "op/random.h"
+#include "ir/random.h"
 
 namespace cleat::internal::cpu {
 namespace {
@@ -21,7 +21,7 @@ constexpr int64_t kShortestChained = 64;
 // Fewer elements than this are likely to be in the second-level cache already.
 constexpr int64_t kFewestPrefetched = 1 << 17;
 
-// As op/random.h defines them.
+// As ir/random.h defines them.
 template <typename T>
 void DrawUniforms(PhiloxKey key, uint64_t uniform, int64_t first, int64_t count, T* values) {
   const auto draw = [&](uint64_t stream, auto use) {
@@ -255,7 +255,7 @@ const void* Evaluator::Execute(const Program::Instruction& instruction, int64_t 
     const std::byte* direct = instruction.must_copy ? nullptr : input.Direct(first, count);
     if (direct != nullptr) return direct;
     input.Load(first, count, result);
-  } else if (node.primitive == Primitive::kProduct) {
+  } else if (node.primitive == Primitive::kAccumulator) {
     return product_;
   } else if (node.primitive == Primitive::kConvert) {
     instruction.narrow(Tile(0), 1, values_[a], 1, count);

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "cpu/simd.h"
-#include "op/elements.h"
-#include "op/map.h"
+#include "ir/elements.h"
+#include "ir/map.h"
 
 namespace cleat::internal::cpu {
 
@@ -86,7 +86,7 @@ class Evaluator {
 
   // Computes elements [first, first + count) of the domain, at most kTileSize, and stores the
   // outputs. Returns the last node's values, which are valid until the next call. `product` has the
-  // values of a kProduct node.
+  // values of a kAccumulator node.
   const void* Evaluate(int64_t first, int64_t count, const void* product = nullptr);
 
  private:

@@ -12,7 +12,7 @@ std::string OneDnnVersion();
 // Whether the processor has instructions for products of bf16, and this oneDNN uses them.
 bool HasNativeBf16();
 
-// For an op from StageGemm with one batch, in f32 or bf16. Primitives have one thread, and are
+// For an op from LowerGemm with one batch, in f32 or bf16. Primitives have one thread, and are
 // kept by shape. Returns false, with `plan` unchanged, if oneDNN has no fast one for it.
 bool TryMatmulPrimitive(const Gemm& staged, Plan& plan);
 

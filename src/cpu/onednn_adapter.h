@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-#include "op/view.h"
+#include "ir/view.h"
 
 namespace cleat::internal::cpu {
 

@@ -15,7 +15,7 @@ void Prepare(Softmax op, int threads, Plan& plan);
 void Prepare(const CrossEntropy& op, int threads, Plan& plan);
 void Prepare(const Conv& op, int threads, Plan& plan);
 void Prepare(Pooling op, int threads, Plan& plan);
-void Prepare(Moments op, int threads, Plan& plan);
+void Prepare(ChannelSums op, int threads, Plan& plan);
 void Prepare(const Norm& op, int threads, Plan& plan);
 void Prepare(const Attention& op, int threads, Plan& plan);
 

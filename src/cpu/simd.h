@@ -7,7 +7,7 @@
 #include <span>
 #include <tuple>
 
-#include "op/formula.h"
+#include "ir/formula.h"
 
 namespace cleat::internal::cpu {
 

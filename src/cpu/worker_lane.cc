@@ -27,12 +27,12 @@ std::exception_ptr NameFailure(std::string_view work) {
 WorkerLane::WorkerLane(std::shared_ptr<PendingFailure> failure)
     : Lane(std::move(failure)), worker_([this] { Serve(); }), worker_id_(worker_.get_id()) {}
 
-void WorkerLane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-                       const std::vector<Moment>& after) {
+void WorkerLane::Start(const std::shared_ptr<const Work>& work, const Ticket& ticket,
+                       const std::vector<Ticket>& after) {
   RequireIssuer();
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return tasks_.size() < kMaxQueuedTasks; });
-  tasks_.push_back({work, moment, after});
+  tasks_.push_back({work, ticket, after});
   changed_.notify_all();
 }
 
@@ -57,11 +57,11 @@ void WorkerLane::Serve() {
 
     // The failure is stored before the work counts as ended, so that no waiter misses it.
     try {
-      RunLaunches(*task.work, task.moment, task.after);
+      RunLaunches(*task.work, task.ticket, task.after);
     } catch (...) {
       failure().Set(NameFailure(task.work->name));
     }
-    MarkIssued(*task.work, task.moment.serial);
+    MarkIssued(*task.work, task.ticket.serial);
   }
 }
 

@@ -19,12 +19,12 @@ class WorkerLane final : public Lane {
  private:
   struct Task {
     std::shared_ptr<const Work> work;
-    Moment moment;
-    std::vector<Moment> after;
+    Ticket ticket;
+    std::vector<Ticket> after;
   };
 
-  void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-             const std::vector<Moment>& after) override;
+  void Start(const std::shared_ptr<const Work>& work, const Ticket& ticket,
+             const std::vector<Ticket>& after) override;
   void RequireIssuer() const override;
   void Serve();
   bool was_forked() const { return os::ForkCount() != fork_count_; }

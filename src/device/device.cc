@@ -90,7 +90,7 @@ void Device::CopyDataToFrom(Block* dst, const Block* src, size_t size, CopyDirec
   const internal::Copy copy{kName, ByteRange(kName, "destination", dst, dst_offset, size),
                             ByteRange(kName, "source", src, src_offset, size)};
   RequireDirection(direction, *dst, *src, engine_->is_host());
-  const internal::Moment end = engine_->Run({copy});
+  const internal::Ticket end = engine_->Run({copy});
   const bool has_host_side = dst->place() != Place::kDevice || src->place() != Place::kDevice;
   if (has_host_side && end.timeline) end.timeline->Wait(end.serial);
 }

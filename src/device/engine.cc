@@ -134,7 +134,7 @@ void Engine::RequireReachable(std::string_view op, const BlockImpl& block) const
           "{}: {} is in the memory of another device", op, block);
 }
 
-Moment Engine::Run(Op&& op) { return Submit(StepOf(std::move(op))); }
+Ticket Engine::Run(Op&& op) { return Submit(StepOf(std::move(op))); }
 
 void Engine::Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint,
                   bool use_rand) {
@@ -145,7 +145,7 @@ void Engine::Exec(std::string name, std::function<void(Context*)> fn, Footprint 
   // A scope of its own, because in a sequence the enclosing one lists the blocks of every step.
   auto run = [this, name, fn = std::move(fn), footprint,
               checked = spec_->check_access()](Lane& lane) {
-    const WorkScope scope(name, footprint, WorkScope::Innermost()->moment(), checked);
+    const WorkScope scope(name, footprint, WorkScope::Innermost()->ticket(), checked);
     Context context(lane, host_generator_);
     checked ? RunCheckingReads(name, footprint, *this, lane, [&] { fn(&context); }) : fn(&context);
   };
@@ -160,7 +160,7 @@ void Engine::Upload(std::string_view name, const View& destination, const void* 
   const BlockHandle block =
       frozen ? NewBlock(size, Place::kHost) : NoteMaking(BorrowBlock(source, size));
   if (frozen && size > 0) std::memcpy(block->mutable_data(), source, size);
-  const Moment end =
+  const Ticket end =
       Run({Copy{name, destination, View::Packed(block.get(), dtype, destination.shape)}});
   if (end.timeline) end.timeline->Wait(end.serial);
 }
@@ -179,7 +179,7 @@ void Engine::Download(std::string_view name, void* destination, DType dtype, con
   // Even under another device's recording, for which this is one more value of the host's.
   Step step = StepOf({Copy{name, View::Packed(block.get(), dtype, source.shape), source}});
   CheckSubmission(step.work.footprint);
-  const Moment end = SubmitNow(std::move(step));
+  const Ticket end = SubmitNow(std::move(step));
   end.timeline->Wait(end.serial);
 }
 
@@ -193,21 +193,21 @@ void Engine::CheckSubmission(const Footprint& footprint) const {
   for (const BlockHandle& block : footprint.reads) RequireComputed(*block);
 }
 
-Moment Engine::Submit(Step&& step) {
+Ticket Engine::Submit(Step&& step) {
   const Footprint& footprint = step.work.footprint;
   // An OpenCL device copies to and from any other.
   if (is_host() || !step.op || !std::holds_alternative<Copy>(step.op->value)) {
     footprint.ForEach([&](BlockImpl& block, Access) { RequireReachable(step.work.name, block); });
   }
   if (Recording* recording = Recording::Current()) {
-    if (&recording->engine == this) return recording->Add(std::move(step)), Moment{};
+    if (&recording->engine == this) return recording->Add(std::move(step)), Ticket{};
     recording->RequireConstant(step);
   }
   CheckSubmission(footprint);
   return SubmitNow(std::move(step));
 }
 
-Moment Engine::SubmitNow(Step&& step) {
+Ticket Engine::SubmitNow(Step&& step) {
   step.work.footprint.ForEach([&](BlockImpl& block, Access) { GiveMemory(block); });
   Lane& lane = CurrentLane();
   // Only a worker keeps the work past the call, and the default stream never is one.
@@ -230,8 +230,8 @@ void Engine::OfferInterrupts(const Work& work) {
   // The CPU's default stream waits for the others on the calling thread.
   if (!work.stalls && !(is_host() && streams_made_ > 0 && CurrentLane().number == 0)) return;
   work.footprint.ForEach([](BlockImpl& block, Access access) {
-    for (const Moment& moment : Conflicts(block.memory(), access)) {
-      static_cast<Lane&>(*moment.timeline).OfferInterrupts(moment.serial);
+    for (const Ticket& ticket : Conflicts(block.memory(), access)) {
+      static_cast<Lane&>(*ticket.timeline).OfferInterrupts(ticket.serial);
     }
   });
   CurrentLane().OfferInterrupts(CurrentLane().submitted());
@@ -261,7 +261,7 @@ std::vector<ProfileRecord> Engine::TakeProfile() {
 
 Lane& Engine::CurrentLane() {
   if (const WorkScope* scope = WorkScope::Innermost()) {
-    auto& lane = static_cast<Lane&>(*scope->moment().timeline);
+    auto& lane = static_cast<Lane&>(*scope->ticket().timeline);
     if (lane.SharesDeviceWith(*failure_)) return lane;
   }
   if (Lane* lane = ScopedLane(*this)) return *lane;

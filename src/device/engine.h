@@ -8,11 +8,11 @@
 #include <unordered_map>
 
 #include "cleat/device.h"
+#include "device/fusion/touch.h"
 #include "device/lane.h"
 #include "device/launch_cache.h"
 #include "device/plan.h"
-#include "device/touch.h"
-#include "op/op.h"
+#include "ir/op.h"
 
 namespace cleat::internal {
 
@@ -64,10 +64,10 @@ class Engine {
   void Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint, bool use_rand);
 
   // Validates, then records or submits. Returns the end of the work, unless it was recorded.
-  Moment Run(Op&& op);
+  Ticket Run(Op&& op);
 
   // The same for work that needs no validating.
-  Moment Submit(Step&& step);
+  Ticket Submit(Step&& step);
 
   // Copies between a view and packed elements of `dtype`, which are the caller's again on return.
   void Upload(std::string_view name, const View& destination, const void* source, DType dtype);
@@ -108,7 +108,7 @@ class Engine {
   void SetRandSeed(uint64_t seed, uint64_t draws);
 
  private:
-  Moment SubmitNow(Step&& step);
+  Ticket SubmitNow(Step&& step);
   std::vector<std::shared_ptr<Lane>> Lanes();
 
   Device& device_;

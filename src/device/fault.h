@@ -6,7 +6,7 @@
 
 namespace cleat::internal {
 
-// A wrong value that an op found in its data as it ran. cl/fault.cl repeats the layout.
+// A wrong value that an op found in its data as it ran. cl/programs/fault.cl repeats the layout.
 struct Fault {
   enum Kind : int32_t { kNone, kLabel, kRowIndex, kIndex, kToken };
 

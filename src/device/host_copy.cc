@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "device/parallel.h"
-#include "op/elements.h"
-#include "op/map.h"
+#include "ir/elements.h"
+#include "ir/map.h"
 
 namespace cleat::internal {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "device/lane.h"
-#include "op/copy.h"
+#include "ir/copy.h"
 
 namespace cleat::internal {
 

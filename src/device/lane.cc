@@ -39,8 +39,8 @@ std::unique_ptr<Memory> Lane::FaultCountMemory() const {
 uint64_t Lane::Submit(const std::shared_ptr<const Work>& work) {
   // Work submitted from inside this lane's work becomes part of it.
   if (const WorkScope* scope = WorkScope::On(*this)) {
-    RunLaunches(*work, scope->moment(), Track(work->footprint, scope->moment()));
-    return scope->moment().serial;
+    RunLaunches(*work, scope->ticket(), Track(work->footprint, scope->ticket()));
+    return scope->ticket().serial;
   }
 
   // The other device's lane could be waiting for the work in hand, with its lock held.
@@ -48,36 +48,36 @@ uint64_t Lane::Submit(const std::shared_ptr<const Work>& work) {
           "{}: inside an Exec, only the same device can be given work", work->name);
 
   const std::lock_guard lock(submit_mutex_);
-  const Moment moment{shared_from_this(), submitted_ + 1};
-  const std::vector<Moment> after = Track(work->footprint, moment);
-  submitted_ = moment.serial;
-  Start(work, moment, after);
-  return moment.serial;
+  const Ticket ticket{shared_from_this(), submitted_ + 1};
+  const std::vector<Ticket> after = Track(work->footprint, ticket);
+  submitted_ = ticket.serial;
+  Start(work, ticket, after);
+  return ticket.serial;
 }
 
-void Lane::Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-                 const std::vector<Moment>& after) {
+void Lane::Start(const std::shared_ptr<const Work>& work, const Ticket& ticket,
+                 const std::vector<Ticket>& after) {
   try {
-    RunLaunches(*work, moment, after);
+    RunLaunches(*work, ticket, after);
   } catch (...) {
-    MarkIssued(*work, moment.serial);
+    MarkIssued(*work, ticket.serial);
     throw;
   }
-  MarkIssued(*work, moment.serial);
+  MarkIssued(*work, ticket.serial);
 }
 
-void Lane::RunLaunches(const Work& work, const Moment& moment, const std::vector<Moment>& after) {
-  for (const Moment& earlier : after) Follow(earlier);
-  const WorkScope scope(work.name, work.footprint, moment, /*checked=*/false);
+void Lane::RunLaunches(const Work& work, const Ticket& ticket, const std::vector<Ticket>& after) {
+  for (const Ticket& earlier : after) Follow(earlier);
+  const WorkScope scope(work.name, work.footprint, ticket, /*checked=*/false);
   for (const Launch& launch : work.cached_launches ? *work.cached_launches : work.launches) {
     launch.run(*this);
   }
 }
 
 // A failure waits for somebody to read a result; meanwhile work goes on, as it does in a queue.
-void Lane::Follow(const Moment& moment) {
-  moment.timeline->WaitQuietly(moment.serial);
-  if (failure_->Inherit(*static_cast<Lane&>(*moment.timeline).failure_)) CountFault();
+void Lane::Follow(const Ticket& ticket) {
+  ticket.timeline->WaitQuietly(ticket.serial);
+  if (failure_->Inherit(*static_cast<Lane&>(*ticket.timeline).failure_)) CountFault();
 }
 
 void Lane::MarkIssued(const Work& work, uint64_t serial) {
@@ -110,7 +110,7 @@ bool Lane::AwaitIssue(uint64_t serial, Deadline deadline) {
 }
 
 bool Lane::Await(uint64_t serial, Deadline deadline) {
-  if (const WorkScope* scope = WorkScope::On(*this); scope && serial >= scope->moment().serial) {
+  if (const WorkScope* scope = WorkScope::On(*this); scope && serial >= scope->ticket().serial) {
     Drain();  // The work in hand cannot wait for its own end.
     return true;
   }

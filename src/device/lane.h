@@ -109,13 +109,13 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
 
  protected:
   // Arranges for RunLaunches and then MarkIssued to be called. Called in serial order.
-  virtual void Start(const std::shared_ptr<const Work>& work, const Moment& moment,
-                     const std::vector<Moment>& after);
-  void RunLaunches(const Work& work, const Moment& moment, const std::vector<Moment>& after);
+  virtual void Start(const std::shared_ptr<const Work>& work, const Ticket& ticket,
+                     const std::vector<Ticket>& after);
+  void RunLaunches(const Work& work, const Ticket& ticket, const std::vector<Ticket>& after);
   void MarkIssued(const Work& work, uint64_t serial);
 
-  // Makes what is launched next follow `moment`, which is on another timeline.
-  virtual void Follow(const Moment& moment);
+  // Makes what is launched next follow `ticket`, which is on another timeline.
+  virtual void Follow(const Ticket& ticket);
 
   // Adds one to Engine::FaultCount, for the work that is launched from now on.
   virtual void CountFault() { ++failure_->faults; }

@@ -1,22 +1,22 @@
 #include "device/launch_cache.h"
 
+#include <absl/container/inlined_vector.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <bit>
 #include <utility>
 
-#include "base/inline_vector.h"
 #include "device/plan.h"
 
 namespace cleat::internal {
 namespace {
 
-using Key = InlineVector<int64_t, 48>;
+using Key = absl::InlinedVector<int64_t, 48>;
 
 // Everything that a backend reads from the op, but for its name.
 void FillKey(const Op& op, Key& key) {
-  const auto add = [&](auto... values) { key.append(std::array{static_cast<int64_t>(values)...}); };
+  const auto add = [&](auto... values) { (key.push_back(static_cast<int64_t>(values)), ...); };
   const auto add_view = [&](const View& view) {
     add(view.block->memory().id, view.dtype, view.offset, view.rank());
     for (const int64_t stride : view.strides) add(stride);
@@ -46,7 +46,7 @@ void FillKey(const Op& op, Key& key) {
 void LaunchCache::Prepare(Op&& op, Engine& engine, Work& work) {
   Key key;
   FillKey(op, key);
-  const size_t slot = XXH3_64bits(key.begin(), key.size() * sizeof(int64_t)) % entries_.size();
+  const size_t slot = XXH3_64bits(key.data(), key.size() * sizeof(int64_t)) % entries_.size();
   std::unique_lock lock(mutex_);
   std::shared_ptr<const Entry> entry = entries_[slot];
   lock.unlock();

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "device/work.h"
-#include "op/op.h"
+#include "ir/op.h"
 
 namespace cleat::internal {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "device/work.h"
-#include "op/op.h"
+#include "ir/op.h"
 
 namespace cleat::internal {
 

@@ -6,7 +6,7 @@
 
 #include "cleat/device.h"
 #include "device/lane.h"
-#include "op/op.h"
+#include "ir/op.h"
 
 namespace cleat::internal {
 

@@ -1,13 +1,15 @@
 #include "cleat/sequence.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <iterator>
 #include <optional>
 #include <utility>
 
 #include "base/text.h"
-#include "device/fusion.h"
-#include "device/temporaries.h"
+#include "device/fusion/fuser.h"
+#include "device/fusion/temporaries.h"
 #include "device/thread_state.h"
 
 namespace cleat {
@@ -22,7 +24,7 @@ namespace {
 std::string NameOf(const std::vector<Step>& steps) {
   std::vector<std::string> names;
   for (const Step& step : steps) internal::AddToShortList(names, step.work.name);
-  return fmt::format("Sequence ({})", internal::Join(names, ", "));
+  return fmt::format("Sequence ({})", fmt::join(names, ", "));
 }
 
 // "gemm f32[2, 3], f32[3, 4] -> f32[2, 4]@0"
@@ -38,8 +40,8 @@ std::string Summary(const internal::Op& op, const internal::SharedMemory& shared
     (access == internal::Access::kRead ? inputs : outputs)
         .push_back(address ? fmt::format("{}@{}", view, *address) : ToString(view));
   });
-  return fmt::format("{} {}{}-> {}", KindOf(op), internal::Join(inputs, ", "),
-                     inputs.empty() ? "" : " ", internal::Join(outputs, ", "));
+  return fmt::format("{} {}{}-> {}", KindOf(op), fmt::join(inputs, ", "), inputs.empty() ? "" : " ",
+                     fmt::join(outputs, ", "));
 }
 
 class Assumption final : public internal::HostEffect {

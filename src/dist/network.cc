@@ -90,10 +90,10 @@ void Network::Begin(const std::string& intent, const std::function<void()>& prep
 }
 
 void Network::RunInTurn(Errand errand) {
-  for (const Moment& moment : Conflicts(turn_->memory(), Access::kWrite)) {
+  for (const Ticket& ticket : Conflicts(turn_->memory(), Access::kWrite)) {
     // Work for a queue has been issued by the time that it is submitted.
-    if (static_cast<Lane&>(*moment.timeline).queue() == nullptr)
-      moment.timeline->WaitQuietly(moment.serial);
+    if (static_cast<Lane&>(*ticket.timeline).queue() == nullptr)
+      ticket.timeline->WaitQuietly(ticket.serial);
   }
   Await(Start(std::move(errand)));
 }

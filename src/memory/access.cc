@@ -15,32 +15,32 @@ bool Contains(const std::vector<BlockHandle>& blocks, const BlockImpl& block) {
                      [&](const BlockHandle& handle) { return handle.get() == &block; });
 }
 
-// Keeps one moment for each timeline: the latest.
-void Merge(std::vector<Moment>& moments, const Moment& moment) {
-  for (Moment& known : moments) {
-    if (known.timeline == moment.timeline) {
-      known.serial = std::max(known.serial, moment.serial);
+// Keeps one ticket for each timeline: the latest.
+void Merge(std::vector<Ticket>& tickets, const Ticket& ticket) {
+  for (Ticket& known : tickets) {
+    if (known.timeline == ticket.timeline) {
+      known.serial = std::max(known.serial, ticket.serial);
       return;
     }
   }
-  moments.push_back(moment);
+  tickets.push_back(ticket);
 }
 
 // Work that has ended counts too, since waiting on it is what reports its failure.
 void AddConflicts(const Memory& memory, Access access, const Timeline* except,
-                  std::vector<Moment>& conflicts) {
-  const auto add = [&](const Moment& moment) {
-    if (moment.timeline && moment.timeline.get() != except) Merge(conflicts, moment);
+                  std::vector<Ticket>& conflicts) {
+  const auto add = [&](const Ticket& ticket) {
+    if (ticket.timeline && ticket.timeline.get() != except) Merge(conflicts, ticket);
   };
   add(memory.last_write);
   if (access == Access::kRead) return;
-  for (const Moment& read : memory.reads_since) add(read);
+  for (const Ticket& read : memory.reads_since) add(read);
 }
 
 }  // namespace
 
-std::vector<Moment> Conflicts(const Memory& memory, Access access) {
-  std::vector<Moment> conflicts;
+std::vector<Ticket> Conflicts(const Memory& memory, Access access) {
+  std::vector<Ticket> conflicts;
   const std::lock_guard lock(tracking_mutex);
   AddConflicts(memory, access, nullptr, conflicts);
   return conflicts;
@@ -71,26 +71,26 @@ bool Footprint::Allows(const BlockImpl& block, Access access) const {
   return Contains(writes, block) || (access == Access::kRead && Contains(reads, block));
 }
 
-std::vector<Moment> Track(const Footprint& footprint, const Moment& moment) {
+std::vector<Ticket> Track(const Footprint& footprint, const Ticket& ticket) {
   const bool is_nested = innermost_scope != nullptr;
-  std::vector<Moment> conflicts;
+  std::vector<Ticket> conflicts;
   const std::lock_guard lock(tracking_mutex);
   for (const BlockHandle& block : footprint.reads) {
     if (is_nested && WorkScope::Listing(*block, Access::kRead) != nullptr) continue;
     Memory& memory = block->memory();
-    AddConflicts(memory, Access::kRead, moment.timeline.get(), conflicts);
+    AddConflicts(memory, Access::kRead, ticket.timeline.get(), conflicts);
     // Or a block that is never written would keep every stream that ever read it alive.
-    std::erase_if(memory.reads_since, [&](const Moment& read) {
-      return read.timeline != moment.timeline && read.Reached();
+    std::erase_if(memory.reads_since, [&](const Ticket& read) {
+      return read.timeline != ticket.timeline && read.Reached();
     });
-    Merge(memory.reads_since, moment);
+    Merge(memory.reads_since, ticket);
   }
   for (const BlockHandle& block : footprint.writes) {
     if (is_nested && WorkScope::Listing(*block, Access::kWrite) != nullptr) continue;
     Memory& memory = block->memory();
-    AddConflicts(memory, Access::kWrite, moment.timeline.get(), conflicts);
+    AddConflicts(memory, Access::kWrite, ticket.timeline.get(), conflicts);
     memory.reads_since.clear();
-    memory.last_write = moment;
+    memory.last_write = ticket;
     block->NoteWrite();
   }
   return conflicts;
@@ -99,13 +99,13 @@ std::vector<Moment> Track(const Footprint& footprint, const Moment& moment) {
 void AwaitHostAccess(BlockImpl& block, Access access) {
   WorkScope::CheckAccess(block, access);
   if (const WorkScope* scope = WorkScope::Listing(block, access)) {
-    scope->moment().timeline->Drain();
+    scope->ticket().timeline->Drain();
     return;
   }
   RequireNotRecorded(block, access);
   if (access == Access::kRead) RequireComputed(block);
-  for (const Moment& moment : Conflicts(block.memory(), access)) {
-    moment.timeline->Wait(moment.serial);
+  for (const Ticket& ticket : Conflicts(block.memory(), access)) {
+    ticket.timeline->Wait(ticket.serial);
   }
 }
 
@@ -117,22 +117,22 @@ std::optional<uint64_t> SettledVersion(const BlockImpl& block) {
 }
 
 bool IsIdle(const Memory& memory) {
-  const std::vector<Moment> moments = Conflicts(memory, Access::kWrite);
-  return std::all_of(moments.begin(), moments.end(),
-                     [](const Moment& moment) { return moment.Reached(); });
+  const std::vector<Ticket> tickets = Conflicts(memory, Access::kWrite);
+  return std::all_of(tickets.begin(), tickets.end(),
+                     [](const Ticket& ticket) { return ticket.Reached(); });
 }
 
 void AwaitIdle(Memory& memory) noexcept {
-  for (const Moment& moment : Conflicts(memory, Access::kWrite)) {
-    moment.timeline->WaitQuietly(moment.serial);
+  for (const Ticket& ticket : Conflicts(memory, Access::kWrite)) {
+    ticket.timeline->WaitQuietly(ticket.serial);
   }
 }
 
-WorkScope::WorkScope(std::string_view name, const Footprint& footprint, const Moment& moment,
+WorkScope::WorkScope(std::string_view name, const Footprint& footprint, const Ticket& ticket,
                      bool checked)
     : name_(name),
       footprint_(footprint),
-      moment_(moment),
+      ticket_(ticket),
       checked_(checked),
       outer_(innermost_scope) {
   innermost_scope = this;
@@ -144,7 +144,7 @@ const WorkScope* WorkScope::Innermost() { return innermost_scope; }
 
 const WorkScope* WorkScope::On(const Timeline& timeline) {
   const WorkScope* scope = innermost_scope;
-  while (scope != nullptr && scope->moment_.timeline.get() != &timeline) scope = scope->outer_;
+  while (scope != nullptr && scope->ticket_.timeline.get() != &timeline) scope = scope->outer_;
   return scope;
 }
 

@@ -33,12 +33,12 @@ struct Footprint {
   }
 };
 
-// Enters the work that ends at `moment` in the history of its blocks. Returns what it must follow
-// on other timelines: at most one moment for each.
-std::vector<Moment> Track(const Footprint& footprint, const Moment& moment);
+// Enters the work that ends at `ticket` in the history of its blocks. Returns what it must follow
+// on other timelines: at most one ticket for each.
+std::vector<Ticket> Track(const Footprint& footprint, const Ticket& ticket);
 
 // What an access to `memory` would have to follow, were it made now.
-std::vector<Moment> Conflicts(const Memory& memory, Access access);
+std::vector<Ticket> Conflicts(const Memory& memory, Access access);
 
 // Waits until the calling thread may touch the block's bytes.
 void AwaitHostAccess(BlockImpl& block, Access access);
@@ -59,7 +59,7 @@ void AwaitIdle(Memory& memory) noexcept;
 class WorkScope {
  public:
   // A `checked` scope refuses blocks that it neither lists nor made.
-  WorkScope(std::string_view name, const Footprint& footprint, const Moment& moment, bool checked);
+  WorkScope(std::string_view name, const Footprint& footprint, const Ticket& ticket, bool checked);
   WorkScope(const WorkScope&) = delete;
   WorkScope& operator=(const WorkScope&) = delete;
   ~WorkScope();
@@ -71,12 +71,12 @@ class WorkScope {
   static void AdoptNewBlock(const BlockImpl& block);
   static void CheckAccess(const BlockImpl& block, Access access);
 
-  const Moment& moment() const { return moment_; }
+  const Ticket& ticket() const { return ticket_; }
 
  private:
   std::string_view name_;
   const Footprint& footprint_;
-  const Moment& moment_;
+  const Ticket& ticket_;
   bool checked_;
   std::vector<const BlockImpl*> made_;
   WorkScope* outer_;

@@ -31,8 +31,8 @@ struct Memory {
   std::atomic<bool> known_to_queues = false;
 
   // Guarded by the tracking lock in access.cc.
-  Moment last_write;
-  std::vector<Moment> reads_since;  // At most one for each timeline.
+  Ticket last_write;
+  std::vector<Ticket> reads_since;  // At most one for each timeline.
 };
 
 // Takes the memory of a block that has gone, whether or not the work on it has ended.

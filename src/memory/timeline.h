@@ -36,7 +36,7 @@ class Timeline {
 };
 
 // The end of one piece of work. With no timeline, it is in the past.
-struct Moment {
+struct Ticket {
   std::shared_ptr<Timeline> timeline;
   uint64_t serial = 0;
 

@@ -5,10 +5,10 @@
 #include "base/text.h"
 #include "device/parallel.h"
 #include "device/spec.h"
-#include "opencl/gemm.h"
-#include "opencl/kernel_call.h"
-#include "opencl/queue_lane.h"
-#include "opencl/runtime.h"
+#include "opencl/gemm/dispatcher.h"
+#include "opencl/programs/kernel_call.h"
+#include "opencl/runtime/queue_lane.h"
+#include "opencl/runtime/runtime.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -87,7 +87,7 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
       if (!IsExiting()) clReleaseCommandQueue(gone);
     });
   }
-  multiplier = std::make_unique<Multiplier>(*this, settings);
+  multiplier = std::make_unique<GemmDispatcher>(*this, settings);
 }
 
 Backend::~Backend() = default;
@@ -111,7 +111,7 @@ ProgramSource Backend::NewProgram(std::string_view name, DType arithmetic) const
   source.Define("HAS_PTX", uses_ptx);
   source.Define("IS_RUSTICL", device.platform == "rusticl");
   source.Define("MAX_GROUP_SIZE", kMaxGroupSize);
-  source.Include({"storage.cl"});
+  source.Include({"programs/storage.cl"});
   return source;
 }
 

@@ -6,9 +6,9 @@
 
 #include "device/lane.h"
 #include "device/plan.h"
-#include "opencl/device_list.h"
-#include "opencl/program_cache.h"
-#include "opencl/program_source.h"
+#include "opencl/programs/program_cache.h"
+#include "opencl/programs/program_source.h"
+#include "opencl/runtime/device_list.h"
 
 struct _cl_mem;  // NOLINT(bugprone-reserved-identifier): OpenCL's name
 
@@ -23,7 +23,7 @@ struct DeviceSetup;
 namespace cleat::internal::opencl {
 
 class FaultBuffer;
-class Multiplier;
+class GemmDispatcher;
 class Runtime;
 struct CompiledKernel;
 
@@ -53,14 +53,14 @@ struct Backend {
   std::string FailureOf(const std::string& key, const std::function<std::string()>& subject,
                         const std::function<void()>& check) const;
 
-  // The start of a program that computes in `arithmetic`, up to and including storage.cl.
+  // The start of a program that computes in `arithmetic`, up to and including programs/storage.cl.
   ProgramSource NewProgram(std::string_view name, DType arithmetic) const;
 
   std::unique_ptr<DeviceSetup> setup;
   const PhysicalDevice& device;
   std::shared_ptr<Runtime> runtime;
   std::shared_ptr<FaultBuffer> faults;
-  std::unique_ptr<Multiplier> multiplier;
+  std::unique_ptr<GemmDispatcher> multiplier;
   ProgramCache program_cache;
   bool uses_ptx = false;  // Whether kernels may have inline PTX.
   TransferSettings transfers;
@@ -87,7 +87,7 @@ void Prepare(Index op, const Backend& backend, Plan& plan);
 void Prepare(Softmax op, const Backend& backend, Plan& plan);
 void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan);
 void Prepare(Conv op, const Backend& backend, Plan& plan);
-void Prepare(Moments op, const Backend& backend, Plan& plan);
+void Prepare(ChannelSums op, const Backend& backend, Plan& plan);
 void Prepare(const Norm& op, const Backend& backend, Plan& plan);
 void Prepare(const Attention& op, const Backend& backend, Plan& plan);
 

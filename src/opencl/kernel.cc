@@ -7,8 +7,8 @@
 #include "cleat/opencl_device.h"
 #include "device/engine.h"
 #include "device/read_check.h"
-#include "opencl/kernel_call.h"
-#include "opencl/runtime.h"
+#include "opencl/programs/kernel_call.h"
+#include "opencl/runtime/runtime.h"
 
 namespace cleat {
 

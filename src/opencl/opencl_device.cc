@@ -5,9 +5,9 @@
 #include "device/engine.h"
 #include "device/spec.h"
 #include "opencl/backend.h"
-#include "opencl/buffers.h"
-#include "opencl/gemm.h"
-#include "opencl/queue_lane.h"
+#include "opencl/gemm/dispatcher.h"
+#include "opencl/runtime/buffers.h"
+#include "opencl/runtime/queue_lane.h"
 
 namespace cleat {
 

@@ -2,7 +2,7 @@
 
 #include "cleat/cpp_cpu.h"
 #include "cleat/opencl_device.h"
-#include "opencl/device_list.h"
+#include "opencl/runtime/device_list.h"
 #include "platform/spec_reader.h"
 
 namespace cleat {

@@ -9,7 +9,7 @@
 #include "cleat/opencl_device.h"
 #include "device/engine.h"
 #include "device/spec.h"
-#include "opencl/device_list.h"
+#include "opencl/runtime/device_list.h"
 
 namespace cleat::internal {
 namespace {

@@ -70,7 +70,8 @@ class Normalisation {
     const Tensor variance = uses_batch_ ? NewVector() : options.running_variance;
     const Tensor shift = uses_batch_ ? NewVector() : options.bias;
     if (uses_batch_) {
-      Run({internal::Moments{kName, ChannelsAtEnd(x), ViewOf(rest_of_mean_), ViewOf(variance)}});
+      Run({internal::ChannelSums{kName, ChannelsAtEnd(x), ViewOf(rest_of_mean_),
+                                 ViewOf(variance)}});
     }
     Map each = NewMap({channels_});
     const Expr spread = Load(each, variance);
@@ -135,11 +136,11 @@ class Normalisation {
                  const Tensor& by_variance, internal::Gradients& gradients) const {
     const Tensor sums = NewVector();
     const Tensor products = NewVector();
-    Run({internal::Moments{kName,
-                           ChannelsAtEnd(x),
-                           ViewOf(sums),
-                           ViewOf(products),
-                           {{ChannelsAtEnd(dy), ViewOf(mean_)}}}});
+    Run({internal::ChannelSums{kName,
+                               ChannelsAtEnd(x),
+                               ViewOf(sums),
+                               ViewOf(products),
+                               {{ChannelsAtEnd(dy), ViewOf(mean_)}}}});
     Map each = NewMap({channels_});
     const Expr by_bias = Load(each, sums);
     const Expr inverse = Load(each, inverse_deviation_);

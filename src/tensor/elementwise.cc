@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "op/elements.h"
+#include "ir/elements.h"
 
 namespace cleat::internal {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cleat/images.h"
-#include "op/window.h"
+#include "ir/window.h"
 #include "tensor/tensor_impl.h"
 
 namespace cleat::internal {

@@ -1,5 +1,5 @@
 #include "tensor/elementwise.h"
-#include "tensor/folding.h"
+#include "tensor/reduction_axes.h"
 
 namespace cleat {
 
@@ -64,7 +64,7 @@ Tensor RowFactors(std::string_view op, const Tensor& x, const Tensor& labels,
 
 Tensor CountOfOthers(std::string_view op, const Tensor& labels, int64_t ignored_label,
                      DType dtype) {
-  return internal::Folding(op, labels, {})
+  return internal::ReductionAxes(op, labels, {})
       .Run(internal::Reduce::Fold::kSum, Tensor(labels.device(), {}, dtype), DType::kI64, {labels},
            [&](auto p) { return IsEqual(IsEqual(p[0], ignored_label), 0); });
 }

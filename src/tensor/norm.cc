@@ -54,7 +54,7 @@ void PassBack(internal::Norm op, const Tensor& weight, const Tensor& dy,
     }
   }
   const Tensor dx = found[0].defined() ? found[0] : Tensor(dy.device(), op.x.shape, op.x.dtype);
-  op.epilogue = StoringProduct(op.name, op.arithmetic(), *ViewOf(dx).Reshaped(op.x.shape));
+  op.epilogue = StoringAccumulator(op.name, op.arithmetic(), *ViewOf(dx).Reshaped(op.x.shape));
   if (found[1].defined()) op.gradient->by_weight = ViewOf(found[1]);
   if (found[2].defined()) op.gradient->by_bias = ViewOf(found[2]);
   internal::EngineOf(dy).Run({std::move(op)});
@@ -74,13 +74,13 @@ Tensor Normalise(std::string_view name, bool centres, const Tensor& x, const Nor
   const Tensor weight =
       options.weight.defined() ? WithAdjacentElements(options.weight, {length}) : Tensor();
   const Tensor statistics(x.device(), {rows.shape()[0], 2}, internal::ArithmeticOf(x.dtype()));
-  Map ending{internal::Formula(name, statistics.dtype(), rows.shape())};
-  Expr value = ending.formula.Append({internal::Primitive::kProduct, statistics.dtype()});
-  if (weight.defined()) value = value * ending.formula.Input(ViewOf(weight));
-  if (options.bias.defined()) value = value + ending.formula.Input(ViewOf(options.bias));
-  ending.Store(*ViewOf(y).Reshaped(rows.shape()), value);
+  Map epilogue{internal::Formula(name, statistics.dtype(), rows.shape())};
+  Expr value = epilogue.formula.Append({internal::Primitive::kAccumulator, statistics.dtype()});
+  if (weight.defined()) value = value * epilogue.formula.Input(ViewOf(weight));
+  if (options.bias.defined()) value = value + epilogue.formula.Input(ViewOf(options.bias));
+  epilogue.Store(*ViewOf(y).Reshaped(rows.shape()), value);
   internal::EngineOf(x).Run({internal::Norm{name, centres, options.epsilon, ViewOf(rows),
-                                            ViewOf(statistics), std::move(ending)}});
+                                            ViewOf(statistics), std::move(epilogue)}});
   return attach([&] {
     return
         [=, input = internal::Saved(name, rows),

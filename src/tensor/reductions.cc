@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "tensor/elementwise.h"
-#include "tensor/folding.h"
+#include "tensor/reduction_axes.h"
 
 namespace cleat {
 
@@ -10,8 +10,8 @@ using internal::Compute;
 using internal::Differentiable;
 using internal::Expr;
 using internal::FloatingFor;
-using internal::Folding;
 using internal::Gradients;
+using internal::ReductionAxes;
 using internal::Saved;
 using enum internal::Reduce::Fold;
 using enum internal::ResultType;
@@ -20,16 +20,16 @@ namespace {
 
 Tensor Extreme(std::string_view op, internal::Reduce::Fold fold, const Tensor& x, const Axes& axes,
                const Tensor& out) {
-  const Folding folding(op, x, axes);
+  const ReductionAxes reduced(op, x, axes);
   // Choosing rounds nothing, so a narrower ArithmeticScope would only lose the winner.
   const DType exact = internal::ArithmeticFor(x.dtype());
-  const Tensor y = folding.Run(fold, folding.Result({&x}, x.dtype(), out), exact, {x});
+  const Tensor y = reduced.Run(fold, reduced.Result({&x}, x.dtype(), out), exact, {x});
   return Differentiable(op, y, {&x}, [&] {
     return
         [=, input = Saved(op, x), result = Saved(op, y)](const Tensor& dy, Gradients& gradients) {
           const ArithmeticScope scope(exact);
-          const Tensor winners = Equal(input.get(), folding.Unfold(result.get()));
-          gradients.Add(0, folding.Unfold(dy / folding.Sum(exact, {winners})) * winners);
+          const Tensor winners = Equal(input.get(), reduced.Broadcast(result.get()));
+          gradients.Add(0, reduced.Broadcast(dy / reduced.Sum(exact, {winners})) * winners);
         };
   });
 }
@@ -37,17 +37,17 @@ Tensor Extreme(std::string_view op, internal::Reduce::Fold fold, const Tensor& x
 Tensor Winner(std::string_view op, internal::Reduce::Fold fold, const Tensor& x, const Axes& axes,
               const Tensor& out) {
   const NoGradScope no_grad;
-  const Folding folding(op, x, axes);
-  return folding.Run(fold, folding.Result({&x}, DType::kI64, out),
+  const ReductionAxes reduced(op, x, axes);
+  return reduced.Run(fold, reduced.Result({&x}, DType::kI64, out),
                      internal::ArithmeticFor(x.dtype()), {x});
 }
 
 // By counting, which unlike an extreme has an answer for no elements.
 Tensor Truth(std::string_view op, bool all, const Tensor& x, const Axes& axes, const Tensor& out) {
   const NoGradScope no_grad;
-  const Folding folding(op, x, axes);
-  const Tensor y = folding.Result({&x}, DType::kBool, out);
-  const Tensor count = folding.Sum(internal::ArithmeticFor(x.dtype()), {x}, [&](auto p) {
+  const ReductionAxes reduced(op, x, axes);
+  const Tensor y = reduced.Result({&x}, DType::kBool, out);
+  const Tensor count = reduced.Sum(internal::ArithmeticFor(x.dtype()), {x}, [&](auto p) {
     const Expr is_zero = IsEqual(p[0], 0);
     return all ? is_zero : IsEqual(is_zero, 0);
   });
@@ -56,27 +56,27 @@ Tensor Truth(std::string_view op, bool all, const Tensor& x, const Axes& axes, c
 
 // In two passes, since the mean of the squares less the square of the mean cancels badly. Elements
 // are measured from the first, so that a large mean is never rounded, and equal ones give just 0.
-Tensor MeanSquareDeviation(std::string_view op, const Folding& folding, const Tensor& x,
+Tensor MeanSquareDeviation(std::string_view op, const ReductionAxes& reduced, const Tensor& x,
                            int64_t correction, const Tensor& y) {
   internal::Require(correction >= 0, "{}: the correction must not be negative, got {}", op,
                     correction);
   const DType arithmetic = ArithmeticOf(FloatingFor(x.dtype()));
-  const int64_t divisor = std::max<int64_t>(folding.length() - correction, 0);
-  const Tensor firsts = folding.Firsts(x);
-  const Tensor offsets = folding.Unfold(folding.Sum(
-      arithmetic, {x, firsts}, [](auto p) { return p[0] - p[1]; }, folding.length()));
+  const int64_t divisor = std::max<int64_t>(reduced.length() - correction, 0);
+  const Tensor firsts = reduced.Firsts(x);
+  const Tensor offsets = reduced.Broadcast(reduced.Sum(
+      arithmetic, {x, firsts}, [](auto p) { return p[0] - p[1]; }, reduced.length()));
   const auto square = [](std::span<const Expr> p) {
     const Expr deviation = (p[0] - p[1]) - p[2];
     return deviation * deviation;
   };
-  folding.Run(kSum, y, arithmetic, {x, firsts, offsets}, square, divisor);
+  reduced.Run(kSum, y, arithmetic, {x, firsts, offsets}, square, divisor);
   return Differentiable(op, y, {&x}, [&] {
     return [=, input = Saved(op, x)](const Tensor& dy, Gradients& gradients) {
       const auto slope = [&](Expr p, Expr first, Expr offset, Expr g) {
         return g * (((p - first) - offset) * (2 / static_cast<double>(divisor)));
       };
       gradients.Add(
-          0, Compute(op, kCommon, {}, slope, input.get(), firsts, offsets, folding.Unfold(dy)));
+          0, Compute(op, kCommon, {}, slope, input.get(), firsts, offsets, reduced.Broadcast(dy)));
     };
   });
 }
@@ -84,39 +84,39 @@ Tensor MeanSquareDeviation(std::string_view op, const Folding& folding, const Te
 }  // namespace
 
 Tensor Sum(const Tensor& x, const Axes& axes, const Tensor& out) {
-  const Folding folding("Sum", x, axes);
+  const ReductionAxes reduced("Sum", x, axes);
   const DType dtype = IsFloating(x.dtype()) ? x.dtype() : DType::kI64;
-  const Tensor y = folding.Run(kSum, folding.Result({&x}, dtype, out), ArithmeticOf(dtype), {x});
+  const Tensor y = reduced.Run(kSum, reduced.Result({&x}, dtype, out), ArithmeticOf(dtype), {x});
   return Differentiable("Sum", y, {&x}, [&] {
-    return [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, folding.Unfold(dy)); };
+    return [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, reduced.Broadcast(dy)); };
   });
 }
 
 Tensor Mean(const Tensor& x, const Axes& axes, const Tensor& out) {
-  const Folding folding("Mean", x, axes);
+  const ReductionAxes reduced("Mean", x, axes);
   const DType dtype = FloatingFor(x.dtype());
-  const Tensor y = folding.Run(kSum, folding.Result({&x}, dtype, out), ArithmeticOf(dtype), {x},
-                               nullptr, folding.length());
+  const Tensor y = reduced.Run(kSum, reduced.Result({&x}, dtype, out), ArithmeticOf(dtype), {x},
+                               nullptr, reduced.length());
   return Differentiable("Mean", y, {&x}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) {
-      gradients.Add(0, folding.Unfold(dy / folding.length()));
+      gradients.Add(0, reduced.Broadcast(dy / reduced.length()));
     };
   });
 }
 
 Tensor Variance(const Tensor& x, const Axes& axes, int64_t correction, const Tensor& out) {
-  const Folding folding("Variance", x, axes);
-  return MeanSquareDeviation("Variance", folding, x, correction,
-                             folding.Result({&x}, FloatingFor(x.dtype()), out));
+  const ReductionAxes reduced("Variance", x, axes);
+  return MeanSquareDeviation("Variance", reduced, x, correction,
+                             reduced.Result({&x}, FloatingFor(x.dtype()), out));
 }
 
 Tensor StandardDeviation(const Tensor& x, const Axes& axes, int64_t correction, const Tensor& out) {
   constexpr std::string_view kName = "StandardDeviation";
-  const Folding folding(kName, x, axes);
+  const ReductionAxes reduced(kName, x, axes);
   const DType dtype = FloatingFor(x.dtype());
   // A half that holds the root need not hold the variance.
-  const Tensor variance = MeanSquareDeviation(kName, folding, x, correction,
-                                              folding.Result({&x}, ArithmeticOf(dtype), {}));
+  const Tensor variance = MeanSquareDeviation(kName, reduced, x, correction,
+                                              reduced.Result({&x}, ArithmeticOf(dtype), {}));
   // Where all elements are equal, PyTorch too takes the slope to be 0.
   const Tensor root = internal::Unary(
       kName, kFloating, variance, out, [](Expr p) { return Sqrt(p); }, internal::From::kResult,
@@ -126,15 +126,15 @@ Tensor StandardDeviation(const Tensor& x, const Axes& axes, int64_t correction, 
 
 Tensor Norm(const Tensor& x, const Axes& axes, int order, const Tensor& out) {
   constexpr std::string_view kName = "Norm";
-  const Folding folding(kName, x, axes);
+  const ReductionAxes reduced(kName, x, axes);
   internal::Require(order == 1 || order == 2, "{}: the order must be 1 or 2, got {}", kName, order);
   const DType dtype = FloatingFor(x.dtype());
-  const Tensor y = folding.Result({&x}, dtype, out);
+  const Tensor y = reduced.Result({&x}, dtype, out);
   Tensor squares;
   if (order == 1) {
-    folding.Run(kSum, y, ArithmeticOf(dtype), {x}, [](auto p) { return Abs(p[0]); });
+    reduced.Run(kSum, y, ArithmeticOf(dtype), {x}, [](auto p) { return Abs(p[0]); });
   } else {
-    squares = folding.Sum(ArithmeticOf(dtype), {x}, [](auto p) { return p[0] * p[0]; });
+    squares = reduced.Sum(ArithmeticOf(dtype), {x}, [](auto p) { return p[0] * p[0]; });
     Compute(
         kName, kCommon, y, [](Expr p) { return Sqrt(p); }, squares);
   }
@@ -142,9 +142,9 @@ Tensor Norm(const Tensor& x, const Axes& axes, int order, const Tensor& out) {
     return [=, input = Saved(kName, x)](const Tensor& dy, Gradients& gradients) {
       // At the origin, PyTorch too takes the slope to be 0.
       const auto factor = [](Expr g, Expr sum) { return Select(sum, g / Sqrt(sum), 0); };
-      gradients.Add(0, order == 1 ? Sign(input.get()) * folding.Unfold(dy)
-                                  : input.get() * folding.Unfold(Compute(kName, kCommon, {}, factor,
-                                                                         dy, squares)));
+      gradients.Add(0, order == 1 ? Sign(input.get()) * reduced.Broadcast(dy)
+                                  : input.get() * reduced.Broadcast(Compute(kName, kCommon, {},
+                                                                            factor, dy, squares)));
     };
   });
 }

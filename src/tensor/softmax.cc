@@ -1,5 +1,5 @@
 #include "tensor/elementwise.h"
-#include "tensor/folding.h"
+#include "tensor/reduction_axes.h"
 
 namespace cleat {
 
@@ -25,16 +25,16 @@ Tensor Normalise(std::string_view op, bool logarithm, const Tensor& x, int axis,
 
   return internal::Differentiable(op, y, {&x}, [&] {
     return [=, saved = internal::Saved(op, y)](const Tensor& dy, internal::Gradients& gradients) {
-      const internal::Folding folding(op, dy, axis);
+      const internal::ReductionAxes reduced(op, dy, axis);
       const Tensor& result = saved.get();
       const Tensor sums =
-          logarithm ? folding.Sum(arithmetic, {dy})
-                    : folding.Sum(arithmetic, {dy, result}, [](auto p) { return p[0] * p[1]; });
+          logarithm ? reduced.Sum(arithmetic, {dy})
+                    : reduced.Sum(arithmetic, {dy, result}, [](auto p) { return p[0] * p[1]; });
       const auto slope = [&](Expr p, Expr g, Expr sum) {
         return logarithm ? g - Exp(p) * sum : p * (g - sum);
       };
       gradients.Add(0, Compute(op, internal::ResultType::kCommon, gradients.Destination(0), slope,
-                               result, dy, folding.Unfold(sums)));
+                               result, dy, reduced.Broadcast(sums)));
     };
   });
 }

@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "base/field_error.h"
-#include "base/inline_vector.h"
 #include "base/text.h"
 #include "support/devices.h"
 
@@ -33,14 +32,6 @@ void ExpectEveryValueSurvivesFloat() {
 TEST(Halves, EveryValueSurvivesFloat) {
   ExpectEveryValueSurvivesFloat<Float16>();
   ExpectEveryValueSurvivesFloat<BFloat16>();
-}
-
-TEST(InlineVector, KeepsItsElementsWhenItOutgrowsItsPlace) {
-  internal::InlineVector<int, 3> vector;
-  vector.push_back(1);
-  vector.append(std::array{2, 3, 4});
-  vector.push_back(5);
-  EXPECT_EQ(std::vector(vector.begin(), vector.end()), (std::vector{1, 2, 3, 4, 5}));
 }
 
 TEST(ParseBytes, TakesUnitsInAnyCase) {

@@ -1,7 +1,7 @@
 #include <array>
 #include <thread>
 
-#include "opencl/api.h"
+#include "opencl/runtime/api.h"
 #include "support/work.h"
 
 namespace cleat::test {

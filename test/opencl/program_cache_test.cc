@@ -5,8 +5,8 @@
 #include <future>
 #include <thread>
 
-#include "opencl/program_build.h"
-#include "opencl/runtime.h"
+#include "opencl/programs/program_build.h"
+#include "opencl/runtime/runtime.h"
 #include "support/devices.h"
 #include "support/full_disk.h"
 #include "support/temp_folder.h"

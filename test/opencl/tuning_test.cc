@@ -1,12 +1,11 @@
-#include "opencl/tuning.h"
-
 #include <dlfcn.h>
 
 #include "base/message_reader.h"
 #include "cleat/device_spec.pb.h"
 #include "cleat/tuning.pb.h"
-#include "opencl/api.h"
-#include "opencl/gemm_ranking.h"
+#include "opencl/gemm/ranking.h"
+#include "opencl/runtime/api.h"
+#include "opencl/tuning/table.h"
 #include "support/devices.h"
 #include "support/process.h"
 #include "support/temp_folder.h"
@@ -159,8 +158,8 @@ TEST_F(TuningTest, AMeasuredProductComesBeforeTheRatingsAndTheSpecBeforeBoth) {
   for (const char c : TableFor(info, entry)) table += c == '\n' ? "\r\n" : std::string(1, c);
   const auto device = OpenWith(table);
   EXPECT_TRUE(MessageHas(Multiply(device, 16), {"CLBlast"}));
-  EXPECT_TRUE(MessageHas(Multiply(device, 32), {"gemm_direct.cl"}));
-  EXPECT_TRUE(MessageHas(Multiply(OpenWith(table, "gemm: PORTABLE"), 16), {"gemm_direct.cl"}));
+  EXPECT_TRUE(MessageHas(Multiply(device, 32), {"gemm/direct.cl"}));
+  EXPECT_TRUE(MessageHas(Multiply(OpenWith(table, "gemm: PORTABLE"), 16), {"gemm/direct.cl"}));
   EXPECT_TRUE(MessageHas(device->info().notes.back(), {"tuned by", "table"}));
   EXPECT_EQ(warnings, "");
 }
@@ -271,7 +270,7 @@ TEST_F(TuningTest, EachLayoutHasACheckOfItsOwn) {
   const std::string table = TableFor(info, OnlyKernel("", kDirect));
   miscompiled = {"#define B_K_MAJOR 0"};
   const auto device = InANewContext(OpenWith(table, "program_cache: ''")->spec());
-  EXPECT_TRUE(MessageHas(Multiply(device, 8), {"gemm_direct.cl"}));
+  EXPECT_TRUE(MessageHas(Multiply(device, 8), {"gemm/direct.cl"}));
   EXPECT_EQ(warnings, "");
   Multiply(device, 8, DType::kF32, /*transposes=*/false);
   EXPECT_TRUE(MessageHas(warnings, {"failed its check"}));
@@ -308,7 +307,7 @@ TEST_F(TuningTest, ClblastsOwnTuningIsCheckedOnEachPath) {
 }
 
 TEST_F(TuningTest, AWrongDepthwiseKernelGivesWayToProducts) {
-  miscompiled = {"windows.cl\"\n", "depthwise_gradient.cl\"\n"};
+  miscompiled = {"ops/windows.cl\"\n", "ops/depthwise_gradient.cl\"\n"};
   const auto device = InANewContext(OpenDevice("opencl { program_cache: '' }")->spec());
   const Tensor weights = Fill(Tensor(device, {4, 1, 2, 2}), 1).RequireGrad();
   const Tensor y = Conv2d(Fill(Tensor(device, {1, 4, 3, 3}), 1), weights, {}, {.groups = 4});
@@ -323,7 +322,7 @@ TEST_F(TuningTest, AttentionThatIsWrongInEveryKernelIsAnError) {
   // So that there is one kernel to build.
   int64_t& largest_group = const_cast<opencl::PhysicalDevice&>(physical).largest_group;
   const int64_t before = std::exchange(largest_group, 8);
-  miscompiled = {"attention.cl\"\n"};
+  miscompiled = {"ops/attention.cl\"\n"};
   const auto device = InANewContext(OpenDevice("opencl { program_cache: '' }")->spec());
   const Tensor x = Zeros(device, {1, 1, 2, 4});
   EXPECT_ERROR(Unsupported, Attention(x, x, x), "Attention", "failed its check", "wrong result");
@@ -381,9 +380,9 @@ TEST_F(TuningTest, AKernelWhoseGroupIsTooLargeGivesWayWithoutAWarning) {
   const std::string tiled = "kind: PORTABLE m: 32 n: 32 k: 16 each_m: 4 each_n: 4 vector_width: 4";
   const std::string table = TableFor(info, OnlyKernel("", tiled + " stages: 2"));
   const DeviceSpec spec = OpenWith(table, "gemm: PORTABLE")->spec();
-  EXPECT_TRUE(MessageHas(Multiply(InANewContext(spec), 8), {"gemm_portable.cl"}));
+  EXPECT_TRUE(MessageHas(Multiply(InANewContext(spec), 8), {"gemm/portable.cl"}));
   has_small_groups = "";
-  EXPECT_TRUE(MessageHas(Multiply(InANewContext(spec), 8), {"gemm_direct.cl"}));
+  EXPECT_TRUE(MessageHas(Multiply(InANewContext(spec), 8), {"gemm/direct.cl"}));
   EXPECT_EQ(warnings, "");
 }
 
@@ -393,9 +392,9 @@ TEST_F(TuningTest, AKernelThatGivesWrongNumbersGivesWayToTheNext) {
   const std::string table = TableFor(
       info, OnlyKernel("operands: HALF tensor_cores: true", wgmma) + OnlyKernel("", kDirect));
   const DeviceSpec spec = OpenWith(table, "program_cache: ''")->spec();
-  std::vector<std::pair<std::string, std::string>> steps = {{"gemm_direct.cl", "CLBlast"}};
+  std::vector<std::pair<std::string, std::string>> steps = {{"gemm/direct.cl", "CLBlast"}};
   if (physical.nvidia_capability >= opencl::kAmpere) {
-    steps.insert(steps.begin(), {"gemm_mma.cl", "gemm_direct.cl"});
+    steps.insert(steps.begin(), {"gemm_mma.cl", "gemm/direct.cl"});
   }
   if (is_hopper) steps.insert(steps.begin(), {"gemm_wgmma.cl", "mma.sync"});
   for (const auto& [broken, next] : steps) {

@@ -8,8 +8,8 @@ from support import SOURCE
 USES = {
     "base": [],
     "memory": ["base"],
-    "op": ["memory"],
-    "device": ["op"],
+    "ir": ["memory"],
+    "device": ["ir"],
     "cpu": ["device"],
     "opencl": ["device"],
     "platform": ["cpu", "opencl"],
@@ -48,7 +48,7 @@ def layer_of(header):
 
 class LayersTest(unittest.TestCase):
     def test_includes_point_downwards(self):
-        sources = [*SOURCE.glob("src/*/*"), *SOURCE.glob("include/cleat/**/*.h")]
+        sources = [*SOURCE.glob("src/*/**/*.*"), *SOURCE.glob("include/cleat/**/*.h")]
         self.assertGreater(len(sources), 50)
         for path in sources:
             name = path.relative_to(SOURCE).as_posix().split("/", 1)[1]

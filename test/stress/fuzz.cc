@@ -12,8 +12,8 @@
 #include "cleat/cleat.h"
 #include "device/spec.h"
 #include "job.h"
-#include "opencl/gemm_ranking.h"
-#include "opencl/tuning.h"
+#include "opencl/gemm/ranking.h"
+#include "opencl/tuning/table.h"
 
 namespace cleat::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "bench.h"
 #include "cleat/cleat.h"
-#include "opencl/api.h"
+#include "opencl/runtime/api.h"
 
 namespace cleat::command {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "bench.h"
 #include "cleat/cleat.h"
-#include "opencl/program_source.h"
+#include "opencl/programs/program_source.h"
 #include "progress.h"
 
 namespace cleat::command {

@@ -1,16 +1,15 @@
+#include <fmt/ranges.h>
 #include <google/protobuf/text_format.h>
 
 #include "base/text.h"
 #include "cleat/device_spec.pb.h"
 #include "cleat/platform.h"
 #include "commands.h"
-#include "opencl/device_list.h"
+#include "opencl/runtime/device_list.h"
 #include "output.h"
 
 namespace cleat::command {
 namespace {
-
-using internal::Join;
 
 JsonObject FieldsOf(const DeviceInfo& info) {
   return {{"spec", info.spec},
@@ -32,8 +31,8 @@ void Print(const DeviceInfo& info, std::string_view prefix) {
   row("spec", info.spec);
   row("driver", info.platform.empty() ? info.driver : info.platform + " " + info.driver);
   row("memory", ToString(internal::ByteCount{info.memory_bytes}));
-  row("precisions", Join(info.precisions, " "));
-  row("gemm", Join(info.gemm_providers, " "));
+  row("precisions", fmt::to_string(fmt::join(info.precisions, " ")));
+  row("gemm", fmt::to_string(fmt::join(info.gemm_providers, " ")));
   for (const std::string& note : info.notes) row("note", note);
 }
 

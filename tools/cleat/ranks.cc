@@ -14,7 +14,7 @@
 #include "device/parallel.h"
 #include "digest.h"
 #include "dist/network.h"
-#include "opencl/device_list.h"
+#include "opencl/runtime/device_list.h"
 
 namespace cleat::command {
 namespace {

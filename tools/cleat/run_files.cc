@@ -1,5 +1,7 @@
 #include "run_files.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/os.h"
@@ -8,8 +10,8 @@
 #include "output.h"
 #include "ranks.h"
 #include "samples.h"
-#include "tensor/files.h"
-#include "tensor/shards.h"
+#include "tensor/files/files.h"
+#include "tensor/files/shards.h"
 
 namespace cleat::command {
 
@@ -107,15 +109,15 @@ void StartFromWeights(nn::Layer& layers, const std::map<std::string, Tensor>& we
   Require(found == own.size() || !IsNamedAsShard(path),
           "{}: is one shard of several, and lacks {}; give their index, such as "
           "model.safetensors.index.json",
-          path, internal::Join(missing, ", "));
-  Require(found > 0, "{}: has none of the job's weights: {}", path, internal::Join(missing, ", "));
+          path, fmt::join(missing, ", "));
+  Require(found > 0, "{}: has none of the job's weights: {}", path, fmt::join(missing, ", "));
   try {
     layers.LoadState(weights, /*strict=*/false);
   } catch (const InvalidArgument& error) {
     internal::Fail("{}: {}. To train that layer anew, give it another name", path, error.what());
   }
   if (found < own.size() && IsLeader())
-    PrintMessage(fmt::format("not in {}, and so new: {}", path, internal::Join(missing, ", ")));
+    PrintMessage(fmt::format("not in {}, and so new: {}", path, fmt::join(missing, ", ")));
 }
 
 void SaveWeights(const nn::Layer& layers, const std::string& path, int64_t step) {

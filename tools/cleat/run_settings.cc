@@ -1,5 +1,7 @@
 #include "run_settings.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 
@@ -53,7 +55,7 @@ std::string PerChannel(const google::protobuf::RepeatedField<double>& numbers, d
   if (std::ranges::count(numbers, first) == numbers.size()) return fmt::format("{}", first);
   std::vector<std::string> texts;
   for (const double number : numbers) texts.push_back(fmt::format("{}", number));
-  return fmt::format("[{}]", internal::Join(texts, ", "));
+  return fmt::format("[{}]", fmt::join(texts, ", "));
 }
 
 std::string ScalingOf(const Job::Data& data, const Shape& inputs) {

@@ -7,6 +7,7 @@ find_package(ZLIB REQUIRED)
 find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_path(CLEAT_ABSEIL_INCLUDE absl/container/inlined_vector.h REQUIRED)  # Nothing of it is linked.
 
 if(CLEAT_USE_MPI)
   find_package(MPI COMPONENTS C)

@@ -2,7 +2,7 @@
 # kernel and table under ROOT.
 
 file(GLOB_RECURSE names RELATIVE ${ROOT} ${ROOT}/*.cl ${ROOT}/*.textproto)
-set(code "#include \"base/require.h\"\n#include \"opencl/program_source.h\"\n\n")
+set(code "#include \"base/require.h\"\n#include \"opencl/programs/program_source.h\"\n\n")
 string(APPEND code "std::string_view cleat::internal::opencl::EmbeddedFile(std::string_view name) {\n")
 foreach(name IN LISTS names)
   file(READ ${ROOT}/${name} text)

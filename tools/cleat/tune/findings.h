@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "opencl/tuning.h"
+#include "opencl/tuning/table.h"
 
 namespace cleat::command {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "job.h"
-#include "opencl/gemm_cost.h"
+#include "opencl/gemm/cost.h"
 
 namespace cleat::command {
 

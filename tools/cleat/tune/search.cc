@@ -7,7 +7,7 @@
 #include <set>
 
 #include "cleat/functions.h"
-#include "opencl/gemm.h"
+#include "opencl/gemm/dispatcher.h"
 #include "tune/candidates.h"
 #include "tune/trial.h"
 

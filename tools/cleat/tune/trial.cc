@@ -10,8 +10,8 @@
 
 #include "base/arithmetic.h"
 #include "device/engine.h"
-#include "op/elements.h"
-#include "opencl/gemm.h"
+#include "ir/elements.h"
+#include "opencl/gemm/dispatcher.h"
 #include "progress.h"
 
 namespace cleat::command {

@@ -4,7 +4,7 @@
 
 #include "cleat/error.h"
 #include "cleat/opencl_device.h"
-#include "opencl/gemm_cost.h"
+#include "opencl/gemm/cost.h"
 
 namespace cleat::command {
 

@@ -7,7 +7,7 @@
 
 #include "cleat/platform.h"
 #include "commands.h"
-#include "opencl/gemm.h"
+#include "opencl/gemm/dispatcher.h"
 #include "output.h"
 #include "tune/problems.h"
 #include "tune/search.h"
@@ -81,7 +81,7 @@ opencl::Tuning TableToExtend(const std::string& path, const opencl::PhysicalDevi
 
 // Returns how many products it shows.
 int64_t Report(const Task& task, bool json) {
-  const opencl::Multiplier& multiplier = *opencl::Backend::Of(*task.device).multiplier;
+  const opencl::GemmDispatcher& multiplier = *opencl::Backend::Of(*task.device).multiplier;
   int64_t shown = 0;
   for (const ProductFindings& product : task.findings.products) {
     const std::optional<Measurement> best = product.Best(

@@ -1,0 +1,120 @@
+// Pooling and depthwise convolution, which take each channel by itself. Launched by
+// src/opencl/ops/windows.cc; follows programs/formula.cl and programs/divisor.cl.
+//
+// Layout: the formula's domain is the result's [images, height, width, channels]. `source` is
+// packed images. `extra` is weights [taps, channels] of the type REAL, or packed winners.
+//
+// Work split: one work-item for each WIDTH channels of a pixel of the result. BACKWARD, it visits
+// the positions of the window that cover its pixel, so that no two work-items add to one sum.
+//
+// Parameters: SOURCE, its storage type. One of WEIGHS, TAKES_MAX and AVERAGES, the last with
+// COUNTS_PADDING. WINNERS, their storage type, if there are any. DOWN and ACROSS, the initialisers
+// of a Sliding; as constants, they unroll the loops, UNROLL times at most.
+
+typedef JOIN(REAL, VEC) vector;
+
+typedef struct {
+  int taps, stride, dilation;
+} Sliding;
+
+typedef struct {
+  int source_size, result_size, padding;
+} Side;
+
+// Joins a place of the result to one of the source.
+typedef struct {
+  int source, tap;
+  bool exists;
+} Link;
+
+INLINE int span_of(Sliding sliding) { return (sliding.taps - 1) * sliding.dilation + 1; }
+
+INLINE int link_count(Sliding sliding) {
+  return BACKWARD ? (span_of(sliding) + sliding.stride - 1) / sliding.stride : sliding.taps;
+}
+
+INLINE Link link_of(Sliding sliding, Side side, uint place, int which) {
+#if BACKWARD
+  const uint padded = place + side.padding;
+  const uint within = padded % sliding.stride + which * sliding.stride;
+  const int source = padded / sliding.stride - which;
+  return (Link){source, within / sliding.dilation,
+                (uint)source < side.source_size && within < span_of(sliding) &&
+                    within % sliding.dilation == 0};
+#else
+  const int source = place * sliding.stride - side.padding + which * sliding.dilation;
+  return (Link){source, which, (uint)source < side.source_size};
+#endif
+}
+
+// How many taps a mean counts at this position of the window.
+INLINE real counted_taps(Sliding sliding, Side side, int position) {
+  const int start = position * sliding.stride - side.padding;
+  const int margin = COUNTS_PADDING ? side.padding : 0;
+  const int size = BACKWARD ? side.result_size : side.source_size;
+  return min(start + sliding.taps, size + margin) - max(start, -margin);
+}
+
+__kernel void fold_windows(BUFFERS const Arguments arguments, uint count, Divisor channels,
+                           Divisor width, Divisor height, Side down_side, Side across_side,
+                           const __global void* source, long source_offset, __global void* extra,
+                           long extra_offset) {
+  if (get_global_id(0) * WIDTH >= count) return;
+  const uint element = get_global_id(0) * WIDTH;
+  uint image = element;
+  const uint channel = split_off(&image, channels);
+  const uint column = split_off(&image, width), row = split_off(&image, height);
+  const Sliding down = DOWN, across = ACROSS;
+
+  vector product = TAKES_MAX && !BACKWARD ? -INFINITY : 0;
+  vector winner = -1;
+#pragma unroll UNROLL
+  for (int i = 0; i < link_count(down); ++i) {
+    const Link line = link_of(down, down_side, row, i);
+#pragma unroll UNROLL
+    for (int j = 0; j < link_count(across); ++j) {
+      const Link step = link_of(across, across_side, column, j);
+      // Loaded all the same, so that no branch keeps one load waiting for another.
+      const bool exists = line.exists & step.exists;
+      const uint pixel =
+          (image * down_side.source_size + line.source) * across_side.source_size + step.source;
+      const uint at = (exists ? pixel : 0) * channels.value + channel;
+      const uint tap = exists ? line.tap * across.taps + step.tap : 0;
+      const vector value = LOAD(SOURCE, REAL, VEC, source, source_offset + at);
+      vector next, next_winner = winner;
+#if WEIGHS
+      const __global real* weights = (const __global real*)extra + extra_offset;
+      next =
+          fma(value, *(const __global vector*)(weights + tap * channels.value + channel), product);
+#elif TAKES_MAX && BACKWARD
+      next = LOAD(WINNERS, REAL, VEC, extra, extra_offset + at) == (real)tap ? product + value
+                                                                             : product;
+#elif TAKES_MAX
+      next = (value > product) | (value != value) ? value : product;
+      next_winner = (value > product) | (value != value) | (winner < 0) ? (vector)tap : winner;
+#elif BACKWARD
+      next = product + value / (counted_taps(down, down_side, line.source) *
+                                counted_taps(across, across_side, step.source));
+#else
+      next = product + value;
+#endif
+      if (exists) product = next, winner = next_winner;
+    }
+  }
+#if AVERAGES && !BACKWARD
+  product /= counted_taps(down, down_side, row) * counted_taps(across, across_side, column);
+#elif defined(WINNERS) && !BACKWARD
+  STORE(WINNERS, REAL, VEC, extra, extra_offset + element, winner);
+#endif
+
+  index_t at[OPERANDS];
+#pragma unroll
+  for (int j = 0; j < OPERANDS; ++j) {
+    at[j] = (index_t)arguments.offset[j] + image * (index_t)arguments.stride[j].along[0] +
+            row * (index_t)arguments.stride[j].along[1] +
+            column * (index_t)arguments.stride[j].along[2] +
+            channel * (index_t)arguments.stride[j].along[3];
+  }
+  COMPUTE
+  STORE_OUTPUTS
+}

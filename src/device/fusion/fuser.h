@@ -1,0 +1,19 @@
+// Rewrites the steps of a sequence as fewer steps with the same results.
+//
+// Each op looks back for one that it shares memory with, however much lies between. The two can
+// become one (ir/fuse.h) if either can move to the other without crossing an access that conflicts
+// with its own. The result then looks further back. An op whose results nobody reads is dropped.
+// At the end, Maps with one formula become a MapBatch if only elementwise work lies between them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "device/engine.h"
+
+namespace cleat::internal {
+
+// A step of the result that has an op holds no block, so `steps` must outlive it.
+std::vector<Step> FuseSteps(std::span<const Step> steps, const Engine& engine);
+
+}  // namespace cleat::internal

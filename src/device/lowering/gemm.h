@@ -1,0 +1,30 @@
+// Gives a Gemm provider the one form that it takes, whatever form the op has. This is also how a
+// provider declines a fusion: what it cannot do in its own launch is done in others.
+#pragma once
+
+#include <functional>
+
+#include "device/plan.h"
+
+namespace cleat::internal {
+
+struct GemmRequirements {
+  DType operands;                 // The sums are kept in ArithmeticFor this.
+  bool needs_k_adjacent = false;  // Takes only A * transpose(B).
+  int64_t alignment = 1;          // Of the rows of a and b, in bytes.
+  bool takes_batches = false;
+  // Can run any Gemm::Epilogue. If not, it stores only the operands' type or that of the sums.
+  bool takes_epilogue = false;
+  bool takes_row_sums = false;
+};
+
+// If a matrix spans more elements than providers can count, adds the product as two and gives true.
+bool TryInHalves(const Gemm& op, Plan& plan);
+
+// Calls `multiply` with ops that meet `requirements`. Their views have three axes, no size is 0,
+// and c is not transposed; without an epilogue, LayoutOf(c) has a pitch. Adds the copies and
+// conversions that this needs to `plan`, before and after.
+void LowerGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
+               const std::function<void(const Gemm&)>& multiply);
+
+}  // namespace cleat::internal

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/view.h"
+
+namespace cleat::internal {
+
+// The two sums that batch norm needs of each channel of x[..., channels], in one pass. x is not
+// empty. The vectors are packed, and of the arithmetic type.
+struct ChannelSums {
+  static constexpr std::string_view kKind = "channel_sums";
+
+  struct Gradient {
+    View dy;  // Of x's shape.
+    View mean;
+  };
+
+  int64_t channels() const { return first.count(); }
+  int64_t rows() const { return x.count() / channels(); }
+
+  std::string_view name;
+  View x;
+  View first;   // The mean less x's first row; with a gradient, the sum of dy.
+  View second;  // The mean of (x - mean)^2; with a gradient, the sum of dy * (x - mean).
+  std::optional<Gradient> gradient = std::nullopt;
+};
+
+}  // namespace cleat::internal

@@ -1,0 +1,25 @@
+// Makes one op of two. The result has the very bits of running them apart: a value that was stored
+// and loaded again is rounded as that did, and no sum changes its order.
+//
+// The second op is a Map, a Random, a Reduce or a Copy that stays in the device. The first is one
+// of those but for a Reduce, or an op with an epilogue, which takes the second into that. A Norm
+// can also be the second, after a plain sum.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "ir/op.h"
+
+namespace cleat::internal {
+
+// Whether nothing but the two ops in hand ever reads a block, so that it need not be written.
+using IsPrivate = std::function<bool(const BlockImpl*)>;
+
+// An op that does `first` and then `second`, if there is one and it saves work.
+std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_private);
+
+// The op as a member of a MapBatch, if it can be one.
+std::optional<Map> AsBatchMember(const Op& op);
+
+}  // namespace cleat::internal

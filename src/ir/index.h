@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ir/view.h"
+
+namespace cleat::internal {
+
+// For each element p of `values`, let q be p with its coordinate on `axis` replaced by indices[p].
+// A gather sets values[p] = table[q]. A scatter does table[q] += values[p], in row-major order of p
+// so that sums repeat exactly. An index out of range is reported
+// as a fault: it gathers 0 and scatters nothing.
+struct Index {
+  static constexpr std::string_view kKind = "index";
+
+  int64_t limit() const { return table.shape[axis]; }
+
+  std::string_view name;
+  bool scatters;
+  int axis;
+  View table;         // Of the values' type, and of their shape on the other axes.
+  View indices;       // Integers, of the values' shape.
+  View values;        // f64, f32 or i64, for a scatter.
+  bool wraps = true;  // Whether a negative index counts from the end.
+};
+
+// Leaves at least one merged axis before `axis` and one after it, where there is room for them.
+void SimplifyAxes(Index& index);
+
+}  // namespace cleat::internal

@@ -1,0 +1,146 @@
+#include "opencl/gemm/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+using enum GemmKernel::Kind;
+
+constexpr int64_t kShortestPart = 64;
+// The gradient of a convolution's weights may be one tile, summed over millions of pixels.
+constexpr int kMostUnfoldedParts = 512;
+constexpr int64_t kMostGroupsPerUnit = 12;   // That a split may come to.
+constexpr double kGapBetweenLaunches = 0.4;  // On the device, as a share of the host's time.
+
+// A guess serves, since a rating is fitted with it.
+GemmKernel TileOf(const GemmKernel& kernel) {
+  return kernel.is_plain_clblast() ? GemmKernel{.m = 32, .n = 32, .k = 16} : kernel;
+}
+
+GemmProblem::Operand OperandOf(const View& view) {
+  const auto [transposed, pitch] = LayoutOf(view);
+  int64_t starts = view.offset | pitch;
+  for (int axis = 0; axis < view.rank() - 2; ++axis) {
+    if (view.shape[axis] > 1) starts |= view.strides[axis];
+  }
+  const int64_t width = view.shape[view.rank() - (transposed ? 2 : 1)];
+  starts *= static_cast<int64_t>(SizeOf(view.dtype));
+  if (starts % kChunkBytes != 0 || width % 4 != 0) return {transposed, 1};
+  return {transposed, starts % kLineBytes != 0 ? kChunkBytes : kLineBytes};
+}
+
+}  // namespace
+
+GemmProblem ProblemOf(const Gemm& op, bool tensor_cores) {
+  const bool swapped = LayoutOf(op.c).transposed;
+  const bool are_halves = SizeOf(op.a.dtype) == 2 && op.sums == DType::kF32;
+  const auto size = [](int64_t value) { return std::max<int64_t>(value, 1); };
+  GemmProblem problem{
+      .type = {are_halves ? DType::kBF16 : op.sums, tensor_cores, op.im2col.has_value()},
+      .batches = size(op.batches()),
+      .m = size(swapped ? op.n() : op.m()),
+      .n = size(swapped ? op.m() : op.n()),
+      .k = size(op.k()),
+      .a = OperandOf(swapped ? op.b.Transposed() : op.a),
+      .b = OperandOf(swapped ? op.a.Transposed() : op.b),
+      .sums_rows = op.row_sums && !swapped};
+  if (op.im2col) (op.im2col->is_b ? problem.b : problem.a) = {};
+  return problem;
+}
+
+std::string ToString(const GemmProblem& problem) {
+  return fmt::format("{}{}x{}x{} {}{}",
+                     problem.batches > 1 ? fmt::format("{} of ", problem.batches) : "", problem.m,
+                     problem.n, problem.k, problem.a.transposed ? 'T' : 'N',
+                     problem.b.transposed ? 'T' : 'N');
+}
+
+int64_t AlignmentFor(const GemmKernel& kernel, const GemmProblem& problem) {
+  // A copy pays where each element is used many times over.
+  const auto is_at_least = [&](int64_t side, double multiply_adds) {
+    return std::min(problem.m, problem.n) >= side && problem.multiply_adds() >= multiply_adds;
+  };
+  if (kernel.kind == kWgmma) return is_at_least(2048, 0x1p33) ? kLineBytes : kChunkBytes;
+  return kernel.kind == kMma && is_at_least(256, 0x1p30) ? kChunkBytes : 1;
+}
+
+int64_t TileCount(const GemmProblem& problem, const GemmKernel& kernel) {
+  const GemmKernel tile = TileOf(kernel);
+  return problem.batches * CeilDiv(problem.m, tile.m) * CeilDiv(problem.n, tile.n);
+}
+
+int MostParts(const GemmProblem& problem, const GemmKernel& kernel, int64_t compute_units) {
+  if (kernel.kind == kClblast) return 1;
+  const int64_t filling_the_device =
+      kMostGroupsPerUnit * compute_units / TileCount(problem, kernel);
+  return static_cast<int>(
+      std::clamp<int64_t>(std::min(problem.k / kShortestPart, filling_the_device), 1,
+                          problem.type.unfolds ? kMostUnfoldedParts : kMostParts));
+}
+
+double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, int parts) const {
+  const GemmKernel tile = TileOf(rating.kernel);
+  const auto element_bytes = static_cast<int64_t>(SizeOf(problem.type.operands));
+  double host = overheads.launch_ns;
+  double device = rating.start_ns;
+  const auto add_launch = [&](int64_t bytes_per_batch) {
+    host += overheads.launch_ns;
+    device += kGapBetweenLaunches * overheads.launch_ns +
+              static_cast<double>(problem.batches * bytes_per_batch) / overheads.bytes_per_ns;
+  };
+
+  const bool widens = tile.kind == kClblast && element_bytes == 2;
+  const bool needs_k_major = tile.kind == kWgmma && element_bytes > 2;
+  // The time of a multiply-add, if that of loading this operand decided it.
+  const auto pace_for = [&](GemmProblem::Operand operand, bool is_k_major, int64_t size) {
+    if (widens || operand.alignment < AlignmentFor(tile, problem) ||
+        (needs_k_major && !is_k_major)) {
+      add_launch(2 * size * problem.k * element_bytes);
+      operand.alignment = kLineBytes;
+    }
+    const bool is_aligned = operand.alignment >= (tile.kind == kWgmma ? kLineBytes : kChunkBytes);
+    return (is_k_major || needs_k_major ? rating.k_major_cost : 1) /
+           (is_aligned ? rating.rate : rating.unaligned_rate);
+  };
+  const double pace = (tile.m * pace_for(problem.a, !problem.a.transposed, problem.m) +
+                       tile.n * pace_for(problem.b, problem.b.transposed, problem.n)) /
+                      (tile.m + tile.n);
+  if (problem.sums_rows && tile.kind == kClblast) {
+    add_launch(problem.m * problem.k * element_bytes);
+  }
+  if (parts > 1 || widens) {
+    add_launch(problem.m * problem.n * 2 * parts * std::max<int64_t>(element_bytes, 4));
+  }
+
+  // The busiest compute unit decides, and needs several work-groups to hide its latencies.
+  const auto groups = static_cast<double>(CeilDiv(TileCount(problem, tile) * parts, compute_units));
+  const double idleness = std::max(1.0, std::sqrt(rating.filling / groups));
+  const double depth = static_cast<double>(CeilDiv(problem.k, parts)) + rating.extra_k;
+  // A direct kernel skips the blocks of a tile that lie outside C.
+  const auto used = [&](int64_t size, int whole, int block) {
+    return static_cast<double>(
+        tile.is_direct() ? RoundUp(CeilDiv(size, CeilDiv(size, whole)), block) : whole);
+  };
+  const double area = used(problem.m, tile.m, tile.each_m) * used(problem.n, tile.n, tile.each_n);
+  device += groups * idleness * depth * area * pace;
+  // The two overlap. The last term settles the ties among products that are all launch.
+  return std::max(host, device) + 0.01 * std::min(host, device);
+}
+
+int CostModel::BestParts(const GemmProblem& problem, const Rating& rating) const {
+  int best = 1;
+  double best_time = Nanoseconds(problem, rating, 1);
+  for (int parts = MostParts(problem, rating.kernel, compute_units); parts > 1; --parts) {
+    const double time = Nanoseconds(problem, rating, parts);
+    if (time >= best_time) continue;
+    best = parts;
+    best_time = time;
+  }
+  return best;
+}
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,97 @@
+#include "opencl/gemm/ranking.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace cleat::internal::opencl {
+namespace {
+
+class Ranking {
+ public:
+  Ranking(const GemmProblem& problem, const PhysicalDevice& device)
+      : problem_(problem), device_(device) {}
+
+  void Add(const GemmMethod& method) {
+    const bool is_allowed =
+        problem_.type.tensor_cores || method.kernel.provider() != GemmProvider::kTensorCores;
+    const bool is_new = std::ranges::none_of(
+        methods_, [&](const GemmMethod& earlier) { return earlier.kernel == method.kernel; });
+    const bool can_unfold =
+        method.kernel.kind != GemmKernel::Kind::kClblast &&
+        (method.kernel.kind != GemmKernel::Kind::kWgmma || SizeOf(problem_.type.operands) == 2);
+    if (is_allowed && is_new && (can_unfold || !problem_.type.unfolds) &&
+        Fits(method.kernel, problem_.type.operands, device_)) {
+      methods_.push_back(method);
+    }
+  }
+
+  void AddMeasured(const Tuning& tuning) {
+    const auto entry = tuning.find(problem_.type);
+    if (entry == tuning.end()) return;
+    std::multimap<double, GemmMethod> by_time;
+    for (const auto& [problem, method, microseconds] : entry->second.products) {
+      if (problem == problem_) by_time.emplace(microseconds, method);
+    }
+    for (const auto& [time, method] : by_time) Add(method);
+  }
+
+  // Ratings for convolutions come first, and those for plain products serve after them.
+  void AddRated(std::initializer_list<const Tuning*> tables, DType operands, bool tensor_cores) {
+    if (problem_.type.unfolds) AddFromFirst(tables, {operands, tensor_cores, true});
+    AddFromFirst(tables, {operands, tensor_cores});
+  }
+
+  std::vector<GemmMethod> Take() { return std::move(methods_); }
+
+ private:
+  // From the first of the tables that rates this class.
+  void AddFromFirst(std::initializer_list<const Tuning*> tables, GemmClass type) {
+    for (const Tuning* table : tables) {
+      const auto entry = table->find(type);
+      if (entry == table->end() || entry->second.ratings.empty()) continue;
+      const CostModel model{entry->second.overheads, device_.compute_units};
+      std::multimap<double, GemmMethod> by_time;
+      for (const Rating& rating : entry->second.ratings) {
+        const int parts = model.BestParts(problem_, rating);
+        by_time.emplace(model.Nanoseconds(problem_, rating, parts),
+                        GemmMethod{rating.kernel, parts});
+      }
+      for (const auto& [time, method] : by_time) Add(method);
+      return;
+    }
+  }
+
+  const GemmProblem& problem_;
+  const PhysicalDevice& device_;
+  std::vector<GemmMethod> methods_;
+};
+
+}  // namespace
+
+std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& own,
+                                    const PhysicalDevice& device) {
+  const DType operands = problem.type.operands;
+  const GemmClass widened{ArithmeticFor(operands)};  // Without tensor cores, halves run as f32.
+  const Tuning& shipped = ShippedTuning(device);
+  Ranking ranking(problem, device);
+  ranking.AddMeasured(own);
+  if (problem.type.tensor_cores) {
+    ranking.AddRated({&own, &shipped}, operands, true);
+    ranking.AddRated({&GenericTuning()}, operands, true);
+  }
+  if (operands != widened.operands) ranking.AddRated({&own, &shipped}, operands, false);
+  ranking.AddRated({&own, &shipped}, widened.operands, false);
+  ranking.Add({});
+  ranking.AddRated({&GenericTuning()}, widened.operands, false);
+  std::vector<GemmMethod> methods = ranking.Take();
+  for (const GemmClass type :
+       {GemmClass{operands, problem.type.tensor_cores}, GemmClass{operands}, widened}) {
+    if (!own.contains(type)) continue;
+    std::erase_if(methods, [&](const GemmMethod& method) {
+      return std::ranges::count(own.at(type).wrong, method.kernel) > 0;
+    });
+  }
+  return methods;
+}
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,215 @@
+#include "device/lowering/attention.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "opencl/gemm/dispatcher.h"
+#include "opencl/ops/attention_check.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+using enum GemmKernel::Kind;
+
+constexpr int64_t kItems = 128;
+constexpr int64_t kPortableLanes = 8;
+constexpr int64_t kHeadGranule = 32;
+constexpr int64_t kWgmmaHeadGranule = 64;
+constexpr int64_t kMostTileRows = 64;
+constexpr int64_t kBandBytes = 8 << 20;  // Of tiles that should stay in the cache.
+
+// As in cl/ops/attention.cl.
+struct Layout {
+  int64_t offset = 0;
+  std::array<int64_t, 4> strides{};
+};
+
+struct Sizes {
+  int32_t batch;
+  int32_t heads;
+  int32_t key_heads;
+  int32_t queries;
+  int32_t keys;
+  int32_t width;
+  int32_t causal_offset;
+  int32_t padded_queries;
+  int32_t band;
+};
+
+void AddMatrix(KernelCall& call, const View& view) {
+  Layout layout{view.offset};
+  std::ranges::copy(view.strides, layout.strides.begin());
+  call.With(view, layout);
+}
+
+// One program, for an op that is staged. No length is part of it.
+class Kernels {
+ public:
+  Kernels(const Attention& op, GemmKernel::Kind kind, int64_t items, const Backend& backend)
+      : op_(op), kind_(kind), items_(items), backend_(backend) {}
+
+  // Why these kernels cannot be used; empty if they pass their check.
+  std::string Failure() const {
+    std::string name = NameOf(op_.gradient ? "backward" : "forward");
+    return backend_.FailureOf(
+        fmt::format("{}, {} wide", name, op_.size()), [&] { return name; },
+        [&] {
+          CheckAttention(op_, backend_, [&](const Attention& known) {
+            const Kernels kernels(known, kind_, items_, backend_);
+            const KnownTensor statistics(
+                backend_, View::Packed(nullptr, known.arithmetic(), kernels.StatisticsShape()));
+            for (KernelCall& call : kernels.Calls(statistics.view())) {
+              RunOnServiceQueue(backend_, std::move(call));
+            }
+          });
+        });
+  }
+
+  void AddTo(Plan& plan) const {
+    const View statistics =
+        op_.gradient ? plan.Scratch(op_.arithmetic(), StatisticsShape()) : View{};
+    for (KernelCall& call : Calls(statistics)) {
+      call.AddTo(plan, kind_ == kWgmma ? "attention, wgmma"
+                       : kind_ == kMma ? "attention, mma.sync"
+                                       : "ops/attention_portable.cl");
+    }
+  }
+
+ private:
+  std::vector<KernelCall> Calls(const View& statistics) const {
+    std::vector<KernelCall> calls;
+    KernelCall& first = calls.emplace_back(Call(op_.gradient ? "pass_to_queries" : "attend"));
+    AddMatrix(first, op_.y);
+    first.Over(Groups(op_.heads(), padded_queries()), items_);
+    if (!op_.gradient) return calls;
+    const auto& [dy, dq, dk, dv] = *op_.gradient;
+    calls.push_back(Call("pass_to_keys"));
+    for (KernelCall& call : calls) {
+      AddMatrix(call, dy);
+      call.With(statistics);
+    }
+    AddMatrix(calls[0], dq);
+    AddMatrix(calls[1], dk);
+    AddMatrix(calls[1], dv);
+    calls[1].Over(Groups(op_.key_heads(), op_.keys()), items_);
+    return calls;
+  }
+
+  Shape StatisticsShape() const { return {op_.batch(), op_.heads(), padded_queries(), 2}; }
+  int64_t own_rows() const { return items_ / 2; }
+  int64_t padded_queries() const {
+    return RoundUp(op_.queries(), std::max(own_rows(), kMostTileRows));
+  }
+  int64_t head() const { return RoundUp(op_.size(), kHeadGranule); }
+  int64_t band() const {
+    const int64_t head_bytes = 2 * std::max(op_.queries(), op_.keys()) * op_.size() *
+                               static_cast<int64_t>(SizeOf(op_.q.dtype));
+    return std::clamp<int64_t>(kBandBytes / head_bytes, 1, op_.batch() * op_.heads());
+  }
+  bool mask_has_rows() const { return op_.mask->strides[2] != 0; }
+
+  int64_t Groups(int64_t heads, int64_t rows) const {
+    return op_.batch() * heads * CeilDiv(rows, own_rows());
+  }
+
+  std::string NameOf(const char* kernel) const {
+    std::string name =
+        fmt::format("attention: {}, {} in {}, heads of {}, kind {} by {}", kernel, op_.q.dtype,
+                    op_.arithmetic(), head(), static_cast<int>(kind_), items_);
+    if (op_.mask) name += fmt::format(", {} mask{}", op_.mask->dtype, mask_has_rows() ? "s" : "");
+    return name;
+  }
+
+  KernelCall Call(const char* kernel) const {
+    const std::string name = NameOf(kernel);
+    KernelCall call(backend_.Kernel(name, kernel, [&] { return Source(name, kernel); }));
+    Require<GroupTooLarge>(call.group_size() >= items_,
+                           "the device runs it in work-groups of at most {}", call.group_size());
+    const auto size = [](int64_t value) { return static_cast<int32_t>(value); };
+    call.With(Sizes{size(op_.batch()), size(op_.heads()), size(op_.key_heads()),
+                    size(op_.queries()), size(op_.keys()), size(op_.size()),
+                    size(op_.causal_offset), size(padded_queries()), size(band())})
+        .WithScalar(op_.arithmetic(), op_.scale);
+    for (const View* matrix : {&op_.q, &op_.k, &op_.v}) AddMatrix(call, *matrix);
+    AddMatrix(call, op_.mask.value_or(op_.q));
+    call.With(op_.log_sums, op_.log_sums.offset);
+    return call;
+  }
+
+  ProgramSource Source(const std::string& name, std::string_view kernel) const {
+    ProgramSource source = backend_.NewProgram(name, op_.arithmetic());
+    source.Define("IN", op_.q.dtype);
+    source.Define("HEAD", head());
+    source.Define("ITEMS", items_);
+    source.Define("IS_GPU", backend_.device.type == "GPU");
+    source.Define(fmt::format("WANTS_{}", kernel), true);
+    if (op_.mask) {
+      source.Define("MASK", op_.mask->dtype);
+      source.Define("MASK_ADDS", op_.mask->dtype != DType::kBool);
+      source.Define("MASK_HAS_ROWS", mask_has_rows());
+    }
+    source.Include({"ops/attention_layout.cl"});
+    if (kind_ == kPortable) {
+      // As many as 32 KB of local memory hold.
+      source.Define("TILE_ROWS", kMostTileRows * sizeof(float) / SizeOf(op_.arithmetic()));
+      source.Include({"ops/attention_portable.cl", "ops/attention.cl"});
+      return source;
+    }
+    source.Define("IN_NAME", fmt::format("\"{}\"", op_.q.dtype));
+    source.Define("USES_WGMMA", kind_ == kWgmma);
+    if (kind_ == kWgmma) {
+      source.Define("TILE_N", kMostTileRows);
+      for (const char* macro : {"A_K_MAJOR", "B_K_MAJOR"}) source.Define(macro, true);
+      IncludeHopper(source, op_.q.dtype);
+      source.Include({"nvidia/wgmma.cl"});
+    } else {
+      source.Define("IN_BYTES", SizeOf(op_.q.dtype));
+      source.Include({"nvidia/mma.cl"});
+    }
+    source.Include({"nvidia/attention_mma.cl", "ops/attention.cl"});
+    return source;
+  }
+
+  const Attention& op_;
+  GemmKernel::Kind kind_;
+  int64_t items_;
+  const Backend& backend_;
+};
+
+// Gives the reason if it adds nothing.
+std::string TryPrepare(const Attention& op, GemmKernel::Kind kind, int64_t items,
+                       const Backend& backend, Plan& plan) {
+  const int64_t granule = kind == kPortable ? 4 : kChunkBytes / SizeOf(op.q.dtype);
+  std::string failure;
+  plan.Attempt([&] {
+    LowerAttention(op, op.q.dtype, granule, plan, [&](const Attention& staged) {
+      const Kernels kernels(staged, kind, items, backend);
+      failure = kernels.Failure();
+      if (failure.empty()) kernels.AddTo(plan);
+    });
+    return failure.empty();
+  });
+  return failure;
+}
+
+}  // namespace
+
+void Prepare(const Attention& op, const Backend& backend, Plan& plan) {
+  const bool is_half = SizeOf(op.q.dtype) == 2 && op.arithmetic() == DType::kF32;
+  const bool fills_boxes = RoundUp(op.size(), kHeadGranule) % kWgmmaHeadGranule == 0;
+  for (const GemmKernel::Kind kind : {kWgmma, kMma}) {
+    if (!is_half || (kind == kWgmma && !fills_boxes) || !backend.multiplier->Trusts(kind)) continue;
+    if (TryPrepare(op, kind, kItems, backend, plan).empty()) return;
+  }
+  std::string failure = fmt::format("they need work-groups of {}", kPortableLanes);
+  for (int64_t items = std::bit_floor<uint64_t>(std::min(kItems, backend.device.largest_group));
+       items >= kPortableLanes; items /= 2) {
+    failure = TryPrepare(op, kPortable, items, backend, plan);
+    if (failure.empty()) return;
+  }
+  Fail<Unsupported>("{}: none of its kernels works on {}: {}", op.name, backend.device.name,
+                    failure);
+}
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,117 @@
+#include "opencl/ops/attention_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace cleat::internal::opencl {
+namespace {
+
+// Two heads share their keys. Each side has a whole tile and part of another, and the causal offset
+// hides part of some tiles and nothing of another.
+constexpr int64_t kHeads = 2;
+constexpr int64_t kQueries = 67;
+constexpr int64_t kKeys = 70;
+constexpr int64_t kReach = 5;
+
+struct Case {
+  explicit Case(const Attention& like)
+      : size(like.size()),
+        scale(0.25 / std::sqrt(size)),
+        mask_rows(like.mask && like.mask->strides[2] != 0 ? kQueries : 1),
+        mask(SmallIntegers(mask_rows * kKeys, 5)) {
+    for (double& value : mask) value = std::fabs(value);
+    for (int64_t row = 0; row < kHeads * kQueries; ++row) {
+      const int64_t query = row % kQueries;
+      Values scores(std::min(query + kReach + 1, kKeys));
+      for (int64_t key = 0; key < std::ssize(scores); ++key) {
+        const double masked = mask[query % mask_rows * kKeys + key];
+        scores[key] = scale * Dot(q, row, k, key);
+        if (!like.mask) continue;
+        scores[key] += like.mask->dtype != DType::kBool ? masked : masked != 0 ? 0 : -INFINITY;
+      }
+      AddRow(row, std::move(scores));
+    }
+  }
+
+  double Dot(const Values& a, int64_t i, const Values& b, int64_t j) const {
+    const auto row = a.begin() + i * size;
+    return std::inner_product(row, row + size, b.begin() + j * size, 0.0);
+  }
+
+  void AddScaled(Values& to, int64_t i, double factor, const Values& from, int64_t j) const {
+    for (int64_t c = 0; c < size; ++c) to[i * size + c] += factor * from[j * size + c];
+  }
+
+  void AddRow(int64_t row, Values weights) {
+    const double largest = std::ranges::max(weights);
+    double total = 0;
+    for (double& weight : weights) total += weight = std::exp(weight - largest);
+    log_sums.insert(log_sums.end(), {largest * std::numbers::log2e, std::log2(total)});
+    for (int64_t key = 0; key < std::ssize(weights); ++key) {
+      AddScaled(y, row, weights[key] /= total, v, key);
+    }
+    const double mean = Dot(dy, row, y, row);
+    for (int64_t key = 0; key < std::ssize(weights); ++key) {
+      const double slope = scale * weights[key] * (Dot(dy, row, v, key) - mean);
+      AddScaled(dq, row, slope, k, key);
+      AddScaled(dk, key, slope, q, row);
+      AddScaled(dv, key, weights[key], dy, row);
+    }
+  }
+
+  int64_t size;
+  double scale;
+  int64_t mask_rows;
+  Values mask;
+  Values q = SmallIntegers(kHeads * kQueries * size, 1);
+  Values k = SmallIntegers(kKeys * size, 2);
+  Values v = SmallIntegers(kKeys * size, 3);
+  Values dy = SmallIntegers(kHeads * kQueries * size, 4);
+  Values y = Values(q.size());
+  Values dq = Values(q.size());
+  Values dk = Values(k.size());
+  Values dv = Values(k.size());
+  Values log_sums;  // To the base 2, as cl/ops/attention.cl keeps them.
+};
+
+}  // namespace
+
+void CheckAttention(const Attention& staged, const Backend& backend,
+                    const std::function<void(const Attention&)>& run) {
+  const Case known(staged);
+  const DType dtype = staged.q.dtype;
+  // Tensor cores round the weights to halves.
+  const double tolerance = SizeOf(dtype) == 2 ? 0x1p-5 : 0x1p-12;
+  const Shape by_query{1, kHeads, kQueries, known.size};
+  const Shape by_key{1, 1, kKeys, known.size};
+  const bool is_backward = staged.gradient.has_value();
+  const KnownTensor q(backend, dtype, by_query, known.q);
+  const KnownTensor k(backend, dtype, by_key, known.k);
+  const KnownTensor v(backend, dtype, by_key, known.v);
+  const KnownTensor y(backend, dtype, by_query, is_backward ? known.y : Values());
+  const KnownTensor log_sums(backend, staged.arithmetic(), {1, kHeads, kQueries, 2},
+                             is_backward ? known.log_sums : Values());
+  const KnownTensor mask(backend, staged.mask.value_or(staged.q).dtype, {known.mask_rows, kKeys},
+                         known.mask);
+  Attention op{staged.name,     q.view(),    k.view(), v.view(),    y.view(),
+               log_sums.view(), known.scale, kReach,   std::nullopt};
+  if (staged.mask) op.mask = mask.view().BroadcastTo(op.name, {1, kHeads, kQueries, kKeys});
+  if (!is_backward) {
+    run(op);
+    y.Expect("result", known.y, tolerance);
+    return log_sums.Expect("sum of weights", known.log_sums, tolerance);
+  }
+  const KnownTensor dy(backend, dtype, by_query, known.dy);
+  const KnownTensor dq(backend, dtype, by_query);
+  const KnownTensor dk(backend, dtype, by_key);
+  const KnownTensor dv(backend, dtype, by_key);
+  op.gradient = {dy.view(), dq.view(), dk.view(), dv.view()};
+  run(op);
+  dq.Expect("gradient of the queries", known.dq, tolerance);
+  dk.Expect("gradient of the keys", known.dk, tolerance);
+  dv.Expect("gradient of the values", known.dv, tolerance);
+}
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,90 @@
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "device/lowering/images.h"
+#include "opencl/programs/formula_kernel.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+// Rows for one work-item. The most bounds the rounding error of its running sums.
+constexpr int64_t kFewestTurns = 8;
+constexpr int64_t kMostTurns = 1024;
+constexpr int64_t kGroupsPerComputeUnit = 4;
+constexpr int64_t kCoalescedItems = 32;
+
+// As in cl/ops/channel_sums.cl.
+struct Sizes {
+  uint32_t rows;
+  uint32_t channels;
+  uint32_t segment_length;
+  uint32_t lanes;
+};
+
+int64_t PowerOfTwoAtLeast(int64_t value) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
+}
+
+KernelCall CallOf(const char* kernel, const ChannelSums& op, int64_t width,
+                  const Backend& backend) {
+  const std::string name =
+      fmt::format("channel sums of {} {} in {} by {}", op.x.dtype,
+                  op.gradient ? ToString(op.gradient->dy.dtype) : "alone", op.first.dtype, width);
+  return KernelCall(backend.Kernel(name, kernel, [&] {
+    ProgramSource source = backend.NewProgram(name, op.first.dtype);
+    source.Define("X", op.x.dtype);
+    if (op.gradient) source.Define("DY", op.gradient->dy.dtype);
+    DefineWidth(source, width);
+    source.Include({"ops/channel_sums.cl"});
+    return source;
+  }));
+}
+
+}  // namespace
+
+void Prepare(ChannelSums op, const Backend& backend, Plan& plan) {
+  op.x = AsPacked(op.name, op.x, op.x.dtype, plan);
+  if (op.gradient)
+    op.gradient->dy = AsPacked(op.name, op.gradient->dy, op.gradient->dy.dtype, plan);
+  bool suits_vectors = true;
+  Visit(op, [&](const View& view, Access) { suits_vectors &= SuitsVectors(view); });
+  const int64_t width = suits_vectors ? kVectorWidth : 1;
+  const int64_t channels = op.channels();
+
+  KernelCall first = CallOf("channel_sums", op, width, backend);
+  const int64_t group = first.group_size();
+  // As if for vectors, so that where the operands lie does not change the order of additions.
+  const int64_t band =
+      std::min({group, kCoalescedItems, PowerOfTwoAtLeast(CeilDiv(channels, kVectorWidth))});
+  const int64_t lanes = group / band;
+  const int64_t wanted_segments = CeilDiv(kGroupsPerComputeUnit * backend.device.compute_units,
+                                          CeilDiv(channels, kVectorWidth * band));
+  const int64_t length =
+      lanes * std::clamp(CeilDiv(op.rows(), wanted_segments * lanes), kFewestTurns, kMostTurns);
+  const int64_t segments = CeilDiv(op.rows(), length);
+  const auto start = [&](KernelCall& call, int64_t own_lanes, const View& firsts,
+                         const View& seconds) {
+    const auto size = [](int64_t value) { return static_cast<uint32_t>(value); };
+    call.With(Sizes{size(op.rows()), size(channels), size(length), size(own_lanes)}, firsts,
+              firsts.offset, seconds, seconds.offset);
+    const int64_t bands = CeilDiv(channels / width, call.group_size() / own_lanes);
+    call.Over(bands * firsts.count() / channels, call.group_size());
+  };
+
+  const View partials =
+      segments > 1 ? plan.Scratch(op.first.dtype, {2, segments, channels}) : View{};
+  segments > 1 ? start(first, lanes, partials.Sliced(0, 0, 1), partials.Sliced(0, 1, 2))
+               : start(first, lanes, op.first, op.second);
+  const auto [dy, mean] = op.gradient.value_or(ChannelSums::Gradient{op.x, op.x});
+  first.With(op.x, op.x.offset, dy, dy.offset, mean, mean.offset)
+      .AddTo(plan, "ops/channel_sums.cl");
+  if (segments == 1) return;
+
+  KernelCall second = CallOf("merge_segments", op, width, backend);
+  start(second, std::min(second.group_size(), PowerOfTwoAtLeast(CeilDiv(segments, 4))), op.first,
+        op.second);
+  second.With(partials, static_cast<uint32_t>(segments)).AddTo(plan, "ops/channel_sums.cl");
+}
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,225 @@
+// Pooling and depthwise convolution, which take each channel by itself.
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "device/lowering/images.h"
+#include "opencl/gemm/im2col.h"
+#include "opencl/programs/formula_kernel.h"
+#include "opencl/programs/known_case.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+constexpr int64_t kMostUnrolledTaps = 25;
+// A part of a weight's gradient. The longest bounds the rounding error of its running sum.
+constexpr int64_t kShortestPart = 16;
+constexpr int64_t kLongestPart = 1024;
+constexpr int64_t kItemsPerComputeUnit = 4096;
+
+// A launch of cl/ops/windows.cl.
+struct WindowReduction {
+  std::string_view fold;  // The macro.
+  bool backward;
+  View source;
+  Window window;
+  DType arithmetic;
+  Map epilogue;
+  std::optional<View> extra;
+  bool counts_padding = false;
+};
+
+// As in cl/ops/windows.cl.
+struct Side {
+  int32_t source_size;
+  int32_t result_size;
+  int32_t padding;
+};
+
+std::string MacrosFor(const WindowReduction& op, const Backend& backend) {
+  ProgramSource macros;
+  for (const std::string_view fold : {"WEIGHS", "TAKES_MAX", "AVERAGES"}) {
+    macros.Define(fold, fold == op.fold);
+  }
+  macros.Define("BACKWARD", op.backward);
+  macros.Define("COUNTS_PADDING", op.counts_padding);
+  macros.Define("SOURCE", op.source.dtype);
+  if (op.extra && !IsFloating(op.extra->dtype)) macros.Define("WINNERS", op.extra->dtype);
+  for (const auto& [name, axis] : {std::pair{"DOWN", op.window[0]}, {"ACROSS", op.window[1]}}) {
+    macros.Define(name, fmt::format("{{{}, {}, {}}}", axis.taps, axis.stride, axis.dilation));
+  }
+  const bool unrolls = backend.device.type == "GPU" && TapCount(op.window) <= kMostUnrolledTaps;
+  macros.Define("UNROLL", unrolls ? kMostUnrolledTaps : 1);
+  return macros.text;
+}
+
+FormulaKernel FormulaOf(const WindowReduction& op) {
+  return {op.epilogue, SuitsVectors(op.source) && (!op.extra || SuitsVectors(*op.extra))};
+}
+
+// The source is packed.
+KernelCall WindowCall(const WindowReduction& op, const Backend& backend) {
+  const Shape& shape = op.epilogue.formula.domain;
+  const FormulaKernel formula = FormulaOf(op);
+  const std::string macros = MacrosFor(op, backend);
+  KernelCall call = formula.Call(
+      backend.Kernel(formula.Key('w', op.epilogue.outputs) + macros, "fold_windows", [&] {
+        ProgramSource source = formula.Source(backend, "windows", op.arithmetic);
+        source.Define("STORE_OUTPUTS", formula.StoreStatements(op.epilogue.outputs));
+        source.text += macros;
+        source.Include({"programs/divisor.cl", "ops/windows.cl"});
+        return source;
+      }));
+  call.With(static_cast<uint32_t>(shape.count()), Divisor(shape[3]), Divisor(shape[2]),
+            Divisor(shape[1]));
+  for (const int axis : {1, 2}) {
+    call.With(Side{static_cast<int32_t>(op.source.shape[axis]), static_cast<int32_t>(shape[axis]),
+                   static_cast<int32_t>(op.window[axis - 1].padding)});
+  }
+  call.With(op.source, op.source.offset, op.extra ? BufferOf(*op.extra) : nullptr,
+            op.extra ? op.extra->offset : 0);
+  call.Over(CeilDiv(shape.count() / formula.width(), call.group_size()), call.group_size());
+  return call;
+}
+
+// The operands are packed, and the weights are [down, across, channels].
+WindowReduction Weighing(const Conv& op, const View& source, const View& weights) {
+  return {"WEIGHS", op.finds == Conv::Finds::kX, source, op.window, op.sums, op.Epilogue(),
+          weights};
+}
+
+// x and y are packed, and `partials` are [parts, down, across, channels].
+KernelCall PartialGradientsCall(const Conv& op, int64_t part_length, const View& partials,
+                                const Backend& backend) {
+  const View& x = op.x;
+  const View& y = op.y;
+  const int64_t width = SuitsVectors(x) && SuitsVectors(y) ? kVectorWidth : 1;
+  const std::string name =
+      fmt::format("depthwise gradient {} in {} by {}", x.dtype, op.sums, width);
+  KernelCall call(backend.Kernel(name, "sum_parts", [&] {
+    ProgramSource source = backend.NewProgram(name, op.sums);
+    source.Define("IN", x.dtype);
+    DefineWidth(source, width);
+    source.Include({"programs/divisor.cl", "gemm/im2col.cl", "ops/depthwise_gradient.cl"});
+    return source;
+  }));
+  const Im2col unreduction{ByGroups(x, 3, 1), op.window, {y.shape[1], y.shape[2]}};
+  call.With(x, x.offset, Im2colArgument(im2col), y, y.offset);
+  for (const int64_t size : {y.count() / op.groups, op.w.count(), part_length}) {
+    call.With(static_cast<uint32_t>(size));
+  }
+  call.With(partials).Over(CeilDiv(partials.count() / width, call.group_size()), call.group_size());
+  return call;
+}
+
+// The window is a constant of the program, so the check takes the op's own unless that is large.
+Window WindowToCheck(Window window) {
+  for (Sliding& axis : window) {
+    axis = {std::min<int64_t>(axis.taps, 7), std::min<int64_t>(axis.stride, 3), /*padding=*/1,
+            std::min<int64_t>(axis.dilation, 3)};
+  }
+  return window;
+}
+
+// Has the kernel for `op` do a small case, in vectors or not. Throws if that comes out wrong.
+void CheckDepthwise(Conv op, bool in_vectors, const Backend& backend) {
+  const Window window = op.window = WindowToCheck(op.window);
+  const int64_t channels = op.groups = in_vectors ? 8 : 3;
+  const auto side = [&](int i) { return window[i].span() + (3 + i) * window[i].stride - 2; };
+  const Shape x_shape{2, side(0), side(1), channels};
+  const Shape y_shape{2, 4, 5, channels};
+  const Shape w_shape{window[0].taps, window[1].taps, channels};
+  const std::array given = {SmallIntegers(y_shape.count(), 1), SmallIntegers(x_shape.count(), 2),
+                            SmallIntegers(w_shape.count(), 3)};  // In the order of Conv::Finds.
+  const auto found = static_cast<size_t>(op.finds);
+  Values expected(given[found].size());
+  const std::vector<int64_t> indices = UnfoldedIndices(x_shape, window, {y_shape[1], y_shape[2]});
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    if (indices[i] < 0) continue;
+    const std::array at = {i / w_shape.count() * channels + i % channels, indices[i],
+                           i % w_shape.count()};
+    const auto factor = [&](size_t which) { return given[which % 3][at[which % 3]]; };
+    expected[at[found]] += factor(found + 1) * factor(found + 2);
+  }
+
+  const DType operands = op.operands();
+  const KnownTensor y(backend, operands, y_shape, found == 0 ? Values() : given[0]);
+  const KnownTensor x(backend, operands, x_shape, found == 1 ? Values() : given[1]);
+  const KnownTensor w(backend, View::Packed(nullptr, op.sums, w_shape),
+                      found == 2 ? Values() : given[2]);
+  op.x = x.view();
+  op.y = y.view();
+  op.w = w.view();
+  op.epilogue.reset();
+  RunOnServiceQueue(backend,
+                    op.finds == Conv::Finds::kW
+                        ? PartialGradientsCall(op, y_shape.count() / channels, w.view(), backend)
+                        : WindowCall(Weighing(op, found == 0 ? op.x : op.y, op.w), backend));
+  std::array{&y, &x, &w}[found]->Expect("convolution", expected);
+}
+
+bool PassesCheck(const Conv& op, bool in_vectors, const Backend& backend) {
+  std::string name =
+      fmt::format("depthwise convolution {} of {} in {}{}", static_cast<int>(op.finds),
+                  op.operands(), op.sums, in_vectors ? ", in vectors" : "");
+  for (const Sliding& axis : WindowToCheck(op.window)) {
+    name += fmt::format(", {} taps by {} and {}", axis.taps, axis.stride, axis.dilation);
+  }
+  return backend
+      .FailureOf(
+          name, [&] { return name; }, [&] { CheckDepthwise(op, in_vectors, backend); })
+      .empty();
+}
+
+bool TryWeighing(const Conv& op, const Backend& backend, Plan& plan) {
+  const View& source = op.finds == Conv::Finds::kX ? op.y : op.x;
+  const View weights = AsPacked(op.name, op.w.WithoutAxis(3).Permuted({1, 2, 0}), op.sums, plan);
+  const WindowReduction reduction =
+      Weighing(op, AsPacked(op.name, source, source.dtype, plan), weights);
+  if (!PassesCheck(op, FormulaOf(reduction).width() > 1, backend)) return false;
+  WindowCall(reduction, backend).AddTo(plan, "ops/windows.cl");
+  return true;
+}
+
+bool TryWeightGradient(Conv op, const Backend& backend, Plan& plan) {
+  op.x = AsPacked(op.name, op.x, op.operands(), plan);
+  op.y = AsPacked(op.name, op.y, op.operands(), plan);
+  if (!PassesCheck(op, SuitsVectors(op.x) && SuitsVectors(op.y), backend)) return false;
+  const int64_t pixels = op.y.count() / op.groups;
+  const int64_t part_length = std::clamp(
+      pixels * op.w.count() / (kVectorWidth * kItemsPerComputeUnit * backend.device.compute_units),
+      kShortestPart, kLongestPart);
+  const View partials = plan.Scratch(
+      op.sums, {CeilDiv(pixels, part_length), op.w.shape[1], op.w.shape[2], op.groups});
+  PartialGradientsCall(op, part_length, partials, backend).AddTo(plan, "ops/depthwise_gradient.cl");
+
+  UnfusedEpilogue result(op.Epilogue(), op.sums, plan);
+  const View by_term = partials.Permuted({1, 2, 3, 0});
+  Reduce total{Reduce::Fold::kSum, Formula(op.name, op.sums, by_term.shape),
+               result.view().WithoutAxis(3).Permuted({1, 2, 0})};
+  total.formula.Input(by_term);
+  plan.Add({std::move(total)});
+  result.Finish();
+  return true;
+}
+
+}  // namespace
+
+bool TryDepthwise(const Conv& op, const Backend& backend, Plan& plan) {
+  return plan.Attempt([&] {
+    return op.finds == Conv::Finds::kW ? TryWeightGradient(op, backend, plan)
+                                       : TryWeighing(op, backend, plan);
+  });
+}
+
+void Prepare(const Pooling& op, const Backend& backend, Plan& plan) {
+  Map epilogue = op.Epilogue();
+  if (epilogue.formula.domain.count() == 0) return;
+  const View source = AsPacked(epilogue.formula.name, op.source(), op.source().dtype, plan);
+  WindowCall(
+      {op.fold == Pooling::Fold::kMax ? "TAKES_MAX" : "AVERAGES", op.backward, source, op.window,
+       op.arithmetic, std::move(epilogue), op.winners, op.fold == Pooling::Fold::kMeanWithPadding},
+      backend)
+      .AddTo(plan, "ops/windows.cl");
+}
+
+}  // namespace cleat::internal::opencl

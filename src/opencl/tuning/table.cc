@@ -1,0 +1,210 @@
+#include "opencl/tuning/table.h"
+
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/message_reader.h"
+#include "base/os.h"
+#include "base/text.h"
+#include "cleat/tuning.pb.h"
+#include "opencl/programs/program_source.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+constexpr unsigned kTuningVersion = 1;
+constexpr size_t kMostProducts = 500;  // So that a table stays within the limit on text files.
+
+// In the order of TuningTable::Gemm::Operands.
+constexpr std::array kOperandTypes = {DType::kF32, DType::kF64, DType::kBF16};
+
+std::string DriverOf(const PhysicalDevice& device) { return device.platform + " " + device.driver; }
+
+GemmKernel KernelFrom(const TuningTable::Kernel& stored, DType operands, const std::string& path) {
+  const auto number = [](uint32_t value) { return static_cast<int>(std::min(value, 1U << 16)); };
+  const GemmKernel kernel{static_cast<GemmKernel::Kind>(stored.kind()),
+                          number(stored.m()),
+                          number(stored.n()),
+                          number(stored.k()),
+                          number(stored.each_m()),
+                          number(stored.each_n()),
+                          number(stored.vector_width()),
+                          number(stored.stages())};
+  RequireField(IsWellFormed(kernel, operands), path + ".kernel", "there is no kernel {} for {}",
+               ToString(kernel), operands);
+  return kernel;
+}
+
+GemmProblem::Operand OperandFrom(const TuningTable::Operand& stored) {
+  return {stored.transposed(), stored.has_alignment() ? stored.alignment() : kLineBytes};
+}
+
+GemmTuning GemmFrom(const TuningTable::Gemm& stored, GemmClass type, const std::string& prefix) {
+  GemmTuning tuning{{stored.launch_ns(), stored.bytes_per_ns()}, {}, {}};
+  RequireField(stored.ratings().empty() || (stored.launch_ns() >= 0 && stored.bytes_per_ns() > 0),
+               prefix, "launch_ns must be at least 0, and bytes_per_ns above 0");
+  for (const TuningTable::Rating& rating : stored.ratings()) {
+    const std::string path = fmt::format("{}.ratings[{}]", prefix, tuning.ratings.size());
+    const double k_major_cost = rating.has_k_major_cost() ? rating.k_major_cost() : 1;
+    RequireField(k_major_cost > 0 && rating.rate() > 0 && rating.unaligned_rate() > 0 &&
+                     rating.start_ns() >= 0 && rating.extra_k() >= 0 && rating.filling() >= 1 &&
+                     rating.filling() <= 1024,
+                 path,
+                 "the rates and k_major_cost must be above 0, start_ns and extra_k at least 0, and "
+                 "filling 1 to 1024");
+    tuning.ratings.push_back({KernelFrom(rating.kernel(), type.operands, path), rating.rate(),
+                              rating.unaligned_rate(), k_major_cost, rating.start_ns(),
+                              rating.extra_k(), static_cast<int>(rating.filling())});
+  }
+  for (const TuningTable::Product& product : stored.products()) {
+    const std::string path = fmt::format("{}.products[{}]", prefix, tuning.products.size());
+    const GemmKernel kernel = KernelFrom(product.kernel(), type.operands, path);
+    const unsigned most_parts = kernel.kind == GemmKernel::Kind::kClblast ? 1 : kMostParts;
+    RequireField(product.parts() >= 1 && product.parts() <= most_parts, path + ".parts",
+                 "must be from 1 to {}, got {}", most_parts, product.parts());
+    tuning.products.push_back(
+        {{type, product.batches(), product.m(), product.n(), product.k(), OperandFrom(product.a()),
+          OperandFrom(product.b()), product.sums_rows()},
+         {kernel, static_cast<int>(product.parts())},
+         product.microseconds()});
+  }
+  for (const TuningTable::Kernel& kernel : stored.wrong()) {
+    tuning.wrong.push_back(KernelFrom(kernel, type.operands, prefix));
+  }
+  return tuning;
+}
+
+Tuning TuningFrom(const TuningTable& table) {
+  Tuning tuning;
+  for (const TuningTable::Gemm& stored : table.gemm()) {
+    const std::string path = fmt::format("gemm[{}]", tuning.size());
+    const GemmClass type{kOperandTypes.at(stored.operands()), stored.tensor_cores(),
+                         stored.convolution()};
+    RequireField(!tuning.contains(type), path, "an earlier entry is for the same products");
+    tuning[type] = GemmFrom(stored, type, path);
+  }
+  return tuning;
+}
+
+Tuning Embedded(const std::string& name) {
+  TuningTable table;
+  return ReadMessage(EmbeddedFile(name), name, table).Locate([&] { return TuningFrom(table); });
+}
+
+std::string TextOf(const GemmKernel& kernel) {
+  std::string text = "{ kind: " + TuningTable::Kernel::Kind_Name(
+                                      static_cast<TuningTable::Kernel::Kind>(kernel.kind));
+  for (const auto& [name, value] : {std::pair{"m", kernel.m},
+                                    {"n", kernel.n},
+                                    {"k", kernel.k},
+                                    {"each_m", kernel.each_m},
+                                    {"each_n", kernel.each_n},
+                                    {"vector_width", kernel.vector_width},
+                                    {"stages", kernel.stages}}) {
+    if (value > 0) text += fmt::format(" {}: {}", name, value);
+  }
+  return text + " }";
+}
+
+std::string TextOf(const GemmProblem& problem) {
+  const auto operand = [](GemmProblem::Operand side) {
+    return fmt::format(
+        "{{{}{} }}", side.transposed ? " transposed: true" : "",
+        side.alignment < kLineBytes ? fmt::format(" alignment: {}", side.alignment) : "");
+  };
+  return fmt::format("batches: {} m: {} n: {} k: {} a {} b {}{}", problem.batches, problem.m,
+                     problem.n, problem.k, operand(problem.a), operand(problem.b),
+                     problem.sums_rows ? " sums_rows: true" : "");
+}
+
+// Protobuf's printer would take a line for each number, and give it 17 digits.
+std::string TextOf(GemmClass type, const GemmTuning& tuning) {
+  const auto operands = static_cast<TuningTable::Gemm::Operands>(
+      std::find(kOperandTypes.begin(), kOperandTypes.end(), type.operands) - kOperandTypes.begin());
+  std::string text = fmt::format(
+      "gemm {{\n  operands: {} tensor_cores: {}{} launch_ns: {:.0f} bytes_per_ns: {:.4g}\n",
+      TuningTable::Gemm::Operands_Name(operands), type.tensor_cores,
+      type.unfolds ? " convolution: true" : "", tuning.overheads.launch_ns,
+      tuning.overheads.bytes_per_ns);
+  for (const Rating& rating : tuning.ratings) {
+    text += fmt::format(
+        "  ratings {{ kernel {}\n            rate: {:.4g} unaligned_rate: {:.4g} k_major_cost: "
+        "{:.3g} start_ns: {:.0f} "
+        "extra_k: {:.0f} filling: {} }}\n",
+        TextOf(rating.kernel), rating.rate, rating.unaligned_rate, rating.k_major_cost,
+        rating.start_ns, rating.extra_k, rating.filling);
+  }
+  for (size_t i = 0; i < std::min(tuning.products.size(), kMostProducts); ++i) {
+    const auto& [problem, method, microseconds] = tuning.products[i];
+    text +=
+        fmt::format("  products {{ {}\n             kernel {} parts: {} microseconds: {:.2f} }}\n",
+                    TextOf(problem), TextOf(method.kernel), method.parts, microseconds);
+  }
+  for (const GemmKernel& kernel : tuning.wrong) text += "  wrong " + TextOf(kernel) + "\n";
+  return text + "}\n";
+}
+
+}  // namespace
+
+const Tuning& GenericTuning() {
+  static const auto* const kTuning = new Tuning(Embedded("tuning/generic.textproto"));
+  return *kTuning;
+}
+
+const Tuning& ShippedTuning(const PhysicalDevice& device) {
+  static const auto* const kNone = new Tuning;
+  if (device.nvidia_capability == kHopper) {
+    static const auto* const kForHopper = new Tuning(Embedded("tuning/hopper.textproto"));
+    return *kForHopper;
+  }
+  if (device.platform == "Portable Computing Language" && device.type == "CPU") {
+    static const auto* const kForPocl = new Tuning(Embedded("tuning/pocl.textproto"));
+    return *kForPocl;
+  }
+  return *kNone;
+}
+
+std::string DefaultTuningPath(const PhysicalDevice& device) {
+  const std::string home = os::DataHome();
+  if (home.empty()) return {};
+  std::string name;
+  for (const char c : Lowercase(device.name + " " + device.driver).substr(0, 200)) {
+    const bool is_plain = (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '.';
+    if (is_plain || !name.ends_with('-')) name += is_plain ? c : '-';
+  }
+  return fmt::format("{}/cleat/tuning/{}.textproto", home, name);
+}
+
+Tuning ReadTuning(const std::filesystem::path& path, const PhysicalDevice& device) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored)) return {};
+  TuningTable table;
+  return ReadMessageFile(path, table).Locate([&] {
+    RequireKnownVersion("version", table.version(), kTuningVersion);
+    RequireField(table.has_device() && table.has_driver(), "",
+                 "it does not name its device and driver, so it may have been cut short");
+    RequireField(table.device() == device.name && table.driver() == DriverOf(device), "device",
+                 "it is for {} with {}, and this is {} with {}", table.device(), table.driver(),
+                 device.name, DriverOf(device));
+    return TuningFrom(table);
+  });
+}
+
+void SaveTuning(const std::filesystem::path& path, const PhysicalDevice& device,
+                const Tuning& tuning) {
+  std::string text =
+      fmt::format("# A cleat.TuningTable, written by `cleat tune`.\nversion: {}\n", kTuningVersion);
+  for (const auto& [type, gemm] : tuning) text += TextOf(type, gemm);
+  TuningTable owner;
+  owner.set_device(device.name);
+  owner.set_driver(DriverOf(device));
+  std::string names;
+  static_cast<void>(google::protobuf::TextFormat::PrintToString(owner, &names));
+  os::FileDraft file(path);
+  file.Write(text + names);
+  file.Commit(/*durably=*/true);
+}
+
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,44 @@
+// Tuning tables: those that we ship, and those that `cleat tune` saves.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <vector>
+
+#include "opencl/gemm/cost.h"
+
+namespace cleat::internal::opencl {
+
+struct MeasuredProduct {
+  GemmProblem problem;
+  GemmMethod method;
+  double microseconds;
+};
+
+struct GemmTuning {
+  Overheads overheads;
+  std::vector<Rating> ratings;
+  std::vector<MeasuredProduct> products;  // The latest first.
+  std::vector<GemmKernel> wrong = {};
+};
+
+using Tuning = std::map<GemmClass, GemmTuning>;
+
+// Nominal ratings of kernels that suit most devices.
+const Tuning& GenericTuning();
+
+// Empty unless we have measured a device like this one.
+const Tuning& ShippedTuning(const PhysicalDevice& device);
+
+// Empty if the user has no folder for data.
+std::string DefaultTuningPath(const PhysicalDevice& device);
+
+// Empty if there is no such file. Throws InvalidArgument if it is damaged, or is for another device
+// or driver.
+Tuning ReadTuning(const std::filesystem::path& path, const PhysicalDevice& device);
+
+// Replaces the file in one step. Of each class, only the latest 500 products are kept.
+void SaveTuning(const std::filesystem::path& path, const PhysicalDevice& device,
+                const Tuning& tuning);
+
+}  // namespace cleat::internal::opencl
