@@ -102,7 +102,7 @@ KernelCall PartialGradientsCall(const Conv& op, int64_t part_length, const View&
     source.Include({"programs/divisor.cl", "gemm/im2col.cl", "ops/depthwise_gradient.cl"});
     return source;
   }));
-  const Im2col unreduction{ByGroups(x, 3, 1), op.window, {y.shape[1], y.shape[2]}};
+  const Im2col im2col{ByGroups(x, 3, 1), op.window, {y.shape[1], y.shape[2]}};
   call.With(x, x.offset, Im2colArgument(im2col), y, y.offset);
   for (const int64_t size : {y.count() / op.groups, op.w.count(), part_length}) {
     call.With(static_cast<uint32_t>(size));
