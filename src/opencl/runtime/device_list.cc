@@ -21,6 +21,26 @@ struct Survey {
   std::string failure;
 };
 
+// OpenCL itself tells this only of a kernel. A vendor's query may fail on its other kinds of
+// device.
+std::vector<int> SubgroupSizes(const cl::Device& device, const std::string& extensions) {
+  const auto ask = [&](const char* extension, cl_device_info query, auto& answer) {
+    return extensions.find(extension) != std::string::npos &&
+           device.getInfo(query, &answer) == CL_SUCCESS;
+  };
+  std::vector<size_t> sizes;
+  if (cl_uint width = 0;
+      ask("cl_nv_device_attribute_query", CL_DEVICE_WARP_SIZE_NV, width) ||
+      ask("cl_amd_device_attribute_query", CL_DEVICE_WAVEFRONT_WIDTH_AMD, width)) {
+    sizes = {width};
+  } else if (!ask("cl_intel_required_subgroup_size", CL_DEVICE_SUB_GROUP_SIZES_INTEL, sizes)) {
+    return {};
+  }
+  std::erase(sizes, size_t{0});
+  std::ranges::sort(sizes);
+  return {sizes.begin(), sizes.end()};
+}
+
 PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) {
   const std::string extensions = InfoOf<CL_DEVICE_EXTENSIONS>(device);
   const cl_device_type type = InfoOf<CL_DEVICE_TYPE>(device);
@@ -39,6 +59,7 @@ PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) 
   result.compute_units = std::max<cl_uint>(InfoOf<CL_DEVICE_MAX_COMPUTE_UNITS>(device), 1);
   result.largest_group = static_cast<int64_t>(InfoOf<CL_DEVICE_MAX_WORK_GROUP_SIZE>(device));
   result.local_memory_bytes = static_cast<int64_t>(InfoOf<CL_DEVICE_LOCAL_MEM_SIZE>(device));
+  result.subgroup_sizes = SubgroupSizes(device, extensions);
   result.shares_host_memory = InfoOf<CL_DEVICE_HOST_UNIFIED_MEMORY>(device) != 0;
   result.has_f64 = extensions.find("cl_khr_fp64") != std::string::npos;
   result.cuts_loops = result.name.starts_with("llvmpipe");

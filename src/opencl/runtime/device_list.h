@@ -32,8 +32,9 @@ struct PhysicalDevice {
   int64_t compute_units = 0;
   int64_t largest_group = 0;
   int64_t local_memory_bytes = 0;
-  int nvidia_capability = 0;  // 90 for 9.0; 0 for other vendors.
-  int fork_count = 0;         // os::ForkCount() when the driver was loaded.
+  std::vector<int> subgroup_sizes;  // Ascending; empty if the driver does not say.
+  int nvidia_capability = 0;        // 90 for 9.0; 0 for other vendors.
+  int fork_count = 0;               // os::ForkCount() when the driver was loaded.
   bool shares_host_memory = false;
   bool has_f64 = false;
   bool cuts_loops = false;       // See loop_watch.h.
