@@ -36,6 +36,14 @@ struct DeviceInfo {
   std::vector<std::string> precisions;      // Of "f64", "f32", "tf32", "f16" and "bf16".
   std::vector<std::string> gemm_providers;  // Those that work, the preferred one first.
   std::vector<std::string> notes;           // Why something is missing above.
+
+  // The device's limits. CppCPU runs no kernels, so it has no work-groups, local memory or
+  // subgroups: those are 0 or empty.
+  uint64_t max_buffer_bytes = 0;    // The largest block, which may be less than all the memory.
+  int64_t max_work_group_size = 0;  // In work-items. A kernel's own limit may be lower.
+  uint64_t local_memory_bytes = 0;  // For one work-group.
+  std::vector<int> subgroup_sizes;  // Ascending; empty if the driver does not say.
+  int64_t compute_units = 0;        // On CppCPU, the threads that it computes with.
 };
 
 struct MemoryStats {

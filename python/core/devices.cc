@@ -118,6 +118,13 @@ void BindRecords(nb::module_& module) {
       .Field("platform", &DeviceInfo::platform, "The OpenCL platform; empty for `cpu`.")
       .Field("driver", &DeviceInfo::driver, "The driver's version.")
       .Field("memory_bytes", &DeviceInfo::memory_bytes, "All of its memory.")
+      .Field("max_buffer_bytes", &DeviceInfo::max_buffer_bytes, "The most for one tensor.")
+      .Field("max_work_group_size", &DeviceInfo::max_work_group_size, "In work-items; 0 for `cpu`.")
+      .Field("local_memory_bytes", &DeviceInfo::local_memory_bytes,
+             "For one work-group; 0 for `cpu`.")
+      .Field("subgroup_sizes", &DeviceInfo::subgroup_sizes,
+             "Ascending; empty for `cpu`, or if the driver does not say.")
+      .Field("compute_units", &DeviceInfo::compute_units, "For `cpu`, its threads.")
       .Field("precisions", &DeviceInfo::precisions, "Of `f64`, `f32`, `tf32`, `f16` and `bf16`.")
       .Field("gemm_providers", &DeviceInfo::gemm_providers, "Those that work, the best first.")
       .Field("notes", &DeviceInfo::notes, "Why something is missing.");

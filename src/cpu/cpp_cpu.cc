@@ -64,6 +64,8 @@ DeviceInfo CppCPU::info() const {
       fmt::format("{}, {} threads", internal::cpu::OneDnnVersion(), spec().cpu().threads());
   info.spec = "cpu";
   info.memory_bytes = internal::os::UsableMemory();
+  info.max_buffer_bytes = info.memory_bytes;
+  info.compute_units = spec().cpu().threads();
   info.precisions = {"f64", "f32", "f16", "bf16"};
   if (internal::cpu::HasGemmKernel()) info.gemm_providers.emplace_back("HIGHWAY");
   info.gemm_providers.emplace_back("ONEDNN");

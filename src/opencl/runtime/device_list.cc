@@ -169,6 +169,11 @@ DeviceInfo Summarize(const PhysicalDevice& device) {
   info.driver = device.driver;
   info.spec = fmt::format("opencl:{}", device.index);
   info.memory_bytes = device.memory_bytes;
+  info.max_buffer_bytes = device.largest_block;
+  info.max_work_group_size = device.largest_group;
+  info.local_memory_bytes = device.local_memory_bytes;
+  info.subgroup_sizes = device.subgroup_sizes;
+  info.compute_units = device.compute_units;
   return info;
 }
 
