@@ -2,11 +2,16 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 
 #include "cleat/device.h"
 
 namespace cleat {
+
+// Whether an Event notes when it is reached, for TimeBetween. Only such events pay for that.
+enum class Timing { kOff, kOn };
 
 // A point in a stream. A default-constructed Event has already been reached.
 class Event {
@@ -22,11 +27,26 @@ class Event {
  private:
   friend class Sequence;
   friend class Stream;
+  friend Event MarkCurrentStream(Device& device, Timing timing);
+  friend std::chrono::nanoseconds TimeBetween(const Event& start, const Event& end);
   Event(std::shared_ptr<internal::Lane> lane, uint64_t serial);
+  Event(internal::Lane& lane, Timing timing);
 
   std::shared_ptr<internal::Lane> lane_;
   uint64_t serial_ = 0;
+  std::shared_ptr<std::function<std::optional<int64_t>()>> time_;  // Null unless it is timed.
 };
+
+// The point after everything submitted so far to the stream that this thread's work on `device`
+// goes to: the default stream, unless a StreamScope says otherwise. Throws InvalidArgument under
+// Sequence::Record.
+Event MarkCurrentStream(Device& device, Timing timing = Timing::kOff);
+
+// Waits for both events, and gives the time from one to the other on the device's clock, idle time
+// included. They may be of different streams, and the time is negative if `end` came first. Throws
+// InvalidArgument unless both were marked with Timing::kOn on one device, and under
+// Sequence::Record. Throws Unsupported if the driver keeps no time.
+std::chrono::nanoseconds TimeBetween(const Event& start, const Event& end);
 
 // An in-order lane of work: an OpenCL queue, or a worker thread on CppCPU. Work on different
 // streams may overlap; the device orders whatever conflicts. A Stream waits for its work when it
@@ -38,8 +58,9 @@ class Stream {
   Stream& operator=(const Stream&) = delete;
   ~Stream();
 
-  // The point after everything submitted to this stream so far.
-  Event Mark();
+  // The point after everything submitted to this stream so far. Throws InvalidArgument under
+  // Sequence::Record.
+  Event Mark(Timing timing = Timing::kOff);
 
   // Waits for everything submitted to this stream so far.
   void Sync();

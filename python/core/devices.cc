@@ -10,6 +10,7 @@
 #include "cleat/device_spec.pb.h"
 #include "cleat/opencl_device.h"
 #include "cleat/platform.h"
+#include "cleat/stream.h"
 #include "objects.h"
 
 namespace cleat::python {
@@ -218,6 +219,14 @@ void BindDevices(nb::module_& module) {
       .def(
           "synchronize", [](Self self) { self.device->Sync(); }, kWithoutGil,
           "Waits for the work on all of its streams. Reading a tensor needs no such wait.")
+      .def(
+          "mark",
+          [](Self self, bool timing) {
+            return MarkCurrentStream(*self.device, timing ? Timing::kOn : Timing::kOff);
+          },
+          nb::kw_only(), "timing"_a = false, kWithoutGil,
+          "As `Stream.mark`, for the stream that this thread's work goes to: the default one, "
+          "outside any `with stream:`.")
       .def(
           "manual_seed", [](Self self, uint64_t seed) { self.device->SetRandSeed(seed); }, "seed"_a,
           kWithoutGil, "Restarts its random numbers.")

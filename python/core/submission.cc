@@ -134,7 +134,15 @@ void RunKernel(const Kernel& kernel, const Shape& global, const std::vector<Argu
 void BindSubmission(nb::module_& module) {
   nb::class_<Event>(module, "Event", "A point in a stream.")
       .def("wait", WaitFor, "timeout"_a = nb::none(), kWithoutGil,
-           "Waits for the work before it. Returns false if `timeout` seconds pass first.");
+           "Waits for the work before it. Returns false if `timeout` seconds pass first.")
+      .def(
+          "seconds_until",
+          [](const Event& self, const Event& end) {
+            return std::chrono::duration<double>(TimeBetween(self, end)).count();
+          },
+          "end"_a, kWithoutGil,
+          "Waits for both events, and gives the time between them on the device's clock. Both must "
+          "have been marked with `timing=True`, on one device.");
 
   nb::class_<StreamObject>(module, "Stream")
       .def("__init__",
@@ -144,8 +152,13 @@ void BindSubmission(nb::module_& module) {
       .def("_enter", [](const StreamObject& self) { EnteredStream::Push(self.stream); })
       .def("_exit", [](const StreamObject& self) { EnteredStream::Pop(self.stream); })
       .def(
-          "mark", [](const StreamObject& self) { return self.stream->Mark(); }, kWithoutGil,
-          "The point after everything that it has been given so far.")
+          "mark",
+          [](const StreamObject& self, bool timing) {
+            return self.stream->Mark(timing ? Timing::kOn : Timing::kOff);
+          },
+          nb::kw_only(), "timing"_a = false, kWithoutGil,
+          "The point after everything that it has been given so far. With `timing`, the event "
+          "notes when it is reached.")
       .def(
           "synchronize", [](const StreamObject& self) { self.stream->Sync(); }, kWithoutGil,
           "Waits for everything that it has been given so far.");

@@ -89,14 +89,15 @@ void Lane::MarkIssued(const Work& work, uint64_t serial) {
   issued_changed_.notify_all();
 }
 
+Lane::Timestamp Lane::Now() {
+  const std::chrono::nanoseconds time = std::chrono::steady_clock::now().time_since_epoch();
+  return [time] { return time.count(); };
+}
+
 Lane::Span Lane::RunTimed(const std::function<void(Lane&)>& launch) {
-  const auto now = [] {
-    const std::chrono::nanoseconds time = std::chrono::steady_clock::now().time_since_epoch();
-    return [time] { return time.count(); };
-  };
-  const auto start = now();
+  Timestamp start = Now();
   launch(*this);
-  return {start, now()};
+  return {std::move(start), Now()};
 }
 
 bool Lane::AwaitIssue(uint64_t serial, Deadline deadline) {

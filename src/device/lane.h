@@ -98,10 +98,14 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   };
   virtual Span RunTimed(const std::function<void(Lane&)>& launch);
 
+  // For a launch: when the launches before it end. Later ones do not begin before then.
+  virtual Timestamp Now();
+
   virtual _cl_command_queue* queue() const { return nullptr; }
 
   // A device's lanes, and no others, share its PendingFailure.
   bool SharesDeviceWith(const PendingFailure& failure) const { return failure_.get() == &failure; }
+  bool SharesDeviceWith(const Lane& other) const { return failure_ == other.failure_; }
 
   // Set once by the Engine.
   int number = 0;  // 0 for the default stream.

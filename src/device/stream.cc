@@ -12,10 +12,10 @@ using internal::Require;
 
 namespace {
 
-void RequireMayWait(const internal::Lane& lane) {
+void RequireMayWait(const internal::Lane& lane, std::string_view action = "Event::Wait") {
   const internal::Recording* recording = internal::Recording::Current();
   if (recording != nullptr && lane.SharesDeviceWith(*recording->engine.pending_failure())) {
-    recording->engine.RequireNotRecording("Event::Wait");
+    recording->engine.RequireNotRecording(action);
   }
 }
 
@@ -23,6 +23,19 @@ void RequireMayWait(const internal::Lane& lane) {
 
 Event::Event(std::shared_ptr<internal::Lane> lane, uint64_t serial)
     : lane_(std::move(lane)), serial_(serial) {}
+
+Event::Event(internal::Lane& lane, Timing timing) : lane_(lane.shared_from_this()) {
+  if (timing == Timing::kOff) {
+    serial_ = lane.Mark();
+    return;
+  }
+  time_ = std::make_shared<internal::Lane::Timestamp>();
+  const auto work = std::make_shared<internal::Work>();
+  work->name = "Mark";
+  work->launches.push_back({"mark", [time = time_](internal::Lane& on) { *time = on.Now(); }});
+  work->likely_awaited = true;
+  serial_ = lane.Submit(work);
+}
 
 void Event::Wait() const {
   if (!lane_) return;
@@ -38,6 +51,30 @@ bool Event::WaitFor(std::chrono::nanoseconds timeout) const {
   return lane_->WaitUntil(serial_, std::chrono::steady_clock::now() + timeout);
 }
 
+Event MarkCurrentStream(Device& device, Timing timing) {
+  Engine& engine = Engine::Of(device);
+  engine.RequireNotRecording("MarkCurrentStream");
+  return {engine.CurrentLane(), timing};
+}
+
+std::chrono::nanoseconds TimeBetween(const Event& start, const Event& end) {
+  Require(start.time_ && end.time_, "TimeBetween: the {} event was not marked with timing on",
+          start.time_ ? "end" : "start");
+  Require(start.lane_->SharesDeviceWith(*end.lane_),
+          "TimeBetween: the events are of two devices, and each has its own clock");
+  RequireMayWait(*start.lane_, "TimeBetween");
+  const auto time_of = [](const Event& event) {
+    event.Wait();
+    const int64_t time = *event.time_ ? (*event.time_)().value_or(-1) : -1;
+    Require<DeviceFailure>(time >= 0,
+                           "TimeBetween: an event has no time, since work before it failed");
+    Require<Unsupported>(time > 0, "TimeBetween: this device's driver keeps no time");
+    return std::chrono::nanoseconds(time);
+  };
+  const std::chrono::nanoseconds first = time_of(start);
+  return time_of(end) - first;
+}
+
 Stream::Stream(std::shared_ptr<Device> device) : device_(std::move(device)) {
   Require(device_ != nullptr, "Stream: the device is null");
   lane_ = Engine::Of(*device_).NewLane(/*is_default=*/false);
@@ -45,9 +82,9 @@ Stream::Stream(std::shared_ptr<Device> device) : device_(std::move(device)) {
 
 Stream::~Stream() { lane_->Close(); }
 
-Event Stream::Mark() {
+Event Stream::Mark(Timing timing) {
   Engine::Of(*device_).RequireNotRecording("Stream::Mark");
-  return {lane_, lane_->Mark()};
+  return {*lane_, timing};
 }
 
 void Stream::Sync() {

@@ -99,6 +99,23 @@ Lane::Span QueueLane::RunTimed(const std::function<void(Lane&)>& launch) {
           TimeOf(EnqueueMarker(), CL_PROFILING_COMMAND_END)};
 }
 
+// A queue that keeps time may do so for every command, and an adopted one may keep none. So the
+// time is taken on a queue of its own, at a marker that follows this queue and that this queue
+// follows.
+Lane::Timestamp QueueLane::Now() {
+  if (clock_queue_() == nullptr) clock_queue_ = runtime_->NewQueue(/*profiling=*/true);
+  const cl::Event before = EnqueueMarker();
+  cl::Event now;
+  Check(clEnqueueMarkerWithWaitList(clock_queue_(), 1, &before(), &now()),
+        "clEnqueueMarkerWithWaitList");
+  Check(clock_queue_.flush(), "clFlush");
+  Check(clEnqueueBarrierWithWaitList(queue_(), 1, &now(), nullptr), "clEnqueueBarrierWithWaitList");
+  return [now] {
+    WaitForOutcome(now);
+    return TimeOf(now, CL_PROFILING_COMMAND_END)();
+  };
+}
+
 void QueueLane::Start(const std::shared_ptr<const Work>& work, const Ticket& ticket,
                       const std::vector<Ticket>& after) {
   if (runtime_->was_forked()) {

@@ -50,7 +50,10 @@ class QueueLane final : public Lane {
  public:
   QueueLane(std::shared_ptr<PendingFailure> failure, std::shared_ptr<Runtime> runtime,
             std::shared_ptr<FaultBuffer> faults, cl::CommandQueue queue);
-  ~QueueLane() override { AbandonIfExiting(queue_); }
+  ~QueueLane() override {
+    AbandonIfExiting(queue_);
+    AbandonIfExiting(clock_queue_);
+  }
 
   cl_command_queue queue() const override { return queue_(); }
   uint64_t Mark() override;
@@ -59,6 +62,7 @@ class QueueLane final : public Lane {
   std::unique_ptr<Memory> FaultCountMemory() const override;
   void Close() noexcept override;
   Span RunTimed(const std::function<void(Lane&)>& launch) override;
+  Timestamp Now() override;
 
   // Where a launch that is one command puts its event; null unless it is being timed.
   cl_event* profiling_event() { return std::exchange(profiling_event_, nullptr); }
@@ -95,6 +99,7 @@ class QueueLane final : public Lane {
   const std::shared_ptr<Runtime> runtime_;
   const std::shared_ptr<FaultBuffer> faults_;
   cl::CommandQueue queue_;
+  cl::CommandQueue clock_queue_;  // Made by the first Now().
   std::unique_ptr<Staging> staging_;
   cl_event* profiling_event_ = nullptr;
 
