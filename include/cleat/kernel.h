@@ -28,7 +28,9 @@ class Kernel {
   // nothing.
   //
   // The kernel has one parameter for each argument, and then every offset must be 0. Or it has, in
-  // addition, a `long` after each pointer, which receives the offset. Blocks are in kDevice.
+  // addition, a `long` after each block's pointer, which receives the offset. Blocks are in
+  // kDevice. A `__local` pointer takes LocalMemory(bytes). Together with the kernel's own `__local`
+  // arrays, those must fit in DeviceInfo::local_memory_bytes.
   //
   // Throws InvalidArgument if a number or a tensor does not have its parameter's type. Integers may
   // differ in sign, as long as a value keeps its meaning. A tensor also suits a pointer to vectors

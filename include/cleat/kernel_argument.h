@@ -52,8 +52,8 @@ constexpr NumberType NumberTypeOf(const std::array<T, kCount>* /*value*/) {
 
 }  // namespace internal
 
-// An argument of a Kernel: a value, or a block and an offset that the kernel reads or writes.
-// cleat/tensor.h has Read and Write for tensors.
+// An argument of a Kernel: a value, local memory, or a block and an offset that the kernel reads or
+// writes. cleat/tensor.h has Read and Write for tensors.
 class KernelArgument {
  public:
   // A number, vector or plain struct, of the type that the kernel declares: 2.0F for a float.
@@ -77,6 +77,9 @@ class KernelArgument {
   friend KernelArgument Read(const Block* block, int64_t offset);
   friend KernelArgument Write(Block* block, int64_t offset);
 
+  // For a `__local` pointer: so many uninitialised bytes for each work-group.
+  friend KernelArgument LocalMemory(size_t bytes);
+
  private:
   friend class Kernel;
   friend KernelArgument Read(const Tensor& tensor);
@@ -86,17 +89,23 @@ class KernelArgument {
                  std::optional<DType> dtype = std::nullopt)
       : block_(block), offset_(offset), is_written_(is_written), dtype_(dtype) {}
 
-  std::vector<std::byte> value_;  // Empty for a block.
+  std::vector<std::byte> value_;  // Empty for a block and for local memory.
   internal::NumberType number_;
   const Block* block_ = nullptr;
   int64_t offset_ = 0;
   bool is_written_ = false;
   std::optional<DType> dtype_;  // Of a tensor.
+  std::optional<size_t> local_bytes_;
 };
 
 inline KernelArgument Read(const Block* block, int64_t offset = 0) {
   return {block, offset, false};
 }
 inline KernelArgument Write(Block* block, int64_t offset = 0) { return {block, offset, true}; }
+inline KernelArgument LocalMemory(size_t bytes) {
+  KernelArgument argument(nullptr, 0, false);
+  argument.local_bytes_ = bytes;
+  return argument;
+}
 
 }  // namespace cleat

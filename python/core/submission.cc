@@ -78,9 +78,10 @@ bool WaitFor(const Event& event, std::optional<double> seconds) {
   return event.WaitFor(std::chrono::duration_cast<std::chrono::nanoseconds>(timeout));
 }
 
-// A value's bytes and NumPy's code for its type, or a tensor and whether it is written.
+// A value's bytes and NumPy's code for its type, a tensor and whether it is written, or the size
+// of local memory.
 using Value = std::pair<nb::bytes, std::string>;
-using Argument = std::variant<Value, std::pair<Tensor, bool>>;
+using Argument = std::variant<Value, std::pair<Tensor, bool>, size_t>;
 
 template <typename T>
 KernelArgument As(std::span<const std::byte> bytes) {
@@ -120,6 +121,8 @@ void RunKernel(const Kernel& kernel, const Shape& global, const std::vector<Argu
   for (const Argument& argument : given) {
     if (const auto* value = std::get_if<Value>(&argument)) {
       arguments.push_back(ArgumentOf(*value));
+    } else if (const auto* bytes = std::get_if<size_t>(&argument)) {
+      arguments.push_back(LocalMemory(*bytes));
     } else {
       const auto& [tensor, is_written] = std::get<1>(argument);
       arguments.push_back(is_written ? Write(tensor) : Read(tensor));

@@ -31,6 +31,23 @@ void RequireRange(const internal::opencl::CompiledKernel& kernel, const Shape& g
           kernel.max_group_size, local);
 }
 
+enum class Passed { kValue, kBlock, kLocalMemory };
+
+void RequirePassedAs(Passed passed, const KernelParameter& declared, std::string_view kernel,
+                     size_t index) {
+  const Passed wanted = declared.is_local     ? Passed::kLocalMemory
+                        : declared.is_pointer ? Passed::kBlock
+                                              : Passed::kValue;
+  if (passed == wanted) return;
+  const std::string_view is = declared.is_local                ? "a `__local` pointer"
+                              : passed == Passed::kLocalMemory ? "not a `__local` pointer"
+                              : declared.is_pointer            ? "a pointer"
+                                                               : "not a pointer";
+  constexpr std::array kGiven = {"a value", "a block", "local memory"};
+  internal::Fail("{}: parameter {} is {}, but got {}", kernel, index, is,
+                 kGiven.at(static_cast<size_t>(passed)));
+}
+
 bool AreIntegersOfOneSize(NumberType a, NumberType b) {
   return a.kind != NumberType::kFloat && b.kind != NumberType::kFloat && a.size == b.size;
 }
@@ -90,17 +107,22 @@ Kernel::Kernel(std::shared_ptr<Device> device, const std::string& source, const 
   };
   compiled_ = &backend.Kernel(key, name.c_str(), program);
   const std::lock_guard lock(compiled_->mutex);
-  if (!compiled_->parameters)
-    compiled_->parameters = FindParameters(backend, *compiled_, program());
+  if (compiled_->parameters) return;
+  // Asked before any argument is set, since the answer would include those.
+  internal::opencl::Check(
+      compiled_->shared.getWorkGroupInfo(cl::Device(backend.device.id, true),
+                                         CL_KERNEL_LOCAL_MEM_SIZE, &compiled_->own_local_bytes),
+      "clGetKernelWorkGroupInfo");
+  compiled_->parameters = FindParameters(backend, *compiled_, program());
 }
 
 void Kernel::Run(const Shape& global, const std::vector<KernelArgument>& arguments,
                  const Shape& local) const {
   const std::string& name = compiled_->name;
   RequireRange(*compiled_, global, local);
-  const size_t blocks =
-      std::count_if(arguments.begin(), arguments.end(),
-                    [](const KernelArgument& each) { return each.value_.empty(); });
+  const size_t blocks = std::count_if(
+      arguments.begin(), arguments.end(),
+      [](const KernelArgument& each) { return each.value_.empty() && !each.local_bytes_; });
   const size_t parameters = compiled_->parameter_count;
   const bool takes_offsets = parameters == arguments.size() + blocks;
   Require(takes_offsets || parameters == arguments.size(),
@@ -112,25 +134,41 @@ void Kernel::Run(const Shape& global, const std::vector<KernelArgument>& argumen
   internal::opencl::KernelCall call(*compiled_);
   size_t parameter = 0;
   // A driver would take a number for a buffer's address, and any bits for those of another type.
-  const auto next_parameter = [&](bool is_pointer, const auto& mismatch) {
+  const auto next_parameter = [&](Passed passed, const auto& mismatch) {
     const size_t index = parameter++;
     if (compiled_->parameters->empty()) return;
     const KernelParameter& declared = (*compiled_->parameters)[index];
-    Require(declared.is_pointer == is_pointer, "{}: parameter {} is {}a pointer, but got {}", name,
-            index, is_pointer ? "not " : "", is_pointer ? "a block" : "a value");
+    RequirePassedAs(passed, declared, name, index);
     const std::string given = mismatch(declared);
     Require(given.empty(), "{}: parameter {} is `{}`, but got {}", name, index, declared.type,
             given);
   };
+  uint64_t local_bytes = compiled_->own_local_bytes;
   for (const KernelArgument& argument : arguments) {
+    if (argument.local_bytes_) {
+      next_parameter(Passed::kLocalMemory, [](const KernelParameter&) { return std::string(); });
+      const size_t bytes = *argument.local_bytes_;
+      const uint64_t limit =
+          internal::opencl::Backend::Of(static_cast<const OpenclDevice&>(*device_))
+              .device.local_memory_bytes;
+      Require(bytes > 0, "{}: the local memory for parameter {} needs at least one byte", name,
+              parameter - 1);
+      Require(bytes <= limit && local_bytes <= limit - bytes,
+              "{}: parameter {} asks for {} bytes of local memory, but the device has {}, of which "
+              "the kernel already takes {}",
+              name, parameter - 1, bytes, limit, local_bytes);
+      local_bytes += bytes;
+      call.WithLocalMemory(static_cast<uint32_t>(bytes));
+      continue;
+    }
     if (!argument.value_.empty()) {
-      next_parameter(false, [&](const KernelParameter& declared) {
+      next_parameter(Passed::kValue, [&](const KernelParameter& declared) {
         return Mismatch(declared, argument.number_, argument.value_);
       });
       call.WithBytes(argument.value_);
       continue;
     }
-    next_parameter(true, [&](const KernelParameter& declared) {
+    next_parameter(Passed::kBlock, [&](const KernelParameter& declared) {
       const bool suits = !argument.dtype_ || PointsAt(declared, *argument.dtype_);
       return suits ? std::string() : fmt::format("a tensor of {}", *argument.dtype_);
     });
@@ -146,7 +184,7 @@ void Kernel::Run(const Shape& global, const std::vector<KernelArgument>& argumen
                        argument.is_written_ ? internal::Access::kWrite : internal::Access::kRead);
     call.With(block.memory().buffer);
     if (!takes_offsets) continue;
-    next_parameter(false, [](const KernelParameter& declared) {
+    next_parameter(Passed::kValue, [](const KernelParameter& declared) {
       const bool is_long =
           declared.size == 0 || (declared.size == sizeof(int64_t) &&
                                  AreIntegersOfOneSize(declared.number, {NumberType::kSigned, 8}));

@@ -50,21 +50,26 @@ KernelCall& KernelCall::Over(const Shape& global, const Shape& local) {
 }
 
 void KernelCall::Bind(cl_kernel kernel, const std::byte* bound) const {
-  const std::byte* value = bytes_.begin();
-  for (cl_uint index = 0; index < sizes_.size(); value += sizes_[index++]) {
-    if (bound != nullptr &&
-        std::memcmp(value, bound + (value - bytes_.begin()), sizes_[index]) == 0) {
+  const std::byte* next = bytes_.begin();
+  for (cl_uint index = 0; index < sizes_.size(); ++index) {
+    const uint32_t size = sizes_[index];
+    if ((size & kIsLocal) != 0) {
+      Check(clSetKernelArg(kernel, index, size & ~kIsLocal, nullptr),
+            "clSetKernelArg for local memory");
+      continue;
+    }
+    const std::byte* value = std::exchange(next, next + size);
+    if (bound != nullptr && std::memcmp(value, bound + (value - bytes_.begin()), size) == 0) {
       continue;
     }
     // Drivers read a cl_mem through this pointer, so it has to be aligned.
     alignas(8) std::array<std::byte, 8> small{};
-    const bool is_small = sizes_[index] <= small.size();
-    if (is_small) std::copy_n(value, sizes_[index], small.begin());
-    const cl_int status =
-        clSetKernelArg(kernel, index, sizes_[index], is_small ? small.data() : value);
+    const bool is_small = size <= small.size();
+    if (is_small) std::copy_n(value, size, small.begin());
+    const cl_int status = clSetKernelArg(kernel, index, size, is_small ? small.data() : value);
     Require(status != CL_INVALID_ARG_SIZE,
             "{}: parameter {} does not have the {} bytes of its argument", kernel_->name, index,
-            sizes_[index]);
+            size);
     if (status != CL_SUCCESS) {
       ThrowStatus(status, fmt::format("Setting argument {} of \"{}\"", index, kernel_->name));
     }

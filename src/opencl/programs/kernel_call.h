@@ -47,6 +47,10 @@ class KernelCall {
     sizes_.push_back(bytes.size());
     return *this;
   }
+  KernelCall& WithLocalMemory(uint32_t bytes) {
+    sizes_.push_back(kIsLocal | bytes);
+    return *this;
+  }
   KernelCall& WithScalar(DType arithmetic, Scalar value);
   KernelCall& WithFaultBuffer(const Backend& backend);
 
@@ -61,6 +65,9 @@ class KernelCall {
   void AddTo(Plan& plan, std::string_view how);
 
  private:
+  // Marks the size of local memory, which has no part in `bytes_`.
+  static constexpr uint32_t kIsLocal = 1U << 31;
+
   void Append(const View& view) { Append(BufferOf(view)); }
   template <typename T>
   void Append(const T& value) {

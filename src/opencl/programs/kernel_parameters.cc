@@ -52,7 +52,8 @@ std::vector<KernelParameter> AskDriver(const cl::Kernel& kernel, cl_uint count) 
     if (status == CL_SUCCESS) type = kernel.getArgInfo<CL_KERNEL_ARG_TYPE_NAME>(i, &status);
     if (status != CL_KERNEL_ARG_INFO_NOT_AVAILABLE) Check(status, "clGetKernelArgInfo");
     if (type.empty()) return {};
-    parameters.push_back({type, space != CL_KERNEL_ARG_ADDRESS_PRIVATE});
+    parameters.push_back(
+        {type, space != CL_KERNEL_ARG_ADDRESS_PRIVATE, space == CL_KERNEL_ARG_ADDRESS_LOCAL});
   }
   return parameters;
 }
@@ -114,9 +115,9 @@ void FindNumberTypes(const Backend& backend, const ProgramSource& source,
 
 std::string TextOf(const std::vector<KernelParameter>& parameters) {
   std::string text;
-  for (const auto& [type, is_pointer, number, size] : parameters) {
-    text += fmt::format("{:d} {} {} {} {}\n", is_pointer, static_cast<int>(number.kind),
-                        number.size, size, type);
+  for (const auto& [type, is_pointer, is_local, number, size] : parameters) {
+    text += fmt::format("{:d} {:d} {} {} {} {}\n", is_pointer, is_local,
+                        static_cast<int>(number.kind), number.size, size, type);
   }
   return text;
 }
@@ -127,7 +128,8 @@ std::vector<KernelParameter> ParametersIn(const std::string& text) {
   std::vector<KernelParameter> parameters;
   KernelParameter next;
   int kind = 0;
-  while (lines >> next.is_pointer >> kind >> next.number.size >> next.size >> std::ws &&
+  while (lines >> next.is_pointer >> next.is_local >> kind >> next.number.size >> next.size >>
+             std::ws &&
          std::getline(lines, next.type)) {
     next.number.kind = static_cast<NumberType::Kind>(kind);
     parameters.push_back(next);
@@ -140,8 +142,8 @@ std::vector<KernelParameter> ParametersIn(const std::string& text) {
 std::vector<KernelParameter> FindParameters(const Backend& backend, const CompiledKernel& kernel,
                                             const ProgramSource& source) {
   const cl_uint count = kernel.parameter_count;
-  const std::string key =
-      fmt::format("parameters of {}\n{}", kernel.name, CacheKey(backend.device, source));
+  const std::string key = fmt::format("parameters and address spaces of {}\n{}", kernel.name,
+                                      CacheKey(backend.device, source));
   std::vector<KernelParameter> parameters =
       ParametersIn(backend.program_cache.Find(key).value_or(""));
   if (parameters.size() == count) return parameters;

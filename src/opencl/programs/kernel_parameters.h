@@ -15,6 +15,7 @@ struct CompiledKernel;
 struct KernelParameter {
   std::string type;  // As declared, such as "real*".
   bool is_pointer = false;
+  bool is_local = false;   // Whether it points at __local memory.
   NumberType number = {};  // Of it, or of what it points at. None for a struct or void.
   size_t size = 0;         // Of a value; 0 if that is unknown.
 };

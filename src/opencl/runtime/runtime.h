@@ -29,6 +29,7 @@ struct CompiledKernel {
   bool is_watched = false;  // Then it has one more, for loop_watch.h.
   // Of a user's kernel. Set once, under the mutex.
   std::optional<std::vector<KernelParameter>> parameters;
+  cl_ulong own_local_bytes = 0;  // Without its arguments.
   std::mutex mutex;
   cl::Kernel shared;
   // Each further kernel object holds this, so that its use count counts them.
