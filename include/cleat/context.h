@@ -15,7 +15,8 @@ class Engine;
 class Lane;
 }  // namespace internal
 
-// What the function given to Device::Exec works with. Valid during that call only.
+// A stream, as the function given to Device::Exec sees it. Valid during that call only, unless it
+// is from Device::context. Only inside an Exec is its use ordered with the work on blocks.
 class Context {
  public:
   Context(const Context&) = delete;
@@ -25,7 +26,8 @@ class Context {
   _cl_command_queue* queue() const;
 
   // The buffer of a listed kDevice block, which starts at offset 0 and may be larger than the
-  // block. Null if the block is empty. Throws InvalidArgument for a block in another place.
+  // block. Null if the block is empty. Throws InvalidArgument for a block in another place, and
+  // outside an Exec on this stream.
   _cl_mem* buffer(const Block* block) const;
 
   // The device's host-side generator, seeded by its spec. Pass `use_rand` to Exec to use it.
@@ -33,10 +35,11 @@ class Context {
 
  private:
   friend class internal::Engine;
-  Context(internal::Lane& lane, std::mt19937& generator)
-      : random_generator(generator), lane_(lane) {}
+  Context(internal::Lane& lane, std::mt19937& generator, bool is_of_exec = true)
+      : random_generator(generator), lane_(lane), is_of_exec_(is_of_exec) {}
 
   internal::Lane& lane_;
+  bool is_of_exec_;
 };
 
 }  // namespace cleat

@@ -125,14 +125,29 @@ class Device {
             const std::vector<Block*>& read_blocks, const std::vector<Block*>& write_blocks,
             bool use_rand = false);
 
+  // The same, with the name where SINGA has it. Without the second, a literal would be `use_rand`.
+  void Exec(std::function<void(Context*)> fn, const std::vector<Block*>& read_blocks,
+            const std::vector<Block*>& write_blocks, std::string op_name, bool use_rand = false);
+  void Exec(std::function<void(Context*)> fn, const std::vector<Block*>& read_blocks,
+            const std::vector<Block*>& write_blocks, const char* op_name, bool use_rand = false);
+
+  // The context of the default stream, which lives as long as the device. `stream` is SINGA's
+  // index, and anything but 0 throws InvalidArgument.
+  Context* context(int stream);
+
   // Copies `size` bytes; offsets are in bytes too. On return the host side may be read or reused.
   // Ranges may overlap, as in memmove. An OpenclDevice also reaches the blocks of another. Throws
   // InvalidArgument, with nothing written, if a range leaves its block or `direction` contradicts
   // where the blocks are. Under Sequence::Record, bytes from a pointer are frozen, and a copy to
   // one throws.
+  //
+  // With a `context`, the copy goes to that context's stream instead of the current one. Throws
+  // InvalidArgument if it is another device's, if an Exec is under way on another stream, and under
+  // Sequence::Record.
   void CopyDataToFrom(Block* dst, const Block* src, size_t size, CopyDirection direction,
-                      size_t dst_offset = 0, size_t src_offset = 0);
-  void CopyDataFromHostPtr(Block* dst, const void* src, size_t size, size_t dst_offset = 0);
+                      size_t dst_offset = 0, size_t src_offset = 0, Context* context = nullptr);
+  void CopyDataFromHostPtr(Block* dst, const void* src, size_t size, size_t dst_offset = 0,
+                           Context* context = nullptr);
   void CopyDataToHostPtr(void* dst, const Block* src, size_t size, size_t src_offset = 0);
 
   // Waits for the work submitted so far, on all streams.

@@ -27,6 +27,7 @@ class OpenclDevice final : public Device {
   ~OpenclDevice() override;
 
   _cl_context* context() const;
+  using Device::context;
 
   // A kDevice block over the whole of your buffer, which is of this context and is retained. It
   // does not count towards the memory limit. `release` is as for BorrowBlock; without one,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "device/engine.h"
+#include "device/thread_state.h"
 #include "memory/pool.h"
 
 namespace cleat {
@@ -39,6 +40,23 @@ void RequireDirection(CopyDirection direction, const Block& dst, const Block& sr
           "CopyDataToFrom: the direction is {}, but the copy is from {} to {}", kNames[index],
           Impl(src), Impl(dst));
 }
+
+// While it lives, the thread's work goes to the stream of `context`, unless that is null.
+class ContextScope {
+ public:
+  ContextScope(std::string_view op, internal::Engine& engine, const Context* context)
+      : is_entered_(context != nullptr) {
+    if (is_entered_) internal::PushCurrentLane(engine, engine.LaneOf(op, *context));
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    if (is_entered_) internal::PopCurrentLane();
+  }
+
+ private:
+  bool is_entered_;
+};
 
 }  // namespace
 
@@ -84,9 +102,27 @@ void Device::Exec(std::string name, std::function<void(Context*)> fn,
   engine_->Exec(std::move(name), std::move(fn), std::move(footprint), use_rand);
 }
 
+void Device::Exec(std::function<void(Context*)> fn, const std::vector<Block*>& read_blocks,
+                  const std::vector<Block*>& write_blocks, std::string op_name, bool use_rand) {
+  Exec(std::move(op_name), std::move(fn), read_blocks, write_blocks, use_rand);
+}
+
+void Device::Exec(std::function<void(Context*)> fn, const std::vector<Block*>& read_blocks,
+                  const std::vector<Block*>& write_blocks, const char* op_name, bool use_rand) {
+  Require(op_name != nullptr, "Exec: the name is null");
+  Exec(std::string(op_name), std::move(fn), read_blocks, write_blocks, use_rand);
+}
+
+Context* Device::context(int stream) {
+  Require(stream == 0, "context: only the default stream, 0, has a context outside an Exec; got {}",
+          stream);
+  return &engine_->DefaultContext();
+}
+
 void Device::CopyDataToFrom(Block* dst, const Block* src, size_t size, CopyDirection direction,
-                            size_t dst_offset, size_t src_offset) {
+                            size_t dst_offset, size_t src_offset, Context* context) {
   constexpr std::string_view kName = "CopyDataToFrom";
+  const ContextScope scope(kName, *engine_, context);
   const internal::Copy copy{kName, ByteRange(kName, "destination", dst, dst_offset, size),
                             ByteRange(kName, "source", src, src_offset, size)};
   RequireDirection(direction, *dst, *src, engine_->is_host());
@@ -95,8 +131,10 @@ void Device::CopyDataToFrom(Block* dst, const Block* src, size_t size, CopyDirec
   if (has_host_side && end.timeline) end.timeline->Wait(end.serial);
 }
 
-void Device::CopyDataFromHostPtr(Block* dst, const void* src, size_t size, size_t dst_offset) {
+void Device::CopyDataFromHostPtr(Block* dst, const void* src, size_t size, size_t dst_offset,
+                                 Context* context) {
   constexpr std::string_view kName = "CopyDataFromHostPtr";
+  const ContextScope scope(kName, *engine_, context);
   engine_->Upload(kName, ByteRange(kName, "destination", dst, dst_offset, size), src, DType::kU8);
 }
 
@@ -128,6 +166,9 @@ _cl_command_queue* Context::queue() const { return lane_.queue(); }
 
 _cl_mem* Context::buffer(const Block* block) const {
   Require(block != nullptr, "Context::buffer: the block is null");
+  Require(
+      is_of_exec_ || internal::WorkScope::On(lane_) != nullptr,
+      "Context::buffer: only inside an Exec on this stream, which orders the work on the block");
   const internal::BlockImpl& impl = Impl(*block);
   Require(block->place() == Place::kDevice, "Context::buffer: {} has none; use its data()", impl);
   internal::WorkScope::CheckAccess(impl, Access::kRead);

@@ -265,8 +265,24 @@ Lane& Engine::CurrentLane() {
     if (lane.SharesDeviceWith(*failure_)) return lane;
   }
   if (Lane* lane = ScopedLane(*this)) return *lane;
-  std::call_once(default_lane_made_, [&] { default_lane_ = NewLane(/*is_default=*/true); });
-  return *default_lane_;
+  return DefaultContext().lane_;
+}
+
+Context& Engine::DefaultContext() {
+  std::call_once(default_lane_made_, [&] {
+    default_lane_ = NewLane(/*is_default=*/true);
+    default_context_.reset(new Context(*default_lane_, host_generator_, /*is_of_exec=*/false));
+  });
+  return *default_context_;
+}
+
+Lane& Engine::LaneOf(std::string_view action, const Context& context) {
+  Require(context.lane_.SharesDeviceWith(*failure_), "{}: the context is another device's", action);
+  Require(!IsRecording(),
+          "{}: takes no context under Sequence::Record, since each run chooses the stream", action);
+  Require(WorkScope::Innermost() == nullptr || &CurrentLane() == &context.lane_,
+          "{}: inside an Exec, the context must be of that Exec's stream", action);
+  return context.lane_;
 }
 
 std::shared_ptr<Lane> Engine::NewLane(bool is_default) {

@@ -82,6 +82,9 @@ class Engine {
 
   // Where the calling thread's work goes.
   Lane& CurrentLane();
+  Context& DefaultContext();
+  Lane& LaneOf(std::string_view action,
+               const Context& context);  // Throws unless work may go there.
   std::shared_ptr<Lane> NewLane(bool is_default);
   void Sync();
 
@@ -126,6 +129,7 @@ class Engine {
   // Made at first use: while the Engine is constructed, the backend does not exist yet.
   std::once_flag default_lane_made_;
   std::shared_ptr<Lane> default_lane_;
+  std::unique_ptr<Context> default_context_;
   std::once_flag fault_count_made_;
   BlockHandle fault_count_;
   std::once_flag random_state_made_;
