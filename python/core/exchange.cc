@@ -22,17 +22,8 @@ constexpr int kHost = nb::device::cpu::value;
 constexpr int kPinnedByCuda = nb::device::cuda_host::value;
 constexpr int kOpencl = nb::device::opencl::value;
 
-constexpr std::array kTypes = {DType::kF64, DType::kF32, DType::kF16, DType::kBF16,
-                               DType::kI64, DType::kI32, DType::kU8,  DType::kBool};
-
 nb::dlpack::dtype DlpackType(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  const Code code = dtype == DType::kBF16   ? Code::Bfloat
-                    : IsFloating(dtype)     ? Code::Float
-                    : dtype == DType::kBool ? Code::Bool
-                    : dtype == DType::kU8   ? Code::UInt
-                                            : Code::Int;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * SizeOf(dtype)), 1};
+  return {DTypeInfoOf(dtype).dlpack, static_cast<uint8_t>(8 * SizeOf(dtype)), 1};
 }
 
 // Waits, because the consumer knows nothing of our streams.
@@ -74,11 +65,12 @@ void FlagAsCopied(const nb::capsule& capsule) {
 
 // Nothing if no tensor has this layout.
 std::optional<Tensor> Over(const Array& array, const std::shared_ptr<Device>& device) {
-  const auto* dtype = std::find_if(kTypes.begin(), kTypes.end(),
-                                   [&](DType each) { return DlpackType(each) == array.dtype(); });
-  if (dtype == kTypes.end()) return std::nullopt;
+  const auto* type = std::ranges::find_if(
+      kDTypes, [&](const DTypeInfo& each) { return DlpackType(each.dtype) == array.dtype(); });
+  if (type == kDTypes.end()) return std::nullopt;
+  const DType dtype = type->dtype;
   const Shape shape(std::span(array.shape_ptr(), array.ndim()));
-  if (shape.count() == 0) return Tensor(device, shape, *dtype);
+  if (shape.count() == 0) return Tensor(device, shape, dtype);
   Strides strides(std::span(array.stride_ptr(), array.ndim()));
   size_t extent = 1;
   for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -86,7 +78,7 @@ std::optional<Tensor> Over(const Array& array, const std::shared_ptr<Device>& de
     strides[axis] = std::abs(strides[axis]);
     extent += (shape[axis] - 1) * strides[axis];
   }
-  const size_t size = SizeOf(*dtype);
+  const size_t size = SizeOf(dtype);
   const bool is_buffer = array.device_type() == kOpencl;
   const size_t start = is_buffer ? array.byte_offset() : reinterpret_cast<uintptr_t>(array.data());
   if (start % size != 0) return std::nullopt;
@@ -101,7 +93,7 @@ std::optional<Tensor> Over(const Array& array, const std::shared_ptr<Device>& de
                      ? opencl->WrapBuffer(static_cast<_cl_mem*>(array.data_handle()), release)
                      : device->BorrowBlock(const_cast<void*>(array.data()), extent * size, release);
   const std::shared_ptr<Block> ours(block, [&](Block* kept) { device->FreeBlock(kept); });
-  return Tensor::OverBlock(device, block, shape, *dtype,
+  return Tensor::OverBlock(device, block, shape, dtype,
                            is_buffer ? static_cast<int64_t>(start / size) : 0, strides);
 }
 

@@ -229,12 +229,13 @@ Tensor FillIfItFits(X x, const Operand& value) {
   const DType dtype = x.dtype();
   const double* real = std::get_if<double>(&value.value);
   const int64_t* whole = std::get_if<int64_t>(&value.value);
-  const bool is_checked = !IsFloating(dtype) && dtype != DType::kBool &&
-                          (real != nullptr || (whole != nullptr && dtype != DType::kI64));
+  const bool is_checked =
+      IsInteger(dtype) && (real != nullptr || (whole != nullptr && dtype != DType::kI64));
   if (is_checked) {
     const double number = real != nullptr ? std::trunc(*real) : static_cast<double>(*whole);
-    const double end = dtype == DType::kU8 ? 256 : dtype == DType::kI32 ? 0x1p31 : 0x1p63;
-    if (!(number < end && number >= (dtype == DType::kU8 ? -255 : -end))) {
+    const DTypeInfo& type = DTypeInfoOf(dtype);
+    const double end = std::ldexp(1.0, type.digits);
+    if (!(number < end && number >= (type.kind == DTypeKind::kUnsigned ? 1 - end : -end))) {
       throw std::overflow_error("The value is out of the range of the tensor's integers");
     }
   }

@@ -180,16 +180,11 @@ Tensor SpanOf(const Tensor& x) {
 
 void BindTypes(nb::module_& module) {
   nb::enum_<DType> types(module, "dtype", "How a tensor's elements are stored.");
+  for (auto type = kDTypes.rbegin(); type != kDTypes.rend(); ++type) {
+    types.value(std::string(type->python_name).c_str(), type->dtype);
+  }
   // In the stub, the member "bool" hides the type, hence the Literal.
-  types.value("bool", DType::kBool)
-      .value("uint8", DType::kU8)
-      .value("int32", DType::kI32)
-      .value("int64", DType::kI64)
-      .value("float16", DType::kF16)
-      .value("bfloat16", DType::kBF16)
-      .value("float32", DType::kF32)
-      .value("float64", DType::kF64)
-      .def_prop_ro("itemsize", SizeOf, "Bytes for each element.")
+  types.def_prop_ro("itemsize", SizeOf, "Bytes for each element.")
       .def_prop_ro(
           "is_floating_point", IsFloating,
           nb::for_getter(nb::sig("def is_floating_point(self) -> typing.Literal[True, False]")),
@@ -198,6 +193,9 @@ void BindTypes(nb::module_& module) {
   const auto name = [](nb::handle self) { return nb::str("cleat.{}").format(self.attr("name")); };
   types.attr("__repr__") = types.attr("__str__") = nb::cpp_function(name, nb::is_method());
   module.def("common_type", CommonType);
+  module.def("is_signed_integer",
+             [](DType dtype) { return DTypeInfoOf(dtype).kind == DTypeKind::kSigned; });
+  module.def("digits", [](DType dtype) { return DTypeInfoOf(dtype).digits; });
 }
 
 // These only work out strides, so they keep the GIL.

@@ -1,6 +1,6 @@
 #include "cleat/dtype.h"
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 
 #include "base/require.h"
@@ -13,20 +13,37 @@ constexpr uint32_t kHalfNan = 0x7e00;
 constexpr uint32_t kExponentShift = uint32_t{127 - 15} << 23;  // From float's bias to half's.
 constexpr int kDroppedBits = 23 - 10;
 
+static_assert(std::ranges::all_of(kDTypes, [](const DTypeInfo& type) {
+  return &type == &DTypeInfoOf(type.dtype) &&
+         IsFloating(type.dtype) == (type.kind == DTypeKind::kFloating);
+}));
+
+// Both are floats, or neither is.
+bool Holds(const DTypeInfo& wide, const DTypeInfo& narrow) {
+  if (IsFloating(wide.dtype)) return wide.dtype == narrow.dtype || wide.size > narrow.size;
+  return wide.digits >= narrow.digits &&
+         (wide.kind == DTypeKind::kSigned || narrow.kind != DTypeKind::kSigned);
+}
+
 }  // namespace
 
 DType CommonType(DType a, DType b) {
   if (a == b) return a;
   if (IsFloating(a) != IsFloating(b)) return IsFloating(a) ? a : b;
-  if (SizeOf(a) != SizeOf(b)) return SizeOf(a) > SizeOf(b) ? a : b;
-  return IsFloating(a) ? DType::kF32 : DType::kU8;  // f16 with bf16; u8 with bool.
+  DType common = IsFloating(a) ? DType::kF64 : DType::kI64;
+  for (const DTypeInfo& type : kDTypes) {
+    if (IsFloating(type.dtype) == IsFloating(a) && type.size < SizeOf(common) &&
+        Holds(type, DTypeInfoOf(a)) && Holds(type, DTypeInfoOf(b))) {
+      common = type.dtype;
+    }
+  }
+  return common;
 }
 
 std::string_view ToString(DType dtype) {
-  constexpr std::array kNames = {"f64", "f32", "f16", "bf16", "i64", "i32", "u8", "bool"};
-  const auto index = static_cast<size_t>(dtype);
-  internal::Require(index < kNames.size(), "{} is not a DType", index);
-  return kNames[index];
+  const auto row = static_cast<size_t>(dtype);
+  internal::Require(row < kDTypes.size(), "{} is not a DType", row);
+  return kDTypes[row].name;
 }
 
 Float16::Float16(float value) {

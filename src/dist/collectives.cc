@@ -181,7 +181,7 @@ Tensor AllReduce(const Tensor& x, Combine combine) {
   Require(averages ? IsFloating(x.dtype()) : x.dtype() != DType::kBool,
           "{}: cannot take the {} of {}", kName, averages ? "mean" : "sum", ViewOf(x));
   if (WorldSize() == 1) return x;
-  const DType dtype = SizeOf(x.dtype()) == 2 ? DType::kF32 : x.dtype();
+  const DType dtype = IsFloating(x.dtype()) ? ArithmeticFor(x.dtype()) : x.dtype();
   return AsVector(x, dtype, averages, [&](const Tensor& vector) {
     InChunks({kName, TermsOf(x) + (averages ? ", mean" : ""), vector, vector, dtype}, true, true,
              [dtype](Transport& transport, std::byte* data, int count) {

@@ -18,6 +18,9 @@ struct StoredBool {
 };
 
 template <typename T>
+using Stored = std::conditional_t<std::is_same_v<T, bool>, StoredBool, T>;
+
+template <typename T>
 constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
 // Of the two floats round `value`, the odd one, which is never halfway between two halves. Rounding
@@ -69,13 +72,9 @@ void ConvertRun(void* to_bytes, int64_t to_stride, const void* from_bytes, int64
 // Both directions for a pair of types: the loader, then the storer.
 std::array<Converter, 2> ConvertersFor(DType storage, DType arithmetic) {
   return WithArithmeticType(arithmetic, [&]<typename T>(T) {
-    constexpr auto with = []<typename Stored>(Stored) {
-      return std::array<Converter, 2>{&ConvertRun<T, Stored>, &ConvertRun<Stored, T>};
-    };
-    // In the order of DType.
-    static constexpr std::array kConverters = {with(double{}),   with(float{}),     with(Float16{}),
-                                               with(BFloat16{}), with(int64_t{}),   with(int32_t{}),
-                                               with(uint8_t{}),  with(StoredBool{})};
+    static constexpr auto kConverters = kTypeTable.Map([]<typename S>(S) {
+      return std::array<Converter, 2>{&ConvertRun<T, Stored<S>>, &ConvertRun<Stored<S>, T>};
+    });
     return kConverters.at(static_cast<size_t>(storage));
   });
 }
@@ -150,9 +149,11 @@ void Elements::Store(int64_t first, int64_t count, const void* values) const {
 }
 
 int64_t ToInteger(double value, DType dtype) {
-  if (dtype == DType::kI32) return ConvertOne<int32_t>(value);
-  if (dtype == DType::kU8) return ConvertOne<uint8_t>(value);
-  return dtype == DType::kBool ? ConvertOne<StoredBool>(value).byte : ConvertOne<int64_t>(value);
+  static constexpr auto kConverters = kTypeTable.Map([]<typename S>(S) {
+    using Integer = std::conditional_t<std::is_integral_v<S>, Stored<S>, int64_t>;
+    return +[](double real) { return ConvertOne<int64_t>(ConvertOne<Integer>(real)); };
+  });
+  return kConverters.at(static_cast<size_t>(dtype))(value);
 }
 
 std::vector<std::byte> StoredAs(DType storage, const std::vector<int64_t>& values) {

@@ -121,21 +121,9 @@ void RequireTypeSupported(std::string_view op, DType dtype, const PhysicalDevice
 }
 
 std::string_view ClTypeName(DType dtype) {
-  switch (dtype) {
-    case DType::kF64:
-      return "double";
-    case DType::kF32:
-      return "float";
-    case DType::kI64:
-      return "long";
-    case DType::kI32:
-      return "int";
-    case DType::kU8:
-    case DType::kBool:
-      return "uchar";
-    default:
-      Fail("OpenCL C has no arithmetic in {}", dtype);
-  }
+  const std::string_view name = DTypeInfoOf(dtype).opencl_name;
+  Require(!name.empty(), "OpenCL C has no arithmetic in {}", dtype);
+  return name;
 }
 
 }  // namespace cleat::internal::opencl

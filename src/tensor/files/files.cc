@@ -17,13 +17,21 @@ static_assert(std::endian::native == std::endian::little);
 
 using enum DType;
 
-constexpr std::array kFileTypes = {
-    FileType{"F64", "f8", kF64},         FileType{"F32", "f4", kF32},
-    FileType{"F16", "f2", kF16},         FileType{"BF16", "", kBF16},
-    FileType{"I64", "i8", kI64},         FileType{"I32", "i4", kI32},
-    FileType{"U8", "u1", kU8},           FileType{"BOOL", "b1", kBool},
-    FileType{"I8", "i1", kI32, 1, true}, FileType{"I16", "i2", kI32, 2, true},
-    FileType{"U16", "u2", kI32, 2},      FileType{"U32", "u4", kI64, 4}};
+// Integers that are loaded as wider ones, for as long as no DType stores them.
+constexpr std::array kWidenedTypes = {
+    FileType{"I8", "i1", 0x09, kI32, 1, true}, FileType{"I16", "i2", 0x0b, kI32, 2, true},
+    FileType{"U16", "u2", 0, kI32, 2}, FileType{"U32", "u4", 0, kI64, 4}};
+
+std::vector<FileType> ListFileTypes() {
+  std::vector<FileType> types;
+  types.reserve(kDTypes.size() + kWidenedTypes.size());
+  for (const DTypeInfo& type : kDTypes)
+    types.push_back({type.safetensors, type.npy, type.idx, type.dtype});
+  for (const FileType& type : kWidenedTypes) {
+    if (std::ranges::count(kDTypes, type.numpy, &DTypeInfo::npy) == 0) types.push_back(type);
+  }
+  return types;
+}
 
 constexpr std::string_view kTooMuchToUnzip =
     "holds more than a quarter of the memory; unzip it first";
@@ -53,10 +61,13 @@ void Widen(std::byte* bytes, size_t count, const FileType& type) {
 
 }  // namespace
 
-std::span<const FileType> FileTypes() { return kFileTypes; }
+std::span<const FileType> FileTypes() {
+  static const auto* const kTypes = new std::vector(ListFileTypes());
+  return *kTypes;
+}
 
 const FileType& FileTypeOf(DType dtype) {
-  return *std::ranges::find(kFileTypes, dtype, &FileType::loaded);
+  return *std::ranges::find(FileTypes(), dtype, &FileType::loaded);
 }
 
 bool StartsAsSafetensors(std::string_view start) {

@@ -17,6 +17,7 @@ class GzipReader;
 struct FileType {
   std::string_view safetensors;
   std::string_view numpy;  // Without the byte order. Empty if it has none.
+  uint8_t idx;             // 0 if it has none.
   DType loaded;
   size_t size = SizeOf(loaded);
   bool is_signed = false;  // Of an integer that is widened.
