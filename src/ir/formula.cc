@@ -6,11 +6,6 @@
 
 namespace cleat::internal {
 
-DType ArithmeticFor(DType storage) {
-  if (!IsFloating(storage)) return DType::kI64;
-  return storage == DType::kF64 ? DType::kF64 : DType::kF32;
-}
-
 Formula::Formula(std::string_view op_name, DType arithmetic_type, const Shape& shape)
     : name(op_name), arithmetic(arithmetic_type), domain(shape) {
   nodes.reserve(8);

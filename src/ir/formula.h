@@ -154,9 +154,6 @@ struct Formula {
 
 inline DType Expr::type() const { return formula->nodes[node].type; }
 
-// The arithmetic type that loses nothing of `storage`.
-DType ArithmeticFor(DType storage);
-
 // Calls fn(T{}) with the C++ type of an arithmetic DType.
 template <typename Fn>
 auto WithArithmeticType(DType arithmetic, const Fn& fn) {

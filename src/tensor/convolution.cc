@@ -47,7 +47,7 @@ class Convolution {
               weight.shape(), shape[1], ViewOf(bias));
     }
     // The product is stored before the bias is added, so in nothing narrower than its own type.
-    const bool is_wide = output.dtype() == internal::ArithmeticFor(input.dtype());
+    const bool is_wide = output.dtype() == ArithmeticFor(input.dtype());
     internal::WriteAs(
         op_, is_wide ? output.dtype() : input.dtype(), output, [&](const Tensor& sums) {
           Run(is_transposed_ ? Finds::kX : Finds::kY, input, weight, sums);

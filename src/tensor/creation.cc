@@ -89,7 +89,7 @@ Tensor Fill(const Tensor& out, const Operand& value) {
                                   : IsFloating(out.dtype())
                                       ? internal::Scalar(internal::Rounded(*real, out.dtype()))
                                       : internal::Scalar(internal::ToInteger(*real, out.dtype()));
-  internal::Map map{internal::Formula(kName, internal::ArithmeticFor(out.dtype()), out.shape())};
+  internal::Map map{internal::Formula(kName, ArithmeticFor(out.dtype()), out.shape())};
   map.Store(ViewOf(out), map.formula.Constant(number));
   EngineOf(out).Run({std::move(map)});
   return out;

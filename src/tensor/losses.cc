@@ -135,7 +135,7 @@ Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOption
   const Tensor loss = Cast(is_by_row  ? losses
                            : averages ? Mean(losses)
                                       : Sum(losses),
-                           internal::ArithmeticFor(logits.dtype()));
+                           ArithmeticFor(logits.dtype()));
   return internal::Differentiable(kName, loss, {&logits}, [&] {
     // Nobody else holds the slope, and a graph runs backward once, so it is scaled in place.
     return [=](const Tensor& dy, internal::Gradients& gradients) {
@@ -154,7 +154,7 @@ Tensor NegativeLogLikelihood(const Tensor& log_probabilities, const Tensor& labe
               !IsFloating(labels.dtype()),
           "{}: needs floats [rows, classes] and integers [rows], got {} and {}", kName, ViewOf(x),
           ViewOf(labels));
-  const DType dtype = internal::ArithmeticFor(x.dtype());
+  const DType dtype = ArithmeticFor(x.dtype());
   const Tensor factors = RowFactors(kName, x, labels, options, dtype, ignored_label);
   // Gather would count a negative label from the end.
   Tensor columns = Where(Less(labels, 0), labels - x.shape()[1], labels);

@@ -147,7 +147,7 @@ void AddProduct(Gradients& gradients, size_t input, const Tensor& a, const Tenso
     }
     Shape kept = shape;
     for (const int64_t axis : axes) kept[static_cast<int>(axis)] = 1;
-    const Tensor each(a.device(), shape, internal::ArithmeticFor(a.dtype()));
+    const Tensor each(a.device(), shape, ArithmeticFor(a.dtype()));
     Sum(MatMul(a, b, each), Kept(Axes(axes)), Reshape(destination, kept));
   }
   gradients.Add(input, destination);
@@ -223,7 +223,7 @@ Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const T
     RequireApart(kName, ViewOf(y), ViewOf(bias));
   }
   // The product is stored before the bias is added, so in nothing narrower than its own type.
-  const bool is_wide = y.dtype() == internal::ArithmeticFor(x.dtype());
+  const bool is_wide = y.dtype() == ArithmeticFor(x.dtype());
   WriteAs(kName, is_wide ? y.dtype() : x.dtype(), y, [&](const Tensor& sums) {
     product.Run(sums);
     if (!bias.defined()) return;

@@ -49,7 +49,7 @@ std::pair<double, double> EndsOf(double low, double high, DType dtype) {
   const double first = Rounded(low, dtype);
   const double end = Rounded(high, dtype);
   Require(std::isfinite(first) && std::isfinite(end) &&
-              std::isfinite(Rounded(high - low, internal::ArithmeticFor(dtype))),
+              std::isfinite(Rounded(high - low, ArithmeticFor(dtype))),
           "FillUniform: the range from {} to {} is too large for {}", low, high, dtype);
   if (low == high) return {first, first};
   const double least = first < low ? NextAbove(first, dtype) : first;

@@ -22,7 +22,7 @@ Tensor Extreme(std::string_view op, internal::Reduce::Fold fold, const Tensor& x
                const Tensor& out) {
   const ReductionAxes reduced(op, x, axes);
   // Choosing rounds nothing, so a narrower ArithmeticScope would only lose the winner.
-  const DType exact = internal::ArithmeticFor(x.dtype());
+  const DType exact = ArithmeticFor(x.dtype());
   const Tensor y = reduced.Run(fold, reduced.Result({&x}, x.dtype(), out), exact, {x});
   return Differentiable(op, y, {&x}, [&] {
     return
@@ -38,8 +38,7 @@ Tensor Winner(std::string_view op, internal::Reduce::Fold fold, const Tensor& x,
               const Tensor& out) {
   const NoGradScope no_grad;
   const ReductionAxes reduced(op, x, axes);
-  return reduced.Run(fold, reduced.Result({&x}, DType::kI64, out),
-                     internal::ArithmeticFor(x.dtype()), {x});
+  return reduced.Run(fold, reduced.Result({&x}, DType::kI64, out), ArithmeticFor(x.dtype()), {x});
 }
 
 // By counting, which unlike an extreme has an answer for no elements.
@@ -47,7 +46,7 @@ Tensor Truth(std::string_view op, bool all, const Tensor& x, const Axes& axes, c
   const NoGradScope no_grad;
   const ReductionAxes reduced(op, x, axes);
   const Tensor y = reduced.Result({&x}, DType::kBool, out);
-  const Tensor count = reduced.Sum(internal::ArithmeticFor(x.dtype()), {x}, [&](auto p) {
+  const Tensor count = reduced.Sum(ArithmeticFor(x.dtype()), {x}, [&](auto p) {
     const Expr is_zero = IsEqual(p[0], 0);
     return all ? is_zero : IsEqual(is_zero, 0);
   });
