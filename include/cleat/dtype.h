@@ -101,7 +101,7 @@ inline constexpr TypeTable kTypeTable{
 // Every type, in the order of DType.
 inline constexpr auto kDTypes = internal::kTypeTable.rows;
 
-// A number that is no DType gets the last row here, and is refused where a tensor is made.
+// A number that is no DType gets the last row, so that nothing is read out of bounds.
 constexpr const DTypeInfo& DTypeInfoOf(DType dtype) {
   const auto row = static_cast<size_t>(dtype);
   return kDTypes[row < kDTypes.size() ? row : kDTypes.size() - 1];

@@ -110,9 +110,14 @@ Lane::Timestamp QueueLane::Now() {
         "clEnqueueMarkerWithWaitList");
   Check(clock_queue_.flush(), "clFlush");
   Check(clEnqueueBarrierWithWaitList(queue_(), 1, &now(), nullptr), "clEnqueueBarrierWithWaitList");
-  return [now] {
-    WaitForOutcome(now);
-    return TimeOf(now, CL_PROFILING_COMMAND_END)();
+  // A user's Event may outlive the driver.
+  const std::shared_ptr<cl::Event> kept(new cl::Event(std::move(now)), [](cl::Event* event) {
+    AbandonIfExiting(*event);
+    delete event;
+  });
+  return [kept] {
+    WaitForOutcome(*kept);
+    return TimeOf(*kept, CL_PROFILING_COMMAND_END)();
   };
 }
 

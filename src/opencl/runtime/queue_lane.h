@@ -50,10 +50,7 @@ class QueueLane final : public Lane {
  public:
   QueueLane(std::shared_ptr<PendingFailure> failure, std::shared_ptr<Runtime> runtime,
             std::shared_ptr<FaultBuffer> faults, cl::CommandQueue queue);
-  ~QueueLane() override {
-    AbandonIfExiting(queue_);
-    AbandonIfExiting(clock_queue_);
-  }
+  ~QueueLane() override { AbandonIfExiting(queue_, clock_queue_); }
 
   cl_command_queue queue() const override { return queue_(); }
   uint64_t Mark() override;
