@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections import abc
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -10,6 +11,7 @@ import numpy as np
 
 from cleat import _core, _recording
 from cleat._core import Device, DeviceInfo, Event
+from cleat._errors import InvalidArgument
 
 if TYPE_CHECKING:
     from cleat._tensor import Tensor
@@ -127,6 +129,17 @@ def write(x: Tensor, /) -> Argument:
     return Argument(x, True)
 
 
+class LocalMemory(NamedTuple):
+    nbytes: int
+
+
+def local_memory(nbytes: int, /) -> LocalMemory:
+    """A kernel's argument for a `__local` pointer: so many bytes for each work-group."""
+    if not 0 < operator.index(nbytes) < 2**63:
+        raise InvalidArgument(f"local_memory: needs a positive 64-bit count of bytes, got {nbytes}")
+    return LocalMemory(operator.index(nbytes))
+
+
 class Kernel(_core.Kernel):
     """A kernel of your own, in OpenCL C. `options` go to the compiler."""
 
@@ -136,20 +149,23 @@ class Kernel(_core.Kernel):
     def run(
         self,
         global_size: int | abc.Sequence[int],
-        *arguments: Tensor | Argument | np.generic | bytes,
+        *arguments: Tensor | Argument | LocalMemory | np.generic | bytes,
         local_size: int | abc.Sequence[int] = (),
     ) -> None:
         """Submits it like any op. Arguments are row-major tensors, and NumPy scalars or bytes.
 
         Numbers and tensors must have their parameters' types; of bytes, only the size is checked.
-        For views with an offset, the kernel takes a `long` after each pointer.
+        For views with an offset, the kernel takes a `long` after each tensor's pointer. A
+        `__local` pointer takes `local_memory(nbytes)`.
         """
         self._run(global_size, [_for_kernel(argument) for argument in arguments], local_size)
 
 
 def _for_kernel(
-    argument: Tensor | Argument | np.generic | bytes,
-) -> tuple[Tensor, bool] | tuple[bytes, str]:
+    argument: Tensor | Argument | LocalMemory | np.generic | bytes,
+) -> tuple[Tensor, bool] | tuple[bytes, str] | int:
+    if isinstance(argument, LocalMemory):
+        return argument.nbytes
     if isinstance(argument, Argument):
         return argument
     if isinstance(argument, _core.TensorBase):
