@@ -13,18 +13,19 @@ if TYPE_CHECKING:
     from cleat._devices import DeviceLike
     from cleat._tensor import Tensor
 
-_SIGNED = {DType.int32, DType.int64}
 _FLOATS = {each for each in DType if each.is_floating_point}
+_SIGNED = {each for each in DType if _core.is_signed_integer(each)}
+_UNSIGNED = set(DType) - _FLOATS - _SIGNED - {DType.bool}
 _KINDS = {
     "bool": {DType.bool},
     "signed integer": _SIGNED,
-    "unsigned integer": {DType.uint8},
-    "integral": _SIGNED | {DType.uint8},
+    "unsigned integer": _UNSIGNED,
+    "integral": _SIGNED | _UNSIGNED,
     "real floating": _FLOATS,
     "complex floating": set(),
-    "numeric": _SIGNED | {DType.uint8} | _FLOATS,
+    "numeric": _SIGNED | _UNSIGNED | _FLOATS,
 }
-_FRACTION_BITS = {DType.float16: 10, DType.bfloat16: 7, DType.float32: 23, DType.float64: 52}
+_FRACTION_BITS = {each: _core.digits(each) - 1 for each in _FLOATS}
 
 
 class FloatInfo(NamedTuple):
