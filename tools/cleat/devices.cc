@@ -18,6 +18,11 @@ JsonObject FieldsOf(const DeviceInfo& info) {
           {"platform", info.platform},
           {"driver", info.driver},
           {"memory_bytes", static_cast<int64_t>(info.memory_bytes)},
+          {"max_buffer_bytes", static_cast<int64_t>(info.max_buffer_bytes)},
+          {"max_work_group_size", info.max_work_group_size},
+          {"local_memory_bytes", static_cast<int64_t>(info.local_memory_bytes)},
+          {"subgroup_sizes", info.subgroup_sizes},
+          {"compute_units", info.compute_units},
           {"precisions", info.precisions},
           {"gemm_providers", info.gemm_providers},
           {"notes", info.notes}};
@@ -31,6 +36,15 @@ void Print(const DeviceInfo& info, std::string_view prefix) {
   row("spec", info.spec);
   row("driver", info.platform.empty() ? info.driver : info.platform + " " + info.driver);
   row("memory", ToString(internal::ByteCount{info.memory_bytes}));
+  row("buffers", "up to " + ToString(internal::ByteCount{info.max_buffer_bytes}));
+  row("compute", fmt::format("{} unit{}", info.compute_units, info.compute_units == 1 ? "" : "s"));
+  if (info.max_work_group_size > 0) {
+    row("work-groups",
+        fmt::format("up to {} work-items and {} of local memory", info.max_work_group_size,
+                    ToString(internal::ByteCount{info.local_memory_bytes})));
+  }
+  if (!info.subgroup_sizes.empty())
+    row("subgroups", fmt::to_string(fmt::join(info.subgroup_sizes, " ")));
   row("precisions", fmt::to_string(fmt::join(info.precisions, " ")));
   row("gemm", fmt::to_string(fmt::join(info.gemm_providers, " ")));
   for (const std::string& note : info.notes) row("note", note);

@@ -10,8 +10,8 @@
 
 namespace cleat::command {
 
-using JsonValue =
-    std::variant<std::string, double, int64_t, std::vector<std::string>, std::vector<double>>;
+using JsonValue = std::variant<std::string, double, int64_t, std::vector<std::string>,
+                               std::vector<double>, std::vector<int>>;
 using JsonObject = std::vector<std::pair<std::string, JsonValue>>;
 
 // A number that is not finite becomes null.
