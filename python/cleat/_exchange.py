@@ -49,7 +49,7 @@ def _import(obj: object, dtype: DType | None, device: Device | None, copy: bool 
         array = _repacked(obj)
         if not hasattr(obj, "dtype"):  # Python's own numbers.
             dtype = dtype or (DType.float32 if array.dtype == np.float64 else None)
-            if dtype in (DType.int64, DType.int32, DType.uint8) and array.size:
+            if array.size and dtype and dtype is not DType.bool and not dtype.is_floating_point:
                 least, most, own = array.min().item(), array.max().item(), np.iinfo(dtype.name)
                 if not (own.min - 1 < least and most < own.max + 1):
                     raise OverflowError(f"{least} to {most} do not fit in {dtype}")
