@@ -46,6 +46,8 @@ std::string_view ToString(DType dtype) {
   return kDTypes[row].name;
 }
 
+// By hand, because Clang 14 has no _Float16 on x86-64, GCC's is slower unless the build demands
+// F16C, and Highway 1.0 truncates where the processor does not convert, and always for bf16.
 Float16::Float16(float value) {
   const float magnitude = std::fabs(value);
   uint32_t half = 0;
@@ -72,7 +74,8 @@ Float16::operator float() const {
   } else {
     magnitude = std::bit_cast<float>((half << kDroppedBits) + kExponentShift);
   }
-  return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
+  // A branch on the sign would be mispredicted half of the time.
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude) | (bits & 0x8000U) << 16);
 }
 
 }  // namespace cleat
