@@ -21,6 +21,11 @@ class CommandTest(JobTest):
         for device in devices:
             self.assertGreater(device["memory_bytes"], 0)
             self.assertIn("f32", device["precisions"])
+            self.assertGreater(device["max_buffer_bytes"], 0)
+            self.assertGreater(device["compute_units"], 0)
+            for limit in ("max_work_group_size", "local_memory_bytes"):
+                self.assertEqual(device[limit] > 0, device["spec"] != "cpu")
+            self.assertEqual(device["subgroup_sizes"], sorted(device["subgroup_sizes"]))
             printed = self.succeed(CLEAT, "devices", "--device", device["spec"])
             self.assertIn("memory_limit:", printed)
             saved = self.folder / "saved.textproto"

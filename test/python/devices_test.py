@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 
 import numpy as np
 
@@ -142,6 +143,43 @@ class DevicesTest(Test):
         self.assertRaisesRegex(TypeError, "numpy.float32", axpy.run, 4, 2, x, y)
         self.assertRaises(cleat.Error, axpy.run, 4, np.float64(2), x, y)
         self.assertRaises(ValueError, axpy.run, 4, x, x, y)
+
+    @on_opencl
+    def test_a_kernel_takes_local_memory(self, device):
+        source = """
+            kernel void reverse(global float* x, local float* tile) {
+              tile[get_local_id(0)] = x[get_global_id(0)];
+              barrier(CLK_LOCAL_MEM_FENCE);
+              x[get_global_id(0)] = tile[get_local_size(0) - 1 - get_local_id(0)];
+            }"""
+        reverse = cleat.Kernel(device, source, "reverse")
+        x = cleat.asarray([1.0, 2.0, 3.0, 4.0], device=device)
+        reverse.run(4, x, cleat.local_memory(8), local_size=2)
+        self.same(x, [2, 1, 4, 3])
+        too_much = cleat.local_memory(x.device.info().local_memory_bytes + 1)
+        self.assertRaisesRegex(ValueError, "the device has", reverse.run, 4, x, too_much)
+        self.assertRaisesRegex(ValueError, "__local", reverse.run, 4, x, x)
+        self.assertRaisesRegex(ValueError, "positive", cleat.local_memory, -1)
+        self.assertRaises(TypeError, cleat.local_memory, 8.0)
+
+    @on_every_device
+    def test_events_give_the_time_between_them(self, device):
+        device = cleat.Device(device)
+        before = time.perf_counter()
+        start = device.mark(timing=True)
+        start.wait()
+        time.sleep(0.02)
+        end = cleat.Stream(device).mark(timing=True)
+        self.assertTrue(0.019 < start.seconds_until(end) < 1.05 * (time.perf_counter() - before))
+        self.assertRaisesRegex(ValueError, "timing", start.seconds_until, device.mark())
+        with self.assertRaisesRegex(ValueError, "Record"), cleat.Sequence(device):
+            device.mark(timing=True)
+
+    def test_the_cpus_limits(self):
+        info = cleat.Device("cpu { threads: 3 }").info()
+        self.assertEqual((info.compute_units, info.max_buffer_bytes), (3, info.memory_bytes))
+        self.assertEqual((info.max_work_group_size, info.local_memory_bytes), (0, 0))
+        self.assertEqual(info.subgroup_sizes, [])
 
     @on_every_device
     def test_threads_share_a_device(self, device):
