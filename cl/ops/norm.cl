@@ -2,7 +2,7 @@
 // src/opencl/ops/norm.cc; follows programs/formula.cl and programs/lanes.cl. A row is read again
 // for each sum, from the cache.
 //
-// Layout: element (r, c) of a matrix is at offset + r * pitch + c. Statistics are [rows, 2], and
+// Layout: element (r, c) of a matrix is at offset + r * pitch + c. Means and rstds are [rows], and
 // partial sums [parts, 2, length].
 //
 // Work split: lane i of a row sums fours i, i + lanes, ..., whatever WIDTH is, so that no formula
@@ -74,9 +74,10 @@ INLINE void finish(BUFFERS const Arguments arguments, index_t row, index_t colum
   _Pragma("unroll 4") for (uint c = lane_of(lanes) * 4; c < (row < rows ? length : 0); \
                            c += lanes * 4)
 
-#define NORM_PARAMETERS                                                                            \
-  BUFFERS const Arguments arguments, __global void *x, Matrix x_layout, __global real *statistics, \
-      long statistics_offset, long rows, uint length, uint lanes
+#define NORM_PARAMETERS                                                                       \
+  BUFFERS const Arguments arguments, __global void *x, Matrix x_layout, __global real *means, \
+      long means_offset, __global real *rstds, long rstds_offset, long rows, uint length,     \
+      uint lanes
 
 #ifndef DY
 
@@ -117,8 +118,8 @@ __kernel void norm(NORM_PARAMETERS, __global void* a, Matrix a_layout, __global 
       1 / sqrt(combine_lanes(SUM_OF_FOUR(squares), false, lanes, shared) / length + epsilon);
   ALONG_ROW(c) { FINISH((X_FOUR - origin - shift) * inverse) }
   if (row < rows && lane_of(lanes) == 0) {
-    statistics[statistics_offset + 2 * row] = origin + shift;
-    statistics[statistics_offset + 2 * row + 1] = inverse;
+    if (CENTRES) means[means_offset + row] = origin + shift;
+    rstds[rstds_offset + row] = inverse;
   }
 }
 
@@ -169,8 +170,8 @@ __kernel void norm(NORM_PARAMETERS, __global void* dy, Matrix dy_layout, __globa
   __local real4 known[MAX_GROUP_SIZE];
   const long own_row = row_of(lanes);
   {
-    const long row = own_row, at = statistics_offset + 2 * min(row, rows - 1);
-    const real mean = statistics[at], inverse = statistics[at + 1];
+    const long row = own_row, at = min(row, rows - 1);
+    const real mean = CENTRES ? means[means_offset + at] : 0, inverse = rstds[rstds_offset + at];
     real4 sums = 0, products = 0;
     ALONG_ROW(c) {
       const real4 slopes = INSIDE(DY_FOUR * WEIGHTS);

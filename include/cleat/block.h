@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 
 namespace cleat {
 
@@ -38,6 +40,45 @@ class Block {
  private:
   size_t size_;
   Place place_;
+};
+
+// Bytes [begin, end) of a block.
+struct ByteRange {
+  // A number that grows whenever work that may write these bytes is submitted or recorded, so that
+  // an autograd can tell that what it saved has changed. An Exec and mutable_data() count for the
+  // whole block.
+  uint64_t version() const;
+
+  Block* block = nullptr;
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+// Owns a block together with its copies, as a std::shared_ptr would. Device::NewSharedBlock makes
+// one. When the last goes, the block is given back as by FreeBlock. Keep the device alive
+// meanwhile.
+class SharedBlock {
+ public:
+  SharedBlock() = default;
+  explicit SharedBlock(Block* block);  // One more owner of any live block.
+  SharedBlock(const SharedBlock& other) : SharedBlock(other.block_) {}
+  SharedBlock(SharedBlock&& other) noexcept = default;
+  SharedBlock& operator=(SharedBlock other) noexcept {
+    block_.swap(other.block_);
+    return *this;
+  }
+  ~SharedBlock();
+
+  Block* get() const { return block_.get(); }
+
+  // How many SharedBlocks own the block. Work and sequences that use it do not count.
+  int use_count() const;
+
+ private:
+  friend class Device;
+  explicit SharedBlock(std::shared_ptr<Block> block);
+
+  std::shared_ptr<Block> block_;
 };
 
 }  // namespace cleat

@@ -98,6 +98,13 @@ class Device {
   // kBorrowed.
   Block* NewBlock(size_t size, Place place = Place::kDevice);
 
+  // The same, for a block that gives itself back. Under Sequence::Record, one that nobody owns at
+  // the end is a temporary, as a tensor is.
+  SharedBlock NewSharedBlock(size_t size, Place place = Place::kDevice);
+
+  // Whether this device's math can work on the block. Copies reach others too.
+  bool ComputesOn(const Block& block) const;
+
   // A block over your own memory, aligned for the types that you keep in it. `release`, which must
   // not throw, is called once, on any thread, when nothing holds the block and the work on it has
   // ended. Borrow a range only once at a time: order follows blocks, not addresses.

@@ -23,6 +23,7 @@
 #include <variant>
 #include <vector>
 
+#include "cleat/ops/cross_entropy.h"
 #include "cleat/tensor.h"
 
 namespace cleat {
@@ -35,20 +36,6 @@ struct Operand {
       : value(static_cast<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(number)) {}
 
   std::variant<Tensor, double, int64_t> value;
-};
-
-// While it lives, math on floating-point tensors that this thread submits is computed in `dtype`,
-// kF32 or kF64, however they are stored. So are its gradients, whenever Backward is called. Results
-// keep their types. Copies and random numbers are unaffected.
-class ArithmeticScope {
- public:
-  explicit ArithmeticScope(DType dtype);
-  ArithmeticScope(const ArithmeticScope&) = delete;
-  ArithmeticScope& operator=(const ArithmeticScope&) = delete;
-  ~ArithmeticScope();
-
- private:
-  std::optional<DType> outer_;
 };
 
 // ---- Making and moving ----
@@ -268,8 +255,6 @@ Tensor Axpy(double alpha, const Tensor& x, const Tensor& y);  // y += alpha * x,
 Tensor Scale(double alpha, const Tensor& x);                  // x *= alpha
 
 // ---- Losses, in f32 (f64 for f64 inputs) ----
-
-enum class Reduction { kMean, kSum, kNone };
 
 struct LossOptions {
   // Multiply the losses. Their axes line up with the first ones, so a vector has one for each

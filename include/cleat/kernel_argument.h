@@ -94,7 +94,8 @@ class KernelArgument {
   const Block* block_ = nullptr;
   int64_t offset_ = 0;
   bool is_written_ = false;
-  std::optional<DType> dtype_;  // Of a tensor.
+  std::optional<DType> dtype_;                 // Of a tensor.
+  ByteRange bytes_ = {nullptr, 0, INT64_MAX};  // Those of the block that it stands for.
   std::optional<size_t> local_bytes_;
 };
 

@@ -10,7 +10,7 @@
 namespace cleat {
 
 namespace internal {
-class Recording;
+class Recorder;
 }  // namespace internal
 
 // Work that is recorded once and run many times. Before the first run it is fused, given memory and
@@ -85,7 +85,7 @@ class RecordScope {
 
  private:
   Sequence::State& state_;
-  std::unique_ptr<internal::Recording> recording_;
+  std::unique_ptr<internal::Recorder> recording_;
 };
 
 }  // namespace cleat

@@ -7,7 +7,9 @@
 #include "cleat/device.h"
 #include "cleat/dtype.h"
 #include "cleat/kernel_argument.h"
+#include "cleat/ops/view.h"
 #include "cleat/shape.h"
+#include "cleat/thread_context.h"
 
 namespace cleat {
 
@@ -69,6 +71,7 @@ class Tensor {
 
   bool defined() const { return impl_ != nullptr; }
   const std::shared_ptr<Device>& device() const;
+  const ops::View& view() const;  // For cleat::ops, which know nothing of gradients.
   Block* block() const;
   DType dtype() const;
   int64_t offset() const;
@@ -85,13 +88,16 @@ class Tensor {
   // Makes this floating-point tensor a leaf whose gradient Backward computes. With a `buffer`, of
   // the same shape and any floating-point type, the gradient is always written there, and the
   // present one is dropped. Throws InvalidArgument if it was computed from a leaf: Detach it first.
+  //
+  // Leaves whose buffers share elements are tied. Their gradients add up there, they get one
+  // together, and dropping or clearing that of one clears them all.
   const Tensor& RequireGrad(const Tensor& buffer = {}) const;
 
   // Gives this leaf's gradients `dtype` and its own layout, unless it has a buffer. Each takes the
   // memory of the one before, unless a tensor still refers to that. Optimizers call this.
   void ReserveGrad(DType dtype) const;
 
-  // Whether the two are one leaf.
+  // Whether the two are one leaf, or tied leaves with the same elements and the same buffer.
   bool SharesGradWith(const Tensor& other) const;
 
   // Keeps a leaf out of later graphs, until the next RequireGrad. It keeps its buffer.

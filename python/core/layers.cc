@@ -12,12 +12,12 @@ using Optional = const std::optional<Tensor>&;
 using X = const Tensor&;
 using Pair = std::pair<int64_t, int64_t>;
 
-// Here and not in the package, where looking them up would slow every small `linear`.
 using AutocastType = std::optional<DType>;
-thread_local std::pair<AutocastType, AutocastType> autocast_types;  // On the CPU and on OpenCL.
 
+// Here and not in the package, where looking it up would slow every small `linear`.
 AutocastType AutocastTypeFor(X x) {
-  return x.device()->id() < 0 ? autocast_types.first : autocast_types.second;
+  const ThreadContext& context = ThreadContext::Current();
+  return x.device()->id() < 0 ? context.cpu_autocast : context.opencl_autocast;
 }
 
 Tensor Autocast(X x) {
@@ -30,11 +30,15 @@ Size2d ToSize(Pair pair) { return {pair.first, pair.second}; }
 }  // namespace
 
 void BindLayers(nb::module_& module) {
-  module.def("autocast_types", [] { return autocast_types; });
+  module.def("autocast_types", [] {
+    const ThreadContext& context = ThreadContext::Current();
+    return std::pair(context.cpu_autocast, context.opencl_autocast);
+  });
   module.def(
       "set_autocast_types",
       [](AutocastType cpu, AutocastType opencl) {
-        autocast_types = {cpu, opencl};
+        ThreadContext::Current().cpu_autocast = cpu;
+        ThreadContext::Current().opencl_autocast = opencl;
       },
       "cpu"_a.none(), "opencl"_a.none());
   module.def(

@@ -90,7 +90,7 @@ void CppCPU::Prepare(internal::Op&& op, internal::Plan& plan) {
         if constexpr (std::is_same_v<Kind, internal::Gemm>) {
           PrepareProduct(value, spec().cpu(), packed_limit_, plan);
         } else {
-          internal::cpu::Prepare(std::move(value), threads, plan);
+          internal::cpu::Prepare(value, threads, plan);
         }
       },
       op.value);

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "device/engine.h"
-#include "device/thread_state.h"
 #include "memory/pool.h"
 
 namespace cleat {
@@ -16,8 +15,8 @@ using internal::View;
 
 namespace {
 
-View ByteRange(std::string_view op, std::string_view role, const Block* block, size_t offset,
-               size_t size) {
+View BytesOf(std::string_view op, std::string_view role, const Block* block, size_t offset,
+             size_t size) {
   Require(block != nullptr, "{}: the {} block is null", op, role);
   Require(offset <= block->size() && size <= block->size() - offset,
           "{}: {} bytes at offset {} do not fit in the {}, {}", op, size, offset, role,
@@ -46,12 +45,12 @@ class ContextScope {
  public:
   ContextScope(std::string_view op, internal::Engine& engine, const Context* context)
       : is_entered_(context != nullptr) {
-    if (is_entered_) internal::PushCurrentLane(engine, engine.LaneOf(op, *context));
+    if (is_entered_) engine.EnterLane(engine.LaneOf(op, *context));
   }
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope() {
-    if (is_entered_) internal::PopCurrentLane();
+    if (is_entered_) internal::Engine::LeaveLane();
   }
 
  private:
@@ -71,6 +70,12 @@ const DeviceSpec& Device::spec() const { return engine_->spec(); }
 Block* Device::NewBlock(size_t size, Place place) {
   return engine_->Keep(engine_->NewBlock(size, place));
 }
+
+SharedBlock Device::NewSharedBlock(size_t size, Place place) {
+  return SharedBlock(engine_->NewBlock(size, place));
+}
+
+bool Device::ComputesOn(const Block& block) const { return engine_->ComputesOn(Impl(block)); }
 
 Block* Device::BorrowBlock(void* data, size_t size, std::function<void()> release) {
   Require(data != nullptr || size == 0, "BorrowBlock: the pointer is null");
@@ -123,8 +128,8 @@ void Device::CopyDataToFrom(Block* dst, const Block* src, size_t size, CopyDirec
                             size_t dst_offset, size_t src_offset, Context* context) {
   constexpr std::string_view kName = "CopyDataToFrom";
   const ContextScope scope(kName, *engine_, context);
-  const internal::Copy copy{kName, ByteRange(kName, "destination", dst, dst_offset, size),
-                            ByteRange(kName, "source", src, src_offset, size)};
+  const internal::Copy copy{kName, BytesOf(kName, "destination", dst, dst_offset, size),
+                            BytesOf(kName, "source", src, src_offset, size)};
   RequireDirection(direction, *dst, *src, engine_->is_host());
   const internal::Ticket end = engine_->Run({copy});
   const bool has_host_side = dst->place() != Place::kDevice || src->place() != Place::kDevice;
@@ -135,12 +140,12 @@ void Device::CopyDataFromHostPtr(Block* dst, const void* src, size_t size, size_
                                  Context* context) {
   constexpr std::string_view kName = "CopyDataFromHostPtr";
   const ContextScope scope(kName, *engine_, context);
-  engine_->Upload(kName, ByteRange(kName, "destination", dst, dst_offset, size), src, DType::kU8);
+  engine_->Upload(kName, BytesOf(kName, "destination", dst, dst_offset, size), src, DType::kU8);
 }
 
 void Device::CopyDataToHostPtr(void* dst, const Block* src, size_t size, size_t src_offset) {
   constexpr std::string_view kName = "CopyDataToHostPtr";
-  engine_->Download(kName, dst, DType::kU8, ByteRange(kName, "source", src, src_offset, size));
+  engine_->Download(kName, dst, DType::kU8, BytesOf(kName, "source", src, src_offset, size));
 }
 
 void Device::Sync() { engine_->Sync(); }

@@ -10,12 +10,19 @@
 #include "device/host_copy.h"
 #include "device/profiler.h"
 #include "device/read_check.h"
+#include "device/recorder.h"
 #include "device/spec.h"
-#include "device/thread_state.h"
 #include "memory/pool.h"
 #include "memory/reaper.h"
 
 namespace cleat::internal {
+
+struct ScopedStream {
+  const Engine* engine;
+  Lane* lane;
+  ScopedStream* outer;
+};
+
 namespace {
 
 Step StepOf(Op&& op) {
@@ -28,7 +35,7 @@ Step StepOf(Op&& op) {
 }
 
 BlockHandle NoteMaking(BlockHandle block) {
-  if (const Recording* recording = Recording::Current()) block->recording = recording->number;
+  if (const Recorder* recording = Recorder::Current()) block->recording = recording->number;
   return block;
 }
 
@@ -81,11 +88,15 @@ Pool& Engine::PoolFor(Place place) const {
 }
 
 BlockHandle Engine::NewBlock(size_t size, Place place) {
-  Pool& pool = PoolFor(place);
-  if (size == 0) return NoteMaking(pool.NewBlock(size));
-  auto block = std::make_shared<BlockImpl>(size, pool.shared_from_this());
+  BlockHandle block = NewDeferredBlock(size, place);
   if (place != Place::kDevice || !IsRecording()) GiveMemory(*block);
-  return NoteMaking(std::move(block));
+  return block;
+}
+
+BlockHandle Engine::NewDeferredBlock(size_t size, Place place) {
+  Pool& pool = PoolFor(place);
+  return NoteMaking(size == 0 ? pool.NewBlock(size)
+                              : std::make_shared<BlockImpl>(size, pool.shared_from_this()));
 }
 
 void Engine::GiveMemory(const BlockImpl& block) {
@@ -184,13 +195,13 @@ void Engine::Download(std::string_view name, void* destination, DType dtype, con
 }
 
 void Engine::CheckSubmission(const Footprint& footprint) const {
-  if (WorkScope::Innermost() != nullptr || Recording::Current() != nullptr) {
+  if (WorkScope::Innermost() != nullptr || Recorder::Current() != nullptr) {
     footprint.ForEach([](BlockImpl& block, Access access) {
       WorkScope::CheckAccess(block, access);
       RequireNotRecorded(block, access);
     });
   }
-  for (const BlockHandle& block : footprint.reads) RequireComputed(*block);
+  for (const Footprint::Use& read : footprint.reads) RequireComputed(*read.block);
 }
 
 Ticket Engine::Submit(Step&& step) {
@@ -199,7 +210,7 @@ Ticket Engine::Submit(Step&& step) {
   if (is_host() || !step.op || !std::holds_alternative<Copy>(step.op->value)) {
     footprint.ForEach([&](BlockImpl& block, Access) { RequireReachable(step.work.name, block); });
   }
-  if (Recording* recording = Recording::Current()) {
+  if (Recorder* recording = Recorder::Current()) {
     if (&recording->engine == this) return recording->Add(std::move(step)), Ticket{};
     recording->RequireConstant(step);
   }
@@ -264,8 +275,21 @@ Lane& Engine::CurrentLane() {
     auto& lane = static_cast<Lane&>(*scope->ticket().timeline);
     if (lane.SharesDeviceWith(*failure_)) return lane;
   }
-  if (Lane* lane = ScopedLane(*this)) return *lane;
+  for (const ScopedStream* scope = ThreadContext::Current().scopes.stream; scope != nullptr;
+       scope = scope->outer) {
+    if (scope->engine == this) return *scope->lane;
+  }
   return DefaultContext().lane_;
+}
+
+void Engine::EnterLane(Lane& lane) const {
+  ScopedStream*& innermost = ThreadContext::Current().scopes.stream;
+  innermost = new ScopedStream{this, &lane, innermost};
+}
+
+void Engine::LeaveLane() {
+  ScopedStream*& innermost = ThreadContext::Current().scopes.stream;
+  delete std::exchange(innermost, innermost->outer);
 }
 
 Context& Engine::DefaultContext() {
@@ -322,7 +346,7 @@ void Engine::Sync() {
 }
 
 bool Engine::IsRecording() const {
-  const Recording* recording = Recording::Current();
+  const Recorder* recording = Recorder::Current();
   return recording != nullptr && &recording->engine == this;
 }
 

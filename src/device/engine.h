@@ -43,6 +43,7 @@ class Engine {
 
   // Under Sequence::Record a block of the device's own is deferred, since it may be a temporary.
   BlockHandle NewBlock(size_t size, Place place);
+  BlockHandle NewDeferredBlock(size_t size, Place place);  // Gets memory when work needs it.
   void GiveMemory(const BlockImpl& block);
   BlockHandle Borrow(std::unique_ptr<Memory> memory, Place place, std::function<void()> release);
   Pool& PoolFor(Place place) const;
@@ -82,6 +83,8 @@ class Engine {
 
   // Where the calling thread's work goes.
   Lane& CurrentLane();
+  void EnterLane(Lane& lane) const;  // Until the thread's next LeaveLane.
+  static void LeaveLane();
   Context& DefaultContext();
   Lane& LaneOf(std::string_view action,
                const Context& context);  // Throws unless work may go there.

@@ -27,13 +27,7 @@ ProfileRecord DescribeCost(const Op& op) {
     return record;
   }
   VisitViews(op, [&](const View& view, Access) { record.bytes += BytesOf(view); });
-  if (const auto* gemm = std::get_if<Gemm>(&op.value)) {
-    record.operations = 2 * gemm->c.count() * gemm->k();
-  }
-  if (const auto* conv = std::get_if<Conv>(&op.value))
-    record.operations = 2 * conv->multiply_adds();
-  if (const auto* attention = std::get_if<Attention>(&op.value))
-    record.operations = 2 * attention->multiply_adds();
+  record.operations = 2 * MultiplyAddsOf(op);
   return record;
 }
 

@@ -24,7 +24,7 @@ std::vector<std::byte> ContentsOf(BlockImpl& block, Engine& engine, Lane& lane) 
 void RunCheckingReads(std::string_view name, const Footprint& footprint, Engine& engine, Lane& lane,
                       const std::function<void()>& run) {
   std::vector<std::pair<BlockImpl*, std::vector<std::byte>>> before;
-  for (const BlockHandle& block : footprint.reads) {
+  for (const auto& [block, begin, end] : footprint.reads) {
     if (footprint.Allows(*block, Access::kWrite)) continue;
     before.emplace_back(block.get(), ContentsOf(*block, engine, lane));
   }

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "device/fusion/fuser.h"
 #include "device/fusion/temporaries.h"
-#include "device/thread_state.h"
+#include "device/recorder.h"
 
 namespace cleat {
 
@@ -44,7 +44,7 @@ std::string Summary(const internal::Op& op, const internal::SharedMemory& shared
                      fmt::join(outputs, ", "));
 }
 
-class Assumption final : public internal::HostEffect {
+class Assumption final : public HostEffect {
  public:
   Assumption(std::string_view change, std::function<bool()> holds)
       : change_(change), holds_(std::move(holds)) {}
@@ -66,10 +66,10 @@ struct Sequence::State {
     return {};
   }
 
-  void ReplayEffects() const {
+  void PrepareEffects() const {
     for (size_t i = 0; i < effects.size(); ++i) {
       try {
-        effects[i]->Replay();
+        effects[i]->BeforeRun();
       } catch (...) {
         while (i-- > 0) effects[i]->Undo();
         throw;
@@ -105,7 +105,7 @@ struct Sequence::State {
 
   std::shared_ptr<Device> device;
   std::vector<Step> steps = {};  // As recorded. Their blocks that have no memory are temporaries.
-  std::vector<std::unique_ptr<internal::HostEffect>> effects = {};
+  std::vector<std::unique_ptr<HostEffect>> effects = {};
   std::shared_ptr<const Work> compiled = nullptr;
   std::string description = {};
   std::unique_ptr<Stream> background = nullptr;  // For RunAsync on the CPU's default stream.
@@ -138,9 +138,11 @@ Event Sequence::Submit() {
   const std::shared_ptr<const Work>& work = state_->Compiled();
   engine.CheckSubmission(work->footprint);
   engine.OfferInterrupts(*work);
-  state_->ReplayEffects();
+  state_->PrepareEffects();
   internal::Lane& lane = engine.CurrentLane();
-  return {lane.shared_from_this(), lane.Submit(work)};
+  const uint64_t serial = lane.Submit(work);
+  for (const auto& effect : state_->effects) effect->AfterRun();
+  return {lane.shared_from_this(), serial};
 }
 
 Sequence& Sequence::Run() {
@@ -168,23 +170,23 @@ std::string Sequence::Describe() {
 bool Sequence::IsStale() const { return !state_->WhyStale().empty(); }
 
 void Sequence::Assume(const void* subject, std::string_view change, std::function<bool()> holds) {
-  if (internal::Recording* recording = internal::Recording::Current()) {
+  if (internal::Recorder* recording = internal::Recorder::Current()) {
     recording->EffectOn<Assumption>(subject, change, std::move(holds));
   }
 }
 
-bool Sequence::IsRecording() { return internal::Recording::Current() != nullptr; }
+bool Sequence::IsRecording() { return internal::Recorder::Current() != nullptr; }
 
 RecordScope::RecordScope(Sequence& sequence)
     : state_(*sequence.state_),
-      recording_(std::make_unique<internal::Recording>(Engine::Of(*state_.device))) {}
+      recording_(std::make_unique<internal::Recorder>(Engine::Of(*state_.device))) {}
 
 RecordScope::~RecordScope() = default;
 
 void RecordScope::Commit() {
   internal::Require(recording_ != nullptr, "RecordScope::Commit: it has been committed already");
   std::vector<Step> steps = std::move(recording_->steps);
-  auto effects = std::exchange(recording_->effects, {});
+  auto effects = recording_->TakeEffects();
   recording_.reset();
   try {
     GiveMemoryUnlessTemporary(steps, Engine::Of(*state_.device));

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "device/thread_state.h"
+#include "device/recorder.h"
 
 namespace cleat {
 
@@ -13,7 +13,7 @@ using internal::Require;
 namespace {
 
 void RequireMayWait(const internal::Lane& lane, std::string_view action = "Event::Wait") {
-  const internal::Recording* recording = internal::Recording::Current();
+  const internal::Recorder* recording = internal::Recorder::Current();
   if (recording != nullptr && lane.SharesDeviceWith(*recording->engine.pending_failure())) {
     recording->engine.RequireNotRecording(action);
   }
@@ -97,10 +97,10 @@ StreamScope::StreamScope(Stream& stream) {
   engine.RequireNotRecording("StreamScope");
   Require(internal::WorkScope::Innermost() == nullptr,
           "StreamScope: cannot switch streams inside an Exec");
-  internal::PushCurrentLane(engine, *stream.lane_);
+  engine.EnterLane(*stream.lane_);
 }
 
-StreamScope::~StreamScope() { internal::PopCurrentLane(); }
+StreamScope::~StreamScope() { Engine::LeaveLane(); }
 
 void SetInterruptCheck(void (*check)()) { internal::interrupt_check = check; }
 

@@ -11,7 +11,6 @@ namespace cleat::dist {
 namespace {
 
 using internal::Require;
-using internal::ViewOf;
 using internal::dist::Exchange;
 using internal::dist::Network;
 using internal::dist::Parts;
@@ -30,8 +29,8 @@ std::string TermsOf(const Tensor& x) { return fmt::format("{}{}", x.dtype(), x.s
 // there.
 template <typename Use>
 Tensor AsVector(const Tensor& x, DType dtype, bool computes, const Use& use) {
-  const bool suits = ViewOf(x).IsPacked() && x.dtype() == dtype &&
-                     (!computes || internal::EngineOf(x).ComputesOn(*ViewOf(x).block));
+  const bool suits = x.view().IsPacked() && x.dtype() == dtype &&
+                     (!computes || x.device()->ComputesOn(*x.block()));
   const Tensor packed = suits ? x.Detach() : Copy(Tensor(x.device(), x.shape(), dtype), x.Detach());
   use(Reshape(packed, {x.count()}));
   if (!suits) Copy(x.Detach(), packed);
@@ -82,8 +81,8 @@ void RequireCountable(std::string_view name, int64_t count) {
 // Returns them as terms.
 std::string CheckPieces(std::string_view name, const Tensor& x, const Sizes& sizes) {
   internal::RequireDefined(name, x);
-  Require(x.rank() == 1 && ViewOf(x).IsPacked(), "{}: needs a packed vector, got {}", name,
-          ViewOf(x));
+  Require(x.rank() == 1 && x.view().IsPacked(), "{}: needs a packed vector, got {}", name,
+          x.view());
   Require(std::ssize(sizes) == WorldSize() && std::ranges::min(sizes) >= 0 &&
               std::accumulate(sizes.begin(), sizes.end(), int64_t{0}) == x.count(),
           "{}: needs a size for each of {} ranks, and those must add up to {}", name, WorldSize(),
@@ -146,7 +145,7 @@ class Everyone final : public Group {
 };
 
 Tensor GatherAs(std::string_view name, std::string terms, const Tensor& x) {
-  Require(x.rank() < Shape::kMaxRank, "{}: {} has no axis to spare", name, ViewOf(x));
+  Require(x.rank() < Shape::kMaxRank, "{}: {} has no axis to spare", name, x.view());
   RequireCountable(name, WorldSize() * x.count());
   Shape shape = {WorldSize()};
   for (const int64_t size : x.shape()) shape.push_back(size);
@@ -179,7 +178,7 @@ Tensor AllReduce(const Tensor& x, Combine combine) {
   }
   const bool averages = combine == Combine::kMean;
   Require(averages ? IsFloating(x.dtype()) : x.dtype() != DType::kBool,
-          "{}: cannot take the {} of {}", kName, averages ? "mean" : "sum", ViewOf(x));
+          "{}: cannot take the {} of {}", kName, averages ? "mean" : "sum", x.view());
   if (WorldSize() == 1) return x;
   const DType dtype = IsFloating(x.dtype()) ? ArithmeticFor(x.dtype()) : x.dtype();
   return AsVector(x, dtype, averages, [&](const Tensor& vector) {

@@ -1,13 +1,14 @@
 #include "dist/exchange.h"
 
-#include "device/thread_state.h"
+#include "cleat/functions.h"
+#include "device/recorder.h"
 #include "dist/network.h"
-#include "tensor/tensor_impl.h"
+#include "ops/call.h"
 
 namespace cleat::internal::dist {
 namespace {
 
-bool AreSame(const Tensor& a, const Tensor& b) { return AreIdentical(ViewOf(a), ViewOf(b)); }
+bool AreSame(const Tensor& a, const Tensor& b) { return AreIdentical(a.view(), b.view()); }
 
 // `x` if MPI can work on it, and otherwise room for a copy.
 Tensor WithinReach(const Tensor& x, DType dtype) {
@@ -39,11 +40,12 @@ struct Trip {
        std::vector<Round> its_rounds)
       : journey(std::move(whole)),
         is_first(first),
-        from(ViewOf(source)),
-        to(ViewOf(destination)),
+        from(ops::ToIr(source.view())),
+        to(ops::ToIr(destination.view())),
         rounds(std::move(its_rounds)) {
     blocks.Add(*from.block, Access::kRead);
-    blocks.Add(*to.block, Access::kWrite);
+    const auto [begin, end] = to.ByteRange();
+    blocks.Add(*to.block, Access::kWrite, begin, end);
   }
 
   void Make(Transport& transport, const std::function<void()>& await_downloads) const {
@@ -96,12 +98,12 @@ std::pair<Step, Step> StepsFor(std::string_view name, Trip given) {
 
 void Submit(const Exchange& exchange) {
   const auto& [name, terms, source, destination, dtype, rounds] = exchange;
-  Engine& engine = EngineOf(source);
+  Engine& engine = Engine::Of(*source.device());
   const Tensor from = WithinReach(source, dtype);
   const Tensor to = AreSame(source, destination) ? from : WithinReach(destination, dtype);
   const auto journey =
       std::make_shared<Journey>(Journey{fmt::format("{} of {}", name, terms), rounds.size()});
-  Recording* const recording = engine.IsRecording() ? Recording::Current() : nullptr;
+  Recorder* const recording = engine.IsRecording() ? Recorder::Current() : nullptr;
   const size_t first_step = recording != nullptr ? recording->steps.size() : 0;
 
   if (rounds.empty() || (AreSame(from, source) && AreSame(to, destination))) {

@@ -1,6 +1,6 @@
-#include <algorithm>
+#include "ir/attention.h"
 
-#include "ir/op.h"
+#include <algorithm>
 
 namespace cleat::internal {
 
@@ -11,26 +11,24 @@ int64_t Attention::multiply_adds() const {
   return batch() * heads() * scores * size() * (gradient ? 5 : 2);
 }
 
-void Visit(Attention& op, const ViewVisitor& visit) {
-  for (View* view : {&op.q, &op.k, &op.v}) visit(*view, Access::kRead);
-  if (op.mask) visit(*op.mask, Access::kRead);
-  for (View* view : {&op.y, &op.log_sums})
-    visit(*view, op.gradient ? Access::kRead : Access::kWrite);
-  if (!op.gradient) return;
-  auto& [dy, dq, dk, dv] = *op.gradient;
+void Attention::Visit(const ViewVisitor& visit) {
+  for (View* view : {&q, &k, &v}) visit(*view, Access::kRead);
+  if (mask) visit(*mask, Access::kRead);
+  for (View* view : {&y, &log_sums}) visit(*view, gradient ? Access::kRead : Access::kWrite);
+  if (!gradient) return;
+  auto& [dy, dq, dk, dv] = *gradient;
   visit(dy, Access::kRead);
   for (View* view : {&dq, &dk, &dv}) visit(*view, Access::kWrite);
 }
 
-void ValidateRules(const Attention& op) {
+void Attention::Validate() const {
   constexpr int64_t kMost = 1 << 30;
-  Require<Unsupported>(op.size() <= Attention::kLargestHead,
-                       "{}: a head may have at most {} elements, got {}", op.name,
-                       Attention::kLargestHead, op.size());
+  Require<Unsupported>(size() <= Attention::kLargestHead,
+                       "{}: a head may have at most {} elements, got {}", name,
+                       Attention::kLargestHead, size());
   Require<Unsupported>(
-      op.q.count() / op.size() <= kMost && op.k.count() / op.size() <= kMost,
-      "{}: takes at most 2^30 queries, and as many keys, in all heads; got {} and {}", op.name,
-      op.q, op.k);
+      q.count() / size() <= kMost && k.count() / size() <= kMost,
+      "{}: takes at most 2^30 queries, and as many keys, in all heads; got {} and {}", name, q, k);
 }
 
 }  // namespace cleat::internal

@@ -12,6 +12,9 @@ struct Attention {
   static constexpr std::string_view kKind = "attention";
   static constexpr int64_t kLargestHead = 128;
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+
   struct Gradient {
     View dy;
     View dq;
@@ -34,7 +37,7 @@ struct Attention {
   View v;
   // These two are written, or with a gradient read.
   View y;
-  // Packed [batch, heads, queries, 2]: the logarithm, to a base that the backend chooses, of the
+  // Packed [batch, heads, queries, 2]: the logarithm, to base 2, of the
   // sum that each softmax divides by. It has two terms, since a mask can make the first, the
   // largest score, so large that it would absorb the rest. That is infinite for a query that sees
   // nothing.

@@ -1,21 +1,23 @@
-#include "ir/op.h"
+#include "ir/channel_sums.h"
+
+#include "ir/window.h"
 
 namespace cleat::internal {
 
-void Visit(ChannelSums& op, const ViewVisitor& visit) {
-  visit(op.x, Access::kRead);
-  if (op.gradient) {
-    visit(op.gradient->dy, Access::kRead);
-    visit(op.gradient->mean, Access::kRead);
+void ChannelSums::Visit(const ViewVisitor& visit) {
+  visit(x, Access::kRead);
+  if (gradient) {
+    visit(gradient->dy, Access::kRead);
+    visit(gradient->mean, Access::kRead);
   }
-  visit(op.first, Access::kWrite);
-  visit(op.second, Access::kWrite);
+  visit(first, Access::kWrite);
+  visit(second, Access::kWrite);
 }
 
-void ValidateRules(const ChannelSums& op) {
-  Require<Unsupported>(op.rows() <= kMostImageElements && op.channels() <= kMostImageElements,
+void ChannelSums::Validate() const {
+  Require<Unsupported>(rows() <= kMostImageElements && channels() <= kMostImageElements,
                        "{}: takes at most 2^31 - 1024 channels, and values in each, got {} and {}",
-                       op.name, op.channels(), op.rows());
+                       name, channels(), rows());
 }
 
 }  // namespace cleat::internal

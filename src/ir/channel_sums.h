@@ -11,6 +11,9 @@ namespace cleat::internal {
 struct ChannelSums {
   static constexpr std::string_view kKind = "channel_sums";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+
   struct Gradient {
     View dy;  // Of x's shape.
     View mean;

@@ -1,26 +1,26 @@
-#include "ir/op.h"
+#include "ir/conv.h"
 
 namespace cleat::internal {
 
-void Visit(Conv& op, const ViewVisitor& visit) {
-  for (View* view : {&op.x, &op.w, &op.y}) {
-    if (view != &op.result()) {
+void Conv::Visit(const ViewVisitor& visit) {
+  for (View* view : {&x, &w, &y}) {
+    if (view != &result()) {
       visit(*view, Access::kRead);
-    } else if (!op.epilogue) {
+    } else if (!epilogue) {
       visit(*view, Access::kWrite);
     }
   }
-  if (op.epilogue) Visit(*op.epilogue, visit);
-  if (op.channel_sums) visit(*op.channel_sums, Access::kWrite);
+  if (epilogue) epilogue->Visit(visit);
+  if (channel_sums) visit(*channel_sums, Access::kWrite);
 }
 
-void ValidateRules(const Conv& op) {
-  Require(IsFloating(op.result().dtype), "{}: the result cannot be stored as {}", op.name,
-          op.result().dtype);
-  for (const View* view : {&op.x, &op.w, &op.y}) {
-    RequireImageFits(op.name, *view);
-    if (view != &op.result()) RequireApart(op.name, op.result(), *view);
-    if (op.channel_sums) RequireApart(op.name, *op.channel_sums, *view);
+void Conv::Validate() const {
+  Require(IsFloating(result().dtype), "{}: the result cannot be stored as {}", name,
+          result().dtype);
+  for (const View* view : {&x, &w, &y}) {
+    RequireImageFits(name, *view);
+    if (view != &result()) RequireApart(name, result(), *view);
+    if (channel_sums) RequireApart(name, *channel_sums, *view);
   }
 }
 

@@ -13,6 +13,9 @@ namespace cleat::internal {
 struct Conv {
   static constexpr std::string_view kKind = "conv";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+
   enum class Finds {
     kY,  // The convolution.
     kX,  // Its transpose, which is x's gradient if y is a gradient.

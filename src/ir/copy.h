@@ -12,6 +12,10 @@ namespace cleat::internal {
 struct Copy {
   static constexpr std::string_view kKind = "copy";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+  bool may_fault() const { return has_indices(); }
+
   bool has_indices() const { return gather || scatter; }
 
   // The shape of what moves.

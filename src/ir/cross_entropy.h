@@ -13,6 +13,10 @@ namespace cleat::internal {
 struct CrossEntropy {
   static constexpr std::string_view kKind = "cross_entropy";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+  static bool may_fault() { return true; }
+
   int64_t rows() const { return logits.shape[0]; }
   int64_t classes() const { return logits.shape[1]; }
 

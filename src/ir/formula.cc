@@ -6,6 +6,12 @@
 
 namespace cleat::internal {
 
+void RequireLoadable(std::string_view op, DType storage, DType type) {
+  Require(type == ArithmeticFor(type) && (IsFloating(type) || !IsFloating(storage)),
+          "{}: a formula computes in f32, f64 or, for integers, i64; got {} for {}", op, type,
+          storage);
+}
+
 Formula::Formula(std::string_view op_name, DType arithmetic_type, const Shape& shape)
     : name(op_name), arithmetic(arithmetic_type), domain(shape) {
   nodes.reserve(8);
@@ -22,8 +28,8 @@ Expr Formula::Constant(Scalar value, DType type) {
   return Append({Primitive::kScalar, type, {static_cast<NodeId>(scalars.size() - 1)}});
 }
 
-Expr Formula::Uniform() {
-  return Append({Primitive::kUniform, arithmetic, {static_cast<NodeId>(uniforms++)}});
+Expr Formula::Uniform(DType type) {
+  return Append({Primitive::kUniform, type, {static_cast<NodeId>(uniforms++)}});
 }
 
 Expr Formula::Append(const Node& node) {
@@ -75,28 +81,6 @@ void Formula::Prune(std::span<NodeId* const> roots) {
     }
   }
   for (NodeId* root : roots) *root = new_ids[*root];
-}
-
-Expr Apply(Primitive primitive, std::initializer_list<Term> terms) {
-  const Term* lead = terms.begin();
-  while (lead->expr.formula == nullptr) ++lead;
-  Formula& formula = *lead->expr.formula;
-  Node node{primitive, lead->expr.type()};
-  size_t count = 0;
-  for (const Term& term : terms) {
-    node.operands[count++] =
-        (term.expr.formula != nullptr ? term.expr : formula.Constant(term.number, node.type)).node;
-  }
-  return formula.Append(node);
-}
-
-Expr Convert(Expr x, DType via, DType type) {
-  const Node& node = x.formula->nodes[x.node];
-  const bool is_truth = node.primitive == Primitive::kLess || node.primitive == Primitive::kEqual;
-  const bool is_rounded =
-      node.primitive == Primitive::kConvert && node.via == via && ArithmeticFor(via) == node.type;
-  if (node.type == type && (via == type || is_truth || is_rounded)) return x;
-  return x.formula->Append({Primitive::kConvert, type, {x.node}, via});
 }
 
 }  // namespace cleat::internal

@@ -6,22 +6,10 @@
 namespace cleat::internal {
 namespace {
 
-// OpenCL promises 1024 bytes of arguments, and a kernel has some of its own.
-constexpr size_t kMaxArgumentBytes = 768;
 constexpr size_t kMaxNodes = 256;
 
 // A formula that feeds a broadcast is computed again for each element, so it has to be this short.
 constexpr size_t kMaxRepeatedNodes = 8;
-
-// Null for an op that cannot have one.
-std::optional<Map>* EpilogueOf(Op& op) {
-  return std::visit(
-      [](auto& value) -> std::optional<Map>* {
-        if constexpr (requires { value.epilogue; }) return &value.epilogue;
-        return nullptr;
-      },
-      op.value);
-}
 
 bool TakesEpilogue(const Op& op) { return EpilogueOf(const_cast<Op&>(op)) != nullptr; }
 
@@ -30,12 +18,15 @@ std::optional<Map> MapOf(const Op& op) {
   if (const auto* map = std::get_if<Map>(&op.value)) return *map;
   if (const auto* random = std::get_if<Random>(&op.value)) return random->map;
   if (const auto* reduce = std::get_if<Reduce>(&op.value)) return Map{reduce->formula};
-  if (const auto* gemm = std::get_if<Gemm>(&op.value); gemm && gemm->beta == 0) {
-    return gemm->Epilogue();
+  if (const auto* gemm = std::get_if<Gemm>(&op.value); gemm && gemm->beta != 0) return std::nullopt;
+  if (TakesEpilogue(op)) {
+    return std::visit(
+        [](const auto& value) -> std::optional<Map> {
+          if constexpr (requires { value.Epilogue(); }) return value.Epilogue();
+          return std::nullopt;
+        },
+        op.value);
   }
-  if (const auto* conv = std::get_if<Conv>(&op.value)) return conv->Epilogue();
-  if (const auto* pool = std::get_if<Pooling>(&op.value)) return pool->Epilogue();
-  if (const auto* norm = std::get_if<Norm>(&op.value)) return norm->Epilogue();
   const auto* copy = std::get_if<Copy>(&op.value);
   if (copy == nullptr || copy->has_indices() || MayOverlap(copy->destination, copy->source)) {
     return std::nullopt;
@@ -68,7 +59,7 @@ bool MoveOnto(Map& map, View pivot, const View& seen) {
   if (map.formula.IsPositional()) return false;
   Map moved = map;
   std::vector<View*> views = {&pivot};
-  Visit(moved, [&](View& view, Access) { views.push_back(&view); });
+  moved.Visit([&](View& view, Access) { views.push_back(&view); });
   if (!FollowView(views, seen)) return false;
   moved.formula.domain = seen.shape;
   map = std::move(moved);
@@ -82,9 +73,8 @@ bool FitsInAKernel(const Map& map, const Op& first) {
   const bool reduces = map.outputs.empty();
   const size_t rank = std::max(formula.domain.rank(), TakesEpilogue(first) ? 3 : 1) +
                       (reduces || std::holds_alternative<Conv>(first.value) ? 1 : 0);
-  const size_t operands = formula.inputs.size() + (reduces ? 1 : map.outputs.size());
   return rank <= Shape::kMaxRank && formula.nodes.size() <= kMaxNodes &&
-         (operands * (2 + rank) + formula.scalars.size()) * sizeof(int64_t) <= kMaxArgumentBytes;
+         formula.FitsInAKernel(reduces ? 1 : map.outputs.size(), rank);
 }
 
 // An element may be written only by whoever reads it, and only in the elementwise part.
@@ -96,7 +86,7 @@ bool IsFreeOfRaces(Op& op) {
              }));
   std::optional<Map>* epilogue = EpilogueOf(op);
   std::vector<const View*> in_epilogue;
-  if (epilogue) Visit(**epilogue, [&](View& view, Access) { in_epilogue.push_back(&view); });
+  if (epilogue) (*epilogue)->Visit([&](View& view, Access) { in_epilogue.push_back(&view); });
   const auto is_elementwise = [&](const View* view) {
     return epilogue != nullptr ? std::ranges::count(in_epilogue, view) > 0
                                : !std::holds_alternative<Reduce>(op.value);
@@ -195,7 +185,7 @@ class Pair {
     if (!IsPlainMap(first_) || !IsPlainMap(second_)) return false;
     if (producer_.formula.domain.count() == 1 && consumer_.formula.domain.count() == 1) {
       for (Map* map : {&producer_, &consumer_}) {
-        Visit(*map, [](View& view, Access) { view.shape = view.strides = {}; });
+        map->Visit([](View& view, Access) { view.shape = view.strides = {}; });
         map->formula.domain = {};
       }
       return true;

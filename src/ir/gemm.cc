@@ -1,27 +1,27 @@
-#include <algorithm>
+#include "ir/gemm.h"
 
-#include "ir/op.h"
+#include <algorithm>
 
 namespace cleat::internal {
 
-void Visit(Gemm& op, const ViewVisitor& visit) {
-  visit(op.a, Access::kRead);
-  visit(op.b, Access::kRead);
-  if (op.beta != 0) visit(op.c, Access::kRead);
-  op.epilogue ? Visit(*op.epilogue, visit) : visit(op.c, Access::kWrite);
-  if (op.row_sums) visit(*op.row_sums, Access::kWrite);
+void Gemm::Visit(const ViewVisitor& visit) {
+  visit(a, Access::kRead);
+  visit(b, Access::kRead);
+  if (beta != 0) visit(c, Access::kRead);
+  epilogue ? epilogue->Visit(visit) : visit(c, Access::kWrite);
+  if (row_sums) visit(*row_sums, Access::kWrite);
 }
 
-void ValidateRules(const Gemm& op) {
-  Require(op.a.dtype == op.b.dtype && IsFloating(op.a.dtype),
-          "{}: operands must have one floating-point type, got {} and {}", op.name, op.a, op.b);
-  Require(IsFloating(op.c.dtype), "{}: a product of {} operands cannot be stored as {}", op.name,
-          op.a.dtype, op.c.dtype);
-  for (const View* operand : {&op.a, &op.b}) {
-    RequireApart(op.name, op.c, *operand);
-    if (op.row_sums) RequireApart(op.name, *op.row_sums, *operand);
+void Gemm::Validate() const {
+  Require(a.dtype == b.dtype && IsFloating(a.dtype),
+          "{}: operands must have one floating-point type, got {} and {}", name, a, b);
+  Require(IsFloating(c.dtype), "{}: a product of {} operands cannot be stored as {}", name, a.dtype,
+          c.dtype);
+  for (const View* operand : {&a, &b}) {
+    RequireApart(name, c, *operand);
+    if (row_sums) RequireApart(name, *row_sums, *operand);
   }
-  if (op.row_sums) RequireApart(op.name, *op.row_sums, op.c);
+  if (row_sums) RequireApart(name, *row_sums, c);
 }
 
 Map Gemm::Epilogue() const {

@@ -22,6 +22,10 @@ struct Im2col {
 struct Gemm {
   static constexpr std::string_view kKind = "gemm";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+  int64_t multiply_adds() const { return c.count() * k(); }
+
   int64_t m() const { return c.shape[c.rank() - 2]; }
   int64_t n() const { return c.shape[c.rank() - 1]; }
   int64_t k() const { return a.shape[a.rank() - 1]; }

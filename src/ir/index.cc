@@ -1,22 +1,22 @@
-#include <array>
+#include "ir/index.h"
 
-#include "ir/op.h"
+#include <array>
 
 namespace cleat::internal {
 
-void Visit(Index& op, const ViewVisitor& visit) {
-  visit(op.table, Access::kRead);
-  visit(op.indices, Access::kRead);
-  visit(op.values, op.scatters ? Access::kRead : Access::kWrite);
-  if (op.scatters) visit(op.table, Access::kWrite);
+void Index::Visit(const ViewVisitor& visit) {
+  visit(table, Access::kRead);
+  visit(indices, Access::kRead);
+  visit(values, scatters ? Access::kRead : Access::kWrite);
+  if (scatters) visit(table, Access::kWrite);
 }
 
-void ValidateRules(const Index& op) {
-  Require(!IsFloating(op.indices.dtype) && op.indices.dtype != DType::kBool,
-          "{}: indices must be integers, got {}", op.name, op.indices);
-  const View& written = op.scatters ? op.table : op.values;
-  RequireApart(op.name, written, op.indices);
-  RequireApart(op.name, written, op.scatters ? op.values : op.table);
+void Index::Validate() const {
+  Require(!IsFloating(indices.dtype) && indices.dtype != DType::kBool,
+          "{}: indices must be integers, got {}", name, indices);
+  const View& written = scatters ? table : values;
+  RequireApart(name, written, indices);
+  RequireApart(name, written, scatters ? values : table);
 }
 
 void SimplifyAxes(Index& index) {

@@ -11,6 +11,10 @@ namespace cleat::internal {
 struct Index {
   static constexpr std::string_view kKind = "index";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+  static bool may_fault() { return true; }
+
   int64_t limit() const { return table.shape[axis]; }
 
   std::string_view name;

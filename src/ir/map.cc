@@ -1,6 +1,6 @@
-#include <absl/container/inlined_vector.h>
+#include "ir/map.h"
 
-#include "ir/op.h"
+#include <absl/container/inlined_vector.h>
 
 namespace cleat::internal {
 namespace {
@@ -17,20 +17,19 @@ void ReplaceAccumulator(Formula& formula, Primitive kind, std::vector<Leaf>& lea
 
 }  // namespace
 
-void Visit(Map& op, const ViewVisitor& visit) {
-  for (View& input : op.formula.inputs) visit(input, Access::kRead);
-  for (Map::Output& output : op.outputs) visit(output.view, Access::kWrite);
+void Map::Visit(const ViewVisitor& visit) {
+  for (View& input : formula.inputs) visit(input, Access::kRead);
+  for (Map::Output& output : outputs) visit(output.view, Access::kWrite);
 }
 
-void ValidateRules(const Map& op) {
-  const Formula& formula = op.formula;
-  for (const Map::Output& output : op.outputs) {
+void Map::Validate() const {
+  for (const Map::Output& output : outputs) {
     Require(output.view.shape == formula.domain, "{}: the output must have shape {}, got {}",
             formula.name, formula.domain, output.view.shape);
     for (const View& input : formula.inputs) {
       if (!AreIdentical(output.view, input)) RequireApart(formula.name, output.view, input);
     }
-    for (const Map::Output& other : op.outputs) {
+    for (const Map::Output& other : outputs) {
       if (&other != &output) RequireApart(formula.name, output.view, other.view);
     }
   }

@@ -11,6 +11,9 @@ namespace cleat::internal {
 struct Map {
   static constexpr std::string_view kKind = "map";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+
   struct Output {
     View view;  // Of the domain's shape. May overlap an input only by being identical to it.
     NodeId node;

@@ -1,15 +1,15 @@
-#include <algorithm>
+#include "ir/map_batch.h"
 
-#include "ir/op.h"
+#include <algorithm>
 
 namespace cleat::internal {
 
-void Visit(MapBatch& op, const ViewVisitor& visit) {
-  for (Map& map : op.maps) Visit(map, visit);
+void MapBatch::Visit(const ViewVisitor& visit) {
+  for (Map& map : maps) map.Visit(visit);
 }
 
-void ValidateRules(const MapBatch& op) {
-  for (const Map& map : op.maps) ValidateRules(map);
+void MapBatch::Validate() const {
+  for (const Map& map : maps) map.Validate();
 }
 
 bool HaveOneFormula(const Map& a, const Map& b) {

@@ -11,6 +11,9 @@ namespace cleat::internal {
 struct MapBatch {
   static constexpr std::string_view kKind = "maps";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+
   std::string_view name;
   std::vector<Map> maps;
 };

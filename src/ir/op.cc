@@ -3,7 +3,7 @@
 namespace cleat::internal {
 
 void VisitViews(Op& op, const ViewVisitor& visit) {
-  std::visit([&](auto& value) { Visit(value, visit); }, op.value);
+  std::visit([&](auto& value) { value.Visit(visit); }, op.value);
 }
 
 std::string_view NameOf(const Op& op) {
@@ -32,19 +32,43 @@ void Validate(const Op& op) {
             "{}: elements of an output must not overlap, got {} with strides {}", name, view,
             view.strides);
   });
-  std::visit([](const auto& value) { ValidateRules(value); }, op.value);
+  std::visit([](const auto& value) { value.Validate(); }, op.value);
 }
 
 Footprint FootprintOf(const Op& op) {
   Footprint footprint;
-  VisitViews(op, [&](const View& view, Access access) { footprint.Add(*view.block, access); });
+  VisitViews(op, [&](const View& view, Access access) {
+    const auto [begin, end] = view.ByteRange();
+    footprint.Add(*view.block, access, begin, end);
+  });
   return footprint;
 }
 
-void RequireApart(std::string_view op, const View& output, const View& other) {
-  Require(!MayOverlap(output, other),
-          "{}: the output {} at element {} overlaps the addresses of the operand {} at element {}",
-          op, output, output.offset, other, other.offset);
+bool MayFault(const Op& op) {
+  return std::visit(
+      [](const auto& value) {
+        if constexpr (requires { value.may_fault(); }) return value.may_fault();
+        return false;
+      },
+      op.value);
+}
+
+int64_t MultiplyAddsOf(const Op& op) {
+  return std::visit(
+      [](const auto& value) -> int64_t {
+        if constexpr (requires { value.multiply_adds(); }) return value.multiply_adds();
+        return 0;
+      },
+      op.value);
+}
+
+std::optional<Map>* EpilogueOf(Op& op) {
+  return std::visit(
+      [](auto& value) -> std::optional<Map>* {
+        if constexpr (requires { value.epilogue; }) return &value.epilogue;
+        return nullptr;
+      },
+      op.value);
 }
 
 }  // namespace cleat::internal

@@ -1,4 +1,13 @@
 // An op is a value: views and settings. It is validated once, here, and backends trust it.
+//
+// All that the layers above know of an op in general, they learn from its struct. Each has:
+//   kKind, name      what profiles and errors call it
+//   Visit(visit)     its views, each marked as read or written
+//   Validate()       its rules, beyond those for every view
+// And where they apply:
+//   multiply_adds()  its cost, beside that of its views
+//   may_fault()      whether it checks its data, and so has an effect even if nobody reads it
+//   epilogue         a Map that fusion may extend, with Epilogue() for what it comes to
 #pragma once
 
 #include <functional>
@@ -35,9 +44,12 @@ void Validate(const Op& op);
 std::string_view NameOf(const Op& op);
 std::string_view KindOf(const Op& op);
 Footprint FootprintOf(const Op& op);
+bool MayFault(const Op& op);
+int64_t MultiplyAddsOf(const Op& op);
 
-// A view that is both read and written is reported twice.
-using ViewVisitor = std::function<void(View&, Access)>;
+// Null for an op that cannot have one.
+std::optional<Map>* EpilogueOf(Op& op);
+
 void VisitViews(Op& op, const ViewVisitor& visit);
 
 // For a visitor that takes a const View&.
@@ -46,38 +58,5 @@ void VisitViews(const Op& op, const Visitor& visit) {
   VisitViews(const_cast<Op&>(op),
              ViewVisitor([&](const View& view, Access access) { visit(view, access); }));
 }
-
-// Each op's file defines these two.
-void Visit(Copy& op, const ViewVisitor& visit);
-void Visit(Map& op, const ViewVisitor& visit);
-void Visit(MapBatch& op, const ViewVisitor& visit);
-void Visit(Random& op, const ViewVisitor& visit);
-void Visit(Reduce& op, const ViewVisitor& visit);
-void Visit(Gemm& op, const ViewVisitor& visit);
-void Visit(Index& op, const ViewVisitor& visit);
-void Visit(Softmax& op, const ViewVisitor& visit);
-void Visit(CrossEntropy& op, const ViewVisitor& visit);
-void Visit(Conv& op, const ViewVisitor& visit);
-void Visit(Pooling& op, const ViewVisitor& visit);
-void Visit(ChannelSums& op, const ViewVisitor& visit);
-void Visit(Norm& op, const ViewVisitor& visit);
-void Visit(Attention& op, const ViewVisitor& visit);
-
-void ValidateRules(const Copy& op);
-void ValidateRules(const Map& op);
-void ValidateRules(const MapBatch& op);
-void ValidateRules(const Random& op);
-void ValidateRules(const Reduce& op);
-void ValidateRules(const Gemm& op);
-void ValidateRules(const Index& op);
-void ValidateRules(const Softmax& op);
-void ValidateRules(const CrossEntropy& op);
-void ValidateRules(const Conv& op);
-void ValidateRules(const Pooling& op);
-void ValidateRules(const ChannelSums& op);
-void ValidateRules(const Norm& op);
-void ValidateRules(const Attention& op);
-
-void RequireApart(std::string_view op, const View& output, const View& other);
 
 }  // namespace cleat::internal

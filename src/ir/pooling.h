@@ -12,6 +12,9 @@ namespace cleat::internal {
 struct Pooling {
   static constexpr std::string_view kKind = "pooling";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+
   enum class Fold {
     kMax,              // The first of equals wins, and the last NaN.
     kMean,             // Over the taps that lie on the image.

@@ -1,13 +1,13 @@
-#include "ir/op.h"
+#include "ir/random.h"
 
 namespace cleat::internal {
 
-void Visit(Random& op, const ViewVisitor& visit) {
-  Visit(op.map, visit);
-  visit(op.state, Access::kRead);
-  visit(op.state, Access::kWrite);
+void Random::Visit(const ViewVisitor& visit) {
+  map.Visit(visit);
+  visit(state, Access::kRead);
+  visit(state, Access::kWrite);
 }
 
-void ValidateRules(const Random& op) { ValidateRules(op.map); }
+void Random::Validate() const { map.Validate(); }
 
 }  // namespace cleat::internal

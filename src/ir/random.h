@@ -13,6 +13,9 @@ struct Random {
   static constexpr std::string_view kKind = "random";
   static constexpr int kStreamShift = 56;
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+
   Map map;
   View state;  // i64[2]: the seed and the draw count.
 };

@@ -1,7 +1,7 @@
+#include "ir/reduce.h"
+
 #include <algorithm>
 #include <cmath>
-
-#include "ir/op.h"
 
 namespace cleat::internal {
 
@@ -20,21 +20,20 @@ View Reduce::OutputOverDomain() const {
   return view;
 }
 
-void Visit(Reduce& op, const ViewVisitor& visit) {
-  for (View& input : op.formula.inputs) visit(input, Access::kRead);
-  visit(op.output, Access::kWrite);
+void Reduce::Visit(const ViewVisitor& visit) {
+  for (View& input : formula.inputs) visit(input, Access::kRead);
+  visit(output, Access::kWrite);
 }
 
-void ValidateRules(const Reduce& op) {
-  const Formula& formula = op.formula;
-  Require(op.output.rank() <= formula.domain.rank() &&
-              std::equal(op.output.shape.begin(), op.output.shape.end(), formula.domain.begin()),
-          "{}: the output's shape {} must begin {}", formula.name, op.output.shape, formula.domain);
-  Require(op.fold == Reduce::Fold::kSum || op.length() > 0,
+void Reduce::Validate() const {
+  Require(output.rank() <= formula.domain.rank() &&
+              std::equal(output.shape.begin(), output.shape.end(), formula.domain.begin()),
+          "{}: the output's shape {} must begin {}", formula.name, output.shape, formula.domain);
+  Require(fold == Reduce::Fold::kSum || length() > 0,
           "{}: an empty axis has no largest or smallest element", formula.name);
-  Require(!op.gives_index() || op.output.dtype == DType::kI64,
-          "{}: indices are i64, but the output is {}", formula.name, op.output.dtype);
-  for (const View& input : formula.inputs) RequireApart(formula.name, op.output, input);
+  Require(!gives_index() || output.dtype == DType::kI64,
+          "{}: indices are i64, but the output is {}", formula.name, output.dtype);
+  for (const View& input : formula.inputs) RequireApart(formula.name, output, input);
 }
 
 Map EmptyReduction(const Reduce& reduce) {

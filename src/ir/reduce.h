@@ -11,6 +11,9 @@ namespace cleat::internal {
 struct Reduce {
   static constexpr std::string_view kKind = "reduce";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+
   // NaN wins every comparison. The kArg kinds give the first winner's row-major index among the
   // folded elements.
   enum class Fold { kSum, kMax, kMin, kArgMax, kArgMin };

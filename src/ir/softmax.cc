@@ -1,14 +1,14 @@
-#include "ir/op.h"
+#include "ir/softmax.h"
 
 namespace cleat::internal {
 
-void Visit(Softmax& op, const ViewVisitor& visit) {
-  visit(op.x, Access::kRead);
-  visit(op.y, Access::kWrite);
+void Softmax::Visit(const ViewVisitor& visit) {
+  visit(x, Access::kRead);
+  visit(y, Access::kWrite);
 }
 
-void ValidateRules(const Softmax& op) {
-  if (!AreIdentical(op.x, op.y)) RequireApart(op.name, op.y, op.x);
+void Softmax::Validate() const {
+  if (!AreIdentical(x, y)) RequireApart(name, y, x);
 }
 
 bool MakeRows(Softmax& softmax) {

@@ -10,6 +10,9 @@ namespace cleat::internal {
 struct Softmax {
   static constexpr std::string_view kKind = "softmax";
 
+  void Visit(const ViewVisitor& visit);
+  void Validate() const;
+
   int64_t length() const { return x.shape[x.rank() - 1]; }
   int64_t rows() const { return x.count() / length(); }
 

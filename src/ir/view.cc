@@ -8,16 +8,6 @@
 
 namespace cleat::internal {
 
-Strides PackedStrides(const Shape& shape) {
-  Strides strides = shape;
-  int64_t stride = 1;
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    strides[axis] = stride;
-    stride *= std::max<int64_t>(shape[axis], 1);
-  }
-  return strides;
-}
-
 View View::Packed(BlockImpl* block, DType dtype, const Shape& shape, int64_t offset) {
   return {block, dtype, offset, shape, PackedStrides(shape)};
 }
@@ -78,6 +68,15 @@ View View::WithoutAxis(int axis) const {
   return result;
 }
 
+View View::WithAxis(int axis) const {
+  View result{block, dtype, offset, {}, {}};
+  for (int i = 0; i <= rank(); ++i) {
+    result.shape.push_back(i == axis ? 1 : shape[i - (i > axis ? 1 : 0)]);
+    result.strides.push_back(i == axis ? 0 : strides[i - (i > axis ? 1 : 0)]);
+  }
+  return result;
+}
+
 std::optional<View> View::Reshaped(const Shape& target) const {
   if (IsPacked()) return Packed(block, dtype, target, offset);
   View result = Packed(block, dtype, target, offset);
@@ -114,19 +113,6 @@ View View::BroadcastTo(std::string_view op, const Shape& target) const {
 
 std::string ToString(const View& view) { return fmt::format("{}{}", view.dtype, view.shape); }
 
-Shape BroadcastShapes(std::string_view op, const Shape& a, const Shape& b) {
-  if (a.rank() == 0) return b;
-  Shape result = a.rank() >= b.rank() ? a : b;
-  const Shape& shorter = a.rank() >= b.rank() ? b : a;
-  for (int axis = 0; axis < shorter.rank(); ++axis) {
-    int64_t& size = result[axis + result.rank() - shorter.rank()];
-    Require(size == shorter[axis] || size == 1 || shorter[axis] == 1,
-            "{}: shapes must be equal or 1 on each axis, from the last, got {} and {}", op, a, b);
-    if (size == 1) size = shorter[axis];
-  }
-  return result;
-}
-
 bool AreIdentical(const View& a, const View& b) {
   if (a.block != b.block || a.dtype != b.dtype || a.offset != b.offset || a.shape != b.shape) {
     return false;
@@ -142,6 +128,12 @@ bool MayOverlap(const View& a, const View& b) {
   const auto [a_begin, a_end] = a.ByteRange();
   const auto [b_begin, b_end] = b.ByteRange();
   return std::max(a_begin, b_begin) < std::min(a_end, b_end);
+}
+
+void RequireApart(std::string_view op, const View& output, const View& other) {
+  Require(!MayOverlap(output, other),
+          "{}: the output {} at element {} overlaps the addresses of the operand {} at element {}",
+          op, output, output.offset, other, other.offset);
 }
 
 void RequireInBounds(std::string_view op, const View& view) {

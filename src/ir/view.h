@@ -1,18 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "base/axes.h"
 #include "cleat/dtype.h"
 #include "cleat/shape.h"
-#include "memory/block_impl.h"
+#include "memory/access.h"
 
 namespace cleat::internal {
 
+// What an ops::View becomes: it checks nothing, and passes rewrite its fields in place.
+//
 // Typed elements in a block, which the view does not own. Element (i, j, ...) is at
 // offset + i * strides[0] + j * strides[1] + ..., counted in elements. Strides are never negative.
 struct View {
@@ -44,6 +48,7 @@ struct View {
   View Sliced(int axis, int64_t begin, int64_t end) const;
 
   View WithoutAxis(int axis) const;  // Keeps position 0 of it.
+  View WithAxis(int axis) const;     // A new one, of size 1.
 
   // The same elements in the same order, if strides can express that.
   std::optional<View> Reshaped(const Shape& target) const;
@@ -56,16 +61,14 @@ struct View {
 
 std::string ToString(const View& view);  // "f32[2, 3]"
 
-Strides PackedStrides(const Shape& shape);
-
-// The shape that both broadcast to.
-Shape BroadcastShapes(std::string_view op, const Shape& a, const Shape& b);
-
 // Whether the two reach the same elements in the same order.
 bool AreIdentical(const View& a, const View& b);
 
 // Whether their ranges of bytes meet. True for some interleaved views that share no element.
 bool MayOverlap(const View& a, const View& b);
+
+// Throws if they may.
+void RequireApart(std::string_view op, const View& output, const View& other);
 
 // Throws unless every element lies in the block.
 void RequireInBounds(std::string_view op, const View& view);
@@ -85,6 +88,9 @@ void SortAxes(std::span<View* const> views);
 // Gives views of one shape as few axes as possible, and at least one, without changing the order of
 // their elements. Only axes in [first, last) are touched. Returns how many of those are left.
 int MergeAxes(std::span<View* const> views, int first, int last);
+
+// A view that is both read and written is reported twice.
+using ViewVisitor = std::function<void(View&, Access)>;
 
 }  // namespace cleat::internal
 

@@ -2,17 +2,34 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
+
+#include "cleat/thread_context.h"
 
 namespace cleat::internal {
 namespace {
 
 std::mutex tracking_mutex;
-thread_local WorkScope* innermost_scope = nullptr;
-thread_local const Footprint* recorded_footprint = nullptr;
 
-bool Contains(const std::vector<BlockHandle>& blocks, const BlockImpl& block) {
-  return std::any_of(blocks.begin(), blocks.end(),
-                     [&](const BlockHandle& handle) { return handle.get() == &block; });
+using Use = Footprint::Use;
+
+WorkScope*& InnermostScope() { return ThreadContext::Current().scopes.work; }
+
+bool Contains(const std::vector<Use>& uses, const BlockImpl& block) {
+  return std::ranges::any_of(uses, [&](const Use& use) { return use.block.get() == &block; });
+}
+
+// Sorts the uses, and makes one of those that meet or, unless gaps are kept, that share a block.
+void JoinUses(std::vector<Use>& uses, bool keeps_gaps) {
+  std::ranges::sort(uses, {}, [](const Use& use) { return std::pair(use.block.get(), use.begin); });
+  for (Use& use : std::exchange(uses, {})) {
+    if (!uses.empty() && uses.back().block == use.block &&
+        (!keeps_gaps || use.begin <= uses.back().end)) {
+      uses.back().end = std::max(uses.back().end, use.end);
+    } else {
+      uses.push_back(std::move(use));
+    }
+  }
 }
 
 // Keeps one ticket for each timeline: the latest.
@@ -46,10 +63,10 @@ std::vector<Ticket> Conflicts(const Memory& memory, Access access) {
   return conflicts;
 }
 
-void Footprint::Add(BlockImpl& block, Access access) {
-  std::vector<BlockHandle>& blocks = access == Access::kRead ? reads : writes;
-  if (blocks.empty()) blocks.reserve(4);
-  blocks.push_back(block.shared_from_this());
+void Footprint::Add(BlockImpl& block, Access access, int64_t begin, int64_t end) {
+  std::vector<Use>& uses = access == Access::kRead ? reads : writes;
+  if (uses.empty()) uses.reserve(4);
+  uses.push_back({block.shared_from_this(), begin, end});
 }
 
 void Footprint::Add(const Footprint& other) {
@@ -58,12 +75,10 @@ void Footprint::Add(const Footprint& other) {
 }
 
 void Footprint::RemoveDuplicates() {
-  for (std::vector<BlockHandle>* blocks : {&reads, &writes}) {
-    std::sort(blocks->begin(), blocks->end());
-    blocks->erase(std::unique(blocks->begin(), blocks->end()), blocks->end());
-  }
-  std::erase_if(reads, [&](const BlockHandle& block) {
-    return std::binary_search(writes.begin(), writes.end(), block);
+  JoinUses(reads, /*keeps_gaps=*/false);
+  JoinUses(writes, /*keeps_gaps=*/true);
+  std::erase_if(reads, [&](const Use& read) {
+    return std::ranges::binary_search(writes, read.block, {}, &Use::block);
   });
 }
 
@@ -72,10 +87,10 @@ bool Footprint::Allows(const BlockImpl& block, Access access) const {
 }
 
 std::vector<Ticket> Track(const Footprint& footprint, const Ticket& ticket) {
-  const bool is_nested = innermost_scope != nullptr;
+  const bool is_nested = InnermostScope() != nullptr;
   std::vector<Ticket> conflicts;
   const std::lock_guard lock(tracking_mutex);
-  for (const BlockHandle& block : footprint.reads) {
+  for (const auto& [block, begin, end] : footprint.reads) {
     if (is_nested && WorkScope::Listing(*block, Access::kRead) != nullptr) continue;
     Memory& memory = block->memory();
     AddConflicts(memory, Access::kRead, ticket.timeline.get(), conflicts);
@@ -85,13 +100,15 @@ std::vector<Ticket> Track(const Footprint& footprint, const Ticket& ticket) {
     });
     Merge(memory.reads_since, ticket);
   }
-  for (const BlockHandle& block : footprint.writes) {
+  const BlockImpl* previous = nullptr;
+  for (const auto& [block, begin, end] : footprint.writes) {
     if (is_nested && WorkScope::Listing(*block, Access::kWrite) != nullptr) continue;
+    block->NoteWrite(begin, end);
+    if (std::exchange(previous, block.get()) == block.get()) continue;
     Memory& memory = block->memory();
     AddConflicts(memory, Access::kWrite, ticket.timeline.get(), conflicts);
     memory.reads_since.clear();
     memory.last_write = ticket;
-    block->NoteWrite();
   }
   return conflicts;
 }
@@ -113,7 +130,7 @@ std::optional<uint64_t> SettledVersion(const BlockImpl& block) {
   const Memory& memory = block.memory();
   const std::lock_guard lock(tracking_mutex);
   if (block.is_exposed() || !memory.last_write.Reached()) return std::nullopt;
-  return block.version();
+  return block.versions.latest();
 }
 
 bool IsIdle(const Memory& memory) {
@@ -134,34 +151,34 @@ WorkScope::WorkScope(std::string_view name, const Footprint& footprint, const Ti
       footprint_(footprint),
       ticket_(ticket),
       checked_(checked),
-      outer_(innermost_scope) {
-  innermost_scope = this;
+      outer_(InnermostScope()) {
+  InnermostScope() = this;
 }
 
-WorkScope::~WorkScope() { innermost_scope = outer_; }
+WorkScope::~WorkScope() { InnermostScope() = outer_; }
 
-const WorkScope* WorkScope::Innermost() { return innermost_scope; }
+const WorkScope* WorkScope::Innermost() { return InnermostScope(); }
 
 const WorkScope* WorkScope::On(const Timeline& timeline) {
-  const WorkScope* scope = innermost_scope;
+  const WorkScope* scope = InnermostScope();
   while (scope != nullptr && scope->ticket_.timeline.get() != &timeline) scope = scope->outer_;
   return scope;
 }
 
 const WorkScope* WorkScope::Listing(const BlockImpl& block, Access access) {
-  const WorkScope* scope = innermost_scope;
+  const WorkScope* scope = InnermostScope();
   while (scope != nullptr && !scope->footprint_.Allows(block, access)) scope = scope->outer_;
   return scope;
 }
 
 void WorkScope::AdoptNewBlock(const BlockImpl& block) {
-  for (WorkScope* scope = innermost_scope; scope != nullptr; scope = scope->outer_) {
+  for (WorkScope* scope = InnermostScope(); scope != nullptr; scope = scope->outer_) {
     if (scope->checked_) scope->made_.push_back(&block);
   }
 }
 
 void WorkScope::CheckAccess(const BlockImpl& block, Access access) {
-  const WorkScope* scope = innermost_scope;
+  const WorkScope* scope = InnermostScope();
   if (scope == nullptr || !scope->checked_ || scope->footprint_.Allows(block, access)) return;
   Require(std::find(scope->made_.begin(), scope->made_.end(), &block) != scope->made_.end(),
           "{}: {} {} that is not in its {}", scope->name_,
@@ -169,13 +186,12 @@ void WorkScope::CheckAccess(const BlockImpl& block, Access access) {
           access == Access::kRead ? "lists" : "write list");
 }
 
-void SetRecordedFootprint(const Footprint* footprint) { recorded_footprint = footprint; }
-
 void RequireNotRecorded(const BlockImpl& block, Access access) {
-  if (recorded_footprint == nullptr) return;
+  const Footprint* recorded = ThreadContext::Current().scopes.recorded;
+  if (recorded == nullptr) return;
   // A read conflicts with recorded writes, and a write with any recorded use.
   const Access conflicting = access == Access::kRead ? Access::kWrite : Access::kRead;
-  Require(!recorded_footprint->Allows(block, conflicting),
+  Require(!recorded->Allows(block, conflicting),
           "Sequence::Record: cannot touch {} yet, because recorded work that uses it has not run",
           block);
 }

@@ -16,20 +16,27 @@ namespace cleat::internal {
 
 enum class Access { kRead, kWrite };
 
-// The blocks that a piece of work touches. A block in both lists is written.
+// The blocks that a piece of work touches. A block in both lists is written. Work is ordered by
+// whole blocks; the ranges are for their versions.
 struct Footprint {
-  std::vector<BlockHandle> reads;
-  std::vector<BlockHandle> writes;
+  struct Use {
+    BlockHandle block;
+    int64_t begin = 0;  // In bytes.
+    int64_t end = 0;
+  };
 
-  void Add(BlockImpl& block, Access access);
+  std::vector<Use> reads;
+  std::vector<Use> writes;
+
+  void Add(BlockImpl& block, Access access, int64_t begin = 0, int64_t end = INT64_MAX);
   void Add(const Footprint& other);
   void RemoveDuplicates();
   bool Allows(const BlockImpl& block, Access access) const;
 
   template <typename Fn>
   void ForEach(const Fn& fn) const {
-    for (const BlockHandle& block : reads) fn(*block, Access::kRead);
-    for (const BlockHandle& block : writes) fn(*block, Access::kWrite);
+    for (const Use& use : reads) fn(*use.block, Access::kRead);
+    for (const Use& use : writes) fn(*use.block, Access::kWrite);
   }
 };
 
@@ -82,8 +89,7 @@ class WorkScope {
   WorkScope* outer_;
 };
 
-// What the calling thread has recorded but not run, or null. Those results do not exist yet.
-void SetRecordedFootprint(const Footprint* footprint);
+// Throws if the access conflicts with what the calling thread has recorded but not run.
 void RequireNotRecorded(const BlockImpl& block, Access access);
 
 // Throws if all that has written the block is a sequence that has yet to run.

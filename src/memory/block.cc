@@ -26,9 +26,29 @@ void* Block::shared_data() { return HostAddress(*this, internal::Access::kWrite)
 
 void* Block::mutable_data() {
   void* bytes = shared_data();
-  internal::Impl(*this).NoteWrite();
+  internal::Impl(*this).NoteWrite(0, static_cast<int64_t>(size()));
   return bytes;
 }
+
+uint64_t ByteRange::version() const {
+  internal::Require(block != nullptr && begin >= 0, "ByteRange: needs a block and bytes of it");
+  internal::Versions& versions = internal::Impl(*block).versions;
+  const bool is_whole = begin == 0 && std::cmp_equal(end, block->size());
+  return is_whole ? versions.latest() : versions.Of(begin, end);
+}
+
+SharedBlock::SharedBlock(std::shared_ptr<Block> block) : block_(std::move(block)) {
+  if (block_) internal::Impl(*block_).owners.fetch_add(1, std::memory_order_relaxed);
+}
+
+SharedBlock::SharedBlock(Block* block)
+    : SharedBlock(block != nullptr ? internal::Impl(*block).shared_from_this() : nullptr) {}
+
+SharedBlock::~SharedBlock() {
+  if (block_) --internal::Impl(*block_).owners;
+}
+
+int SharedBlock::use_count() const { return block_ ? internal::Impl(*block_).owners.load() : 0; }
 
 std::string_view ToString(Place place) {
   constexpr std::array kNames = {"borrowed", "host", "pinned", "device"};

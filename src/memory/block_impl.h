@@ -8,6 +8,7 @@
 #include "base/require.h"
 #include "cleat/block.h"
 #include "memory/memory.h"
+#include "memory/versions.h"
 
 namespace cleat {
 std::string_view ToString(Place place);
@@ -49,10 +50,8 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   // Identifies the devices that can reach a kDevice block. Null for the other places.
   const void* address_space() const { return address_space_; }
 
-  // Grows with every write, so that autograd can tell that a saved tensor has changed.
-  uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  void NoteWrite() {
-    version_.fetch_add(1, std::memory_order_relaxed);
+  void NoteWrite(int64_t begin, int64_t end) {
+    versions.NoteWrite(begin, end);
     awaits_run.store(false, std::memory_order_relaxed);
   }
 
@@ -60,7 +59,8 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   bool is_exposed() const { return is_exposed_ || place() == Place::kBorrowed; }
   void Expose() { is_exposed_ = true; }
 
-  std::atomic<int> tensors = 0;  // How many views of it there are that a user could hold.
+  Versions versions;
+  std::atomic<int> owners = 0;  // SharedBlocks.
 
   uint64_t recording = 0;  // The number of the recording during which it was made, if any.
   std::atomic<bool> awaits_run = false;  // Whether only that recording has written it.
@@ -73,7 +73,6 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   mutable std::atomic<Memory*> memory_;  // Owned.
   std::shared_ptr<Recycler> recycler_;
   const void* address_space_;
-  std::atomic<uint64_t> version_ = 0;
   std::atomic<bool> is_exposed_ = false;
 };
 

@@ -12,7 +12,8 @@ namespace cleat::nn {
   std::vector<Tensor> small;
   std::vector<Tensor> sums;
   for (const Tensor& x : tensors) {
-    if (x.count() <= kMostElementsToGather && IsDense(x) && x.dtype() == tensors[0].dtype()) {
+    if (x.count() <= kMostElementsToGather && x.view().IsDense() &&
+        x.dtype() == tensors[0].dtype()) {
       small.push_back(AsVector(x));
     } else {
       sums.push_back(L2Penalty(x));

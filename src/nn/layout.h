@@ -5,15 +5,6 @@
 
 namespace cleat::nn {
 
-// From the first element to just past the last.
-inline int64_t Extent(const Tensor& x) {
-  int64_t extent = 1;
-  for (int axis = 0; axis < x.rank(); ++axis) extent += (x.shape()[axis] - 1) * x.strides()[axis];
-  return x.count() == 0 ? 0 : extent;
-}
-
-inline bool IsDense(const Tensor& x) { return Extent(x) == x.count(); }
-
 // The elements of a dense tensor in memory order.
 inline Tensor AsVector(const Tensor& x) {
   return Tensor::OverBlock(x.device(), x.block(), {x.count()}, x.dtype(), x.offset());
@@ -23,7 +14,8 @@ inline Tensor AsVector(const Tensor& x) {
 // dense.
 inline Tensor PartLike(const Tensor& packed, int64_t begin, const Tensor& like) {
   return Tensor::OverBlock(packed.device(), packed.block(), like.shape(), packed.dtype(),
-                           packed.offset() + begin, IsDense(like) ? like.strides() : Strides());
+                           packed.offset() + begin,
+                           like.view().IsDense() ? like.strides() : Strides());
 }
 
 inline Tensor NewLike(const Tensor& like, DType dtype) {

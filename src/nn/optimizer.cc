@@ -122,7 +122,7 @@ void Optimizer::RequireApart(std::string_view reason) const {
   for (size_t i = 1; i < starts.size(); ++i) {
     const auto& [block, offset, slot] = starts[i - 1];
     const auto& [next_block, next_offset, next] = starts[i];
-    Require(block != next_block || offset + Extent(slot->values) <= next_offset,
+    Require(block != next_block || !MayOverlap(slot->values.view(), next->values.view()),
             "Optimizer: parameters {} and {} share memory, and {}; to tie them, give both layers "
             "the same tensor",
             slot->name, next->name, reason);
@@ -191,7 +191,7 @@ void Optimizer::UpdatePiece(const Piece& piece, Part part, const Tensor& is_clea
   const Tensor& gradients = piece.gradients;
   // As vectors, parameters of all shapes have one formula and one layout.
   const bool is_flat =
-      piece.begin || (IsDense(slot.values) && gradients.strides() == slot.values.strides());
+      piece.begin || (slot.values.view().IsDense() && gradients.strides() == slot.values.strides());
   const auto piece_of = [&, first = piece.begin.value_or(0)](const Tensor& x) {
     return is_flat ? Slice(AsVector(x), 0, first, first + gradients.count()) : x.Detach();
   };

@@ -41,7 +41,7 @@ Replicas::Replicas(Optimizer& optimizer, const ParallelOptions& options)
   const int64_t least = std::max(kLeastBucket, group_.size() * kLeastPiece);
   for (size_t slot = optimizer.slots_.size(); slot-- > 0;) {
     const Tensor& values = optimizer.slots_[slot].values;
-    Require(IsDense(values), "Trainer: with several ranks, parameter {} must have no gaps",
+    Require(values.view().IsDense(), "Trainer: with several ranks, parameter {} must have no gaps",
             optimizer.slots_[slot].name);
     if (buckets_.empty() || buckets_.back().count >= least) buckets_.emplace_back();
     Bucket& bucket = buckets_.back();

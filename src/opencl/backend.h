@@ -76,24 +76,13 @@ std::string_view ClTypeName(DType dtype);
 
 void RequireTypeSupported(std::string_view op, DType dtype, const PhysicalDevice& device);
 
-// How OpenCL does each op. Each function is in the file that has its op's name.
-void Prepare(Copy op, const Backend& backend, Plan& plan);
-void Prepare(Map op, const Backend& backend, Plan& plan);
-void Prepare(MapBatch op, const Backend& backend, Plan& plan);
-void Prepare(Random op, const Backend& backend, Plan& plan);
-void Prepare(Reduce op, const Backend& backend, Plan& plan);
-void Prepare(const Gemm& op, const Backend& backend, Plan& plan);
-void Prepare(Index op, const Backend& backend, Plan& plan);
-void Prepare(Softmax op, const Backend& backend, Plan& plan);
-void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan);
-void Prepare(Conv op, const Backend& backend, Plan& plan);
-void Prepare(ChannelSums op, const Backend& backend, Plan& plan);
-void Prepare(const Norm& op, const Backend& backend, Plan& plan);
-void Prepare(const Attention& op, const Backend& backend, Plan& plan);
+// How OpenCL does an op, which it may change meanwhile. The file in ops/ that has the op's name
+// specialises this.
+template <typename Kind>
+void Prepare(Kind& op, const Backend& backend, Plan& plan);
 
-// These two are in windows.cc. The Conv is not empty, and has no channel sums. It adds nothing, and
-// gives false, if its kernel fails its check.
-void Prepare(const Pooling& op, const Backend& backend, Plan& plan);
+// The Conv is not empty, and has no channel sums. It adds nothing, and gives false, if its kernel
+// fails its check.
 bool TryDepthwise(const Conv& op, const Backend& backend, Plan& plan);
 
 // A Copy with indices, all in the device's memory, whose views do not overlap.

@@ -181,7 +181,8 @@ void Kernel::Run(const Shape& global, const std::vector<KernelArgument>& argumen
             "{}: parameter {} has offset {}, so the kernel needs a `long` after each pointer", name,
             parameter - 1, argument.offset_);
     work.footprint.Add(block,
-                       argument.is_written_ ? internal::Access::kWrite : internal::Access::kRead);
+                       argument.is_written_ ? internal::Access::kWrite : internal::Access::kRead,
+                       argument.bytes_.begin, argument.bytes_.end);
     call.With(block.memory().buffer);
     if (!takes_offsets) continue;
     next_parameter(Passed::kValue, [](const KernelParameter& declared) {

@@ -95,8 +95,7 @@ std::shared_ptr<internal::Lane> OpenclDevice::MakeLane(bool is_default) {
 
 void OpenclDevice::Prepare(internal::Op&& op, internal::Plan& plan) {
   RequireComputable(op, backend_->device);
-  std::visit([&](auto& value) { internal::opencl::Prepare(std::move(value), *backend_, plan); },
-             op.value);
+  std::visit([&](auto& value) { internal::opencl::Prepare(value, *backend_, plan); }, op.value);
 }
 
 }  // namespace cleat

@@ -1,32 +1,17 @@
 // Activations, each with its derivative.
-#include <numbers>
+#include "cleat/ops/activations.h"
 
 #include "tensor/elementwise.h"
 
 namespace cleat {
 
-using internal::Expr;
 using internal::From;
 using internal::Unary;
+using ops::Expr;
 using enum internal::ResultType;
 
-namespace {
-
-constexpr double kSqrtHalf = std::numbers::sqrt2 / 2;
-
-// GELU's approximation is x * (1 + tanh(u)) / 2, which is x * sigmoid(2u) without the cancellation.
-// 2u = x * (kLinear + kCubic * x^2).
-constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-constexpr double kCubic = 0.044715 * kLinear;
-
-Expr NormalBelow(Expr x) { return 0.5 + 0.5 * Erf(x * kSqrtHalf); }
-
-}  // namespace
-
 Tensor Relu(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Relu", kCommon, x, out, [](Expr p) { return Maximum(p, 0); }, From::kResult,
-      [](Expr y, Expr dy) { return Select(y, dy, 0); });
+  return Unary("Relu", kCommon, x, out, ops::Relu, From::kResult, ops::ReluBackward);
 }
 
 Tensor LeakyRelu(const Tensor& x, double slope, const Tensor& out) {
@@ -58,9 +43,7 @@ Tensor Softsign(const Tensor& x, const Tensor& out) {
 }
 
 Tensor Softplus(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Softplus", kFloating, x, out, [](Expr p) { return Softplus(p); }, From::kInput,
-      [](Expr p, Expr dy) { return dy * Sigmoid(p); });
+  return Unary("Softplus", kFloating, x, out, ops::Softplus, From::kInput, ops::SoftplusBackward);
 }
 
 Tensor Gaussian(const Tensor& x, const Tensor& out) {
@@ -70,34 +53,15 @@ Tensor Gaussian(const Tensor& x, const Tensor& out) {
 }
 
 Tensor Silu(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Silu", kFloating, x, out, [](Expr p) { return p * Sigmoid(p); }, From::kInput,
-      [](Expr p, Expr dy) {
-        const Expr gate = Sigmoid(p);
-        return dy * (gate * (1 + p * (1 - gate)));
-      });
+  return Unary("Silu", kFloating, x, out, ops::Silu, From::kInput, ops::SiluBackward);
 }
 
 Tensor Gelu(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Gelu", kFloating, x, out, [](Expr p) { return p * NormalBelow(p); }, From::kInput,
-      [](Expr p, Expr dy) {
-        const Expr density = Exp(-0.5 * p * p) * (kSqrtHalf * std::numbers::inv_sqrtpi);
-        return dy * (NormalBelow(p) + p * density);
-      });
+  return Unary("Gelu", kFloating, x, out, ops::Gelu, From::kInput, ops::GeluBackward);
 }
 
 Tensor GeluTanh(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "GeluTanh", kFloating, x, out,
-      [](Expr p) { return p * Sigmoid(p * (kLinear + kCubic * p * p)); }, From::kInput,
-      [](Expr unbounded, Expr dy) {
-        // The slope is 0 or 1 long before the cube overflows.
-        const Expr p = Minimum(Maximum(unbounded, -100), 100);
-        const Expr square = p * p;
-        const Expr gate = Sigmoid(p * (kLinear + kCubic * square));
-        return dy * (gate * (1 + p * (1 - gate) * (kLinear + 3 * kCubic * square)));
-      });
+  return Unary("GeluTanh", kFloating, x, out, ops::GeluTanh, From::kInput, ops::GeluTanhBackward);
 }
 
 }  // namespace cleat

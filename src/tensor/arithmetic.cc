@@ -8,12 +8,12 @@ namespace cleat {
 using internal::Binary;
 using internal::Compute;
 using internal::Differentiable;
-using internal::Expr;
 using internal::From;
 using internal::Gradients;
 using internal::SavedOperand;
 using internal::TensorIn;
 using internal::Unary;
+using ops::Expr;
 using enum internal::ResultType;
 
 namespace {
@@ -23,7 +23,7 @@ Expr ShareOfLarger(Expr own, Expr other, Expr dy) {
   return Select(IsLess(own, other), 0, Select(IsEqual(own, other), dy * 0.5, dy));
 }
 
-Expr NoSlope(Expr x, Expr /*dy*/) { return x.formula->Constant(0); }
+Expr NoSlope(Expr x, Expr /*dy*/) { return x.Constant(0); }
 
 // `value`, but a zero takes the sign of `model`, which is finite there.
 Expr WithZeroLike(Expr value, Expr model) {

@@ -1,5 +1,7 @@
+#include "cleat/ops/attention.h"
+
 #include <algorithm>
-#include <cmath>
+#include <array>
 
 #include "cleat/transformers.h"
 #include "tensor/autograd.h"
@@ -9,106 +11,77 @@ namespace cleat {
 using internal::Gradients;
 using internal::Require;
 using internal::Saved;
-using internal::ViewOf;
 
 namespace {
 
-using Triple = std::array<Tensor, 3>;  // q, k and v, or their gradients.
+using Triple = std::array<ops::View, 3>;  // q, k and v, or their gradients.
 
 // [batch, heads, length, size], which lies as [batch, length, heads, size].
-Tensor NewHeads(const Tensor& like) {
+Tensor NewHeads(const std::shared_ptr<Device>& device, const ops::View& like) {
+  if (like.rank() != 4) return {device, like.shape(), like.dtype()};  // For the op to refuse.
   const Shape& shape = like.shape();
-  return Transpose(Tensor(like.device(), {shape[0], shape[2], shape[1], shape[3]}, like.dtype()), 1,
-                   2);
+  return Transpose(Tensor(device, {shape[0], shape[2], shape[1], shape[3]}, like.dtype()), 1, 2);
 }
 
-// Splits the last axis of [batch, length, heads * size].
-Tensor AsHeads(const Tensor& joined, int64_t heads) {
+// Splits the last axis of [batch, length, heads * size], which strides always can.
+ops::View AsHeads(const ops::View& joined, int64_t heads) {
   const Shape& shape = joined.shape();
-  return Transpose(Reshape(joined, {shape[0], shape[1], heads, shape[2] / heads}), 1, 2);
+  return joined.Reshaped({shape[0], shape[1], heads, shape[2] / heads}).value().Transposed(1, 2);
 }
 
-Triple Unpacked(const Tensor& qkv, int64_t heads, int64_t key_heads) {
-  const Tensor all = AsHeads(qkv.Detach(), heads + 2 * key_heads);
-  return {Slice(all, 1, 0, heads), Slice(all, 1, heads, heads + key_heads),
-          Slice(all, 1, heads + key_heads, heads + 2 * key_heads)};
+Triple Unpacked(const ops::View& qkv, int64_t heads, int64_t key_heads) {
+  const ops::View all = AsHeads(qkv, heads + 2 * key_heads);
+  return {all.Sliced(1, 0, heads), all.Sliced(1, heads, heads + key_heads),
+          all.Sliced(1, heads + key_heads, heads + 2 * key_heads)};
 }
 
-void Validate(std::string_view op, const Triple& operands, const AttentionOptions& options) {
-  const auto& [q, k, v] = operands;
-  for (const Tensor* other : {&k, &v}) internal::RequireSameDevice(op, q, *other);
-  Require(IsFloating(q.dtype()) && k.dtype() == q.dtype() && v.dtype() == q.dtype(),
-          "{}: q, k and v must have one floating-point type, got {}, {} and {}", op, ViewOf(q),
-          ViewOf(k), ViewOf(v));
-  Require(q.rank() == 4 && k.rank() == 4 && v.shape() == k.shape() &&
-              k.shape()[0] == q.shape()[0] && k.shape()[3] == q.shape()[3],
-          "{}: needs q[batch, heads, queries, size], and k and v[batch, key heads, keys, size]; "
-          "got {}, {} and {}",
-          op, q.shape(), k.shape(), v.shape());
-  Require(k.shape()[1] > 0 && q.shape()[1] % k.shape()[1] == 0,
-          "{}: the number of key heads must divide that of heads, got {} and {}", op, k.shape()[1],
-          q.shape()[1]);
-  Require(std::isfinite(options.scale.value_or(1)), "{}: the scale must be finite, got {}", op,
-          options.scale.value_or(1));
-  if (!options.mask.defined()) return;
-  internal::RequireSameDevice(op, q, options.mask);
-  Require(options.mask.dtype() == DType::kBool || IsFloating(options.mask.dtype()),
-          "{}: the mask must be bools or floats, got {}", op, ViewOf(options.mask));
-  Require<Unsupported>(!internal::NeedsGrad(options.mask), "{}: the mask can have no gradient", op);
-}
-
-// One call, with what its backward pass needs.
-class Attending {
+// One call, with what its backward pass needs. `operands` are views of the tensors `inputs`.
+class AttentionCall {
  public:
-  Attending(std::string_view name, const Triple& operands, const AttentionOptions& options) {
-    Validate(name, operands, options);
+  AttentionCall(std::string_view op, std::initializer_list<const Tensor*> inputs,
+                const Triple& operands, const AttentionOptions& options)
+      : operands_(operands),
+        options_{options.causal, options.first_position, options.scale},
+        mask_(op, options.mask) {
+    const Tensor& first = **inputs.begin();
     const auto& [q, k, v] = operands;
-    const Shape& shape = q.shape();
-    const int64_t keys = k.shape()[2];
-    y_ = NewHeads(q);
-    log_sums_ =
-        Tensor(q.device(), {shape[0], shape[1], shape[2], 2}, internal::ArithmeticOf(q.dtype()));
-    op_ = {name,
-           ViewOf(q),
-           ViewOf(k),
-           ViewOf(v),
-           ViewOf(y_),
-           ViewOf(log_sums_),
-           options.scale.value_or(1 / std::sqrt(static_cast<double>(shape[3]))),
-           options.causal ? std::clamp(options.first_position, -shape[2], keys) : keys,
-           std::nullopt};
-    if (options.mask.defined()) {
-      op_.mask = ViewOf(options.mask).BroadcastTo(name, {shape[0], shape[1], shape[2], keys});
+    internal::RequireSameDevice(op, first, {&options.mask});
+    Require<Unsupported>(!internal::NeedsGrad(options.mask), "{}: the mask can have no gradient",
+                         op);
+    y_ = NewHeads(first.device(), q);
+    const bool needs_grad = internal::AnyNeedsGrad(inputs);
+    if (needs_grad && q.rank() == 4) {
+      log_sums_ = Tensor(first.device(), {q.shape()[0], q.shape()[1], q.shape()[2], 2},
+                         ArithmeticOf(q.dtype()));
     }
-    Run(op_, {y_});
-    for (const Tensor& tensor : {q, k, v, y_, options.mask}) {
-      if (tensor.defined()) saved_.emplace_back(name, tensor);
-    }
+    ops::Attention({first.device(), op}, {.q = q, .k = k, .v = v, .mask = mask_.view()},
+                   {.y = y_.view(), .log_sums = internal::ViewIfAny(log_sums_)}, options_);
+    if (!needs_grad) return;
+    saved_.emplace_back(op, y_);
+    for (const Tensor* input : inputs) saved_.emplace_back(op, *input);
   }
 
   Tensor y() const { return y_.Detach(); }
+  const Triple& operands() const { return operands_; }
 
-  void Backward(const Tensor& dy, const Triple& gradients) const {
+  void Backward(const ops::View& dy, const Triple& gradients) const {
     for (const Saved& tensor : saved_) tensor.get();
-    internal::Attention op = op_;
-    op.gradient = {ViewOf(dy), ViewOf(gradients[0]), ViewOf(gradients[1]), ViewOf(gradients[2])};
-    Run(op, {gradients[0], gradients[1], gradients[2]});
-  }
-
-  Triple NewGradients() const {
-    return {NewHeads(saved_[0].get()), NewHeads(saved_[1].get()), NewHeads(saved_[2].get())};
+    const auto& [q, k, v] = operands_;
+    ops::AttentionBackward(y_.device(),
+                           {.dy = dy,
+                            .q = q,
+                            .k = k,
+                            .v = v,
+                            .mask = mask_.view(),
+                            .y = y_.view(),
+                            .log_sums = log_sums_.view()},
+                           {gradients[0], gradients[1], gradients[2]}, options_);
   }
 
  private:
-  void Run(const internal::Attention& op, std::initializer_list<Tensor> results) const {
-    if (op.q.count() > 0 && op.k.count() > 0) {
-      internal::EngineOf(y_).Run({op});
-    } else {
-      for (const Tensor& result : results) Fill(result, 0);
-    }
-  }
-
-  internal::Attention op_{};
+  Triple operands_;
+  ops::AttentionOptions options_;
+  Saved mask_;
   Tensor y_;
   Tensor log_sums_;
   std::vector<Saved> saved_;
@@ -119,11 +92,15 @@ class Attending {
 Tensor Attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
   constexpr std::string_view kName = "Attention";
-  const Attending call(kName, {q, k, v}, options);
+  internal::RequireSameDevice(kName, q, k);
+  internal::RequireSameDevice(kName, q, v);
+  const AttentionCall call(kName, {&q, &k, &v}, {q.view(), k.view(), v.view()}, options);
   return internal::Differentiable(kName, call.y(), {&q, &k, &v}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) {
-      const Triple found = call.NewGradients();
-      call.Backward(dy, found);
+      std::array<Tensor, 3> found;
+      for (const size_t input : {0, 1, 2})
+        found[input] = NewHeads(dy.device(), call.operands()[input]);
+      call.Backward(dy.view(), {found[0].view(), found[1].view(), found[2].view()});
       for (const size_t input : {0, 1, 2}) gradients.Add(input, found[input]);
     };
   });
@@ -139,14 +116,13 @@ Tensor PackedAttention(const Tensor& qkv, int64_t heads, int64_t key_heads,
           "{}: needs [batch, length, (heads + 2 * key heads) * size], got {} for {} heads and {} "
           "key heads",
           kName, shape, heads, key_heads);
-  const Attending call(kName, Unpacked(qkv, heads, key_heads), options);
+  const AttentionCall call(kName, {&qkv}, Unpacked(qkv.view(), heads, key_heads), options);
   const Tensor y = Reshape(Transpose(call.y(), 1, 2),
                            {shape[0], shape[1], shape[2] / (heads + 2 * key_heads) * heads});
   return internal::Differentiable(kName, y, {&qkv}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) {
-      const Tensor found = gradients.Destination(0);
-      call.Backward(AsHeads(dy, heads), Unpacked(found, heads, key_heads));
-      gradients.Add(0, found);
+      call.Backward(AsHeads(dy.view(), heads),
+                    Unpacked(gradients.Destination(0), heads, key_heads));
     };
   });
 }

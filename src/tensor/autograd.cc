@@ -1,36 +1,20 @@
 #include "tensor/autograd.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
+#include "cleat/ops/reduce.h"
 #include "tensor/leaf.h"
 
 namespace cleat {
 namespace internal {
 namespace {
 
-thread_local bool grad_enabled = true;
-
-// Folds `gradient` back along the axes that broadcasting added to the node's shape.
-Tensor SumToShape(const Tensor& gradient, const GradNode& node, const Tensor& out) {
-  const int added = gradient.rank() - node.shape.rank();
-  Shape folded;
-  Shape kept;
-  for (int axis = 0; axis < gradient.rank(); ++axis) {
-    const bool was_broadcast = axis < added || node.shape[axis - added] != gradient.shape()[axis];
-    was_broadcast ? folded.push_back(axis) : kept.push_back(gradient.shape()[axis]);
-  }
-  Sum(gradient, Axes(folded), Reshape(out, kept));
-  return out;
-}
-
 class BackwardPass final : public Gradients {
  public:
   BackwardPass(Tensor seed, bool is_one) : seed_(std::move(seed)), is_one_(is_one) {}
-  BackwardPass(const BackwardPass&) = delete;
-  BackwardPass& operator=(const BackwardPass&) = delete;
-  ~BackwardPass() { ExchangeArithmetic(callers_arithmetic_); }
 
   void Run(const std::shared_ptr<GradNode>& root) {
     const NoGradScope no_grad;
@@ -43,29 +27,34 @@ class BackwardPass final : public Gradients {
               "Backward: an earlier Backward has already freed the graph at {}", node->op);
       inputs_ = std::exchange(node->inputs, {});
       for (const std::shared_ptr<GradNode>& input : inputs_) Reach(input);
-      ExchangeArithmetic(node->arithmetic);
+      const ArithmeticScope arithmetic(node->arithmetic);
       std::exchange(node->backward, nullptr)(gradient, *this);
+      for (const auto& [input, written] : std::exchange(destinations_, {})) {
+        Accumulate(input, written);
+      }
     }
     for (const std::shared_ptr<GradNode>& leaf : leaves_) {
-      leaf->faults_told = std::min(leaf->faults_told, faults_told_);
-      if (leaf->grad.defined()) leaf->grad_version = ViewOf(leaf->grad).block->version();
+      leaf->faults_thrown = std::min(leaf->faults_thrown, faults_thrown_);
+      if (leaf->grad.defined()) leaf->grad_version = VersionOf(leaf->grad);
     }
   }
 
   bool needed(size_t input) const override { return inputs_[input] != nullptr; }
 
   bool IsSeed(const Tensor& dy) const override {
-    return is_one_ && dy.block() == seed_.block() && ViewOf(dy).block->version() == seed_version_;
+    return is_one_ && dy.block() == seed_.block() && VersionOf(seed_) == seed_version_;
   }
 
-  Tensor Destination(size_t input) override { return DestinationFor(*inputs_[input]); }
-
-  Tensor ImageDestination(size_t input) override {
-    const GradNode& node = *inputs_[input];
-    if (IsBufferFree(node)) return node.buffer;
-    Tensor fresh = DestinationFor(node);
-    if (fresh.rank() == 4) PutChannelsLast(fresh);
-    return fresh;
+  ops::View Destination(size_t input, Layout layout) override {
+    if (!needed(input)) return {};
+    const std::shared_ptr<GradNode>& node = inputs_[input];
+    // One tensor may be several of the inputs.
+    const bool is_taken = std::ranges::count(destinations_, node, &Written::first) > 0;
+    const bool takes_buffer = !is_taken && IsBufferFree(*node) &&
+                              (layout == Layout::kImages || node->buffer.view().IsPacked());
+    const Tensor destination = takes_buffer ? node->buffer : NewGradient(*node);
+    if (!takes_buffer && layout == Layout::kImages) PutChannelsLast(destination);
+    return destinations_.emplace_back(node, destination).second.view();
   }
 
   Tensor Accumulator(size_t input) override {
@@ -87,6 +76,8 @@ class BackwardPass final : public Gradients {
   }
 
  private:
+  using Written = std::pair<std::shared_ptr<GradNode>, Tensor>;
+
   struct Pending {
     std::shared_ptr<GradNode> node;
     Tensor gradient;
@@ -95,8 +86,12 @@ class BackwardPass final : public Gradients {
 
   void Reach(const std::shared_ptr<GradNode>& node) {
     if (node == nullptr) return;
-    if (!node->is_leaf()) faults_told_ = std::min(faults_told_, node->faults_told);
-    if (node->is_leaf() && leaves_.insert(node).second) BeginGradient(node);
+    if (!node->is_leaf()) {
+      faults_thrown_ = std::min(faults_thrown_, node->faults_thrown);
+    } else if (!leaves_.contains(node)) {
+      const Leaves begun = BeginGradient(node);
+      leaves_.insert(begun.begin(), begun.end());
+    }
   }
 
   static bool DoesBufferSuit(const GradNode& node) {
@@ -108,14 +103,20 @@ class BackwardPass final : public Gradients {
     return DoesBufferSuit(node) && !node.grad.defined();
   }
 
-  static Tensor DestinationFor(const GradNode& node) {
-    if (IsBufferFree(node) && ViewOf(node.buffer).IsPacked()) return node.buffer;
+  static Tensor NewGradient(const GradNode& node) {
     return {node.device, node.shape, DoesBufferSuit(node) ? node.buffer.dtype() : node.dtype};
   }
 
+  static Tensor DestinationFor(const GradNode& node) {
+    return IsBufferFree(node) && node.buffer.view().IsPacked() ? node.buffer : NewGradient(node);
+  }
+
   void Accumulate(const std::shared_ptr<GradNode>& node, Tensor gradient) {
-    if (gradient.shape() != node->shape)
-      gradient = SumToShape(gradient, *node, DestinationFor(*node));
+    if (gradient.shape() != node->shape) {  // The node was broadcast.
+      const Tensor sums = DestinationFor(*node);
+      ops::Reduce({node->device, "Sum"}, ops::ReduceOp::kSum, gradient.view(), sums.view());
+      gradient = sums;
+    }
     if (!node->is_leaf()) {
       gradient = Cast(gradient, node->dtype);
       const auto [entry, is_first] = pending_.try_emplace(node->serial, Pending{node, gradient});
@@ -126,29 +127,29 @@ class BackwardPass final : public Gradients {
       cleat::Add(node->grad, gradient, node->grad);
     } else {
       const Tensor own = node->buffer.defined() ? node->buffer : DestinationFor(*node);
-      if (!AreIdentical(ViewOf(own), ViewOf(gradient))) cleat::Copy(own, gradient);
+      if (!AreIdentical(own.view(), gradient.view())) cleat::Copy(own, gradient);
       node->grad = own;
-      node->awaits_run = Engine::Of(*node->device).IsRecording();
+      node->awaits_run = IsRecorded(*node);
     }
   }
 
   const Tensor seed_;
   const bool is_one_;
-  const uint64_t seed_version_ = ViewOf(seed_).block->version();
-  const std::optional<DType> callers_arithmetic_ = ChosenArithmetic();
+  const uint64_t seed_version_ = VersionOf(seed_);
   std::map<uint64_t, Pending, std::greater<>> pending_;
-  std::vector<std::shared_ptr<GradNode>> inputs_;  // Of the node in hand.
+  std::vector<std::shared_ptr<GradNode>> inputs_;  // These two are of the node in hand.
+  std::vector<Written> destinations_;
   std::set<std::shared_ptr<GradNode>> leaves_;
-  uint64_t faults_told_ = UINT64_MAX;  // When the oldest of the other nodes was made.
+  uint64_t faults_thrown_ = UINT64_MAX;  // When the oldest of the other nodes was made.
 };
 
-bool HoldsGradientOfLeaf(const GradNode& root, const Block* block) {
+bool HoldsGradientOfLeaf(const GradNode& root, const ops::View& view) {
   std::set seen = {&root};
   for (std::vector left = {&root}; !left.empty();) {
     const GradNode& node = *left.back();
     left.pop_back();
     for (const Tensor* kept : {&node.grad, &node.buffer}) {
-      if (kept->defined() && kept->block() == block) return true;
+      if (kept->defined() && kept->block() == view.block()) return true;
     }
     for (const std::shared_ptr<GradNode>& input : node.inputs) {
       if (input && seen.insert(input.get()).second) left.push_back(input.get());
@@ -160,16 +161,19 @@ bool HoldsGradientOfLeaf(const GradNode& root, const Block* block) {
 }  // namespace
 
 bool NeedsGrad(const Tensor& tensor) {
-  return grad_enabled && tensor.defined() && tensor.requires_grad();
+  return IsGradEnabled() && tensor.defined() && tensor.requires_grad();
 }
 
 Saved::Saved(std::string_view op, const Tensor& tensor)
-    : op_(op), tensor_(tensor.Detach()), version_(ViewOf(tensor).block->version()) {}
+    : op_(op),
+      tensor_(tensor.defined() ? tensor.Detach() : tensor),
+      version_(tensor.defined() ? VersionOf(tensor) : 0) {}
 
 const Tensor& Saved::get() const {
-  Require(ViewOf(tensor_).block->version() == version_,
-          "Backward: {} saved {} for its gradient, and that block has been written since", op_,
-          ViewOf(tensor_));
+  if (tensor_.defined() && VersionOf(tensor_) != version_) {
+    Fail("Backward: {} saved {} for its gradient, and that has been written since", op_,
+         tensor_.view());
+  }
   return tensor_;
 }
 
@@ -178,12 +182,6 @@ SavedOperand::SavedOperand(std::string_view op, const Operand& operand) {
     saved_.emplace(op, *tensor);
   } else {
     number_ = operand;
-  }
-}
-
-void PassZerosBack(const Tensor& /*dy*/, Gradients& gradients) {
-  for (const size_t input : {0, 1, 2}) {
-    if (gradients.needed(input)) gradients.Accumulator(input);
   }
 }
 
@@ -203,18 +201,17 @@ void Attach(std::string_view op, const Tensor& result, std::span<const Tensor* c
 
 using internal::Require;
 using internal::TensorImpl;
-using internal::ViewOf;
 
-bool IsGradEnabled() { return internal::grad_enabled; }
-void SetGradEnabled(bool enabled) { internal::grad_enabled = enabled; }
+bool IsGradEnabled() { return ThreadContext::Current().is_grad_enabled; }
+void SetGradEnabled(bool enabled) { ThreadContext::Current().is_grad_enabled = enabled; }
 
-NoGradScope::NoGradScope() : was_enabled_(std::exchange(internal::grad_enabled, false)) {}
-NoGradScope::~NoGradScope() { internal::grad_enabled = was_enabled_; }
+NoGradScope::NoGradScope() : was_enabled_(IsGradEnabled()) { SetGradEnabled(false); }
+NoGradScope::~NoGradScope() { SetGradEnabled(was_enabled_); }
 
 Tensor Tensor::WithElements(const Tensor& elements) const {
   internal::RequireSameDevice("Tensor::WithElements", *this, elements);
   Require(elements.shape() == shape() && elements.dtype() == dtype(),
-          "Tensor::WithElements: needs {}, got {}", impl_->view, ViewOf(elements));
+          "Tensor::WithElements: needs {}, got {}", impl_->view, elements.view());
   Tensor result = elements.Detach();
   result.impl_->node = impl_->node;
   return result;
@@ -225,7 +222,7 @@ void Tensor::Backward(const Tensor& gradient) const {
   if (gradient.defined()) {
     internal::RequireGradientFor("Backward", *this, gradient);
     Tensor seed = gradient.Detach();
-    if (internal::HoldsGradientOfLeaf(*impl_->node, seed.block())) {
+    if (internal::HoldsGradientOfLeaf(*impl_->node, seed.view())) {
       seed = Copy(Tensor(device(), shape(), seed.dtype()), seed);
     }
     return internal::BackwardPass(seed, /*is_one=*/false).Run(impl_->node);
@@ -241,7 +238,7 @@ Tensor WithGradient(const Tensor& result, const std::vector<Tensor>& inputs,
                     const std::vector<Tensor>& saved) {
   constexpr std::string_view kName = "WithGradient";
   Require(IsFloating(result.dtype()), "{}: the result must be floating-point, got {}", kName,
-          ViewOf(result));
+          result.view());
   Tensor attached = result.Detach();
   if (std::none_of(inputs.begin(), inputs.end(), internal::NeedsGrad)) return attached;
   std::vector<const Tensor*> pointers;

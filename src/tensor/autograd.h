@@ -14,19 +14,30 @@ namespace cleat::internal {
 // Whether a function of `tensor` must attach a backward closure.
 bool NeedsGrad(const Tensor& tensor);
 
-// A tensor kept for a backward closure.
+// Null ones are plain numbers.
+inline bool AnyNeedsGrad(std::initializer_list<const Tensor*> inputs) {
+  for (const Tensor* input : inputs) {
+    if (input != nullptr && NeedsGrad(*input)) return true;
+  }
+  return false;
+}
+
+// A tensor kept for a backward closure. It may be undefined.
 class Saved {
  public:
   Saved(std::string_view op, const Tensor& tensor);
 
-  // Throws if its block has been written since.
+  // These throw if its elements may have been written since, unless only its shape is wanted.
   const Tensor& get() const;
+  ops::View view(bool is_read = true) const { return ViewIfAny(is_read ? get() : tensor_); }
 
  private:
   std::string_view op_;
   Tensor tensor_;
   uint64_t version_;
 };
+
+inline uint64_t VersionOf(const Tensor& tensor) { return tensor.view().bytes().version(); }
 
 // An operand kept for a backward closure.
 class SavedOperand {
@@ -48,11 +59,15 @@ class Gradients {
   // Whether `dy` is the 1 that Backward starts from, by which nothing needs multiplying.
   virtual bool IsSeed(const Tensor& dy) const = 0;
 
-  // Somewhere to write the input's gradient: a leaf's own buffer, if that has one of the types in
-  // which the input is stored or computed and holds nothing yet. Saves a copy for every weight.
-  virtual Tensor Destination(size_t input) = 0;
-  // The same, with any strides in place of row-major ones. New images are channels-last.
-  virtual Tensor ImageDestination(size_t input) = 0;
+  // Where an op is to write the input's gradient, which is added once the closure returns; no view
+  // if it is not needed. That is a leaf's own buffer, if it has one of the types in which the input
+  // is stored or computed and holds nothing yet, which saves a copy for every weight.
+  enum class Layout { kRowMajor, kImages };  // Images have any strides, new ones channels-last.
+  virtual ops::View Destination(size_t input, Layout layout) = 0;
+  ops::View Destination(size_t input) { return Destination(input, Layout::kRowMajor); }
+  ops::View DestinationLike(size_t input, const ops::View& like) {
+    return Destination(input, IsChannelsLast(like) ? Layout::kImages : Layout::kRowMajor);
+  }
 
   // The input's gradient so far, or zeros, to add into in place. It takes the place of Add.
   virtual Tensor Accumulator(size_t input) = 0;
@@ -66,9 +81,6 @@ class Gradients {
 
 using BackwardFunction = std::function<void(const Tensor& dy, Gradients& gradients)>;
 
-// For a function of three inputs whose result is empty.
-void PassZerosBack(const Tensor& dy, Gradients& gradients);
-
 // Makes `result`, which nobody else holds yet, depend on `inputs`. Null inputs are plain numbers.
 void Attach(std::string_view op, const Tensor& result, std::span<const Tensor* const> inputs,
             BackwardFunction backward);
@@ -78,10 +90,8 @@ template <typename MakeBackward>
 Tensor Differentiable(std::string_view op, Tensor result,
                       std::initializer_list<const Tensor*> inputs,
                       const MakeBackward& make_backward) {
-  for (const Tensor* input : inputs) {
-    if (input == nullptr || !NeedsGrad(*input) || !IsFloating(result.dtype())) continue;
+  if (AnyNeedsGrad(inputs) && IsFloating(result.dtype())) {
     Attach(op, result, {inputs.begin(), inputs.size()}, make_backward());
-    break;
   }
   return result;
 }

@@ -11,13 +11,4 @@ void RequireCopyable(std::string_view op, const Tensor& destination, const Tenso
 void RunCopy(std::string_view op, const Tensor& destination, const Tensor& source,
              const RowIndices& rows = {});
 
-// Calls write(tensor) with `result`, or, if that is not of type `dtype`, with a stand-in that is.
-template <typename Write>
-void WriteAs(std::string_view op, DType dtype, const Tensor& result, const Write& write) {
-  if (result.dtype() == dtype) return write(result);
-  const Tensor stand_in(result.device(), result.shape(), dtype);
-  write(stand_in);
-  RunCopy(op, result, stand_in);
-}
-
 }  // namespace cleat::internal

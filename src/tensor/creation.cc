@@ -3,26 +3,23 @@
 #include <cmath>
 #include <utility>
 
-#include "ir/elements.h"
+#include "cleat/ops/copy.h"
 #include "tensor/copies.h"
 #include "tensor/elementwise.h"
 
 namespace cleat {
 
 using internal::Aliasing;
-using internal::EngineOf;
-using internal::Expr;
 using internal::Gradients;
 using internal::Require;
-using internal::View;
-using internal::ViewOf;
+using ops::Expr;
 
 namespace {
 
 // start + i * step. In f32 the two would cancel, and not every device has f64. So this counts in
 // integers of a small unit, from the element nearest to 0, and rounds once.
-Expr ProgressionInF32(internal::Formula& formula, double start, double step) {
-  const auto last = static_cast<double>(std::max<int64_t>(formula.domain.count() - 1, 0));
+Expr ProgressionInF32(ops::Formula& formula, int64_t count, double start, double step) {
+  const auto last = static_cast<double>(std::max<int64_t>(count - 1, 0));
   const double middle = std::clamp(std::round(-start / step), 0.0, last);
   const double least = start + middle * step;
   int exponent = 0;
@@ -45,7 +42,7 @@ Tensor Zeros(std::shared_ptr<Device> device, const Shape& shape, DType dtype) {
 
 Tensor Identity(std::shared_ptr<Device> device, int64_t size, DType dtype) {
   Tensor result = Zeros(std::move(device), {size, size}, dtype);
-  Fill(Aliasing(result, {ViewOf(result).block, dtype, 0, {size}, {size + 1}}), 1);
+  Fill(Aliasing(result, {result.block(), dtype, {size}, 0, {size + 1}}), 1);
   return result;
 }
 
@@ -56,21 +53,21 @@ Tensor Arange(std::shared_ptr<Device> device, double start, double stop, double 
           "{} by {}",
           start, stop, step);
   const auto number = [&](double value) {
-    if (IsFloating(dtype)) return internal::Scalar(value);
+    if (IsFloating(dtype)) return ops::Scalar(value);
     Require(value == std::trunc(value) && std::fabs(value) < 0x1p63,
             "Arange: {} needs a whole start and step, got {} and {}", dtype, start, step);
-    return internal::Scalar(static_cast<int64_t>(value));
+    return ops::Scalar(static_cast<int64_t>(value));
   };
   Tensor result(std::move(device), {static_cast<int64_t>(count)}, dtype);
-  const DType arithmetic = internal::ArithmeticOf(dtype);
-  internal::Map map{internal::Formula("Arange", arithmetic, result.shape())};
+  const DType arithmetic = ArithmeticOf(dtype);
+  ops::Formula formula(result.shape());
   if (arithmetic == DType::kF32) {
-    map.Store(ViewOf(result), ProgressionInF32(map.formula, start, step));
+    formula.Store(result.view(), ProgressionInF32(formula, result.count(), start, step));
   } else {
-    const Expr position = Convert(map.formula.Position(), DType::kI64, arithmetic);
-    map.Store(ViewOf(result), position * number(step) + number(start));
+    const Expr position = Convert(formula.Position(), DType::kI64, arithmetic);
+    formula.Store(result.view(), position * number(step) + number(start));
   }
-  EngineOf(result).Run({std::move(map)});
+  ops::Map({result.device(), "Arange"}, std::move(formula));
   return result;
 }
 
@@ -80,18 +77,11 @@ Tensor Fill(const Tensor& out, const Operand& value) {
   const Tensor* tensor = internal::TensorIn(value);
   internal::RequireOut(kName, out, out.shape(), {tensor});
   if (tensor != nullptr) {
-    EngineOf(out).Run(
-        {internal::Copy{kName, ViewOf(out), ViewOf(*tensor).BroadcastTo(kName, out.shape())}});
-    return out;
+    internal::RequireDefined(kName, *tensor);
+    ops::Copy({out.device(), kName}, out.view(), tensor->view().BroadcastTo(out.shape(), kName));
+  } else {
+    ops::Fill(out.device(), out.view(), internal::NumberIn(value));
   }
-  const double* real = std::get_if<double>(&value.value);
-  const internal::Scalar number = real == nullptr ? std::get<int64_t>(value.value)
-                                  : IsFloating(out.dtype())
-                                      ? internal::Scalar(internal::Rounded(*real, out.dtype()))
-                                      : internal::Scalar(internal::ToInteger(*real, out.dtype()));
-  internal::Map map{internal::Formula(kName, ArithmeticFor(out.dtype()), out.shape())};
-  map.Store(ViewOf(out), map.formula.Constant(number));
-  EngineOf(out).Run({std::move(map)});
   return out;
 }
 
@@ -110,7 +100,7 @@ Tensor Concatenate(const std::vector<Tensor>& parts, int axis, const Tensor& out
     Shape expected = first.shape();
     if (part.rank() == first.rank()) expected[axis] = part.shape()[axis];
     Require(part.shape() == expected, "{}: shapes may differ only on axis {}, got {} and {}", kName,
-            axis, ViewOf(first), ViewOf(part));
+            axis, first.view(), part.view());
     dtype = CommonType(dtype, part.dtype());
     starts.push_back(starts.back() + expected[axis]);
     inputs.push_back(&part);
@@ -119,7 +109,7 @@ Tensor Concatenate(const std::vector<Tensor>& parts, int axis, const Tensor& out
   Tensor result = internal::ResultTensor(kName, {&first}, shape, dtype, out);
   for (const Tensor& part : parts) {
     internal::RequireOut(kName, out, shape, {&part});
-    RequireApart(kName, ViewOf(result), ViewOf(part));
+    internal::RequireApart(kName, result, part);
   }
 
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -140,7 +130,7 @@ namespace {
 // How far each element of x's matrices lies above their main diagonal.
 Tensor Diagonals(std::string_view op, const Tensor& x) {
   internal::RequireDefined(op, x);
-  Require(x.rank() >= 2, "{}: needs matrices, got {}", op, ViewOf(x));
+  Require(x.rank() >= 2, "{}: needs matrices, got {}", op, x.view());
   const auto positions = [&](int axis) {
     return Arange(x.device(), 0, static_cast<double>(x.shape()[axis]), 1, DType::kI64);
   };
@@ -164,24 +154,24 @@ Tensor Pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& widt
   constexpr std::string_view kName = "Pad";
   internal::RequireDefined(kName, x);
   Require(std::cmp_equal(widths.size(), x.rank()), "{}: {} needs {} pairs of widths, got {}", kName,
-          ViewOf(x), x.rank(), widths.size());
+          x.view(), x.rank(), widths.size());
   Shape shape = x.shape();
   for (int axis = 0; axis < x.rank(); ++axis) {
     const auto [before, after] = widths[axis];
     Require(std::min(before, after) >= 0 && std::max(before, after) < int64_t{1} << 59,
             "{}: widths must be in [0, 2^59), got {} and {} for axis {} of {}", kName, before,
-            after, axis, ViewOf(x));
+            after, axis, x.view());
     shape[axis] += before + after;
   }
   const auto middle_of = [widths, inner = x.shape()](const Tensor& padded) {
-    View view = ViewOf(padded);
+    ops::View view = padded.view();
     for (int axis = 0; axis < inner.rank(); ++axis) {
       view = view.Sliced(axis, widths[axis].first, widths[axis].first + inner[axis]);
     }
     return Aliasing(padded, view);
   };
   const Tensor result = internal::ResultTensor(kName, {&x}, shape, x.dtype(), out);
-  RequireApart(kName, ViewOf(result), ViewOf(x));
+  internal::RequireApart(kName, result, x);
   internal::RunCopy(kName, middle_of(Fill(result, value)), x);
   return internal::Differentiable(kName, result, {&x}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, middle_of(dy)); };

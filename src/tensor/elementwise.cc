@@ -2,20 +2,11 @@
 
 #include <algorithm>
 
-#include "ir/elements.h"
-
 namespace cleat::internal {
-
-double Rounded(double value, DType floating) {
-  double stored = 0;
-  StorerFor(floating, DType::kF64)(&stored, 1, &value, 1, 1);
-  LoaderFor(floating, DType::kF64)(&value, 1, &stored, 1, 1);
-  return value;
-}
 
 Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands, ResultType type,
                          const Tensor& out)
-    : type_(type) {
+    : op_(op), type_(type) {
   std::array<const Tensor*, 4> tensors{};
   Shape shape;
   DType common = DType::kBool;
@@ -37,24 +28,22 @@ Elementwise::Elementwise(std::string_view op, std::span<const Operand> operands,
   result_ = ResultTensor(op, {tensors[0], tensors[1], tensors[2], tensors[3]}, shape,
                          type == ResultType::kBool ? DType::kBool : common, out);
   const auto is_channels_last = [](const Tensor* tensor) {
-    return tensor != nullptr && IsChannelsLast(ViewOf(*tensor));
+    return tensor != nullptr && IsChannelsLast(tensor->view());
   };
   if (shape.rank() == 4 && !out.defined() && std::ranges::any_of(tensors, is_channels_last)) {
     PutChannelsLast(result_);
   }
   // f32 holds a truth as well as i64 does, and is quicker.
-  map_.emplace(
-      Map{Formula(op, common == DType::kBool ? DType::kF32 : ArithmeticOf(common), shape)});
+  arithmetic_ = common == DType::kBool ? DType::kF32 : ArithmeticOf(common);
+  formula_.emplace(shape);
 }
 
 Expr Elementwise::Load(const Operand& operand) {
-  Formula& formula = map_->formula;
-  if (const Tensor* tensor = TensorIn(operand)) return formula.Input(ViewOf(*tensor));
-  const double* real = std::get_if<double>(&operand.value);
-  const Scalar number = real != nullptr ? Scalar(*real) : Scalar(std::get<int64_t>(operand.value));
+  if (const Tensor* tensor = TensorIn(operand)) return formula_->Input(tensor->view(), arithmetic_);
+  ops::Scalar number = NumberIn(operand);
   const bool compares = type_ == ResultType::kBool || type_ == ResultType::kCompared;
-  if (compares && IsFloating(common_)) return formula.Constant(Rounded(number.real, common_));
-  return formula.Constant(number);
+  if (compares && IsFloating(common_)) number = ops::RoundedTo(common_, number.real);
+  return formula_->Constant(number, arithmetic_);
 }
 
 Tensor Elementwise::Finish(Expr value) {
@@ -62,8 +51,8 @@ Tensor Elementwise::Finish(Expr value) {
   if (type_ != ResultType::kBool && !IsFloating(common_) && result_.dtype() != common_) {
     value = Convert(value, common_, value.type());
   }
-  map_->Store(ViewOf(result_), value);
-  EngineOf(result_).Run({*std::move(map_)});
+  formula_->Store(result_.view(), value);
+  ops::Map({result_.device(), op_}, *std::move(formula_));
   return std::move(result_);
 }
 

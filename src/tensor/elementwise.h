@@ -20,14 +20,16 @@ enum class ResultType {
   kBool,
 };
 
-// The nearest number that a floating-point type holds.
-double Rounded(double value, DType floating);
-
 inline const Tensor* TensorIn(const Operand& operand) {
   return std::get_if<Tensor>(&operand.value);
 }
 
-// A Map under construction, with its result.
+inline ops::Scalar NumberIn(const Operand& operand) {
+  const double* real = std::get_if<double>(&operand.value);
+  return real != nullptr ? ops::Scalar(*real) : ops::Scalar(std::get<int64_t>(operand.value));
+}
+
+// A formula under construction, with its result.
 class Elementwise {
  public:
   Elementwise(std::string_view op, std::span<const Operand> operands, ResultType type,
@@ -37,10 +39,12 @@ class Elementwise {
   Tensor Finish(Expr value);
 
  private:
+  std::string_view op_;
   Tensor result_;
   DType common_;
+  DType arithmetic_;
   ResultType type_;
-  std::optional<Map> map_;
+  std::optional<ops::Formula> formula_;
 };
 
 // formula(operands...), with no gradient.
@@ -70,10 +74,5 @@ Tensor Unary(std::string_view op, ResultType type, const Tensor& x, const Tensor
 Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Operand& b,
               const Tensor& out, const Formula2& forward, const Formula3& by_a,
               const Formula3& by_b);
-
-// Formulas that several functions share.
-inline Expr IsAtMost(Term a, Term b) { return IsLess(a, b) + IsEqual(a, b); }
-inline Expr Sign(Expr x) { return Select(IsEqual(x, x), IsLess(0, x) - IsLess(x, 0), x); }
-inline Expr Softplus(Expr x) { return Maximum(x, 0) + Log1p(Exp(-Abs(x))); }
 
 }  // namespace cleat::internal

@@ -3,26 +3,24 @@
 #include <algorithm>
 
 #include "cleat/sequence.h"
-#include "device/thread_state.h"
 #include "tensor/leaf.h"
 
 namespace cleat {
 
-using internal::Access;
 using internal::GradNode;
 
 struct FaultWatch::State {
   // Takes as seen the faults that were thrown before any new gradient was begun.
   void Forgive() {
-    uint64_t told = internal::FaultsTold(*seen.device());
+    uint64_t thrown = ops::FaultsThrown(*seen.device());
     for (const std::shared_ptr<GradNode>& leaf : leaves) {
       if (!leaf->grad.defined() || leaf->grad_serial < checked_at) continue;
-      told = std::min(told, leaf->faults_told);
+      thrown = std::min(thrown, leaf->faults_thrown);
     }
     checked_at = internal::NextSerial();
-    if (told <= forgiven) return;
-    forgiven = told;
-    const Tensor lag = Subtract(static_cast<int32_t>(told), seen);  // It wraps as the count does.
+    if (thrown <= forgiven) return;
+    forgiven = thrown;
+    const Tensor lag = Subtract(static_cast<int32_t>(thrown), seen);  // It wraps as the count does.
     Add(seen, Maximum(lag, 0), seen);
   }
 
@@ -37,10 +35,10 @@ namespace {
 
 constexpr std::string_view kName = "FaultWatch";
 
-class BeforeEachRun final : public internal::HostEffect {
+class BeforeEachRun final : public HostEffect {
  public:
   explicit BeforeEachRun(std::function<void()> call) : call_(std::move(call)) {}
-  void Replay() override { call_(); }
+  void BeforeRun() override { call_(); }
 
  private:
   std::function<void()> call_;
@@ -65,30 +63,19 @@ FaultWatch::FaultWatch(const std::vector<Tensor>& leaves) : state_(std::make_sha
 const Tensor& FaultWatch::is_clear() const { return state_->is_clear; }
 
 void FaultWatch::Check() {
-  const internal::View& seen = internal::ViewOf(state_->seen);
-  internal::Engine& engine = internal::EngineOf(state_->seen);
-
-  // The count is read after the work that made the gradients, on whichever stream that was.
-  internal::Step fence{.work = {std::string(kName), {}}, .is_fence = true};
-  fence.work.footprint.Add(*seen.block, Access::kWrite);
+  std::vector<ops::View> gradients;
+  gradients.reserve(state_->leaves.size());
   for (const std::shared_ptr<GradNode>& leaf : state_->leaves) {
     internal::NoteNeed(leaf);
-    if (!leaf->grad.defined()) continue;
-    fence.work.footprint.Add(*internal::ViewOf(leaf->grad).block, Access::kRead);
+    if (leaf->grad.defined()) gradients.push_back(leaf->grad.view());
   }
-  if (engine.IsRecording()) {
-    internal::Recording::Current()->EffectOn<BeforeEachRun>(state_.get(),
-                                                            [state = state_] { state->Forgive(); });
+  Device& device = *state_->seen.device();
+  if (Recording* recording = Recording::On(device)) {
+    recording->EffectOn<BeforeEachRun>(state_.get(), [state = state_] { state->Forgive(); });
   } else {
     state_->Forgive();
   }
-  engine.Submit(std::move(fence));
-
-  internal::Map map{internal::Formula(kName, DType::kI64, seen.shape)};
-  const internal::Expr now = map.formula.Input(engine.FaultCount());
-  map.Store(internal::ViewOf(state_->is_clear), IsEqual(now, map.formula.Input(seen)));
-  map.Store(seen, now);
-  engine.Run({std::move(map)});
+  ops::CheckFaults({device, kName}, gradients, state_->seen.view(), state_->is_clear.view());
 }
 
 }  // namespace cleat

@@ -1,25 +1,22 @@
 #include "tensor/leaf.h"
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <utility>
 
-#include "device/thread_state.h"
+#include "tensor/ties.h"
 
 namespace cleat {
 namespace internal {
 namespace {
 
-BlockImpl& BlockOf(const Tensor& tensor) { return *ViewOf(tensor).block; }
-
 // Leaves and recordings share one handle of a gradient. Users get others.
-bool IsHeldByUser(const Tensor& gradient) { return BlockOf(gradient).tensors > 1; }
-
-bool IsRecorded(const GradNode& leaf) { return Engine::Of(*leaf.device).IsRecording(); }
+bool IsHeldByUser(const Tensor& gradient) { return TensorImpl::Of(gradient).block.use_count() > 1; }
 
 // Whether what Backward adds next starts the gradient anew, as it does after zeroing it in place.
 bool StartsAnew(const GradNode& leaf) {
-  return !HasGradient(leaf) || BlockOf(leaf.grad).version() != leaf.grad_version;
+  return !HasGradient(leaf) || VersionOf(leaf.grad) != leaf.grad_version;
 }
 
 class GradientEffect final : public HostEffect {
@@ -31,37 +28,40 @@ class GradientEffect final : public HostEffect {
 
   void NoteNeed() { is_needed_ |= !is_changed_; }
 
-  void NoteAdding(const Footprint& so_far) {
+  void NoteAdding(const Recording& so_far) {
     if (!std::exchange(adds_, true)) {
-      starts_anew_ = !before_.defined() || so_far.Allows(BlockOf(before_), Access::kWrite);
+      starts_anew_ = !before_.defined() || so_far.Writes(before_.view().bytes());
     }
     is_changed_ = true;
   }
 
-  void NoteReplacing(const Footprint& so_far) {
+  void NoteReplacing(const Recording& so_far) {
     if (std::exchange(is_changed_, true) || is_needed_) return;
-    replaces_ = !before_.defined() || !so_far.Allows(BlockOf(before_), Access::kRead);
+    replaces_ = !before_.defined() || !so_far.Uses(before_.view().bytes());
     if (replaces_) before_ = {};
   }
 
   void Keep() override {
     after_ = leaf_->grad;
-    leaves_it_open_ = adds_ && after_.defined() && BlockOf(after_).version() == leaf_->grad_version;
+    leaves_it_open_ = adds_ && after_.defined() && VersionOf(after_) == leaf_->grad_version;
     if (before_.defined() && !after_.defined()) Undo();  // The first run is yet to use it.
     saved_ = {};
   }
 
-  void Replay() override {
+  void BeforeRun() override {
     Save();
     const bool had_gradient = HasGradient(*leaf_);
     const bool starts_anew = replaces_ || (adds_ && (starts_anew_ || StartsAnew(*leaf_)));
     SupplyGradient(had_gradient ? leaf_->grad : Tensor());
     if (!is_changed_ && !had_gradient) return;
-    if (starts_anew) leaf_->faults_told = FaultsTold(*leaf_->device);
+    if (starts_anew) leaf_->faults_thrown = ops::FaultsThrown(*leaf_->device);
     if (is_changed_) leaf_->grad_serial = NextSerial();
-    if (leaves_it_open_) leaf_->grad_version = BlockOf(after_).version() + 1;
     leaf_->grad = after_;
     leaf_->awaits_run = false;
+  }
+
+  void AfterRun() override {
+    if (leaves_it_open_) leaf_->grad_version = VersionOf(after_);
   }
 
   void Undo() noexcept override {
@@ -84,7 +84,7 @@ class GradientEffect final : public HostEffect {
           "recorded. Clear it first, or to add them up, make it zeros before recording",
           is_changed_ ? "replace" : "ignore", leaf_->shape);
     }
-    if (now.defined() && now.block() == before_.block()) return;
+    if (now.defined() && AreIdentical(now.view(), before_.view())) return;
     Require(!is_needed_ || now.defined(),
             "Sequence: its update needs a gradient of shape {}, and there is none", leaf_->shape);
     Require(!leaf_->reservation || !IsHeldByUser(before_),
@@ -146,21 +146,32 @@ void RenewBuffer(GradNode& leaf) {
   const bool was_recorded = std::exchange(is_recorded, IsRecorded(leaf));
   if (!leaf.buffer.defined() || IsHeldByUser(leaf.buffer) || (was_recorded && !is_recorded)) {
     leaf.buffer = Tensor(leaf.device, leaf.shape, dtype);
-    TensorImpl::Of(leaf.buffer).view.strides = strides;
+    SetLayout(leaf.buffer, strides);
   }
-  if (is_recorded) BlockOf(leaf.buffer).recording = Recording::Current()->number;
+  if (is_recorded) Recording::Current()->Adopt(leaf.buffer.block());
 }
 
 void NoteReplacing(const std::shared_ptr<GradNode>& leaf) {
   GradientEffect* effect = EffectOn(leaf);
-  if (effect != nullptr) effect->NoteReplacing(Recording::Current()->footprint);
+  if (effect != nullptr) effect->NoteReplacing(*Recording::Current());
 }
 
 void ReplaceGradient(GradNode& leaf, Tensor gradient) {
   leaf.grad = std::move(gradient);
   leaf.awaits_run = IsRecorded(leaf);
-  leaf.faults_told = FaultsTold(*leaf.device);
+  leaf.faults_thrown = ops::FaultsThrown(*leaf.device);
   leaf.grad_serial = NextSerial();
+}
+
+// Tied leaves only ever add to their buffers, so the first gradient of any makes them all zeros.
+void OpenTiedBuffers(const Leaves& tied) {
+  if (std::ranges::any_of(tied, [](const auto& leaf) { return HasGradient(*leaf); })) return;
+  for (auto leaf = tied.begin(); leaf != tied.end(); ++leaf) {
+    const auto is_same = [&](const std::shared_ptr<GradNode>& other) {
+      return AreIdentical(other->buffer.view(), (*leaf)->buffer.view());
+    };
+    if (std::none_of(tied.begin(), leaf, is_same)) Fill((*leaf)->buffer, 0);
+  }
 }
 
 }  // namespace
@@ -175,6 +186,7 @@ GradNode::GradNode(const Tensor& tensor)
 
 // A loop, since a long chain of nodes that destroyed each other would overflow the stack.
 GradNode::~GradNode() {
+  if (is_listed) Unlist(*this);
   while (!inputs.empty()) {
     const std::shared_ptr<GradNode> input = std::move(inputs.back());
     inputs.pop_back();
@@ -195,18 +207,32 @@ void RequireGradientFor(std::string_view op, const Tensor& tensor, const Tensor&
   RequireSameDevice(op, tensor, gradient);
   Require(gradient.shape() == tensor.shape() && IsFloating(gradient.dtype()),
           "{}: the gradient of {} must be floating-point and of that shape, got {}", op,
-          ViewOf(tensor), ViewOf(gradient));
+          tensor.view(), gradient.view());
 }
 
 bool HasGradient(const GradNode& leaf) {
   return leaf.grad.defined() && (!leaf.awaits_run || IsRecorded(leaf));
 }
 
-void BeginGradient(const std::shared_ptr<GradNode>& leaf) {
-  if (GradientEffect* effect = EffectOn(leaf)) effect->NoteAdding(Recording::Current()->footprint);
-  if (StartsAnew(*leaf)) leaf->faults_told = FaultsTold(*leaf->device);
-  leaf->grad_serial = NextSerial();
-  if (!HasGradient(*leaf)) RenewBuffer(*leaf);
+Leaves BeginGradient(const std::shared_ptr<GradNode>& leaf) {
+  const Leaves tied = TiedTo(leaf);
+  Leaves begun;
+  for (const std::shared_ptr<GradNode>& each : tied) {
+    if (each != leaf && each->is_frozen) continue;
+    if (GradientEffect* effect = EffectOn(each)) effect->NoteAdding(*Recording::Current());
+    if (StartsAnew(*each)) each->faults_thrown = ops::FaultsThrown(*each->device);
+    each->grad_serial = NextSerial();
+    if (!HasGradient(*each)) RenewBuffer(*each);
+    begun.push_back(each);
+  }
+  if (tied.size() == 1) return begun;
+  OpenTiedBuffers(tied);
+  for (const std::shared_ptr<GradNode>& each : begun) {
+    if (HasGradient(*each)) continue;
+    each->grad = each->buffer;
+    each->awaits_run = IsRecorded(*each);
+  }
+  return begun;
 }
 
 void NoteNeed(const std::shared_ptr<GradNode>& leaf) {
@@ -239,9 +265,11 @@ const Tensor& Tensor::RequireGrad(const Tensor& buffer) const {
   if (!impl.node) impl.node = std::make_shared<GradNode>(*this);
   internal::SetFrozen(impl.node, false);
   if (buffer.defined()) {
+    if (std::exchange(impl.node->is_listed, false)) internal::Unlist(*impl.node);
     impl.node->buffer = buffer.Detach();
     impl.node->reservation = nullptr;
-    impl.node->grad = {};
+    internal::List(impl.node);
+    ClearGrad();
   }
   return *this;
 }
@@ -250,9 +278,7 @@ void Tensor::ReserveGrad(DType dtype) const {
   GradNode& leaf = *LeafOf("ReserveGrad", *this);
   Require(IsFloating(dtype), "ReserveGrad: needs a floating-point type, got {}", dtype);
   if (leaf.buffer.defined() && !leaf.reservation) return;
-  const internal::View& view = impl_->view;
-  const bool is_dense = IsWritable(view) && view.Extent() == count();
-  const Strides layout = is_dense ? view.strides : internal::PackedStrides(shape());
+  const Strides layout = view().IsDense() ? strides() : internal::PackedStrides(shape());
   if (leaf.reservation && leaf.reservation->dtype == dtype && leaf.reservation->strides == layout) {
     return;
   }
@@ -261,7 +287,12 @@ void Tensor::ReserveGrad(DType dtype) const {
 }
 
 bool Tensor::SharesGradWith(const Tensor& other) const {
-  return keeps_grad() && impl_->node == TensorImpl::Of(other).node;
+  if (!keeps_grad() || !other.keeps_grad()) return false;
+  const GradNode& own = *impl_->node;
+  const GradNode& theirs = *other.impl_->node;
+  return &own == &theirs ||
+         (own.is_listed && theirs.is_listed && AreIdentical(view(), other.view()) &&
+          AreIdentical(own.buffer.view(), theirs.buffer.view()));
 }
 
 bool Tensor::keeps_grad() const {
@@ -285,18 +316,24 @@ Tensor Tensor::grad() const {
 }
 
 void Tensor::ClearGrad() const {
-  const std::shared_ptr<GradNode>& leaf = LeafOf("ClearGrad", *this);
-  internal::NoteReplacing(leaf);
-  internal::ReplaceGradient(*leaf, {});
+  for (const std::shared_ptr<GradNode>& leaf : internal::TiedTo(LeafOf("ClearGrad", *this))) {
+    internal::NoteReplacing(leaf);
+    internal::ReplaceGradient(*leaf, {});
+  }
 }
 
 void Tensor::SetGrad(const Tensor& gradient) const {
   const std::shared_ptr<GradNode>& leaf = LeafOf("SetGrad", *this);
   internal::RequireGradientFor("SetGrad", *this, gradient);
   internal::NoteReplacing(leaf);
+  Tensor values = gradient.Detach();
+  if (internal::TiedTo(leaf).size() > 1) {
+    values = Copy(Tensor(device(), shape(), values.dtype()), values);  // It may be their buffer.
+    internal::BeginGradient(leaf);
+  }
   internal::RenewBuffer(*leaf);
   const Tensor own = leaf->buffer.defined() ? leaf->buffer : Tensor(device(), shape(), dtype());
-  internal::ReplaceGradient(*leaf, Copy(own, gradient.Detach()));
+  internal::ReplaceGradient(*leaf, Copy(own, values));
 }
 
 }  // namespace cleat

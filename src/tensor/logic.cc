@@ -6,8 +6,8 @@
 namespace cleat {
 
 using internal::Compute;
-using internal::Expr;
 using internal::TensorIn;
+using ops::Expr;
 using enum internal::ResultType;
 
 namespace {

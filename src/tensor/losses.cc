@@ -4,10 +4,9 @@
 namespace cleat {
 
 using internal::Binary;
-using internal::Expr;
 using internal::Require;
 using internal::Unary;
-using internal::ViewOf;
+using ops::Expr;
 using enum internal::ResultType;
 
 namespace {
@@ -23,8 +22,8 @@ Tensor SpreadWeights(std::string_view op, const Tensor& weights, const Tensor& x
     if (axis >= weights.rank()) lined_up.push_back(1);
     fits = lined_up[axis] == 1 || lined_up[axis] == shape[axis];
   }
-  Require(fits, "{}: the weights {} must match the first axes of the losses {}", op,
-          ViewOf(weights), shape);
+  Require(fits, "{}: the weights {} must match the first axes of the losses {}", op, weights.view(),
+          shape);
   return Expand(Reshape(weights.Detach(), lined_up), shape);
 }
 
@@ -40,8 +39,8 @@ Tensor Combine(const Tensor& losses, const Tensor& weights, Reduction reduction,
 Tensor WeightsForPair(std::string_view op, const Tensor& a, const Tensor& b,
                       const LossOptions& options) {
   internal::RequireSameDevice(op, a, b);
-  Require(a.shape() == b.shape(), "{}: operands must have one shape, got {} and {}", op, ViewOf(a),
-          ViewOf(b));
+  Require(a.shape() == b.shape(), "{}: operands must have one shape, got {} and {}", op, a.view(),
+          b.view());
   return SpreadWeights(op, options.weights, a, a.shape());
 }
 
@@ -65,7 +64,7 @@ Tensor RowFactors(std::string_view op, const Tensor& x, const Tensor& labels,
 Tensor CountOfOthers(std::string_view op, const Tensor& labels, int64_t ignored_label,
                      DType dtype) {
   return internal::ReductionAxes(op, labels, {})
-      .Run(internal::Reduce::Fold::kSum, Tensor(labels.device(), {}, dtype), DType::kI64, {labels},
+      .Run(ops::ReduceOp::kSum, Tensor(labels.device(), {}, dtype), DType::kI64, {labels},
            [&](auto p) { return IsEqual(IsEqual(p[0], ignored_label), 0); });
 }
 
@@ -113,29 +112,18 @@ Tensor CrossEntropy(const Tensor& logits, const Tensor& labels, const LossOption
   if (logits.dtype() == DType::kF16 && internal::NeedsGrad(logits)) {
     return CrossEntropy(Cast(logits, DType::kF32), labels, options, ignored_label);
   }
-  const DType arithmetic = internal::ArithmeticOf(internal::FloatingFor(logits.dtype()));
-  const Tensor losses(logits.device(), labels.shape(), arithmetic);
-  internal::CrossEntropy op{kName, ViewOf(logits), ViewOf(labels), ViewOf(losses)};
-  ValidateRules(op);
-  op.ignored_label = ignored_label;
-  const Tensor factors = RowFactors(kName, logits, labels, options, arithmetic, ignored_label);
-  if (factors.defined()) op.weights = ViewOf(factors).BroadcastTo(kName, labels.shape());
-  const bool is_plain_mean = options.reduction == Reduction::kMean && !factors.defined();
-  op.weighs_evenly = is_plain_mean && ignored_label && labels.count() > 0;
-  const bool averages = is_plain_mean && !op.weighs_evenly;
-  if (averages) op.scale = 1.0 / static_cast<double>(labels.count());
-  Tensor slope;
-  if (internal::NeedsGrad(logits)) {
-    slope = Tensor(logits.device(), logits.shape(), logits.dtype());
-    op.gradient = ViewOf(slope);
-  }
-  internal::EngineOf(logits).Run({op});
-
   const bool is_by_row = options.reduction == Reduction::kNone;
-  const Tensor loss = Cast(is_by_row  ? losses
-                           : averages ? Mean(losses)
-                                      : Sum(losses),
-                           ArithmeticFor(logits.dtype()));
+  const Tensor weights = SpreadWeights(kName, options.weights, logits, labels.shape());
+  const Tensor loss(logits.device(), is_by_row ? labels.shape() : Shape{},
+                    ArithmeticFor(logits.dtype()));
+  const Tensor slope = internal::NeedsGrad(logits)
+                           ? Tensor(logits.device(), logits.shape(), logits.dtype())
+                           : Tensor();
+  ops::CrossEntropy(
+      logits.device(),
+      {.logits = logits.view(), .labels = labels.view(), .weights = internal::ViewIfAny(weights)},
+      {.loss = loss.view(), .dlogits = internal::ViewIfAny(slope)},
+      {.reduction = options.reduction, .ignored_label = ignored_label});
   return internal::Differentiable(kName, loss, {&logits}, [&] {
     // Nobody else holds the slope, and a graph runs backward once, so it is scaled in place.
     return [=](const Tensor& dy, internal::Gradients& gradients) {
@@ -152,8 +140,8 @@ Tensor NegativeLogLikelihood(const Tensor& log_probabilities, const Tensor& labe
   internal::RequireSameDevice(kName, x, labels);
   Require(x.rank() == 2 && IsFloating(x.dtype()) && labels.shape() == Shape{x.shape()[0]} &&
               !IsFloating(labels.dtype()),
-          "{}: needs floats [rows, classes] and integers [rows], got {} and {}", kName, ViewOf(x),
-          ViewOf(labels));
+          "{}: needs floats [rows, classes] and integers [rows], got {} and {}", kName, x.view(),
+          labels.view());
   const DType dtype = ArithmeticFor(x.dtype());
   const Tensor factors = RowFactors(kName, x, labels, options, dtype, ignored_label);
   // Gather would count a negative label from the end.

@@ -7,7 +7,6 @@
 namespace cleat {
 
 using internal::RunCopy;
-using internal::ViewOf;
 
 Mirror::Mirror(const std::shared_ptr<Device>& device, const Shape& shape, DType dtype)
     : host_(device, shape, dtype, Place::kPinned), device_(Zeros(device, shape, dtype)) {
@@ -33,9 +32,12 @@ void CopyToAll(const std::vector<CopyEnd>& destinations, const CopyEnd& source) 
   bool overwrites_source = false;
   for (const CopyEnd& to : destinations) {
     internal::RequireCopyable(kName, to.tensor_, from);
-    internal::Validate({internal::Copy{kName, ViewOf(to.tensor_), ViewOf(from)}});
-    overwrites_source |= MayOverlap(ViewOf(to.tensor_), ViewOf(from)) ||
-                         (to.host_.defined() && MayOverlap(ViewOf(to.host_), ViewOf(from)));
+    internal::Require(to.tensor_.shape() == from.shape() && to.tensor_.view().IsWritable(),
+                      "{}: source and destination must have one shape, and the destination's "
+                      "elements must not overlap; got {} and {} with strides {}",
+                      kName, from.view(), to.tensor_.view(), to.tensor_.strides());
+    overwrites_source |= MayOverlap(to.tensor_.view(), from.view()) ||
+                         (to.host_.defined() && MayOverlap(to.host_.view(), from.view()));
   }
   if (overwrites_source && destinations.size() > 1) {
     from = Copy(Tensor(from.device(), from.shape(), from.dtype()), from);

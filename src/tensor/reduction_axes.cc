@@ -1,8 +1,7 @@
 #include "tensor/reduction_axes.h"
 
-#include <absl/container/inlined_vector.h>
-
-#include "tensor/copies.h"
+#include <algorithm>
+#include <array>
 
 namespace cleat::internal {
 namespace {
@@ -16,11 +15,11 @@ const Shape& ShapeOf(std::string_view op, const Tensor& x) {
 
 ReductionAxes::ReductionAxes(std::string_view op, const Shape& shape, const Axes& axes)
     : op_(op), shape_(shape), keeps_axes_(axes.kept) {
-  if (!axes.list) folded_.set();
+  if (!axes.list) reduced_.set();
   for (const int64_t given : axes.list.value_or(Shape{})) {
     const int axis = NormalizeAxis(op, given, shape.rank());
-    Require(!folded_[axis], "{}: axis {} is given twice in {}", op, axis, *axes.list);
-    folded_[axis] = true;
+    Require(!reduced_[axis], "{}: axis {} is given twice in {}", op, axis, *axes.list);
+    reduced_[axis] = true;
   }
 }
 
@@ -29,7 +28,7 @@ ReductionAxes::ReductionAxes(std::string_view op, const Tensor& x, const Axes& a
 
 int64_t ReductionAxes::length() const {
   int64_t product = 1;
-  for (int axis = 0; axis < shape_.rank(); ++axis) product *= folded_[axis] ? shape_[axis] : 1;
+  for (int axis = 0; axis < shape_.rank(); ++axis) product *= reduced_[axis] ? shape_[axis] : 1;
   return product;
 }
 
@@ -37,71 +36,47 @@ Tensor ReductionAxes::Result(std::initializer_list<const Tensor*> operands, DTyp
                              const Tensor& out) const {
   Shape shape;
   for (int axis = 0; axis < shape_.rank(); ++axis) {
-    if (!folded_[axis] || keeps_axes_) shape.push_back(folded_[axis] ? 1 : shape_[axis]);
+    if (!reduced_[axis] || keeps_axes_) shape.push_back(reduced_[axis] ? 1 : shape_[axis]);
   }
   return ResultTensor(op_, operands, shape, dtype, out);
 }
 
-View ReductionAxes::WithoutKeptAxes(View result) const {
-  for (int axis = shape_.rank() - 1; keeps_axes_ && axis >= 0; --axis) {
-    if (folded_[axis]) result = result.WithoutAxis(axis);
+ops::View ReductionAxes::WithKeptAxes(const Tensor& result) const {
+  ops::View view = result.view();
+  for (int axis = 0; !keeps_axes_ && axis < shape_.rank(); ++axis) {
+    if (reduced_[axis]) view = view.WithAxis(axis);
   }
-  return result;
+  return view;
 }
 
-Tensor ReductionAxes::Run(Reduce::Fold fold, const Tensor& result, DType arithmetic,
+Tensor ReductionAxes::Run(ops::ReduceOp reduction, const Tensor& result, DType arithmetic,
                           std::initializer_list<Tensor> operands, const Term& term,
-                          int64_t divisor) const {
-  Shape order;
-  Shape domain;
-  for (const bool folded : {false, true}) {
-    for (int axis = 0; axis < shape_.rank(); ++axis) {
-      if (folded_[axis] != folded) continue;
-      order.push_back(axis);
-      domain.push_back(shape_[axis]);
-    }
-  }
-  Reduce reduce{fold, Formula(op_, arithmetic, domain), WithoutKeptAxes(ViewOf(result)), divisor};
-  std::vector<Tensor> packed;
-  absl::InlinedVector<Expr, 4> loaded;
-  for (const Tensor& operand : operands) {
-    // Backends want a kept axis and a folded one, and only packed axes are sure to merge.
-    const bool is_crowded = shape_.rank() == Shape::kMaxRank && (folded_.all() || folded_.none()) &&
-                            !ViewOf(operand).IsPacked();
-    if (is_crowded) {
-      RunCopy(op_, packed.emplace_back(operand.device(), operand.shape(), operand.dtype()),
-              operand);
-    }
-    const View& view = ViewOf(is_crowded ? packed.back() : operand);
-    loaded.push_back(reduce.formula.Input(view.BroadcastTo(op_, shape_).Permuted(order)));
-  }
-  if (term) term(loaded);
-  EngineOf(result).Run({std::move(reduce)});
+                          int64_t correction) const {
+  ops::Formula formula(shape_);
+  std::array<Expr, 3> loaded;
+  size_t count = 0;
+  for (const Tensor& operand : operands)
+    loaded.at(count++) = formula.Input(operand.view(), arithmetic);
+  ops::Reduce({result.device(), op_}, reduction, term ? term(loaded) : loaded[0],
+              WithKeptAxes(result), correction);
   return result;
 }
 
-Tensor ReductionAxes::Sum(DType arithmetic, std::initializer_list<Tensor> operands,
-                          const Term& term, int64_t divisor) const {
-  return Run(Reduce::Fold::kSum, Result({operands.begin()}, arithmetic, {}), arithmetic, operands,
-             term, divisor);
+Tensor ReductionAxes::New(ops::ReduceOp reduction, DType arithmetic,
+                          std::initializer_list<Tensor> operands, const Term& term) const {
+  return Run(reduction, Result({operands.begin()}, arithmetic, {}), arithmetic, operands, term);
 }
 
 Tensor ReductionAxes::Broadcast(const Tensor& result) const {
-  const View folded = WithoutKeptAxes(ViewOf(result));
-  View view = folded;
-  view.shape = view.strides = shape_;
-  for (int axis = 0, kept = 0; axis < shape_.rank(); ++axis) {
-    view.strides[axis] = folded_[axis] ? 0 : folded.strides[kept++];
-  }
-  return Aliasing(result, view);
+  return Aliasing(result, WithKeptAxes(result).BroadcastTo(shape_));
 }
 
 Tensor ReductionAxes::Firsts(const Tensor& x) const {
-  View view = ViewOf(x);
+  ops::View view = x.view();
   for (int axis = 0; axis < shape_.rank(); ++axis) {
-    if (folded_[axis]) view.strides[axis] = 0;
+    if (reduced_[axis]) view = view.Sliced(axis, 0, std::min<int64_t>(shape_[axis], 1));
   }
-  return Aliasing(x, view);
+  return Aliasing(x, view.BroadcastTo(shape_));
 }
 
 }  // namespace cleat::internal

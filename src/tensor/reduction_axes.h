@@ -4,11 +4,12 @@
 #include <bitset>
 #include <functional>
 
+#include "cleat/ops/reduce.h"
 #include "tensor/tensor_impl.h"
 
 namespace cleat::internal {
 
-// A shape, with the axes that are folded.
+// A shape, with the axes that are reduced.
 class ReductionAxes {
  public:
   ReductionAxes(std::string_view op, const Shape& shape, const Axes& axes);
@@ -21,30 +22,32 @@ class ReductionAxes {
   Tensor Result(std::initializer_list<const Tensor*> operands, DType dtype,
                 const Tensor& out) const;
 
-  // What to fold, from the operands in order. By default, the first.
+  // What to reduce, from the operands in order. By default, the first.
   using Term = std::function<Expr(std::span<const Expr>)>;
 
-  // Computes in `arithmetic` on operands that broadcast to the shape. Returns `result`.
-  Tensor Run(Reduce::Fold fold, const Tensor& result, DType arithmetic,
+  // Computes in `arithmetic` on at most three operands that broadcast to the shape. Returns
+  // `result`.
+  Tensor Run(ops::ReduceOp reduction, const Tensor& result, DType arithmetic,
              std::initializer_list<Tensor> operands, const Term& term = nullptr,
-             int64_t divisor = 1) const;
+             int64_t correction = 0) const;
 
-  // A new tensor of the type `arithmetic` with such a sum.
-  Tensor Sum(DType arithmetic, std::initializer_list<Tensor> operands, const Term& term = nullptr,
-             int64_t divisor = 1) const;
+  // The same into a new tensor of the type `arithmetic`.
+  Tensor New(ops::ReduceOp reduction, DType arithmetic, std::initializer_list<Tensor> operands,
+             const Term& term) const;
 
-  // A view that repeats a result along the folded axes.
+  // A result as the ops take it, with the reduced axes kept.
+  ops::View WithKeptAxes(const Tensor& result) const;
+
+  // A view that repeats a result along the reduced axes.
   Tensor Broadcast(const Tensor& result) const;
 
-  // A view of `x` that repeats, along the folded axes, the first element on them.
+  // A view of `x` that repeats, along the reduced axes, the first element on them.
   Tensor Firsts(const Tensor& x) const;
 
  private:
-  View WithoutKeptAxes(View result) const;
-
   std::string_view op_;
   Shape shape_;
-  std::bitset<Shape::kMaxRank> folded_;
+  std::bitset<Shape::kMaxRank> reduced_;
   bool keeps_axes_;
 };
 

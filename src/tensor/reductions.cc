@@ -5,40 +5,43 @@
 
 namespace cleat {
 
-using internal::ArithmeticOf;
 using internal::Compute;
 using internal::Differentiable;
-using internal::Expr;
 using internal::FloatingFor;
 using internal::Gradients;
 using internal::ReductionAxes;
 using internal::Saved;
-using enum internal::Reduce::Fold;
+using ops::Expr;
+using enum ops::ReduceOp;
 using enum internal::ResultType;
 
 namespace {
 
-Tensor Extreme(std::string_view op, internal::Reduce::Fold fold, const Tensor& x, const Axes& axes,
+Tensor Extreme(std::string_view op, ops::ReduceOp reduction, const Tensor& x, const Axes& axes,
                const Tensor& out) {
   const ReductionAxes reduced(op, x, axes);
   // Choosing rounds nothing, so a narrower ArithmeticScope would only lose the winner.
   const DType exact = ArithmeticFor(x.dtype());
-  const Tensor y = reduced.Run(fold, reduced.Result({&x}, x.dtype(), out), exact, {x});
+  const Tensor y = reduced.Run(reduction, reduced.Result({&x}, x.dtype(), out), exact, {x});
   return Differentiable(op, y, {&x}, [&] {
     return
         [=, input = Saved(op, x), result = Saved(op, y)](const Tensor& dy, Gradients& gradients) {
-          const ArithmeticScope scope(exact);
-          const Tensor winners = Equal(input.get(), reduced.Broadcast(result.get()));
-          gradients.Add(0, reduced.Broadcast(dy / reduced.Sum(exact, {winners})) * winners);
+          const ops::View dx = gradients.DestinationLike(0, input.view());
+          ops::ReduceBackward(dy.device(), reduction,
+                              {.dy = reduced.WithKeptAxes(dy),
+                               .x = input.view(),
+                               .y = reduced.WithKeptAxes(result.get())},
+                              dx);
         };
   });
 }
 
-Tensor Winner(std::string_view op, internal::Reduce::Fold fold, const Tensor& x, const Axes& axes,
+Tensor Winner(std::string_view op, ops::ReduceOp reduction, const Tensor& x, const Axes& axes,
               const Tensor& out) {
   const NoGradScope no_grad;
   const ReductionAxes reduced(op, x, axes);
-  return reduced.Run(fold, reduced.Result({&x}, DType::kI64, out), ArithmeticFor(x.dtype()), {x});
+  return reduced.Run(reduction, reduced.Result({&x}, DType::kI64, out), ArithmeticFor(x.dtype()),
+                     {x});
 }
 
 // By counting, which unlike an extreme has an answer for no elements.
@@ -46,7 +49,7 @@ Tensor Truth(std::string_view op, bool all, const Tensor& x, const Axes& axes, c
   const NoGradScope no_grad;
   const ReductionAxes reduced(op, x, axes);
   const Tensor y = reduced.Result({&x}, DType::kBool, out);
-  const Tensor count = reduced.Sum(ArithmeticFor(x.dtype()), {x}, [&](auto p) {
+  const Tensor count = reduced.New(kSum, ArithmeticFor(x.dtype()), {x}, [&](auto p) {
     const Expr is_zero = IsEqual(p[0], 0);
     return all ? is_zero : IsEqual(is_zero, 0);
   });
@@ -62,13 +65,13 @@ Tensor MeanSquareDeviation(std::string_view op, const ReductionAxes& reduced, co
   const DType arithmetic = ArithmeticOf(FloatingFor(x.dtype()));
   const int64_t divisor = std::max<int64_t>(reduced.length() - correction, 0);
   const Tensor firsts = reduced.Firsts(x);
-  const Tensor offsets = reduced.Broadcast(reduced.Sum(
-      arithmetic, {x, firsts}, [](auto p) { return p[0] - p[1]; }, reduced.length()));
+  const Tensor offsets = reduced.Broadcast(
+      reduced.New(kMean, arithmetic, {x, firsts}, [](auto p) { return p[0] - p[1]; }));
   const auto square = [](std::span<const Expr> p) {
     const Expr deviation = (p[0] - p[1]) - p[2];
     return deviation * deviation;
   };
-  reduced.Run(kSum, y, arithmetic, {x, firsts, offsets}, square, divisor);
+  reduced.Run(kMean, y, arithmetic, {x, firsts, offsets}, square, correction);
   return Differentiable(op, y, {&x}, [&] {
     return [=, input = Saved(op, x)](const Tensor& dy, Gradients& gradients) {
       const auto slope = [&](Expr p, Expr first, Expr offset, Expr g) {
@@ -94,8 +97,7 @@ Tensor Sum(const Tensor& x, const Axes& axes, const Tensor& out) {
 Tensor Mean(const Tensor& x, const Axes& axes, const Tensor& out) {
   const ReductionAxes reduced("Mean", x, axes);
   const DType dtype = FloatingFor(x.dtype());
-  const Tensor y = reduced.Run(kSum, reduced.Result({&x}, dtype, out), ArithmeticOf(dtype), {x},
-                               nullptr, reduced.length());
+  const Tensor y = reduced.Run(kMean, reduced.Result({&x}, dtype, out), ArithmeticOf(dtype), {x});
   return Differentiable("Mean", y, {&x}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) {
       gradients.Add(0, reduced.Broadcast(dy / reduced.length()));
@@ -133,7 +135,7 @@ Tensor Norm(const Tensor& x, const Axes& axes, int order, const Tensor& out) {
   if (order == 1) {
     reduced.Run(kSum, y, ArithmeticOf(dtype), {x}, [](auto p) { return Abs(p[0]); });
   } else {
-    squares = reduced.Sum(ArithmeticOf(dtype), {x}, [](auto p) { return p[0] * p[0]; });
+    squares = reduced.New(kSum, ArithmeticOf(dtype), {x}, [](auto p) { return p[0] * p[0]; });
     Compute(
         kName, kCommon, y, [](Expr p) { return Sqrt(p); }, squares);
   }

@@ -1,18 +1,18 @@
 #include <utility>
 
+#include "cleat/ops/copy.h"
+#include "cleat/ops/window.h"
 #include "tensor/autograd.h"
 
 namespace cleat {
 
-using internal::Engine;
 using internal::Require;
 using internal::TensorImpl;
-using internal::View;
 
 Tensor::Tensor(std::shared_ptr<Device> device, const Shape& shape, DType dtype, Place place) {
   Require(device != nullptr, "Tensor: the device is null");
-  internal::BlockHandle block = Engine::Of(*device).NewBlock(shape.count() * SizeOf(dtype), place);
-  const View view = View::Packed(block.get(), dtype, shape);
+  SharedBlock block = device->NewSharedBlock(shape.count() * SizeOf(dtype), place);
+  const ops::View view(block.get(), dtype, shape);
   impl_ = std::make_shared<TensorImpl>(std::move(device), std::move(block), view);
 }
 
@@ -20,89 +20,60 @@ Tensor Tensor::OverBlock(std::shared_ptr<Device> device, Block* block, const Sha
                          DType dtype, int64_t offset, const Strides& strides) {
   constexpr std::string_view kName = "Tensor::OverBlock";
   Require(device != nullptr && block != nullptr, "{}: the device or the block is null", kName);
-  shape.count();  // Refuses sizes whose strides would overflow.
-  const View view{&internal::Impl(*block), dtype, offset, shape,
-                  strides.rank() == 0 ? internal::PackedStrides(shape) : strides};
-  Engine::Of(*device).RequireReachable(kName, *view.block);
-  RequireInBounds(kName, view);
-  Require(block->place() != Place::kBorrowed ||
-              reinterpret_cast<uintptr_t>(view.block->host()) % SizeOf(dtype) == 0,
-          "{}: the borrowed memory is not aligned for {}", kName, dtype);
-  return TensorImpl::Wrap(std::move(device), view);
+  Require(block->place() != Place::kDevice || device->ComputesOn(*block),
+          "{}: the block is in the memory of another device", kName);
+  return TensorImpl::Wrap(std::move(device), {block, dtype, shape, offset, strides});
 }
 
 const std::shared_ptr<Device>& Tensor::device() const { return TensorImpl::Of(*this).device; }
-Block* Tensor::block() const { return internal::ViewOf(*this).block; }
-DType Tensor::dtype() const { return internal::ViewOf(*this).dtype; }
-int64_t Tensor::offset() const { return internal::ViewOf(*this).offset; }
-const Shape& Tensor::shape() const { return internal::ViewOf(*this).shape; }
-const Strides& Tensor::strides() const { return internal::ViewOf(*this).strides; }
-Tensor Tensor::Detach() const { return internal::Aliasing(*this, internal::ViewOf(*this)); }
+const ops::View& Tensor::view() const { return TensorImpl::Of(*this).view; }
+Block* Tensor::block() const { return view().block(); }
+DType Tensor::dtype() const { return view().dtype(); }
+int64_t Tensor::offset() const { return view().offset(); }
+const Shape& Tensor::shape() const { return view().shape(); }
+const Strides& Tensor::strides() const { return view().strides(); }
+Tensor Tensor::Detach() const { return internal::Aliasing(*this, view()); }
 
 void Tensor::CopyIn(const void* values, size_t size, DType dtype) const {
   Require(std::cmp_equal(size, count()), "Tensor::FromVector: shape {} needs {} values, got {}",
           shape(), count(), size);
-  Engine::Of(*device()).Upload("Tensor::FromVector", impl_->view, values, dtype);
+  ops::Upload({device(), "Tensor::FromVector"}, view(), values, dtype);
 }
 
 void Tensor::CopyOut(void* values, size_t size, DType dtype) const {
   Require(std::cmp_equal(size, count()), "Tensor::Item: needs one element, got shape {}", shape());
-  Engine::Of(*device()).Download("Reading a tensor", values, dtype, impl_->view);
+  ops::Download({device(), "Reading a tensor"}, values, dtype, view());
 }
 
-namespace {
-
-Block* BlockForKernel(const Tensor& tensor) {
-  const View& view = internal::ViewOf(tensor);
+KernelArgument Read(const Tensor& tensor) {
+  const ops::View& view = tensor.view();
   Require(view.IsPacked(),
           "Kernel: a tensor must be row-major, got {} with strides {}; copy it, or pass its block "
           "and strides",
-          view, view.strides);
-  return view.block;
+          view, view.strides());
+  KernelArgument argument(view.block(), view.offset(), /*is_written=*/false, view.dtype());
+  argument.bytes_ = view.bytes();
+  return argument;
 }
 
-}  // namespace
-
-KernelArgument Read(const Tensor& tensor) {
-  return {BlockForKernel(tensor), tensor.offset(), /*is_written=*/false, tensor.dtype()};
-}
 KernelArgument Write(const Tensor& tensor) {
-  return {BlockForKernel(tensor), tensor.offset(), /*is_written=*/true, tensor.dtype()};
+  KernelArgument argument = Read(tensor);
+  argument.is_written_ = true;
+  return argument;
 }
+
 Tensor::operator KernelArgument() const { return Write(*this); }
 
-ArithmeticScope::ArithmeticScope(DType dtype) {
-  Require(dtype == DType::kF32 || dtype == DType::kF64,
-          "ArithmeticScope: arithmetic is in f32 or f64, got {}", dtype);
-  outer_ = internal::ExchangeArithmetic(dtype);
-}
-
-ArithmeticScope::~ArithmeticScope() { internal::ExchangeArithmetic(outer_); }
-
 namespace internal {
-namespace {
-thread_local std::optional<DType> chosen_arithmetic;
-}  // namespace
-
-std::optional<DType> ChosenArithmetic() { return chosen_arithmetic; }
-
-std::optional<DType> ExchangeArithmetic(std::optional<DType> type) {
-  return std::exchange(chosen_arithmetic, type);
-}
-
-DType ArithmeticOf(DType storage) {
-  return IsFloating(storage) && chosen_arithmetic ? *chosen_arithmetic : ArithmeticFor(storage);
-}
 
 TensorImpl& TensorImpl::Of(const Tensor& tensor) {
   RequireDefined("Tensor", tensor);
   return *tensor.impl_;
 }
 
-Tensor TensorImpl::Wrap(std::shared_ptr<Device> device, const View& view) {
+Tensor TensorImpl::Wrap(std::shared_ptr<Device> device, const ops::View& view) {
   Tensor tensor;
-  tensor.impl_ =
-      std::make_shared<TensorImpl>(std::move(device), view.block->shared_from_this(), view);
+  tensor.impl_ = std::make_shared<TensorImpl>(std::move(device), SharedBlock(view.block()), view);
   return tensor;
 }
 
@@ -118,14 +89,22 @@ void RequireSameDevice(std::string_view op, const Tensor& a, const Tensor& b) {
     const int id = tensor.device()->id();
     return id < 0 ? "cpu" : fmt::format("opencl:{}", id);
   };
-  Fail("{}: operands must share a device, got {} on {} and {} on {}{}", op, ViewOf(a), name(a),
-       ViewOf(b), name(a) == name(b) ? "another Device for " : "", name(b));
+  Fail("{}: operands must share a device, got {} on {} and {} on {}{}", op, a.view(), name(a),
+       b.view(), name(a) == name(b) ? "another Device for " : "", name(b));
 }
 
-int NormalizeAxis(std::string_view op, int64_t axis, int rank) {
-  Require<OutOfRange>(axis >= -rank && axis < rank, "{}: a tensor with {} axes has no axis {}", op,
-                      rank, axis);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
+void RequireSameDevice(std::string_view op, const Tensor& x,
+                       std::initializer_list<const Tensor*> optional) {
+  RequireDefined(op, x);
+  for (const Tensor* other : optional) {
+    if (other->defined()) RequireSameDevice(op, x, *other);
+  }
+}
+
+void RequireApart(std::string_view op, const Tensor& output, const Tensor& other) {
+  Require(!MayOverlap(output.view(), other.view()),
+          "{}: the output {} at element {} overlaps the addresses of the operand {} at element {}",
+          op, output.view(), output.offset(), other.view(), other.offset());
 }
 
 void RequireOut(std::string_view op, const Tensor& out, const Shape& shape,
@@ -133,24 +112,25 @@ void RequireOut(std::string_view op, const Tensor& out, const Shape& shape,
   if (!out.defined()) return;
   bool needs_grad = NeedsGrad(out);
   for (const Tensor* operand : operands) {
-    if (operand == nullptr) continue;
+    if (operand == nullptr || !operand->defined()) continue;
     RequireSameDevice(op, out, *operand);
     needs_grad |= NeedsGrad(*operand);
   }
   Require(out.shape() == shape, "{}: the output must have shape {}, got {}", op, shape,
           out.shape());
-  Require(IsWritable(ViewOf(out)),
-          "{}: elements of an output must not overlap, got {} with strides {}", op, ViewOf(out),
+  Require(out.view().IsWritable(),
+          "{}: elements of an output must not overlap, got {} with strides {}", op, out.view(),
           out.strides());
   Require(!needs_grad,
           "{}: writing into a given tensor has no gradient; use a NoGradScope or Detach", op);
 }
 
+void SetLayout(const Tensor& fresh, const Strides& strides) {
+  TensorImpl::Of(fresh).view = {fresh.block(), fresh.dtype(), fresh.shape(), 0, strides};
+}
+
 void PutChannelsLast(const Tensor& fresh) {
-  View& view = TensorImpl::Of(fresh).view;
-  const Shape& shape = view.shape;
-  view = View::Packed(view.block, view.dtype, {shape[0], shape[2], shape[3], shape[1]})
-             .Permuted({0, 3, 1, 2});
+  if (fresh.rank() == 4) SetLayout(fresh, ops::ChannelsLastStrides(fresh.shape()));
 }
 
 Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> operands,
@@ -159,13 +139,19 @@ Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> op
   if (out.defined()) return out;
   const Tensor* first = nullptr;
   for (const Tensor* operand : operands) {
-    if (operand == nullptr) continue;
+    if (operand == nullptr || !operand->defined()) continue;
     if (first == nullptr) first = operand;
     if (operand != first) RequireSameDevice(op, *first, *operand);
   }
   Require(first != nullptr, "{}: at least one operand must be a tensor", op);
-  RequireDefined(op, *first);
   return {first->device(), shape, dtype};
+}
+
+Tensor ResultImages(std::string_view op, std::initializer_list<const Tensor*> operands,
+                    const Shape& shape, DType dtype, const Tensor& out) {
+  Tensor result = ResultTensor(op, operands, shape, dtype, out);
+  if (!out.defined()) PutChannelsLast(result);
+  return result;
 }
 
 }  // namespace internal

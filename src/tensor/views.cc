@@ -9,8 +9,6 @@ using internal::Aliasing;
 using internal::Differentiable;
 using internal::Gradients;
 using internal::NormalizeAxis;
-using internal::View;
-using internal::ViewOf;
 
 namespace {
 
@@ -32,9 +30,9 @@ Shape ResolveUnknownSize(const Shape& from, const Shape& wanted) {
 Tensor Reshape(const Tensor& x, const Shape& shape) {
   internal::RequireDefined("Reshape", x);
   const Shape resolved = ResolveUnknownSize(x.shape(), shape);
-  const std::optional<View> view = ViewOf(x).Reshaped(resolved);
+  const std::optional<ops::View> view = x.view().Reshaped(resolved);
   Tensor y = view ? Aliasing(x, *view) : Tensor(x.device(), resolved, x.dtype());
-  if (!view) Copy(Aliasing(y, *ViewOf(y).Reshaped(x.shape())), x.Detach());
+  if (!view) Copy(Aliasing(y, *y.view().Reshaped(x.shape())), x.Detach());
   return Differentiable("Reshape", y, {&x}, [&] {
     return [original = x.shape()](const Tensor& dy, Gradients& gradients) {
       gradients.Add(0, Reshape(dy, original));
@@ -44,28 +42,18 @@ Tensor Reshape(const Tensor& x, const Shape& shape) {
 
 Tensor Transpose(const Tensor& x, int axis_a, int axis_b) {
   internal::RequireDefined("Transpose", x);
-  View view = ViewOf(x);
-  const int a = NormalizeAxis("Transpose", axis_a, x.rank());
-  const int b = NormalizeAxis("Transpose", axis_b, x.rank());
-  std::swap(view.shape[a], view.shape[b]);
-  std::swap(view.strides[a], view.strides[b]);
-  return Differentiable("Transpose", Aliasing(x, view), {&x}, [&] {
-    return [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, Transpose(dy, a, b)); };
+  return Differentiable("Transpose", Aliasing(x, x.view().Transposed(axis_a, axis_b)), {&x}, [&] {
+    return [=](const Tensor& dy, Gradients& gradients) {
+      gradients.Add(0, Transpose(dy, axis_a, axis_b));
+    };
   });
 }
 
 Tensor Permute(const Tensor& x, const Shape& axes) {
   internal::RequireDefined("Permute", x);
-  Shape order = axes;
-  Shape inverse = axes;
-  bool is_valid = axes.rank() == x.rank();
-  for (int i = 0; is_valid && i < axes.rank(); ++i) {
-    order[i] = NormalizeAxis("Permute", axes[i], x.rank());
-    inverse[static_cast<int>(order[i])] = i;
-    is_valid = std::count(order.begin(), order.begin() + i, order[i]) == 0;
-  }
-  internal::Require(is_valid, "Permute: needs each axis of {} once, got {}", ViewOf(x), axes);
-  return Differentiable("Permute", Aliasing(x, ViewOf(x).Permuted(order)), {&x}, [&] {
+  return Differentiable("Permute", Aliasing(x, x.view().Permuted(axes)), {&x}, [&] {
+    Shape inverse = axes;
+    for (int i = 0; i < axes.rank(); ++i) inverse[NormalizeAxis("Permute", axes[i], x.rank())] = i;
     return [=](const Tensor& dy, Gradients& gradients) { gradients.Add(0, Permute(dy, inverse)); };
   });
 }
@@ -77,24 +65,18 @@ Tensor Expand(const Tensor& x, const Shape& shape) {
   for (int axis = std::max(added, 0); axis < shape.rank(); ++axis) {
     if (shape[axis] == -1) target[axis] = x.shape()[axis - added];
   }
-  target.count();  // Refuses negative sizes.
-  return Differentiable("Expand", Aliasing(x, ViewOf(x).BroadcastTo("Expand", target)), {&x}, [] {
+  return Differentiable("Expand", Aliasing(x, x.view().BroadcastTo(target, "Expand")), {&x}, [] {
     return [](const Tensor& dy, Gradients& gradients) { gradients.Add(0, dy); };
   });
 }
 
 Tensor Slice(const Tensor& x, int axis, int64_t begin, int64_t end, int64_t step) {
   internal::RequireDefined("Slice", x);
-  internal::Require(step > 0, "Slice: the step must be positive, got {}", step);
   axis = NormalizeAxis("Slice", axis, x.rank());
   const int64_t size = x.shape()[axis];
   begin = std::clamp<int64_t>(begin < 0 ? begin + size : begin, 0, size);
   end = std::clamp<int64_t>(end < 0 ? end + size : end, begin, size);
-  View view = ViewOf(x).Sliced(axis, begin, end);
-  if (step > 1 && end > begin) {
-    view.shape[axis] = (end - begin - 1) / step + 1;
-    view.strides[axis] *= std::min(step, end - begin);
-  }
+  const ops::View view = x.view().Sliced(axis, begin, end, step);
   return Differentiable("Slice", Aliasing(x, view), {&x}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) {
       const Tensor part = Slice(gradients.Accumulator(0), axis, begin, end, step);

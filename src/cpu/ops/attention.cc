@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <limits>
+#include <numbers>
 
 #include "cpu/gemm/kernel.h"
 #include "cpu/ops.h"
@@ -60,7 +62,7 @@ class Head {
         const T before = largest[i];
         largest[i] = std::max(before, simd_.max(row, columns));
         const T shift = largest[i] == -kInfinity ? 0 : largest[i];
-        const T correction = std::exp(before - shift);
+        const T correction = std::exp2(before - shift);
         Exponentiate(row, columns, shift, 0);
         sums[i] = sums[i] * correction + simd_.sum(row, columns);
         if (correction != 1) Scale(y.At(i, 0).data, correction);
@@ -70,7 +72,7 @@ class Head {
     for (int64_t i = 0; i < rows; ++i) {
       Scale(y.At(i, 0).data, sums[i] == 0 ? 0 : 1 / sums[i]);
       log_sums_[2 * (top + i)] = sums[i] == 0 ? kInfinity : largest[i];
-      log_sums_[2 * (top + i) + 1] = sums[i] == 0 ? 0 : std::log(sums[i]);
+      log_sums_[2 * (top + i) + 1] = sums[i] == 0 ? 0 : std::log2(sums[i]);
     }
   }
 
@@ -83,6 +85,7 @@ class Head {
 
  private:
   static constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  static constexpr T kLowestMask = std::numeric_limits<T>::lowest() / 2;
 
   void BackwardFrom(int64_t top) {
     const int64_t rows = std::min(kBlockQueries, op_.queries() - top);
@@ -114,14 +117,15 @@ class Head {
     });
   }
 
-  // Calls use(first key, keys) with the scores in weights_, for each block that these queries see.
+  // Calls use(first key, keys) with the scores, as powers of two, in weights_, for each block that
+  // these queries see.
   template <typename Use>
   void ForEachBlock(int64_t top, int64_t rows, const Use& use) {
     const int64_t end = std::min(op_.keys(), top + rows + op_.causal_offset);
     for (int64_t left = 0; left < end; left += kBlockKeys) {
       const int64_t columns = std::min(kBlockKeys, end - left);
       Multiply(RowsOf(op_.q, top), Turned(RowsOf(op_.k, left)), weights_,
-               {rows, columns, op_.size()}, static_cast<T>(op_.scale), 0);
+               {rows, columns, op_.size()}, static_cast<T>(op_.scale * std::numbers::log2e), 0);
       for (int64_t i = 0; i < rows; ++i)
         Hide(top + i, left, {weights_.At(i, 0).data, columns + 0UL});
       use(left, columns);
@@ -137,7 +141,11 @@ class Head {
     mask_->Load(query * op_.keys() + left, seen, mask.data());
     const bool adds = op_.mask->dtype != DType::kBool;
     for (int64_t j = 0; j < seen; ++j) {
-      scores[j] = adds ? scores[j] + mask[j] : mask[j] != 0 ? scores[j] : -kInfinity;
+      // The lowest number, a common mask, must not overflow.
+      const T term = mask[j] == -kInfinity ? mask[j] : std::max(mask[j], kLowestMask);
+      scores[j] = adds           ? scores[j] + term * std::numbers::log2e_v<T>
+                  : mask[j] != 0 ? scores[j]
+                                 : -kInfinity;
     }
   }
 
@@ -145,7 +153,7 @@ class Head {
   void Exponentiate(T* row, int64_t count, T shift, T rest) const {
     constexpr T kFloor = sizeof(T) == sizeof(float) ? -64 : -600;
     for (int64_t j = 0; j < count; ++j) {
-      const T shifted = row[j] - shift - rest;
+      const T shifted = (row[j] - shift - rest) * std::numbers::ln2_v<T>;
       row[j] = shifted < kFloor ? -kInfinity : shifted;
     }
     simd_.Apply(Primitive::kExp, row, nullptr, row, count);
@@ -225,7 +233,8 @@ void AddLaunch(const Attention& op, int threads, Plan& plan) {
 
 }  // namespace
 
-void Prepare(const Attention& op, int threads, Plan& plan) {
+template <>
+void Prepare(Attention& op, int threads, Plan& plan) {
   LowerAttention(op, op.arithmetic(), 1, plan, [&](const Attention& staged) {
     (op.arithmetic() == DType::kF64 ? AddLaunch<double> : AddLaunch<float>)(staged, threads, plan);
   });

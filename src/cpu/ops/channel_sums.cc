@@ -83,7 +83,8 @@ void Run(const ChannelSums& op, int threads) {
 
 }  // namespace
 
-void Prepare(ChannelSums op, int threads, Plan& plan) {
+template <>
+void Prepare(ChannelSums& op, int threads, Plan& plan) {
   const DType type = op.first.dtype;
   op.x = AsPacked(op.name, op.x, type, plan);
   if (op.gradient) op.gradient->dy = AsPacked(op.name, op.gradient->dy, type, plan);

@@ -185,7 +185,8 @@ bool TryOneDnn(Conv op, DType operands, int threads, Plan& plan) {
 
 }  // namespace
 
-void Prepare(const Conv& op, int threads, Plan& plan) {
+template <>
+void Prepare(Conv& op, int threads, Plan& plan) {
   if (TryEmptyConv(op, plan)) return;
   if (op.sums == DType::kF32) {
     const bool is_native = op.operands() == DType::kBF16 && HasNativeBf16();

@@ -75,7 +75,7 @@ void Narrow(Conv& op, View& view, int axis, int64_t begin, int64_t end, int64_t 
   };
   narrow(view);
   if (&view == &op.result() && op.epilogue) {
-    Visit(*op.epilogue, narrow);
+    op.epilogue->Visit(narrow);
     op.epilogue->formula.domain = view.shape;
   }
 }

@@ -3,7 +3,8 @@
 
 namespace cleat::internal::cpu {
 
-void Prepare(const Copy& op, int threads, Plan& plan) {
+template <>
+void Prepare(Copy& op, int threads, Plan& plan) {
   if (op.domain().count() == 0) return;
   if (!op.IsPlain() && MayOverlap(op.destination, op.source)) {
     return plan.AddCopyVia(op, op.source.dtype, Place::kHost);

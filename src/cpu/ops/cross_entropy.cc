@@ -64,7 +64,8 @@ void Compute(const CrossEntropy& op, int threads, Lane& lane) {
 
 }  // namespace
 
-void Prepare(const CrossEntropy& op, int threads, Plan& plan) {
+template <>
+void Prepare(CrossEntropy& op, int threads, Plan& plan) {
   if (op.rows() == 0) return;
   const auto compute = op.losses.dtype == DType::kF64 ? Compute<double> : Compute<float>;
   plan.Add("highway", [=](Lane& lane) { compute(op, threads, lane); });

@@ -74,7 +74,8 @@ Fault Run(const Index& op, int split, int64_t begin, int64_t end) {
 
 }  // namespace
 
-void Prepare(Index op, int threads, Plan& plan) {
+template <>
+void Prepare(Index& op, int threads, Plan& plan) {
   if (op.values.count() == 0) return;
   SimplifyAxes(op);
   // Threads that scatter must not meet, so they never share out the indexed axis.

@@ -40,10 +40,17 @@ void PrepareMap(Map& map, const std::optional<View>& random_state, int threads, 
 
 }  // namespace
 
-void Prepare(Map op, int threads, Plan& plan) { PrepareMap(op, std::nullopt, threads, plan); }
-void Prepare(Random op, int threads, Plan& plan) { PrepareMap(op.map, op.state, threads, plan); }
+template <>
+void Prepare(Map& op, int threads, Plan& plan) {
+  PrepareMap(op, std::nullopt, threads, plan);
+}
+template <>
+void Prepare(Random& op, int threads, Plan& plan) {
+  PrepareMap(op.map, op.state, threads, plan);
+}
 
-void Prepare(const MapBatch& op, int threads, Plan& plan) {
+template <>
+void Prepare(MapBatch& op, int threads, Plan& plan) {
   struct Member {
     Program program;
     int64_t count;

@@ -21,7 +21,8 @@ class Rows {
       : op_(op),
         length_(op.length()),
         x_(op.x, kType),
-        statistics_(reinterpret_cast<T*>(op.statistics.host())),
+        means_(op.mean ? reinterpret_cast<T*>(op.mean->host()) : nullptr),
+        rstds_(reinterpret_cast<T*>(op.rstd.host())),
         epilogue_(epilogue),
         values_(length_),
         others_(length_),
@@ -36,31 +37,29 @@ class Rows {
       x_.Store(first, length_, values_.data());
     }
     x_.Load(first, length_, values_.data());
-    T mean = 0;
-    if (op_.centres) {
+    if (op_.centres()) {
       // Measured from the first element, a large mean is never rounded, and equal ones give 0.
       const T origin = values_[0];
       for (T& value : values_) value -= origin;
       const T offset = Mean(values_);
       for (T& value : values_) value -= offset;
-      mean = origin + offset;
+      means_[row] = origin + offset;
     }
     Apply(Primitive::kMultiply, values_, values_, products_.data());
-    const T inverse = 1 / std::sqrt(Mean(products_) + static_cast<T>(op_.epsilon));
-    for (T& value : values_) value *= inverse;
-    statistics_[2 * row] = mean;
-    statistics_[2 * row + 1] = inverse;
+    const T rstd = 1 / std::sqrt(Mean(products_) + static_cast<T>(op_.epsilon));
+    for (T& value : values_) value *= rstd;
+    rstds_[row] = rstd;
     Finish(row);
   }
 
   // Adds the row's share to `partials`, which is [2, length].
   void Backward(int64_t row, T* partials) {
-    const T mean = statistics_[2 * row];
-    const T inverse = statistics_[2 * row + 1];
+    const T mean = op_.centres() ? means_[row] : 0;
+    const T rstd = rstds_[row];
     std::vector<T>& slopes = others_;
     x_.Load(row * length_, length_, values_.data());
     Elements(op_.gradient->dy, kType).Load(row * length_, length_, slopes.data());
-    for (T& value : values_) value = (value - mean) * inverse;
+    for (T& value : values_) value = (value - mean) * rstd;
     Apply(Primitive::kMultiply, slopes, values_, products_.data());
     simd_.Apply(Primitive::kAdd, partials, products_.data(), partials, length_);
     simd_.Apply(Primitive::kAdd, partials + length_, slopes.data(), partials + length_, length_);
@@ -70,10 +69,10 @@ class Rows {
       Apply(Primitive::kMultiply, slopes, values_, products_.data());
     }
     // What x's gradient loses because it moves the mean, and the variance.
-    const T by_mean = op_.centres ? Mean(slopes) : 0;
+    const T by_mean = op_.centres() ? Mean(slopes) : 0;
     const T by_variance = Mean(products_);
     for (int64_t i = 0; i < length_; ++i) {
-      values_[i] = (slopes[i] - by_mean - values_[i] * by_variance) * inverse;
+      values_[i] = (slopes[i] - by_mean - values_[i] * by_variance) * rstd;
     }
     Finish(row);
   }
@@ -103,7 +102,8 @@ class Rows {
   const Norm& op_;
   int64_t length_;
   Elements x_;
-  T* statistics_;
+  T* means_;
+  T* rstds_;
   Evaluator epilogue_;
   std::vector<T> values_;
   std::vector<T> others_;
@@ -128,7 +128,8 @@ void RunParts(const Norm& op, const Program& epilogue, std::byte* partials, int6
 
 }  // namespace
 
-void Prepare(const Norm& op, int threads, Plan& plan) {
+template <>
+void Prepare(Norm& op, int threads, Plan& plan) {
   const int64_t parts = CeilDiv(op.rows(), kRowsPerPart);
   const View partials =
       op.gradient ? plan.Scratch(op.arithmetic(), {parts, 2, op.length()}) : View{};

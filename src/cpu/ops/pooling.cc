@@ -111,7 +111,8 @@ class RowPooler {
 
 }  // namespace
 
-void Prepare(Pooling op, int threads, Plan& plan) {
+template <>
+void Prepare(Pooling& op, int threads, Plan& plan) {
   if (op.result().count() == 0) return;
   (op.backward ? op.y : op.x) = AsPacked(op.name, op.source(), op.arithmetic, plan);
   const auto add = [&]<typename T>(T) {

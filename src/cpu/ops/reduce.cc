@@ -199,7 +199,8 @@ class Reduction {
 
 }  // namespace
 
-void Prepare(Reduce op, int threads, Plan& plan) {
+template <>
+void Prepare(Reduce& op, int threads, Plan& plan) {
   if (op.formula.domain.count() == 0) return plan.Add({EmptyReduction(op)});
   SimplifyAxes(op);
   const bool across = ReadsAcrossOutputs(op);

@@ -32,7 +32,8 @@ void ComputeRows(const Softmax& op, int64_t begin, int64_t end) {
 
 }  // namespace
 
-void Prepare(Softmax op, int threads, Plan& plan) {
+template <>
+void Prepare(Softmax& op, int threads, Plan& plan) {
   if (op.x.count() == 0) return;
   if (op.length() > kLongestRow || !MakeRows(op)) return plan.AddInPasses(op);
   plan.Add("highway", [=](Lane&) {

@@ -53,13 +53,6 @@ struct Group {
   std::vector<Map> members = {};  // It, and those that have joined it, as parts of a MapBatch.
 };
 
-// An op that checks its data has an effect even if nobody reads its results.
-bool MayFault(const Op& op) {
-  const auto* copy = std::get_if<Copy>(&op.value);
-  return std::holds_alternative<CrossEntropy>(op.value) ||
-         std::holds_alternative<Index>(op.value) || (copy != nullptr && copy->has_indices());
-}
-
 class Fuser {
  public:
   Fuser(std::span<const Step> steps, const Engine& engine) {

@@ -65,7 +65,7 @@ View LowerOperand(std::string_view name, const View& operand, const GemmRequirem
 // Gives every view of `map` the three axes of the staged product, if their strides allow that.
 std::optional<Map> LowerEpilogue(Map map, bool swapped, const Shape& shape) {
   bool fits = true;
-  Visit(map, [&](View& view, Access) {
+  map.Visit([&](View& view, Access) {
     const std::optional<View> staged = (swapped ? view.Transposed() : view).Reshaped(shape);
     fits = fits && staged;
     view = staged.value_or(view);

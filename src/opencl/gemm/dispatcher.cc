@@ -237,7 +237,8 @@ void GemmDispatcher::Prepare(const Gemm& op, Plan& plan) {
                     backend_.device.name, failure);
 }
 
-void Prepare(const Gemm& op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Gemm& op, const Backend& backend, Plan& plan) {
   if (!TryInHalves(op, plan)) backend.multiplier->Prepare(op, plan);
 }
 

@@ -195,7 +195,8 @@ std::string TryPrepare(const Attention& op, GemmKernel::Kind kind, int64_t items
 
 }  // namespace
 
-void Prepare(const Attention& op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Attention& op, const Backend& backend, Plan& plan) {
   const bool is_half = SizeOf(op.q.dtype) == 2 && op.arithmetic() == DType::kF32;
   const bool fills_boxes = RoundUp(op.size(), kHeadGranule) % kWgmmaHeadGranule == 0;
   for (const GemmKernel::Kind kind : {kWgmma, kMma}) {

@@ -43,12 +43,13 @@ KernelCall CallOf(const char* kernel, const ChannelSums& op, int64_t width,
 
 }  // namespace
 
-void Prepare(ChannelSums op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(ChannelSums& op, const Backend& backend, Plan& plan) {
   op.x = AsPacked(op.name, op.x, op.x.dtype, plan);
   if (op.gradient)
     op.gradient->dy = AsPacked(op.name, op.gradient->dy, op.gradient->dy.dtype, plan);
   bool suits_vectors = true;
-  Visit(op, [&](const View& view, Access) { suits_vectors &= SuitsVectors(view); });
+  op.Visit([&](const View& view, Access) { suits_vectors &= SuitsVectors(view); });
   const int64_t width = suits_vectors ? kVectorWidth : 1;
   const int64_t channels = op.channels();
 

@@ -75,14 +75,14 @@ class Lowering {
   View Grouped(const View& view, int axis) const { return ByGroups(view, axis, op_.groups); }
 
   Map GroupedEpilogue(Map epilogue, int axis) const {
-    Visit(epilogue, [&](View& view, Access) { view = Grouped(view, axis); });
+    epilogue.Visit([&](View& view, Access) { view = Grouped(view, axis); });
     epilogue.formula.domain = epilogue.outputs[0].view.shape;
     return epilogue;
   }
 
   static void Merge(Map& map, int first, int last) {
     std::vector<View*> views;
-    Visit(map, [&](View& view, Access) { views.push_back(&view); });
+    map.Visit([&](View& view, Access) { views.push_back(&view); });
     MergeAxes(views, first, last);
     map.formula.domain = views[0]->shape;
   }
@@ -119,8 +119,8 @@ class Lowering {
       const Phase phase(op_.window[i], first[i]);
       const int64_t stride = op_.window[i].stride;
       const int64_t count = CeilDiv(op_.x.shape[1 + i] - first[i], stride);
-      Visit(epilogue,
-            [&](View& view, Access) { view = Stepped(view, 1 + i, first[i], count, stride); });
+      epilogue.Visit(
+          [&](View& view, Access) { view = Stepped(view, 1 + i, first[i], count, stride); });
       epilogue.formula.domain[1 + i] = count;
       weights = Stepped(weights, 2 + i, phase.first_tap, phase.sliding.taps, phase.tap_step);
       window[i] = phase.sliding;
@@ -171,7 +171,8 @@ class Lowering {
 
 }  // namespace
 
-void Prepare(Conv op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Conv& op, const Backend& backend, Plan& plan) {
   if (TryEmptyConv(op, plan)) return;
   if (op.groups > 1) op = WithChannelSumsApart(std::move(op), plan);
   if (op.groups > 1 && op.IsDepthwise() && TryDepthwise(op, backend, plan)) return;

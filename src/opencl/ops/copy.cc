@@ -20,7 +20,7 @@ cl_event* EventFor(Lane& lane) { return static_cast<QueueLane&>(lane).profiling_
 // that some queue may be using.
 std::function<void(Lane&)> AfterQueuedAccess(Copy op, std::function<void(Lane&)> run) {
   std::vector<const BlockImpl*> blocks;
-  Visit(op, [&](const View& view, Access) {
+  op.Visit([&](const View& view, Access) {
     if (!IsOnDevice(view)) blocks.push_back(view.block);
   });
   return [blocks = std::move(blocks), run = std::move(run)](Lane& lane) {
@@ -123,7 +123,8 @@ class ForeignView {
 
 }  // namespace
 
-void Prepare(Copy op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Copy& op, const Backend& backend, Plan& plan) {
   if (op.domain().count() == 0) return;  // Some drivers refuse an empty copy.
   const auto is_foreign = [&](const View& view) {
     return IsOnDevice(view) && !plan.engine().ComputesOn(*view.block);

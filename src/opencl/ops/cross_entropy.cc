@@ -52,7 +52,8 @@ View CountOfOthers(const CrossEntropy& op, Plan& plan) {
 
 }  // namespace
 
-void Prepare(const CrossEntropy& op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(CrossEntropy& op, const Backend& backend, Plan& plan) {
   if (op.rows() == 0) return;
   const DType arithmetic = op.losses.dtype;
   const auto suits_vectors = [](const View& view) {

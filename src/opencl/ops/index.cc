@@ -28,7 +28,8 @@ bool ScattersRows(const Index& op) {
 
 }  // namespace
 
-void Prepare(Index op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Index& op, const Backend& backend, Plan& plan) {
   if (op.values.count() == 0) return;
   SimplifyAxes(op);
   if (!op.scatters) op.table.dtype = op.values.dtype = BitsOf(op.values.dtype);

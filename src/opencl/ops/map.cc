@@ -35,7 +35,7 @@ bool TryTransposing(Map& map, const Backend& backend, Plan& plan) {
 
   const int axis = adjacent_axis(*crossing);
   std::swap(map.formula.domain[axis], map.formula.domain[last - 1]);
-  Visit(map, [&](View& view, Access) {
+  map.Visit([&](View& view, Access) {
     std::swap(view.shape[axis], view.shape[last - 1]);
     std::swap(view.strides[axis], view.strides[last - 1]);
   });
@@ -91,11 +91,13 @@ void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& p
 
 }  // namespace
 
-void Prepare(Map op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Map& op, const Backend& backend, Plan& plan) {
   if (op.formula.domain.count() > 0) PrepareMap(op, nullptr, backend, plan);
 }
 
-void Prepare(Random op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Random& op, const Backend& backend, Plan& plan) {
   if (op.map.formula.domain.count() == 0) return;
   PrepareMap(op.map, BufferOf(op.state), backend, plan);
   CompiledKernel& next_draw = backend.Kernel("next_draw", "next_draw", [] {

@@ -27,12 +27,12 @@ Map ModelOf(std::vector<Map>& maps) {
   Map model = maps[0];
   model.formula.domain = {kVectorWidth};
   std::vector<View*> operands;
-  Visit(model, [&](View& view, Access access) {
+  model.Visit([&](View& view, Access access) {
     view = {view.block, view.dtype, 0, {kVectorWidth}, {access == Access::kWrite ? 1 : 0}};
     operands.push_back(&view);
   });
   for (Map& map : maps) {
-    Visit(map, [operand = operands.begin()](const View& view, Access) mutable {
+    map.Visit([operand = operands.begin()](const View& view, Access) mutable {
       (*operand++)->strides[0] |= static_cast<int64_t>(view.strides[0] != 0);
     });
   }
@@ -164,20 +164,21 @@ void AddLaunch(CompiledKernel& kernel, const std::vector<Map>& maps,
 
 }  // namespace
 
-void Prepare(MapBatch op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(MapBatch& op, const Backend& backend, Plan& plan) {
   std::vector<Map> maps;
   for (Map& map : op.maps) {
     const bool is_large = map.formula.domain.count() >= kFewestElementsAlone;
-    is_large ? Prepare(std::move(map), backend, plan) : maps.push_back(std::move(map));
+    is_large ? plan.Add({std::move(map)}) : maps.push_back(std::move(map));
   }
   const auto launch_each = [&] {
-    for (Map& map : maps) Prepare(std::move(map), backend, plan);
+    for (Map& map : maps) plan.Add({std::move(map)});
   };
   if (maps.size() < 2) return launch_each();
 
   const Map model = ModelOf(maps);
   FormulaKernel formula(model, /*allow_vectors=*/true);
-  for (Map& map : maps) Visit(map, [&](const View& view, Access) { formula.Reach(view); });
+  for (Map& map : maps) map.Visit([&](const View& view, Access) { formula.Reach(view); });
   const std::vector<Column> columns = ColumnsOf(maps, formula);
   const size_t room = MembersThatFit(columns, backend.device);
   if (room < 2) return launch_each();

@@ -42,14 +42,14 @@ FormulaKernel FormulaOf(const Norm& op, const std::array<Operand, 3>& operands) 
 
 CompiledKernel& KernelFor(const Norm& op, const std::array<Operand, 3>& operands,
                           const FormulaKernel& formula, const Backend& backend) {
-  std::string key = formula.Key(op.centres ? 'n' : 'N', op.epilogue->outputs);
+  std::string key = formula.Key(op.centres() ? 'n' : 'N', op.epilogue->outputs);
   for (const auto& [macro, view] : operands) {
     if (view) key += fmt::format(" {} {}", macro, view->dtype);
   }
   return backend.Kernel(key, "norm", [&] {
     ProgramSource source = formula.Source(backend, "norm", op.arithmetic());
     source.Define("STORE_OUTPUTS", formula.StoreStatements(op.epilogue->outputs));
-    source.Define("CENTRES", op.centres);
+    source.Define("CENTRES", op.centres());
     for (const auto& [macro, view] : operands) {
       if (view) source.Define(macro, view->dtype);
     }
@@ -79,7 +79,8 @@ void AddApart(const Norm& op, Plan& plan) {
 
 }  // namespace
 
-void Prepare(const Norm& op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Norm& op, const Backend& backend, Plan& plan) {
   const std::array operands = OperandsOf(op);
   const FormulaKernel formula = FormulaOf(op, operands);
   CompiledKernel& kernel = KernelFor(op, operands, formula, backend);
@@ -97,7 +98,8 @@ void Prepare(const Norm& op, const Backend& backend, Plan& plan) {
   const int64_t wanted = std::bit_ceil<uint32_t>(CeilDiv(op.length(), kPartRows * kVectorWidth));
   const int64_t lanes = std::min(wanted, op.gradient ? group / part_rows : group);
   AddOperand(call, op.x);
-  call.With(op.statistics, op.statistics.offset, op.rows(), static_cast<uint32_t>(op.length()),
+  call.With(op.mean ? BufferOf(*op.mean) : nullptr, op.mean ? op.mean->offset : 0);
+  call.With(op.rstd, op.rstd.offset, op.rows(), static_cast<uint32_t>(op.length()),
             static_cast<uint32_t>(lanes));
   for (const int i : {1, 2}) AddOperand(call, operands[i].view);
   call.Over(CeilDiv(op.rows(), group / lanes), group);

@@ -89,7 +89,8 @@ Reduce OverValues(Reduce op, bool across, const View& values) {
 
 }  // namespace
 
-void Prepare(Reduce op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Reduce& op, const Backend& backend, Plan& plan) {
   if (op.formula.domain.count() == 0) return plan.Add({EmptyReduction(op)});
   SimplifyAxes(op);
   const Program program{op, backend};

@@ -28,7 +28,8 @@ CompiledKernel& KernelFor(const Softmax& op, const Backend& backend) {
 
 }  // namespace
 
-void Prepare(Softmax op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Softmax& op, const Backend& backend, Plan& plan) {
   if (op.x.count() == 0) return;
   if (op.length() > kMaxGroupSize * kHeldElements || !MakeRows(op)) return plan.AddInPasses(op);
   KernelCall call(KernelFor(op, backend));

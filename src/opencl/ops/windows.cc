@@ -211,7 +211,8 @@ bool TryDepthwise(const Conv& op, const Backend& backend, Plan& plan) {
   });
 }
 
-void Prepare(const Pooling& op, const Backend& backend, Plan& plan) {
+template <>
+void Prepare(Pooling& op, const Backend& backend, Plan& plan) {
   Map epilogue = op.Epilogue();
   if (epilogue.formula.domain.count() == 0) return;
   const View source = AsPacked(epilogue.formula.name, op.source(), op.source().dtype, plan);

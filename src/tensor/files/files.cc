@@ -7,6 +7,7 @@
 
 #include "base/gzip_reader.h"
 #include "base/text.h"
+#include "cleat/ops/copy.h"
 #include "tensor/files/other_formats.h"
 #include "tensor/tensor_impl.h"
 
@@ -222,13 +223,13 @@ Tensor TensorReader::ReadTensor(const StoredArray& array, const std::shared_ptr<
   const FileType& type = *array.type;
   Tensor tensor(device, array.shape, type.loaded, place);
   std::vector<std::byte> bytes;
-  const auto read_into = [&](const View& part) {
+  const auto read_into = [&](const ops::View& part) {
     bytes.resize(part.count() * SizeOf(type.loaded));
     Read(bytes.data(), part.count() * type.size, "the elements");
     Decode(array, bytes);
-    EngineOf(tensor).Upload("Load", part, bytes.data(), type.loaded);
+    ops::Upload({device, "Load"}, part, bytes.data(), type.loaded);
   };
-  const View& whole = ViewOf(tensor);
+  const ops::View& whole = tensor.view();
   if (array.is_column_major) {
     Shape reversed;
     for (int axis = whole.rank(); axis-- > 0;) reversed.push_back(axis);
@@ -237,7 +238,7 @@ Tensor TensorReader::ReadTensor(const StoredArray& array, const std::shared_ptr<
   }
   for (int64_t first = 0; first < whole.count(); first += kElementsAtOnce) {
     const int64_t count = std::min(kElementsAtOnce, whole.count() - first);
-    read_into(View::Packed(whole.block, whole.dtype, {count}, first));
+    read_into({whole.block(), whole.dtype(), {count}, first});
   }
   return tensor;
 }
@@ -256,7 +257,7 @@ void Decode(const StoredArray& array, std::span<std::byte> bytes) {
 
 void WriteElements(std::string_view op, const Tensor& tensor, os::FileDraft& file) {
   std::string bytes(tensor.count() * SizeOf(tensor.dtype()), '\0');
-  EngineOf(tensor).Download(op, bytes.data(), tensor.dtype(), ViewOf(tensor));
+  ops::Download({tensor.device(), op}, bytes.data(), tensor.dtype(), tensor.view());
   file.Write(bytes);
 }
 

@@ -193,7 +193,8 @@ Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
     const uint64_t limit = device->memory_stats(place).limit;
     internal::Require<OutOfMemory>(
         bytes <= limit, "{}: its tensors take {}, and the limit of {} memory is {}", path.string(),
-        internal::ByteCount{bytes}, place, internal::ByteCount{limit});
+        internal::ByteCount{bytes}, place == Place::kDevice ? "device" : "host",
+        internal::ByteCount{limit});
   };
   const auto load = [&](TensorReader& file) {
     std::map<std::string, std::string> metadata;

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/text_file.h"
 #include "cleat/files.h"
+#include "cleat/ops/copy.h"
 #include "tensor/files/files.h"
 #include "tensor/tensor_impl.h"
 
@@ -166,7 +167,7 @@ Tensor TensorFile::ReadRows(std::span<const int64_t> rows, const Tensor& out) co
   }
   lock.unlock();
   Decode(state_->array, bytes);
-  internal::EngineOf(out).Upload(kName, internal::ViewOf(out), bytes.data(), dtype());
+  ops::Upload({out.device(), kName}, out.view(), bytes.data(), dtype());
   return out;
 }
 

@@ -4,7 +4,7 @@
 
 #include "cleat/cleat.h"
 #include "cleat/nn/optimizer.h"
-#include "device/thread_state.h"
+#include "device/recorder.h"
 #include "samples.h"
 
 namespace cleat::command {
@@ -67,7 +67,7 @@ std::vector<GemmProblem> ProblemsOf(const JobFile& file) {
   std::vector<GemmProblem> problems;
   Sequence(cpu).Record([&] {
     model.Loss(model.Forward(batch.inputs), batch.labels).Backward();
-    for (const internal::Step& step : internal::Recording::Current()->steps) {
+    for (const internal::Step& step : internal::Recorder::Current()->steps) {
       const auto* gemm = step.op ? std::get_if<internal::Gemm>(&step.op->value) : nullptr;
       if (gemm == nullptr) continue;
       const GemmProblem problem = internal::opencl::ProblemOf(*gemm, /*tensor_cores=*/false);

@@ -1,0 +1,68 @@
+// Matrix products. Their operands, and dy, have one type. For a transposed one, pass the view.
+#pragma once
+
+#include "cleat/ops/map.h"
+
+namespace cleat::ops {
+
+// [..., m, k] by [..., k, n], with the leading axes broadcast. A vector counts as one row on the
+// left and one column on the right, and that axis is dropped.
+struct MatMulInputs {
+  View a = {};
+  View b = {};
+};
+
+Shape MatMulShape(const MatMulInputs& inputs, std::string_view name = "MatMul");
+
+// The operands may be integers too, and `y` has any type.
+void MatMul(const Target& target, const MatMulInputs& inputs, const View& y);
+void MatMul(const Target& target, const MatMulInputs& inputs, const Epilogue& epilogue);
+
+// c = alpha * MatMul(a, b) + beta * c. What a factor of 0 multiplies is not read.
+void Gemm(const Target& target, const MatMulInputs& inputs, const View& c, double alpha,
+          double beta);
+
+struct MatMulBackwardInputs {
+  View dy = {};
+  View a = {};
+  View b = {};
+};
+
+struct MatMulGradients {
+  Gradient da = {};
+  Gradient db = {};
+};
+
+void MatMulBackward(const Target& target, const MatMulBackwardInputs& inputs,
+                    const MatMulGradients& gradients);
+
+// x[..., in], weight[out, in] and, optionally, bias[out] of any floating-point type.
+struct LinearInputs {
+  View x = {};
+  View weight = {};
+  View bias = {};
+};
+
+Shape LinearShape(const LinearInputs& inputs, std::string_view name = "Linear");
+
+// y = x * transpose(weight) + bias. The product is rounded to x's type before the bias is added,
+// unless `y` has the arithmetic type.
+void Linear(const Target& target, const LinearInputs& inputs, const View& y);
+
+// Only dx needs the weight, and only dweight needs x.
+struct LinearBackwardInputs {
+  View dy = {};
+  View x = {};
+  View weight = {};
+};
+
+struct LinearGradients {
+  Gradient dx = {};
+  Gradient dweight = {};
+  Gradient dbias = {};  // Beside dweight, it takes no pass of its own.
+};
+
+void LinearBackward(const Target& target, const LinearBackwardInputs& inputs,
+                    const LinearGradients& gradients);
+
+}  // namespace cleat::ops
