@@ -14,8 +14,9 @@ endif()
 add_executable(tensors tensors.cc)
 target_link_libraries(tensors PRIVATE cleat::cleat)
 
-add_executable(own_trainer own_trainer.cc)
-target_link_libraries(own_trainer PRIVATE cleat::nn)
+add_executable(own_trainer own_trainer/main.cc own_trainer/arena.cc own_trainer/functions.cc
+  own_trainer/networks.cc own_trainer/tape.cc)
+target_link_libraries(own_trainer PRIVATE cleat::cleat)
 
 add_executable(mlp mlp.cc)
 target_link_libraries(mlp PRIVATE cleat::nn)
