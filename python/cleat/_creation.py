@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,11 +13,7 @@ from cleat._core import dtype as DType
 from cleat._devices import DeviceLike, host, resolve
 from cleat._dtypes import default_for, require_whole_numbers
 from cleat._exchange import asarray
-
-if TYPE_CHECKING:
-    from cleat._tensor import Tensor
-
-Shape: TypeAlias = int | Sequence[int]
+from cleat._types import Shape, Tensor
 
 _FLOAT32 = DType.float32  # Looking up an enum's member costs as much as a small op's arithmetic.
 

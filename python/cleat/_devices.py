@@ -5,16 +5,14 @@ from __future__ import annotations
 import operator
 import os
 from collections import abc
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from cleat import _core, _recording
 from cleat._core import Device, DeviceInfo, Event
 from cleat._errors import InvalidArgument
-
-if TYPE_CHECKING:
-    from cleat._tensor import Tensor
+from cleat._types import Tensor
 
 DeviceLike: TypeAlias = Device | DeviceInfo | str | os.PathLike[str]
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cleat import _core
 from cleat._core import dtype as DType
+from cleat._devices import DeviceLike
 from cleat._errors import InvalidArgument
-
-if TYPE_CHECKING:
-    from cleat._devices import DeviceLike
-    from cleat._tensor import Tensor
+from cleat._types import Tensor
 
 _FLOATS = {each for each in DType if each.is_floating_point}
 _SIGNED = {each for each in DType if _core.is_signed_integer(each)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 from cleat import _core, _devices
 from cleat._core import Device
 from cleat._core import dtype as DType
+from cleat._devices import DeviceLike
 from cleat._errors import InvalidArgument
-
-if TYPE_CHECKING:
-    from cleat._devices import DeviceLike
-    from cleat._tensor import Tensor
+from cleat._types import Tensor
 
 DLPACK_HOST = (1, 0)
 _DLPACK_OPENCL = 4

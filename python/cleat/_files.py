@@ -5,15 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from cleat import _core
 from cleat._devices import DeviceLike, resolve
 from cleat._errors import Error
 from cleat._exchange import as_source
-
-if TYPE_CHECKING:
-    from cleat._tensor import Tensor
+from cleat._types import Tensor
 
 Path: TypeAlias = str | os.PathLike[str]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from cleat import _core
@@ -12,10 +10,7 @@ from cleat._dtypes import astype, iinfo
 from cleat._errors import InvalidArgument, Unsupported
 from cleat._exchange import asarray
 from cleat._manipulation import moveaxis, normalized
-
-if TYPE_CHECKING:
-    from cleat._creation import Shape
-    from cleat._tensor import Tensor
+from cleat._types import Shape, Tensor
 
 
 def positive(x: Tensor, /) -> Tensor:

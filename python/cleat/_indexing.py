@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,9 +16,7 @@ from cleat._errors import OutOfRange, Unsupported
 from cleat._exchange import asarray
 from cleat._functions import nonzero, where
 from cleat._manipulation import broadcast_arrays, flatten, moveaxis
-
-if TYPE_CHECKING:
-    from cleat._tensor import Tensor
+from cleat._types import Tensor
 
 
 def _is_mask(part: object) -> bool:

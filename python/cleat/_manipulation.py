@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cleat import _core
 from cleat._errors import InvalidArgument, OutOfRange
-
-if TYPE_CHECKING:
-    from cleat._creation import Shape
-    from cleat._tensor import Tensor
+from cleat._types import Shape, Tensor
 
 
 def normalized(axis: int, ndim: int) -> int:

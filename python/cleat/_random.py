@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from cleat import _core
-
-if TYPE_CHECKING:
-    from cleat._tensor import Tensor
+from cleat._types import Tensor
 
 
 class _Thread(threading.local):

@@ -1,26 +1,24 @@
-"""`Tensor`. Its methods have PyTorch's names and arguments."""
+"""`Tensor`, with Python's protocols. Most of its other methods are in `_methods`."""
 
 from __future__ import annotations
 
 import builtins
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cleat import _core, _exchange, _functions, _indexing, _manipulation, _random
+from cleat import _core, _exchange, _indexing
 from cleat._core import dtype as DType
-from cleat._creation import Shape, joined
-from cleat._devices import DeviceLike, host, resolve
-from cleat._dtypes import result_type
-from cleat._errors import InvalidArgument, Unsupported
+from cleat._devices import DeviceLike
+from cleat._errors import InvalidArgument
+from cleat._methods import conversions, math, reductions, updates, views
+from cleat._printing import describe
 
 _Self = TypeVar("_Self", bound="Tensor")
-_LISTS = tuple, list
 _API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 
 
@@ -31,11 +29,6 @@ class Size(int):
 
     def __call__(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
-
-
-class Extremes(NamedTuple):
-    values: Tensor
-    indices: Tensor
 
 
 class Tensor(_core.TensorBase):
@@ -71,43 +64,10 @@ class Tensor(_core.TensorBase):
 
     # ---- Converting ----
 
-    def to(
-        self,
-        device: DeviceLike | DType | Tensor | None = None,
-        dtype: DType | None = None,
-        non_blocking: builtins.bool = False,
-        copy: builtins.bool = False,
-    ) -> Tensor:
-        """On another device, in another type, or like another tensor. Itself if nothing changes.
-
-        `non_blocking` changes nothing: a transfer waits only for the host's part.
-        """
-        if isinstance(device, DType | Tensor):
-            if isinstance(dtype, builtins.bool):  # The other arguments have moved up by one.
-                copy = copy or non_blocking
-            elif dtype is not None:
-                raise TypeError(f"to: {dtype} cannot follow a type or a tensor")
-            if isinstance(device, Tensor):
-                return _exchange.convert(self, device.dtype, device.device, copy or None)
-            return _exchange.convert(self, device, None, copy or None)
-        if dtype is not None and not isinstance(dtype, DType):
-            raise TypeError(f"to: dtype is one of cleat's types, got {dtype!r}")
-        target = None if device is None else resolve(device)
-        return _exchange.convert(self, dtype, target, copy or None)
-
-    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
-        """`to(device)`, as the array API spells it."""
-        if stream is not None:
-            raise Unsupported("to_device: takes no stream; call it inside `with stream:`")
-        return self.to(device)
-
-    def cpu(self) -> Tensor:
-        """In the host's memory."""
-        return self if self.device.id < 0 else self.to(host())
-
-    def type_as(self, other: Tensor) -> Tensor:
-        """In the other's type, and on its device."""
-        return self.to(other)
+    to = conversions.to
+    to_device = conversions.to_device
+    cpu = conversions.cpu
+    type_as = conversions.type_as
 
     def float(self) -> Tensor:
         """In float32."""
@@ -137,30 +97,11 @@ class Tensor(_core.TensorBase):
         """As truths."""
         return self.to(DType.bool)
 
-    def clone(self) -> Tensor:
-        """A row-major copy."""
-        return _core.clone(self)
-
-    def is_contiguous(self) -> builtins.bool:
-        """Whether it is row-major with no gaps."""
-        expected = 1
-        for size, stride in zip(self.shape[::-1], self.stride()[::-1], strict=True):
-            if size > 1 and stride != expected:
-                return self.numel() == 0
-            expected *= size
-        return True
-
-    def contiguous(self) -> Tensor:
-        """Itself if it is row-major, else a copy that is."""
-        return self if self.is_contiguous() else _core.row_major_copy(self)
-
-    def numpy(self) -> NDArray[Any]:
-        """Waits, and gives a NumPy array. On the CPU it shares memory. bfloat16 becomes float32."""
-        return _exchange.to_numpy(self)
-
-    def tolist(self) -> Any:
-        """Nested lists of Python's numbers."""
-        return _exchange.to_numpy(self, copy=True).tolist()
+    clone = conversions.clone
+    is_contiguous = conversions.is_contiguous
+    contiguous = conversions.contiguous
+    numpy = conversions.numpy
+    tolist = conversions.tolist
 
     # ---- Views ----
 
@@ -176,318 +117,68 @@ class Tensor(_core.TensorBase):
         """With the last two axes swapped."""
         return _core.transpose(self, -2, -1)
 
-    def t(self) -> Tensor:
-        """`T`."""
-        return self.T
-
-    def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """With two axes swapped."""
-        return _core.transpose(self, dim0, dim1)
-
-    def permute(self, dims: Shape, *more: builtins.int) -> Tensor:
-        """With its axes in this order."""
-        return _core.permute(self, joined(dims, more))
-
-    def reshape(self, shape: Shape, *more: builtins.int) -> Tensor:
-        """In another shape, copied if need be."""
-        return _core.reshape(self, joined(shape, more))
-
-    def view(self, shape: Shape, *more: builtins.int) -> Tensor:
-        """In another shape, without a copy.
-
-        The exception is a channels-last result, such as a convolution's, which PyTorch would have
-        row-major. This, `reshape`, `flatten` and `contiguous` may have to copy that, and then a
-        write to either tensor raises while the other lives.
-        """
-        if _core.was_made_channels_last(self):
-            return self.reshape(shape, *more)
-        return _manipulation.reshape(self, joined(shape, more), copy=False)
-
-    def view_as(self, other: Tensor) -> Tensor:
-        """`view(other.shape)`."""
-        return self.view(other.shape)
-
-    def expand(self, shape: Shape, *more: builtins.int) -> Tensor:
-        """Repeated to fill a shape. -1 keeps a size."""
-        return _core.expand(self, joined(shape, more))
-
-    def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
-        """With some axes merged."""
-        return _manipulation.flatten(self, start_dim, end_dim)
-
-    def unsqueeze(self, dim: builtins.int) -> Tensor:
-        """With a new axis of size 1."""
-        return _manipulation.expand_dims(self, dim)
-
-    def squeeze(self, dim: Shape | None = None) -> Tensor:
-        """Without those of these axes, or of all, whose size is 1."""
-        axes = range(self.ndim) if dim is None else _manipulation.distinct(dim, self.ndim)
-        return _manipulation.squeeze(self, [axis for axis in axes if self.shape[axis] == 1])
-
-    def split(self, split_size: Shape, dim: builtins.int = 0) -> tuple[Tensor, ...]:
-        """Pieces of this size, or of these sizes."""
-        dim = _manipulation.normalized(dim, self.ndim)
-        length = self.shape[dim]
-        if isinstance(split_size, Sequence):
-            if builtins.sum(split_size) != length or builtins.min(split_size) < 0:
-                raise InvalidArgument(f"split: {split_size} must add up to {length}")
-            starts = [builtins.sum(split_size[:i]) for i in range(len(split_size))]
-        elif split_size < 1:
-            raise InvalidArgument(f"split: the size must be positive, got {split_size}")
-        else:
-            starts = list(range(0, length or 1, split_size))
-        lead = (slice(None),) * dim
-        ends = [*starts[1:], length]
-        return tuple(self[(*lead, slice(*span))] for span in zip(starts, ends, strict=True))
-
-    def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
-        """At most this many pieces, of which only the last may be shorter."""
-        if chunks < 1:
-            raise InvalidArgument(f"chunk: needs at least one piece, got {chunks}")
-        if self.shape[dim] == 0:
-            return self.split([0] * chunks, dim)
-        return self.split(-(-self.shape[dim] // chunks), dim)
-
-    def unbind(self, dim: builtins.int = 0) -> tuple[Tensor, ...]:
-        """`cleat.unstack`."""
-        return _manipulation.unstack(self, axis=dim)
+    t = views.t
+    transpose = views.transpose
+    permute = views.permute
+    reshape = views.reshape
+    view = views.view
+    view_as = views.view_as
+    expand = views.expand
+    flatten = views.flatten
+    unsqueeze = views.unsqueeze
+    squeeze = views.squeeze
+    split = views.split
+    chunk = views.chunk
+    unbind = views.unbind
 
     # ---- Math ----
 
-    def abs(self) -> Tensor:
-        """`cleat.abs`."""
-        return _core.abs(self)
+    abs = math.abs
+    sqrt = math.sqrt
+    rsqrt = math.rsqrt
+    exp = math.exp
+    log = math.log
+    round = math.round
+    tanh = math.tanh
+    sigmoid = math.sigmoid
+    relu = math.relu
+    pow = math.pow
+    eq = math.eq
+    clamp = math.clamp
+    matmul = math.matmul
+    softmax = math.softmax
+    log_softmax = math.log_softmax
+    masked_fill = math.masked_fill
+    gather = math.gather
+    scatter_add = math.scatter_add
 
-    def sqrt(self) -> Tensor:
-        """`cleat.sqrt`."""
-        return _core.sqrt(self)
+    # ---- Reductions ----
 
-    def rsqrt(self) -> Tensor:
-        """`1 / sqrt()`."""
-        return _core.divide(1, _core.sqrt(self))
-
-    def exp(self) -> Tensor:
-        """`cleat.exp`."""
-        return _core.exp(self)
-
-    def log(self) -> Tensor:
-        """`cleat.log`."""
-        return _core.log(self)
-
-    def round(self) -> Tensor:
-        """`cleat.round`."""
-        return _core.round(self)
-
-    def tanh(self) -> Tensor:
-        """`cleat.tanh`."""
-        return _core.tanh(self)
-
-    def sigmoid(self) -> Tensor:
-        """`cleat.sigmoid`."""
-        return _core.sigmoid(self)
-
-    def relu(self) -> Tensor:
-        """`cleat.relu`."""
-        return _core.relu(self)
-
-    def pow(self, exponent: Tensor | builtins.float) -> Tensor:
-        """`cleat.pow`."""
-        return _core.pow(self, exponent)
-
-    def eq(self, other: Tensor | builtins.float) -> Tensor:
-        """`cleat.equal`."""
-        return _core.equal(self, other)
-
-    def clamp(
-        self, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None
-    ) -> Tensor:
-        """`cleat.clip`, but in the common type of all three."""
-        if isinstance(min, Tensor) or isinstance(max, Tensor):
-            bounds = (each for each in (min, max) if isinstance(each, Tensor) and each.ndim)
-            return _functions.clip(self.to(result_type(self, *bounds)), min, max)
-        return _functions.clip(self, min, max)
-
-    def matmul(self, other: Tensor) -> Tensor:
-        """`cleat.matmul`."""
-        return _core.matmul(self, other)
-
-    def softmax(self, dim: builtins.int) -> Tensor:
-        """Exponentials that sum to 1 along an axis."""
-        return _core.softmax(self, dim)
-
-    def log_softmax(self, dim: builtins.int) -> Tensor:
-        """The logarithm of `softmax`."""
-        return _core.log_softmax(self, dim)
-
-    def masked_fill(self, mask: Tensor, value: builtins.float) -> Tensor:
-        """With `value` where the mask holds."""
-        return _core.where(mask, _core.full(self.device, (), self.dtype, value), self)
-
-    def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
-        """For axis 0, `result[i, j] = self[index[i, j], j]`."""
-        return _core.gather(self, dim, index)
-
-    def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
-        """The reverse of `gather`, added to a copy. Sums repeat bit for bit."""
-        return _core.scatter_add(self, dim, index, src)
-
-    def sum(
-        self,
-        dim: Shape | None = None,
-        keepdim: builtins.bool = False,
-        *,
-        dtype: DType | None = None,
-    ) -> Tensor:
-        """`cleat.sum`. Here and in `mean`, `var`, `std` and `norm`, `()` is all axes."""
-        dim = None if isinstance(dim, _LISTS) and not dim else dim
-        if dtype is None:
-            return _core.sum(self, dim, keepdim)
-        return _core.cast(_core.sum(_core.cast(self, dtype), dim, keepdim), dtype)
-
-    def mean(self, dim: Shape | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """`cleat.mean`."""
-        return _core.mean(self, None if isinstance(dim, _LISTS) and not dim else dim, keepdim)
-
-    def var(
-        self,
-        dim: Shape | None = None,
-        *,
-        correction: builtins.int = 1,
-        keepdim: builtins.bool = False,
-    ) -> Tensor:
-        """`cleat.var`, but with PyTorch's correction of 1."""
-        return self._deviation(_core.variance, dim, keepdim, correction)
-
-    def std(
-        self,
-        dim: Shape | None = None,
-        *,
-        correction: builtins.int = 1,
-        keepdim: builtins.bool = False,
-    ) -> Tensor:
-        """`cleat.std`, but with PyTorch's correction of 1."""
-        return self._deviation(_core.standard_deviation, dim, keepdim, correction)
-
-    def _deviation(
-        self,
-        function: Callable[..., Tensor],
-        dim: Shape | None,
-        keepdim: builtins.bool,
-        correction: builtins.int,
-    ) -> Tensor:
-        # In PyTorch, a truth that comes alone is `unbiased`.
-        if isinstance(dim, builtins.bool) and not keepdim and correction == 1:
-            return function(self, None, False, builtins.int(dim))
-        return function(
-            self, None if isinstance(dim, _LISTS) and not dim else dim, keepdim, correction
-        )
-
-    def norm(
-        self, p: builtins.float = 2, dim: Shape | None = None, keepdim: builtins.bool = False
-    ) -> Tensor:
-        """The norm of order 1 or 2, of the folded elements as one vector."""
-        if p not in (1, 2):
-            raise InvalidArgument(f"norm: the order must be 1 or 2, got {p!r}")
-        dim = None if isinstance(dim, _LISTS) and not dim else dim
-        return _core.norm(self, dim, keepdim, builtins.int(p))
-
-    def max(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
-        """The largest element. Along an axis, `values` and `indices`; with a tensor, `maximum`."""
-        if dim is None:
-            return _core.max(self, None, keepdim)
-        if isinstance(dim, Tensor):
-            return _core.maximum(self, dim)
-        return self._winners(_core.argmax(self, dim, True), dim, keepdim)
-
-    def min(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
-        """The smallest element. Along an axis, `values` and `indices`; with a tensor, `minimum`."""
-        if dim is None:
-            return _core.min(self, None, keepdim)
-        if isinstance(dim, Tensor):
-            return _core.minimum(self, dim)
-        return self._winners(_core.argmin(self, dim, True), dim, keepdim)
-
-    def _winners(self, indices: Tensor, dim: builtins.int, keepdim: builtins.bool) -> Extremes:
-        pair = self.gather(dim, indices), indices
-        return Extremes(*(each if keepdim else each.squeeze(dim) for each in pair))
-
-    def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """`cleat.argmax`."""
-        return _core.argmax(self, dim, keepdim)
-
-    def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """`cleat.argmin`."""
-        return _core.argmin(self, dim, keepdim)
-
-    def all(self, dim: Shape | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """`cleat.all`."""
-        return _core.all(self, dim, keepdim)
-
-    def any(self, dim: Shape | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """`cleat.any`."""
-        return _core.any(self, dim, keepdim)
+    sum = reductions.sum
+    mean = reductions.mean
+    var = reductions.var
+    std = reductions.std
+    norm = reductions.norm
+    max = reductions.max
+    min = reductions.min
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    all = reductions.all
+    any = reductions.any
 
     # ---- Updates in place, which return the tensor ----
 
-    def copy_(self, src: object, non_blocking: builtins.bool = False) -> Tensor:
-        """Takes the values of a tensor on any device, or of an array, broadcast."""
-        return _indexing.assign(self, src)
-
-    def fill_(self, value: Tensor | builtins.float) -> Tensor:
-        """Sets every element."""
-        return _indexing.assign(self, value)
-
-    def zero_(self) -> Tensor:
-        """Sets every element to 0."""
-        return _indexing.assign(self, 0)
-
-    def add_(self, other: Tensor | builtins.float, *, alpha: builtins.float = 1) -> Tensor:
-        """`+= alpha * other`."""
-        return self.__iadd__(other if alpha == 1 else self._scaled(other, alpha))
-
-    def sub_(self, other: Tensor | builtins.float, *, alpha: builtins.float = 1) -> Tensor:
-        """`-= alpha * other`."""
-        return self.__isub__(other if alpha == 1 else self._scaled(other, alpha))
-
-    def _scaled(self, other: Any, alpha: builtins.float) -> Any:
-        """In the type in which the update is computed, so that only its result is rounded."""
-        if not hasattr(other, "__dlpack__"):
-            return alpha * other
-        other = other if isinstance(other, Tensor) else _exchange.asarray(other, device=self.device)
-        least = DType.float32 if self.is_floating_point() else self.dtype
-        return alpha * other.to(result_type(self, other, least))
-
-    def mul_(self, other: Tensor | builtins.float) -> Tensor:
-        """`*= other`."""
-        return self.__imul__(other)
-
-    def div_(self, other: Tensor | builtins.float) -> Tensor:
-        """`/= other`."""
-        return self.__itruediv__(other)
-
-    def clamp_(
-        self, min: builtins.float | None = None, max: builtins.float | None = None
-    ) -> Tensor:
-        """Limits each element to [`min`, `max`]."""
-        result = self.clamp(min, max)
-        if result.is_floating_point() and not self.is_floating_point():
-            raise TypeError("An update in place cannot store floats in a tensor of integers")
-        return _indexing.assign(self, result)
-
-    def uniform_(self, a: builtins.float = 0, b: builtins.float = 1, /) -> Tensor:
-        """Draws from [`a`, `b`)."""
-        _random.fill(_core.fill_uniform, self, a, b)
-        return self
-
-    def normal_(self, mean: builtins.float = 0, std: builtins.float = 1) -> Tensor:
-        """Draws from a normal distribution."""
-        _random.fill(_core.fill_normal, self, mean, std)
-        return self
-
-    def bernoulli_(self, p: builtins.float = 0.5) -> Tensor:
-        """Draws 1 with probability `p`, else 0."""
-        _random.fill(_core.fill_bernoulli, self, p)
-        return self
+    copy_ = updates.copy_
+    fill_ = updates.fill_
+    zero_ = updates.zero_
+    add_ = updates.add_
+    sub_ = updates.sub_
+    mul_ = updates.mul_
+    div_ = updates.div_
+    clamp_ = updates.clamp_
+    uniform_ = updates.uniform_
+    normal_ = updates.normal_
+    bernoulli_ = updates.bernoulli_
 
     # ---- Python's protocols ----
 
@@ -633,26 +324,3 @@ def _restored(
 def _require_truths(*operands: Tensor | bool) -> None:
     if not all(isinstance(x, bool) or getattr(x, "dtype", None) is DType.bool for x in operands):
         raise TypeError("& | ^ and ~ take truths; cleat has no bitwise functions of integers")
-
-
-def describe(x: Tensor, name: str) -> str:
-    options = np.get_printoptions()
-    is_long = x.numel() > options["threshold"]
-    details = [f"shape={x.shape}"] if is_long or x.numel() == 0 else []
-    details += [f"dtype={x.dtype.name}", f"device='{x.device}'"]
-    details += ["requires_grad=True"] if x.requires_grad else []
-    if _core.is_recording():
-        return f"{name}(<not read in a recording>, {', '.join(details)})"
-    # Only the corners that get printed leave the device, with a spare row where "..." goes.
-    shown, edge = x.detach(), options["edgeitems"]
-    for axis, size in enumerate(x.shape if is_long else ()):
-        if size > 2 * edge:
-            shown = shown[(*[slice(None)] * axis, [*range(edge + 1), *range(-edge, 0)])]
-    values = np.array2string(
-        _exchange.to_numpy(shown, copy=True),
-        separator=", ",
-        prefix=f"{name}(",
-        precision=min(options["precision"], 4),
-        threshold=0 if is_long else sys.maxsize,
-    )
-    return f"{name}({values}, {', '.join(details)})"
