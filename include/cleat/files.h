@@ -47,8 +47,8 @@ class TensorFile {
   // A file with no header: unsigned little-endian integers of 1, 2 or 4 bytes.
   static TensorFile OfIntegers(const std::filesystem::path& path, int bytes);
 
-  // The bytes of a text in UTF-8. One that starts as UTF-16, with a byte-order mark or with other
-  // line ends than '\n' is converted, in memory.
+  // The bytes of a text in UTF-8. One that has a byte-order mark, of UTF-8, UTF-16 or UTF-32, or
+  // other line ends than '\n', is converted, in memory.
   static TensorFile OfText(const std::filesystem::path& path);
 
   // The elements from number `first` on, with another shape. Throws OutOfRange.

@@ -277,7 +277,7 @@ MessageOrigin ReadMessage(std::string_view text, std::string name, pb::Message& 
   Require(text.size() <= kMaxTextFileBytes, "{}: a spec, job or table may be at most {}",
           origin.name, ByteCount{kMaxTextFileBytes});
   try {
-    Reader(UnescapeSlashes(NormalizeText(text)), origin).Read(message);
+    Reader(UnescapeSlashes(DecodeText(text, origin.name)), origin).Read(message);
   } catch (...) {
     message.Clear();
     throw;

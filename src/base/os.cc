@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <iconv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -199,22 +198,6 @@ int TerminalColumns(std::FILE* stream) {
   if (isatty(fileno(stream)) == 0 || Environment("TERM") == "dumb") return 0;
   winsize size{};
   return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
-std::optional<std::string> Utf16ToUtf8(std::string_view bytes) {
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1) return std::nullopt;
-  std::string input(bytes);
-  std::string output(2 * bytes.size(), '\0');
-  char* from = input.data();
-  char* to = output.data();
-  size_t unread = input.size();
-  size_t room = output.size();
-  iconv(converter, &from, &unread, &to, &room);
-  iconv_close(converter);
-  if (unread > 0) return std::nullopt;
-  output.resize(output.size() - room);
-  return output;
 }
 
 void* AllocateAligned(size_t size) {

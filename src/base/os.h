@@ -80,9 +80,6 @@ void FailWritesPastLimit();
 // The width of the terminal behind `stream`; 0 if it is not a terminal.
 int TerminalColumns(std::FILE* stream);
 
-// `bytes`, which start with a byte-order mark, as UTF-8; nothing if they are not valid UTF-16.
-std::optional<std::string> Utf16ToUtf8(std::string_view bytes);
-
 // Aligned for any vector load, and freed by std::free. Null if there is no memory.
 void* AllocateAligned(size_t size);
 

@@ -7,9 +7,14 @@
 namespace cleat::test {
 namespace {
 
-std::string Utf16(const std::string& ascii, bool little_endian) {
-  std::string bytes = little_endian ? "\xff\xfe" : "\xfe\xff";
-  for (const char c : ascii) bytes += little_endian ? std::string{c, '\0'} : std::string{'\0', c};
+// In UTF-16 or UTF-32, by `width`, with a byte-order mark.
+std::string Wide(const std::u16string& text, int width, bool little_endian) {
+  std::string bytes;
+  for (const uint32_t unit : u"\ufeff" + text) {
+    for (int i = 0; i < width; ++i) {
+      bytes += static_cast<char>(unit >> 8 * (little_endian ? i : width - 1 - i));
+    }
+  }
   return bytes;
 }
 
@@ -43,11 +48,15 @@ TEST(OpenDevice, ASpecThatMatchesNothingListsWhatExists) {
 TEST(SpecFile, ReadsTheSameHoweverItWasSaved) {
   const TempFolder folder;
   const std::string plain = "# c\nopencl {\n\tgemm: CLBLAST\n}\nseed: 10\nmemory_limit: \"4 MB\"";
+  const std::u16string wide = u"# é 漢\r\n" + std::u16string(plain.begin(), plain.end());
   const std::vector<std::string> forms = {
       plain,
       "\xef\xbb\xbf" + plain,
-      Utf16(plain, true),
-      Utf16(plain, false),
+      "# Latin-1, as a comment may be: \xe9\n" + plain,
+      Wide(wide, 2, true),
+      Wide(wide, 2, false),
+      Wide(wide, 4, true),
+      Wide(wide, 4, false),
       "# c\ropencl { gemm: clblast }\rseed: 10\rmemory_limit: '4mb'\r",
       "# c\r\nopencl: < gemm: 1; >,\r\nseed: 10, memory_limit: '4000000'\r\n",
       R"({"opencl": {"gemm": "CLBLAST", "name": null}, "seed": "10", "memoryLimit": "4 MB"})",
@@ -96,6 +105,10 @@ TEST(SpecFile, AMistakeGivesFileLineAndCause) {
       {"\nopencl { name: 'abacus' }", ":2:", "no device has"},
       {"{\"cpu\": {\n\"threads\": true}}", ":2:", "cpu.threads", "got true"},
       {std::string("c\0p\0u\0", 6), ":", "UTF-16"},
+      {Wide(u"cpu {}\r\n# \xd800 ", 2, true), ":2:", "not valid UTF-16LE"},
+      {Wide(u"cpu {}", 2, false) + "x", ":1:", "not valid UTF-16BE"},
+      {Wide(u"cpu {}\n\n# \xdc00", 4, true), ":3:", "not valid UTF-32LE"},
+      {"cpu {}\n\xa0seed: 1", ":2:", "not ASCII"},
       {std::string(2 << 20, '#'), ":", "at most 1 MiB"}};
   for (std::vector<std::string> parts : cases) {
     const std::string path = folder.Write("spec.textproto", parts[0]);

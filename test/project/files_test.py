@@ -38,6 +38,7 @@ class FilesTest(JobTest):
             (b"width,height\n1.5,2\n", ["CSV", "numpy.save"]),
             (b"1\t2\n", ["CSV", "numpy.save"]),
             (table.encode("utf-16"), ["CSV"]),
+            ('{"x": [1, 2]}'.encode("utf-32"), ["JSON"]),
             (gzip.compress(table.encode("utf-8-sig")), ["CSV"]),
             (b'{"x": [1, 2]}\n', ["JSON", "numpy.save"]),
             (b"\n<html>", ["web page"]),
@@ -73,7 +74,8 @@ class FilesTest(JobTest):
         for fields, contents, cause in [
             ('text: "given"', bz2.compress(b"words " * 99), "unpack"),
             ('text: "given"', b"%PDF-1.7\n" * 99, "PDF"),
-            ('text: "given"', ("words " * 99).encode("utf-32"), "is not text"),
+            ('text: "given"', ("words " * 99).encode("utf-16-le"), "is not text"),
+            ('text: "given"', ("words\n" * 99).encode("utf-32")[:-1], "given:99: is not valid"),
             ('text: "given:2"', b"words " * 99, "no such file"),
             ('tokens: "given" token_bytes: 1', lzma.compress(b"words " * 99), "unpack"),
             ('tokens: "given" token_bytes: 1', safetensors({"x": ([9], [0] * 9)}), "header"),
@@ -81,6 +83,20 @@ class FilesTest(JobTest):
             self.given.write_bytes(contents)
             job = self.job(f"data {{ {fields} context: 2 }} {layers} device {{ cpu {{}} }}")
             self.fail_with(2, [cause], "train", job)
+
+    def test_a_texts_tokens_are_its_bytes_even_where_they_are_not_utf8(self):
+        text = "déjà vu\n".encode("latin-1") * 20
+        layers = "layers { embedding { count: 256 width: 2 } } layers { tied_logits {} }"
+        losses = []
+        for fields, contents in [
+            ('tokens: "given" token_bytes: 1', text),
+            ('text: "given"', text),
+            ('text: "given"', text.replace(b"\n", b"\r\n")),
+        ]:
+            self.given.write_bytes(contents)
+            job = f"data {{ {fields} context: 2 }} {layers} device {{ cpu {{}} seed: 1 }}"
+            losses.append(self.train(self.job(job))[-1]["loss"])
+        self.assertEqual(losses, losses[:1] * 3)
 
     def test_sharded_weights_load_through_their_index(self):
         model = self.folder / "model"
@@ -90,7 +106,7 @@ class FilesTest(JobTest):
         second.write_bytes(safetensors({"0.bias": ([2], [0, 1])}))
         index = model / "model.safetensors.index.json"
         index.write_text(
-            json.dumps({"weight_map": {"0.weight": first.name, "0.bias": second.name}})
+            json.dumps({"weight_map": {"0.weight": first.name, "0.bias": second.name}}), "utf-16"
         )
         job, saved = self.job(JOB), self.folder / "saved"
         predict = ["predict", job, "--input", self.given, "--weights"]

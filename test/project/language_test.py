@@ -66,6 +66,7 @@ class LanguageTest(JobTest):
             (gzip.compress(plain), 'text: "given"'),
             (windows.encode("utf-8-sig"), 'text: "given"'),
             (windows.encode("utf-16"), 'text: "given"'),
+            (("\ufeff" + windows).encode("utf-32-be"), 'text: "given"'),
             (npy("u2", plain), 'tokens: "given"'),
             (npy("i8", plain), 'tokens: "given" stream: true'),
             (raw, 'tokens: "given" token_bytes: 2 stream: true'),
@@ -74,7 +75,7 @@ class LanguageTest(JobTest):
             job = JOB.replace('text: "text.txt"', fields).replace("width", "count: 256 width")
             last = self.train(self.job(job), "--epochs", 1)[-1]
             losses.append((last["loss"], last["validation_loss"]))
-        self.assertEqual(losses, losses[:1] * 8)
+        self.assertEqual(losses, losses[:1] * len(losses))
 
     def test_validation_is_the_end_of_the_file_or_another(self):
         (self.folder / "other.txt.gz").write_bytes(gzip.compress(b"0123456789" * 9))

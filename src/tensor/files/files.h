@@ -61,6 +61,7 @@ class TensorReader {
   // on.
   void RequireRest(uint64_t bytes, std::string_view what, std::string_view excess = "is too long");
 
+  const std::string& name() const { return name_; }
   uint64_t position() const { return position_; }
   void Seek(uint64_t position);
   std::string Peek();                  // The first few bytes, from the start.

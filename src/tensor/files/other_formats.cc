@@ -100,8 +100,9 @@ std::string_view GuessFormat(std::string_view start) {
   const auto is_control = [](unsigned char byte) {
     return byte < ' ' && (byte < '\t' || byte > '\r');
   };
-  const std::string text(Trim(NormalizeText(start)));
-  if (text.empty() || (!IsUtf16(start) && std::ranges::any_of(start, is_control))) return "";
+  const std::string decoded = DecodeStart(start);
+  const std::string_view text = Trim(decoded);
+  if (text.empty() || std::ranges::any_of(decoded, is_control)) return "";
   if (text[0] == '<') return "a web page; download the file itself";
   if (text[0] == '{' || text[0] == '[') {
     return "JSON; read it in Python, and convert its numbers with numpy.save";

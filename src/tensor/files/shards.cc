@@ -14,7 +14,7 @@ Shards ReadShardIndex(TensorReader& reader, const std::filesystem::path& folder)
   constexpr uint64_t kMostBytes = 32 << 20;
   constexpr int kDeepest = 16;
   // The length of a safetensors header may start with a brace too, but it ends in zeros.
-  const std::string start = NormalizeText(reader.Peek());
+  const std::string start = DecodeStart(reader.Peek());
   if (!Trim(start).starts_with('{') || start.find('\0') != std::string::npos) return {};
   reader.Require(reader.BytesLeft(kMostBytes + 1) <= kMostBytes,
                  "is JSON, and an index of shards may be at most {}", ByteCount{kMostBytes});
@@ -23,7 +23,9 @@ Shards ReadShardIndex(TensorReader& reader, const std::filesystem::path& folder)
     return event != json::parse_event_t::array_start &&
            (depth < 2 || event != json::parse_event_t::object_start);
   };
-  const json index = json::parse(reader.ReadText(reader.BytesLeft(), "the index"), keeps,
+  const std::string text =
+      DecodeText(reader.ReadText(reader.BytesLeft(), "the index"), reader.name());
+  const json index = json::parse(text, keeps,
                                  /*allow_exceptions=*/false);
   const auto files = index.find("weight_map");
   reader.Require(

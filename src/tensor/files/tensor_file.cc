@@ -103,22 +103,18 @@ TensorFile TensorFile::OfText(const std::filesystem::path& path) {
     return reader.ReadText(std::min<uint64_t>(reader.BytesLeft(1 << 20), 1 << 20), "the text");
   };
   const std::string start = read_piece();
-  const bool is_utf16 = internal::IsUtf16(start);
-  // UTF-32's byte-order mark starts as UTF-16's does.
-  reader.Require(
-      is_utf16 ? start.substr(2, 2) != std::string(2, '\0') : start.find('\0') == std::string::npos,
-      "is not text in UTF-8, or in UTF-16 with a byte-order mark");
-  bool is_plain = !is_utf16 && internal::NormalizeText(start) == start;
+  const bool is_marked = internal::HasByteOrderMark(start);
+  reader.Require(is_marked || start.find('\0') == std::string::npos,
+                 "is not text in UTF-8, or in UTF-16 or UTF-32 with a byte-order mark");
+  bool is_plain = !is_marked && start.find('\r') == std::string::npos;
   while (is_plain && reader.BytesLeft() > 0)
     is_plain = read_piece().find('\r') == std::string::npos;
   reader.Seek(0);
   if (!is_plain) {
     reader.Require(reader.MeasureSize() <= internal::os::UsableMemory() / 8,
                    "is too large to convert in memory; save it as plain UTF-8 with \\n line ends");
-    std::optional<std::string> text = reader.ReadText(reader.BytesLeft(), "the text");
-    if (is_utf16) text = internal::os::Utf16ToUtf8(*text);
-    reader.Require(text.has_value(), "starts as UTF-16, but is not");
-    reader.Replace(internal::NormalizeText(*text));
+    reader.Replace(
+        internal::DecodeText(reader.ReadText(reader.BytesLeft(), "the text"), reader.name()));
   }
   return TensorFile(
       State{file, {&internal::FileTypeOf(DType::kU8), {static_cast<int64_t>(reader.BytesLeft())}}});
