@@ -141,11 +141,17 @@ def sample(model: Gpt2, prompt: list[int], count: int, top: int = 40) -> Iterato
 
 
 def read_text(path: Path) -> str:
+    """In the encoding that its byte-order mark declares, or else in UTF-8."""
+    encodings = {
+        "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+        "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+        "utf-8-sig": (b"",),
+    }
     try:
-        is_utf16 = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return path.read_text("utf-16" if is_utf16 else "utf-8-sig")
+        data = path.read_bytes()
+        return path.read_text(next(name for name in encodings if data.startswith(encodings[name])))
     except (OSError, UnicodeError) as error:
-        sys.exit(f"{path}: cannot read it as UTF-8 or UTF-16 text: {error}")
+        sys.exit(f"{path}: cannot read it as text: {error}")
 
 
 def train(model: Gpt2, tokens: list[int], options: argparse.Namespace) -> None:
