@@ -1,5 +1,5 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
-file(MAKE_DIRECTORY ${generated})
+configure_file(${PROJECT_SOURCE_DIR}/tools/cmake/version.h.in ${generated}/cleat/version.h @ONLY)
 
 set(protos cleat/device_spec cleat/job cleat/tuning)
 list(TRANSFORM protos REPLACE ".+" "${PROJECT_SOURCE_DIR}/proto/\\0.proto" OUTPUT_VARIABLE proto_files)
@@ -93,9 +93,14 @@ target_link_libraries(cleat_dist INTERFACE cleat)
 add_library(cleat_singa INTERFACE)
 target_compile_definitions(cleat_singa INTERFACE USE_OPENCL)
 target_link_libraries(cleat_singa INTERFACE cleat)
+add_library(cleat_proto INTERFACE)  # For programs that include device_spec.pb.h.
+target_link_libraries(cleat_proto INTERFACE cleat protobuf::libprotobuf)
 
 add_library(cleat::cleat ALIAS cleat)
-foreach(name nn dist singa)
+# Each of these is cleat::NAME, is installed, and gets a pkg-config file.
+set(parts nn dist singa proto)
+set(CLEAT_PARTS ${parts} PARENT_SCOPE)
+foreach(name ${parts})
   set_target_properties(cleat_${name} PROPERTIES EXPORT_NAME ${name})
   add_library(cleat::${name} ALIAS cleat_${name})
 endforeach()

@@ -19,3 +19,4 @@
 #include "cleat/stream.h"
 #include "cleat/tensor.h"
 #include "cleat/transformers.h"
+#include "cleat/version.h"

@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "cleat/version.h"
 #include "objects.h"
 
 namespace cleat::python {
@@ -26,7 +27,7 @@ void Translate(const char* name) {
 
 NB_MODULE(_core, module) {
   module.doc() = "cleat's C++ API, as the rest of the package needs it. Private.";
-  module.attr("version") = CLEAT_VERSION;
+  module.attr("version") = CLEAT_VERSION_STRING;
   nb::set_leak_warnings(false);  // A daemon thread's tensors are never freed.
   JoinInterpreter(FinishDevices);
   Translate<Error>("Error");

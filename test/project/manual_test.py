@@ -1,11 +1,10 @@
 """The manual's C++ snippets, compiled and run on both backends."""
 
 import contextlib
-import os
 import re
 import unittest
 
-from support import BUILD, SOURCE, FolderTest
+from support import SOURCE, FolderTest, compile_command
 
 PROGRAM = """
 #include <cleat/cleat.h>
@@ -31,12 +30,22 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def in_surroundings(snippets):
+    body = ""
+    for snippet in snippets:
+        guard = "if (device->id() >= 0)" if "Kernel" in snippet else ""
+        # The tensors have to be on the snippet's own device, if it opens one.
+        first, rest = snippet.split("\n", 1)
+        opening, rest = (first, rest) if "OpenDevice" in first else (OPENING, snippet)
+        body += f"{{ {opening} {SURROUNDINGS} {guard} {{ {rest} }} device->Sync(); }}"
+    return body
+
+
 class ManualTest(FolderTest):
     def run_everywhere(self, body):
         (self.folder / "main.cc").write_text(PROGRAM.format(body))
         with contextlib.chdir(self.folder):
-            flags = "-std=c++20", f"-I{SOURCE}/include", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}"
-            self.succeed(os.environ.get("CXX", "c++"), "main.cc", *flags, "-lcleat", "-lcleat_nn")
+            self.succeed(*compile_command("main.cc"))
             return [self.succeed("./a.out", CLEAT_DEVICE=device) for device in ("cpu", "opencl")]
 
     def test_the_tutorial_prints_what_it_shows(self):
@@ -50,14 +59,7 @@ class ManualTest(FolderTest):
         }
         snippets = [snippet for page in sorted(pages) for snippet in blocks(page, "cpp")]
         self.assertGreater(len(snippets), 5)
-        body = ""
-        for snippet in snippets:
-            guard = "if (device->id() >= 0)" if "Kernel" in snippet else ""
-            # The tensors have to be on the snippet's own device, if it opens one.
-            first, rest = snippet.split("\n", 1)
-            opening, rest = (first, rest) if "OpenDevice" in first else (OPENING, snippet)
-            body += f"{{ {opening} {SURROUNDINGS} {guard} {{ {rest} }} device->Sync(); }}"
-        for output in self.run_everywhere(body):
+        for output in self.run_everywhere(in_surroundings(snippets)):
             self.assertIn("MatMul", output)  # From Describe.
 
 

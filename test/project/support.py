@@ -33,10 +33,18 @@ def run(*command, **variables):
         [str(part) for part in command],
         capture_output=True,
         text=True,
+        errors="backslashreplace",
         env=environment | {key: str(value) for key, value in variables.items()},
         timeout=900,
         check=False,
     )
+
+
+def compile_command(*arguments):
+    """Builds a program against the build tree, unoptimised."""
+    includes = f"-I{SOURCE}/include", f"-I{BUILD}/generated"
+    libraries = f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lcleat", "-lcleat_nn"
+    return os.environ.get("CXX", "c++"), "-std=c++20", *includes, *arguments, *libraries
 
 
 class FolderTest(unittest.TestCase):

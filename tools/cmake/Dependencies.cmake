@@ -14,8 +14,10 @@ if(CLEAT_USE_MPI)
 endif()
 
 # Current Protocol Buffers needs its own package, for Abseil; older ones have none.
+set(CLEAT_PROTOBUF_MODE CONFIG)
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
+  set(CLEAT_PROTOBUF_MODE MODULE)
   find_package(Protobuf REQUIRED)
 endif()
 
