@@ -1,4 +1,4 @@
-// cleat-conformance [--device SPEC] [GoogleTest's flags]: checks every device, or one.
+// Checks every device, or one.
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
@@ -19,13 +19,13 @@ int main(int argc, char** argv) try {
     const cleat::DeviceInfo info = cleat::OpenDevice(spec)->info();
     std::printf("%s: %s, %s\n", spec.c_str(), info.name.c_str(), info.driver.c_str());
   }
-  int count = static_cast<int>(arguments.size());
   arguments.push_back(nullptr);
-  testing::InitGoogleTest(&count, arguments.data());
-  if (count > 1)
-    throw cleat::InvalidArgument("usage: cleat-conformance [--device SPEC] [--gtest_...]");
+  cleat::test::InitTests(static_cast<int>(arguments.size()) - 1, arguments.data());
   return RUN_ALL_TESTS();
 } catch (const cleat::Error& error) {
-  std::fprintf(stderr, "cleat-conformance: %s\n", error.what());
+  std::fprintf(stderr,
+               "cleat-conformance: %s\n"
+               "usage: cleat-conformance [--device SPEC] [--label NAME]... [--gtest_...]\n",
+               error.what());
   return 2;
 }

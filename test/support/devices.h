@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cleat/cleat.h"
+#include "support/labels.h"
 
 namespace cleat::test {
 
