@@ -168,7 +168,7 @@ TEST_P(AttentionTest, TakesEveryHeadSize) {
   for (const int64_t size : {3, 32, 40, 80, 128}) Check({70, 133, size, 50});
 }
 
-TEST_P(AttentionTest, HeadsShareKeys) {
+LABELED_TEST_P(AttentionTest, HeadsShareKeys, label::kSmallWorkGroups) {
   Check({.queries = 70, .keys = 70, .first_position = 0, .heads = 6, .key_heads = 2});
   Check({.queries = 9, .keys = 80, .heads = 3, .key_heads = 1});
 }
@@ -204,7 +204,7 @@ TEST_P(AttentionTest, MasksHideOrAdd) {
 }
 
 // As in PyTorch, such a mask absorbs the scores, so that a query which it covers weighs all alike.
-TEST_P(AttentionTest, HugeMasksGiveEvenWeights) {
+LABELED_TEST_P(AttentionTest, HugeMasksGiveEvenWeights, label::kOtherDrivers) {
   constexpr int64_t kKeys = 80;
   for (const double hidden : {-1e12, double{std::numeric_limits<float>::lowest()}}) {
     const DType dtype = device->info().type == "GPU" && hidden < -1e12 ? kBF16 : kF32;
@@ -232,7 +232,7 @@ TEST_P(AttentionTest, LargeScoresDoNotOverflow) {
   Check({.queries = 9, .keys = 200, .spread = 20});
 }
 
-TEST_P(AttentionTest, NanStaysWithItsQuery) {
+LABELED_TEST_P(AttentionTest, NanStaysWithItsQuery, label::kOtherDrivers) {
   Values values = RandomValues(192, kF32, -1, 1, 1);
   const Tensor keys = Tensor::FromVector(device, values, {1, 1, 3, 64}, kF32);
   values[70] = NAN;

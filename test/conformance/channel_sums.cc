@@ -109,7 +109,7 @@ TEST_P(BatchNormTest, UsesRunningStatisticsOutsideTraining) {
   Check({{1, 8, 1, 1}, false});
 }
 
-TEST_P(BatchNormTest, TakesAnyLayoutAndType) {
+LABELED_TEST_P(BatchNormTest, TakesAnyLayoutAndType, label::kOtherDrivers) {
   for (const ImageLayout layout : {ImageLayout{kAligned, false}, {kShifted}, {kStrided}}) {
     Check({{3, 8, 5, 7}, true, kF32, layout});
   }
@@ -119,7 +119,9 @@ TEST_P(BatchNormTest, TakesAnyLayoutAndType) {
 }
 
 // The mean of the squares less the square of the mean would leave no digit of this variance.
-TEST_P(BatchNormTest, ALargeMeanDoesNotCancel) { Check({{8, 4, 40, 40}, true, kF32, {}, 3000}); }
+LABELED_TEST_P(BatchNormTest, ALargeMeanDoesNotCancel, label::kOtherDrivers) {
+  Check({{8, 4, 40, 40}, true, kF32, {}, 3000});
+}
 
 TEST_P(BatchNormTest, AChannelOfEqualNumbersBecomesZeros) {
   for (const double value : {12345.678, -0.1, 3e38}) {
@@ -131,7 +133,7 @@ TEST_P(BatchNormTest, AChannelOfEqualNumbersBecomesZeros) {
 // So many that the CPU makes its segments longer, not more.
 TEST_P(BatchNormTest, TakesAMillionElements) { Check({{2100, 513}, true, kF32, {kShifted}}); }
 
-TEST_P(BatchNormTest, NanStaysInItsChannel) {
+LABELED_TEST_P(BatchNormTest, NanStaysInItsChannel, label::kOtherDrivers) {
   Values xs = RandomValues(int64_t{8} * 50 * 50, kF32, -1, 1, 1);
   xs[77] = NAN;
   const Tensor y = BatchNorm(GuardedImages(device, {1, 8, 50, 50}, kF32, {}, xs).tensor);

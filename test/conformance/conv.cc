@@ -7,6 +7,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kAvx2, label::kGuardPages);
+
 using enum DType;
 using enum Layout;
 
@@ -203,7 +205,7 @@ TEST_P(ConvTest, OperandsMayShareABlockAndBroadcast) {
   }
 }
 
-TEST_P(ConvTest, IsDepthwise) {
+LABELED_TEST_P(ConvTest, IsDepthwise, label::kOtherDrivers) {
   for (const DType dtype : {kF32, kBF16}) {
     Check({device, "default", dtype}, {{3, 24, 19, 17}, 24, 3, {.padding = 1, .groups = 24}});
   }
@@ -224,14 +226,14 @@ TEST_P(ConvTest, TakesAnyLayoutAndType) {
   }
 }
 
-TEST_P(ConvTest, EmptyBatchesAndChannelsGiveZeros) {
+LABELED_TEST_P(ConvTest, EmptyBatchesAndChannelsGiveZeros, label::kOtherDrivers) {
   for (const Case& conv :
        std::vector<Case>{{{0, 4, 5, 5}, 4, 3}, {{2, 0, 5, 5}, 4, 3}, {{2, 4, 5, 5}, 0, 3}}) {
     Check({device, "default"}, conv);
   }
 }
 
-TEST_P(ConvTest, NanStaysWithinItsWindows) {
+LABELED_TEST_P(ConvTest, NanStaysWithinItsWindows, label::kOtherDrivers) {
   Values x(size_t{4} * 5 * 5, 1);
   x[0] = NAN;
   const GuardedImages images(device, {1, 4, 5, 5}, kF32, {}, x);

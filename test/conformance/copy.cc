@@ -35,13 +35,13 @@ TEST_P(CopyTest, FloatsRoundOrSaturateIntoEveryType) {
   }
 }
 
-TEST_P(CopyTest, IntegersWrap) {
+LABELED_TEST_P(CopyTest, IntegersWrap, label::kOtherDrivers) {
   const Tensor x = Tensor::FromVector<int64_t>(device, {257, -1, (int64_t{1} << 32) + 5, 256}, {4});
   EXPECT_EQ(Cast(x, kU8).ToVector<int>(), (std::vector<int>{1, 255, 5, 0}));
   EXPECT_EQ(Cast(x, kBool).ToVector<bool>(), std::vector<bool>(4, true));
 }
 
-TEST_P(CopyTest, GoesBetweenEveryPairOfPlaces) {
+LABELED_TEST_P(CopyTest, GoesBetweenEveryPairOfPlaces, label::kOtherDrivers) {
   const Shape shape{13, 7};
   const Values values = RandomValues(shape.count(), kBF16, -9, 9, 1);
   struct Form {
@@ -64,7 +64,7 @@ TEST_P(CopyTest, GoesBetweenEveryPairOfPlaces) {
   }
 }
 
-TEST_P(CopyTest, OverlappingViewsBehaveAsMemmove) {
+LABELED_TEST_P(CopyTest, OverlappingViewsBehaveAsMemmove, label::kOtherDrivers) {
   const Tensor line = Tensor::FromVector<float>(device, {1, 2, 3, 4}, {4});
   Copy(Slice(line, 0, 1, 4), Slice(line, 0, 0, 3));
   EXPECT_EQ(line.ToVector<float>(), (std::vector<float>{1, 1, 2, 3}));
@@ -74,7 +74,7 @@ TEST_P(CopyTest, OverlappingViewsBehaveAsMemmove) {
   EXPECT_EQ(square.ToVector<float>(), (std::vector<float>{1, 3, 2, 4}));
 }
 
-TEST_P(CopyTest, GoesBetweenDevices) {
+LABELED_TEST_P(CopyTest, GoesBetweenDevices, label::kTwoDevices) {
   std::vector<int32_t> values(3 << 20);
   std::iota(values.begin(), values.end(), 0);
   for (const std::string& spec : DeviceSpecs()) {

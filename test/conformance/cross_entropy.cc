@@ -44,7 +44,7 @@ class CrossEntropyTest : public DeviceTest {
   }
 };
 
-TEST_P(CrossEntropyTest, LossAndGradientAreRightForEverySize) {
+LABELED_TEST_P(CrossEntropyTest, LossAndGradientAreRightForEverySize, label::kSmallWorkGroups) {
   for (const int64_t classes : {1, 2, 10, 33, 257, 5003}) {
     for (const int64_t rows : {1, 37}) Check(kF32, kI64, rows, classes, kShifted);
   }
@@ -57,7 +57,7 @@ TEST_P(CrossEntropyTest, TakesVocabulariesThatFitInRegistersAndLargerOnes) {
   }
 }
 
-TEST_P(CrossEntropyTest, TakesEveryTypeAndLayout) {
+LABELED_TEST_P(CrossEntropyTest, TakesEveryTypeAndLayout, label::kOtherDrivers) {
   Check(kBF16, kU8, 128, 10, kAligned);
   Check(kF16, kI64, 12, 10, kPitched);
   Check(kF32, kI32, 19, 21, kStrided);
@@ -78,7 +78,7 @@ TEST_P(CrossEntropyTest, MaskedClassesCountForNothingAndNanPropagates) {
   EXPECT_TRUE(std::isnan(loss_of({1, NAN, 1})));
 }
 
-TEST_P(CrossEntropyTest, WeighsRowsAndSkipsTheIgnoredLabel) {
+LABELED_TEST_P(CrossEntropyTest, WeighsRowsAndSkipsTheIgnoredLabel, label::kOtherDrivers) {
   // Softmaxes of {1/4, 3/4}, anything, and {1/2, 1/2}.
   const Values logits = {0, std::log(3.0), NAN, 5, 2, 2};
   const Tensor labels = Tensor::FromVector<int64_t>(device, {0, -100, 1}, {3});
@@ -110,7 +110,7 @@ TEST_P(CrossEntropyTest, ScalingTheLossRescuesSlopesTooSmallForF16) {
   EXPECT_EQ(x.grad().ToVector<double>(), (Values{-0.75, 0.25, 0.25, 0.25}));
 }
 
-TEST_P(CrossEntropyTest, ALabelOutOfRangeIsThrownByTheNextRead) {
+LABELED_TEST_P(CrossEntropyTest, ALabelOutOfRangeIsThrownByTheNextRead, label::kOtherDrivers) {
   const Tensor logits = Zeros(device, {3, 4}).RequireGrad();
   for (const int64_t label : {int64_t{4}, int64_t{-1}, int64_t{1} << 40}) {
     const Tensor loss =

@@ -9,6 +9,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kAvx2);
+
 using enum DType;
 using enum Layout;
 
@@ -225,7 +227,7 @@ TEST_P(GemmTest, AnyOffsetAndStride) {
   }
 }
 
-TEST_P(GemmTest, AppliesAlphaAndBeta) {
+LABELED_TEST_P(GemmTest, AppliesAlphaAndBeta, label::kOtherDrivers) {
   for (const Provider& provider : Providers()) {
     Check(provider, {33, 33, 33, kAligned, kAligned, kAligned, -0.5, 2});
     Check(provider, {33, 20, 16, kAligned, kTransposed, kTransposed, 3, 0});
@@ -311,7 +313,7 @@ TEST_P(GemmTest, ManyProductsOutgrowWhatIsRemembered) {
   EXPECT_TRUE(AreNear(results.ToVector<double>(), expected));
 }
 
-TEST_P(GemmTest, EveryLengthHasARightTail) {
+LABELED_TEST_P(GemmTest, EveryLengthHasARightTail, label::kSmallWorkGroups) {
   for (const Provider& provider : Providers()) {
     if (provider.in != kF32 || provider.name == "CLBLAST") continue;
     for (int64_t size = 1; size <= 67; ++size) {
@@ -325,7 +327,7 @@ TEST_P(GemmTest, EveryLengthHasARightTail) {
   }
 }
 
-TEST_P(GemmTest, TakesVectorsAndIntegers) {
+LABELED_TEST_P(GemmTest, TakesVectorsAndIntegers, label::kOtherDrivers, label::kLoneWorkItems) {
   const auto make = [&](const Values& values, const Shape& shape, DType dtype) {
     return Guarded(device, shape, dtype, kStrided, values).tensor;
   };
@@ -347,7 +349,7 @@ TEST_P(GemmTest, TakesVectorsAndIntegers) {
 }
 
 // Shapes at which CLBlast's own matrix-vector product can overrun.
-TEST_P(GemmTest, ATransposedMatrixTimesAVectorStaysInBounds) {
+LABELED_TEST_P(GemmTest, ATransposedMatrixTimesAVectorStaysInBounds, label::kOtherDrivers) {
   for (const int64_t columns : {32, 96}) {
     const Guarded matrix(device, {64, columns}, kF32, kAligned, Values(64 * columns, 2));
     const Guarded vector(device, {64}, kF32, kAligned, Values(64, 3));
@@ -411,7 +413,7 @@ TEST_P(GemmTest, AnAlphaOfZeroReadsNeitherOperand) {
   EXPECT_TRUE(AreNear(c.Read(), {1, 2, 3, 4}));
 }
 
-TEST_P(GemmTest, NanReachesOnlyItsOwnRow) {
+LABELED_TEST_P(GemmTest, NanReachesOnlyItsOwnRow, label::kOtherDrivers) {
   for (const Provider& provider : Providers()) {
     const Tensor a =
         Tensor::FromVector<float>(provider.device, {1, 2, NAN, 4}, {2, 2}, provider.in);
@@ -435,7 +437,7 @@ TEST_P(GemmTest, ManyTiles) {
 }
 
 // Few tiles and a long k, which is split.
-TEST_P(GemmTest, OneTileMayBeSummedInParts) {
+LABELED_TEST_P(GemmTest, OneTileMayBeSummedInParts, label::kOtherDrivers) {
   for (const Provider& provider : Providers()) {
     const bool is_clblast = provider.name.find("CLBLAST") != std::string::npos;
     if (provider.in == kF32 && !is_clblast) Check(provider, {3, 5, 2051});

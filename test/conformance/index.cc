@@ -55,7 +55,7 @@ class IndexTest : public DeviceTest {
   }
 };
 
-TEST_P(IndexTest, GathersAndScattersOnAnyAxis) {
+LABELED_TEST_P(IndexTest, GathersAndScattersOnAnyAxis, label::kOtherDrivers) {
   for (const Layout layout : {kAligned, kStrided, kTransposed}) {
     Check(kF32, kI64, {7, 5, 6}, 0, {20, 4, 6}, layout);
     Check(kF32, kI64, {7, 5, 6}, 1, {7, 9, 3}, layout);
@@ -64,7 +64,7 @@ TEST_P(IndexTest, GathersAndScattersOnAnyAxis) {
   Check(kF32, kI64, {3}, 0, {0}, kAligned);
 }
 
-TEST_P(IndexTest, EveryLengthHasARightTail) {
+LABELED_TEST_P(IndexTest, EveryLengthHasARightTail, label::kSmallWorkGroups) {
   for (const int64_t length : {1, 255, 256, 257, 70001}) {
     Check(kF32, kI64, {100}, 0, {length}, kShifted);
     Check(kF32, kI64, {5, length}, 0, {3, length}, kShifted);
@@ -77,7 +77,7 @@ TEST_P(IndexTest, TakesEveryType) {
   }
 }
 
-TEST_P(IndexTest, TakeChoosesWholeSlices) {
+LABELED_TEST_P(IndexTest, TakeChoosesWholeSlices, label::kOtherDrivers) {
   const Tensor x = Reshape(Arange(device, 0, 6), {3, 2});
   const Tensor indices = Tensor::FromVector<int32_t>(device, {1, 0, -1, 1}, {2, 2});
   const Guarded rows(device, {2, 2, 2}, kBF16, kTransposed);
@@ -88,14 +88,14 @@ TEST_P(IndexTest, TakeChoosesWholeSlices) {
   EXPECT_EQ(columns.ToVector<double>(), (Values{1, 0, 1, 1, 3, 2, 3, 3, 5, 4, 5, 5}));
 }
 
-TEST_P(IndexTest, OnlyAnEmbeddingRefusesNegativeIndices) {
+LABELED_TEST_P(IndexTest, OnlyAnEmbeddingRefusesNegativeIndices, label::kOtherDrivers) {
   const Tensor table = Tensor::FromVector(device, Values{1, 2, 3}, {3, 1}, DType::kF32);
   const Tensor last = Fill(Tensor(device, {1}, DType::kI32), -1);
   EXPECT_EQ(Take(table, 0, last).Item<int>(), 3);
   EXPECT_ERROR(OutOfRange, Embed(table, last).Item<int>(), "in [0, 3), got -1");
 }
 
-TEST_P(IndexTest, WholeRowsAddUpWhereTheyMeet) {
+LABELED_TEST_P(IndexTest, WholeRowsAddUpWhereTheyMeet, label::kOtherDrivers) {
   const Tensor table = Zeros(device, {3, 33}).RequireGrad();
   const Tensor rows = Tensor::FromVector<int64_t>(device, {2, 0, 2, 2}, {4});
   Sum(Take(table, 0, rows)).Backward();
@@ -138,7 +138,7 @@ TEST_P(IndexTest, SumsAreMadeInOrderAndWideEnough) {
   EXPECT_EQ(ScatterAdd(Zeros(device, {1}, kBF16), 0, first, ones).Item<float>(), 4992);
 }
 
-TEST_P(IndexTest, AnIndexOutOfRangeIsThrownByTheNextRead) {
+LABELED_TEST_P(IndexTest, AnIndexOutOfRangeIsThrownByTheNextRead, label::kOtherDrivers) {
   for (const int64_t index : {int64_t{3}, int64_t{-4}, INT64_MAX, INT64_MIN}) {
     const Guarded x(device, {3}, kF32, kAligned, {1, 2, 3});
     const Tensor indices = Tensor::FromVector<int64_t>(device, {2, index}, {2});

@@ -7,6 +7,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kLlvmpipe);
+
 class LongLoopTest : public DeviceTest {
  protected:
   Tensor Ones(const Shape& shape) const { return Fill(Tensor(device, shape), 1); }

@@ -9,7 +9,7 @@ using enum DType;
 using enum Layout;
 using LossTest = DeviceTest;
 
-TEST_P(LossTest, EachIsRightWithAndWithoutWeights) {
+LABELED_TEST_P(LossTest, EachIsRightWithAndWithoutWeights, label::kOtherDrivers) {
   constexpr int64_t kRows = 33, kColumns = 17, kCount = kRows * kColumns;
   for (const DType dtype : {kF64, kF32, kF16, kBF16}) {
     if (!Has(dtype)) continue;

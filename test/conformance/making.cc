@@ -44,7 +44,7 @@ TEST_P(MakingTest, ArangeRoundsOnce) {
   }
 }
 
-TEST_P(MakingTest, ConcatenateJoinsAnyLayoutsAndTypes) {
+LABELED_TEST_P(MakingTest, ConcatenateJoinsAnyLayoutsAndTypes, label::kOtherDrivers) {
   const Guarded a(device, {2, 2}, kF32, kTransposed, {1, 2, 3, 4});
   const Guarded b(device, {2, 1}, kU8, kStrided, {5, 6});
   const Guarded joined(device, {2, 5}, kBF16, kPitched);

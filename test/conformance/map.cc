@@ -315,7 +315,7 @@ TEST_P(MapTest, FloorDivideAndRemainderArePythons) {
 }
 
 // Long enough, too, for the CPU to keep runs of primitives in registers.
-TEST_P(MapTest, FloatsFloorDivideAtEveryLength) {
+LABELED_TEST_P(MapTest, FloatsFloorDivideAtEveryLength, label::kSmallWorkGroups) {
   for (const DType dtype : {kF32, kF64}) {
     if (!Has(dtype)) continue;
     for (const int64_t length : {63, 65, 129, 1101}) {
@@ -417,7 +417,7 @@ TEST_P(MapTest, AHalfMeetsTheNumberThatItWasMadeFrom) {
   }
 }
 
-TEST_P(MapTest, EveryLengthHasARightTail) {
+LABELED_TEST_P(MapTest, EveryLengthHasARightTail, label::kOtherDrivers, label::kSmallWorkGroups) {
   std::vector<int64_t> lengths = {255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 70001};
   for (int64_t length = 0; length <= 67; ++length) lengths.push_back(length);
   for (const int64_t length : lengths) {
@@ -428,7 +428,7 @@ TEST_P(MapTest, EveryLengthHasARightTail) {
   }
 }
 
-TEST_P(MapTest, BroadcastsOverAnyLayout) {
+LABELED_TEST_P(MapTest, BroadcastsOverAnyLayout, label::kOtherDrivers) {
   const Function& subtract = Named("Subtract");
   for (const Layout layout : {kAligned, kPitched, kTransposed, kStrided}) {
     Check(subtract, kF32, {{37, 12}, layout}, {{12}, kAligned}, {{37, 12}, kAligned});
@@ -442,7 +442,7 @@ TEST_P(MapTest, BroadcastsOverAnyLayout) {
 }
 
 // Large enough to go through local memory in squares, with ragged ones at both edges.
-TEST_P(MapTest, AnInputMayLieAcrossTheOutput) {
+LABELED_TEST_P(MapTest, AnInputMayLieAcrossTheOutput, label::kOtherDrivers, label::kLoneWorkItems) {
   const Shape shape = {70, 3, 131};
   for (const DType dtype : {DType::kF32, DType::kBF16, DType::kI64}) {
     const Values x = RandomValues(shape.count(), DType::kI32, -100, 100, 1);
@@ -458,7 +458,7 @@ TEST_P(MapTest, AnInputMayLieAcrossTheOutput) {
   }
 }
 
-TEST_P(MapTest, WorksInPlace) {
+LABELED_TEST_P(MapTest, WorksInPlace, label::kOtherDrivers) {
   const Guarded x(device, {1300}, kF32, kAligned, Values(1300, 3));
   Multiply(x.tensor, x.tensor, x.tensor);
   EXPECT_TRUE(AreNear(x.Read(), Values(1300, 9)));

@@ -18,7 +18,7 @@ class MapBatchTest : public DeviceTest {
 };
 
 // The lengths lie round a work-group's share and a tile, and there are more than one launch takes.
-TEST_P(MapBatchTest, TakesAnyLengthOffsetAndNumber) {
+LABELED_TEST_P(MapBatchTest, TakesAnyLengthOffsetAndNumber, label::kOtherDrivers) {
   std::vector<Guarded> xs;
   std::vector<Guarded> halves;
   std::vector<Values> starts;
@@ -45,7 +45,7 @@ TEST_P(MapBatchTest, TakesAnyLengthOffsetAndNumber) {
   }
 }
 
-TEST_P(MapBatchTest, CopiesPartsOfOneBlockInAnyType) {
+LABELED_TEST_P(MapBatchTest, CopiesPartsOfOneBlockInAnyType, label::kOtherDrivers) {
   for (const DType dtype : {kF64, kF32, kBF16, kU8}) {
     if (!Has(dtype)) continue;
     const Values values = RandomValues(120, dtype, 0, 100, 1);

@@ -103,12 +103,12 @@ TEST_P(NormTest, TakesAnyShape) {
   for (const int64_t rows : {32, 33}) Check({{rows, 1025}, true, kF32, kShifted});
 }
 
-TEST_P(NormTest, RmsNormLeavesTheMean) {
+LABELED_TEST_P(NormTest, RmsNormLeavesTheMean, label::kOtherDrivers, label::kSmallWorkGroups) {
   Check({{35, 96}, false});
   Check({{35, 96}, false, kF32, kPitched, /*has_parameters=*/false});
 }
 
-TEST_P(NormTest, TakesAnyLayoutAndType) {
+LABELED_TEST_P(NormTest, TakesAnyLayoutAndType, label::kOtherDrivers) {
   for (const Layout layout : {kShifted, kPitched, kTransposed, kStrided}) {
     Check({{19, 44}, true, kF32, layout});
   }
@@ -128,7 +128,7 @@ TEST_P(NormTest, ARowOfEqualNumbersBecomesZeros) {
   }
 }
 
-TEST_P(NormTest, NanStaysInItsRow) {
+LABELED_TEST_P(NormTest, NanStaysInItsRow, label::kOtherDrivers) {
   Values xs = RandomValues(120, kF32, -1, 1, 1);
   xs[77] = NAN;
   const Tensor y = LayerNorm(Tensor::FromVector(device, xs, {3, 40}, kF32));

@@ -77,7 +77,7 @@ class PoolingTest : public DeviceTest {
   }
 };
 
-TEST_P(PoolingTest, TakesAnyWindow) {
+LABELED_TEST_P(PoolingTest, TakesAnyWindow, label::kOtherDrivers) {
   for (const bool takes_max : {true, false}) {
     for (const Case& pool : std::vector<Case>{
              {{2, 36, 9, 8}, 2, {}, {4, 4}},
@@ -104,7 +104,8 @@ TEST_P(PoolingTest, TakesAnyLayoutAndType) {
   }
 }
 
-TEST_P(PoolingTest, NanWinsAndSoDoesTheFirstOfEquals) {
+LABELED_TEST_P(PoolingTest, NanWinsAndSoDoesTheFirstOfEquals, label::kOtherDrivers,
+               label::kSmallWorkGroups) {
   Values xs;
   for (int channel = 0; channel < 5; ++channel) {
     xs.insert(xs.end(), {1, NAN, 7, 2, 3, 3, 3, 3, -INFINITY, -INFINITY, -INFINITY, -INFINITY, 0, 1,

@@ -38,7 +38,7 @@ class RandomTest : public DeviceTest {
   uint32_t draw = 0;
 };
 
-TEST_P(RandomTest, UniformsArePhiloxWhateverTheLayout) {
+LABELED_TEST_P(RandomTest, UniformsArePhiloxWhateverTheLayout, label::kOtherDrivers) {
   for (const DType dtype : {kF32, kF64}) {
     if (!Has(dtype)) continue;
     for (const auto& [shape, layout] : {std::pair{Shape{1}, kAligned},
@@ -133,7 +133,7 @@ TEST_P(RandomTest, InitialisersHaveTheirVariance) {
   check(FillHeNormal(weights), 2.0 / 200, false);
 }
 
-TEST_P(RandomTest, EachRunOfASequenceDrawsAgain) {
+LABELED_TEST_P(RandomTest, EachRunOfASequenceDrawsAgain, label::kOtherDrivers) {
   const auto seeded = Reopen("seed: " + std::to_string(kSeed));
   const Tensor x(seeded, {8});
   Sequence sequence(seeded);

@@ -104,7 +104,7 @@ TEST_P(ReduceTest, EveryFoldIsRightOnRowsColumnsAndAll) {
   }
 }
 
-TEST_P(ReduceTest, FoldsAnyAxesOfAnyLayout) {
+LABELED_TEST_P(ReduceTest, FoldsAnyAxesOfAnyLayout, label::kOtherDrivers) {
   for (const Layout layout : {kAligned, kTransposed, kStrided}) {
     for (const Shape& axes : {Shape{}, {1}, {0, 2}, {0, 1, 2}}) {
       Check(Fold::kSum, kF32, {5, 67, 9}, axes, layout);
@@ -123,7 +123,7 @@ TEST_P(ReduceTest, TakesEveryKindOfType) {
   }
 }
 
-TEST_P(ReduceTest, EveryLengthHasARightTail) {
+LABELED_TEST_P(ReduceTest, EveryLengthHasARightTail, label::kSmallWorkGroups) {
   for (const int64_t middle : {4, 8, 16, 32, 64, 256, 512, 2048, 16384}) {
     for (const int64_t length : {middle - 1, middle, middle + 1}) {
       for (const Fold fold : {Fold::kSum, Fold::kArgMax}) {
@@ -135,7 +135,7 @@ TEST_P(ReduceTest, EveryLengthHasARightTail) {
   }
 }
 
-TEST_P(ReduceTest, VarianceSurvivesALargeMean) {
+LABELED_TEST_P(ReduceTest, VarianceSurvivesALargeMean, label::kOtherDrivers) {
   const Tensor x = Tensor::FromVector<float>(device, {1e6 + 1, 1e6 + 2, 1e6 + 3, 1e6 + 4}, {4});
   EXPECT_EQ(Variance(x).Item<float>(), 1.25);
   // No f32 holds this mean.
@@ -175,7 +175,7 @@ TEST_P(ReduceTest, ArgMaxCountsElementsNotAddresses) {
   EXPECT_EQ(ArgMax(Tensor::OverBlock(device, all.block(), {3}, kF32, 2, {2})).Item<int>(), 1);
 }
 
-TEST_P(ReduceTest, NanWinsAndTiesGoToTheFirst) {
+LABELED_TEST_P(ReduceTest, NanWinsAndTiesGoToTheFirst, label::kSmallWorkGroups) {
   Values values(size_t{3} * 40000, -INFINITY);
   values[700] = values[30000] = 5;
   values[40000 + 9] = INFINITY;
@@ -202,7 +202,7 @@ TEST_P(ReduceTest, AllAndAnyTakeEverythingButZeroAsTrue) {
   EXPECT_FALSE(Any(Slice(x, 0, 0, 0)).Item<bool>());
 }
 
-TEST_P(ReduceTest, OneOutputMayBeFoldedInSegments) {
+LABELED_TEST_P(ReduceTest, OneOutputMayBeFoldedInSegments, label::kOtherDrivers) {
   constexpr int64_t kCount = 100'003;
   const Tensor x = Arange(device, 0, kCount, 1, DType::kI32);
   EXPECT_EQ(Sum(x).Item<int64_t>(), kCount * (kCount - 1) / 2);

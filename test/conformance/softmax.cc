@@ -41,7 +41,7 @@ class SoftmaxTest : public DeviceTest {
   }
 };
 
-TEST_P(SoftmaxTest, EveryLengthHasARightTail) {
+LABELED_TEST_P(SoftmaxTest, EveryLengthHasARightTail, label::kSmallWorkGroups) {
   for (const int64_t middle : {2, 8, 32, 64, 512, 1024, 8192, 65536}) {
     for (const int64_t length : {middle - 1, middle, middle + 1}) {
       Check(kF32, {middle < 1000 ? 37 : 2, length}, 1, kAligned);
@@ -51,7 +51,7 @@ TEST_P(SoftmaxTest, EveryLengthHasARightTail) {
   Check(kF32, {3, 0}, 1, kAligned);
 }
 
-TEST_P(SoftmaxTest, TakesAnyAxisLayoutAndType) {
+LABELED_TEST_P(SoftmaxTest, TakesAnyAxisLayoutAndType, label::kOtherDrivers) {
   for (const int axis : {0, 1, 2}) {
     for (const Layout layout : {kShifted, kTransposed}) Check(kF32, {5, 19, 12}, axis, layout);
   }
@@ -61,7 +61,7 @@ TEST_P(SoftmaxTest, TakesAnyAxisLayoutAndType) {
   }
 }
 
-TEST_P(SoftmaxTest, ExtremeValuesStayInTheirRows) {
+LABELED_TEST_P(SoftmaxTest, ExtremeValuesStayInTheirRows, label::kOtherDrivers) {
   const Values rows = {990,       1000,      995,       -1000,     -990, -995, 1,
                        -INFINITY, 1,         1,         NAN,       1,    3e30, -3e30,
                        0,         -INFINITY, -INFINITY, -INFINITY, 1,    2,    INFINITY};
@@ -70,7 +70,7 @@ TEST_P(SoftmaxTest, ExtremeValuesStayInTheirRows) {
   for (const Layout layout : {kAligned, kTransposed}) Check(kF32, {7, 3}, 1, layout, x);
 }
 
-TEST_P(SoftmaxTest, WorksInPlace) {
+LABELED_TEST_P(SoftmaxTest, WorksInPlace, label::kOtherDrivers) {
   for (const int axis : {0, 1}) {
     const Guarded x(device, {4, 4}, kF32, kAligned, Values(16, 3));
     Softmax(x.tensor, axis, x.tensor);

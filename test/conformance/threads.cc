@@ -8,6 +8,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kAvx2, label::kGuardPages);
+
 using enum DType;
 
 class CpuThreadsTest : public testing::Test {

@@ -93,7 +93,7 @@ TEST_P(TransferTest, EveryPairOfPlacesPlainAndPermutedBlockingAndOnAStream) {
   }
 }
 
-TEST_P(TransferTest, EveryTypeConvertsOnTheWay) {
+LABELED_TEST_P(TransferTest, EveryTypeConvertsOnTheWay, label::kAvx2) {
   const Values values = RandomValues(70001, kBool, 0, 1, 1);
   const auto chunked = Variants()[0];
   for (const DType dtype : {kF64, kF32, kF16, kBF16, kI64, kI32, kU8, kBool}) {
@@ -158,7 +158,8 @@ void CheckSomeRows(const std::shared_ptr<Device>& from_device, Place from,
   }
 }
 
-TEST_P(TransferTest, SomeRowsMoveAndAnIndexOutOfRangeIsThrownButNeverFollowed) {
+LABELED_TEST_P(TransferTest, SomeRowsMoveAndAnIndexOutOfRangeIsThrownButNeverFollowed,
+               label::kOtherDrivers) {
   for (const auto& variant : Variants()) {
     for (const Place from : kPlaces) {
       for (const Place to : kPlaces) {
@@ -168,7 +169,7 @@ TEST_P(TransferTest, SomeRowsMoveAndAnIndexOutOfRangeIsThrownButNeverFollowed) {
   }
 }
 
-TEST_P(TransferTest, APipeGoesBetweenDevices) {
+LABELED_TEST_P(TransferTest, APipeGoesBetweenDevices, label::kTwoDevices) {
   for (const std::string& spec : DeviceSpecs()) {
     CheckSomeRows(device, Place::kDevice, OpenDevice(spec), Place::kDevice, false);
   }
@@ -197,7 +198,7 @@ TEST_P(TransferTest, APipeSeesNewIndicesOnEveryRunAndAllocatesNothing) {
   EXPECT_EQ(driver_calls(), before);
 }
 
-TEST_P(TransferTest, RowsMayBePermutedInPlace) {
+LABELED_TEST_P(TransferTest, RowsMayBePermutedInPlace, label::kOtherDrivers) {
   const Tensor x = Tensor::FromVector<float>(device, {1, 2, 3}, {3});
   CopyRows(x, x, {.gather = Indices(device, {2, 0, 1}, Place::kHost)});
   EXPECT_EQ(x.ToVector<int>(), (std::vector{3, 1, 2}));

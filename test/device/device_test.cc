@@ -149,6 +149,7 @@ TEST_P(BlockTest, CheckAccessRefusesUnlistedBlocks) {
 }
 
 CLEAT_ON_EVERY_DEVICE(BlockTest);
+LABEL_SUITE(BlockTest, label::kTsan);
 
 }  // namespace
 }  // namespace cleat::test

@@ -6,6 +6,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kTsan);
+
 using enum DType;
 using Floats = std::vector<float>;
 

@@ -9,6 +9,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kTsan);
+
 using namespace std::chrono_literals;
 using OrderingTest = DeviceTest;
 
@@ -212,7 +214,7 @@ TEST_P(OrderingTest, RandomProgramsOnStreamsAndThreadsEqualTheirSerialRun) {
       {IsCpu() ? device : Reopen("opencl { map_transfers: false }"), OpenDevice("cpu")}, 3);
 }
 
-TEST_P(OrderingTest, RandomProgramsFromOneThreadEqualTheirSerialRun) {
+LABELED_TEST_P(OrderingTest, RandomProgramsFromOneThreadEqualTheirSerialRun, label::kTwoDevices) {
   for (const std::string& other : DeviceSpecs())
     CheckRandomPrograms({device, OpenDevice(other)}, 1);
 }

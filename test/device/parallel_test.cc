@@ -12,6 +12,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kTsan);
+
 using internal::RunParts;
 
 TEST(Parallel, RunsEachPartOnceFromAnyThreadAndDepth) {

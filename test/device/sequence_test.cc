@@ -5,6 +5,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kTsan);
+
 using SequenceTest = DeviceTest;
 
 TEST_P(SequenceTest, RecordingRunsNothingAndRunsRepeat) {

@@ -5,6 +5,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kRanks);
+
 using dist::Combine;
 using Numbers = std::vector<double>;
 

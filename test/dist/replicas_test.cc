@@ -6,6 +6,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kRanks);
+
 struct Recipe {
   std::vector<int64_t> batch_sizes = {24};  // In turn.
   int64_t width = 16;

@@ -7,6 +7,8 @@
 namespace cleat::test {
 namespace {
 
+LABEL_THIS_FILE(label::kTsan);
+
 constexpr size_t kKiB = 1024;
 using PoolTest = DeviceTest;
 
