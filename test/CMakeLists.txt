@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 find_path(CLEAT_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 
-add_library(test_support OBJECT support/devices.cc)
+add_library(test_support OBJECT support/devices.cc support/labels.cc)
 add_dependencies(test_support cleat_protos)
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(test_support SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
@@ -17,16 +17,24 @@ install(TARGETS cleat-conformance OPTIONAL)
 # alternate between the devices, so an even number would give all of that to half of the parts.
 foreach(part 0 1 2)
   add_test(NAME conformance_${part} COMMAND cleat-conformance --gtest_brief=1)
-  set_tests_properties(conformance_${part} PROPERTIES
+  set_tests_properties(conformance_${part} PROPERTIES LABELS conformance
     ENVIRONMENT "GTEST_TOTAL_SHARDS=3;GTEST_SHARD_INDEX=${part}")
 endforeach()
 
-# The sanitizers' presets build and run these alone.
+# The sanitizers' presets build and run these alone. They need only libcleat's code.
 add_executable(cleat-core-tests EXCLUDE_FROM_ALL support/main.cc base/base_test.cc
   device/device_test.cc device/fusion_test.cc device/ordering_test.cc device/parallel_test.cc
   device/sequence_test.cc
   memory/pool_test.cc tensor/files_test.cc conformance/harness.cc conformance/map.cc conformance/reduce.cc)
-target_link_libraries(cleat-core-tests PRIVATE test_support cleat_whole)
+add_dependencies(cleat-core-tests cleat)
+get_property(libraries TARGET cleat PROPERTY LINK_LIBRARIES)
+target_link_libraries(cleat-core-tests PRIVATE test_support $<TARGET_OBJECTS:cleat> ${libraries})
+if(CLEAT_SANITIZER)
+  add_test(NAME ${CLEAT_SANITIZER} COMMAND cleat-core-tests --gtest_brief=1
+           "$<$<STREQUAL:${CLEAT_SANITIZER},tsan>:--label;tsan>" COMMAND_EXPAND_LISTS)
+  # Drivers are not instrumented, so the device is the CPU.
+  set_tests_properties(${CLEAT_SANITIZER} PROPERTIES LABELS ${CLEAT_SANITIZER} ENVIRONMENT CLEAT_DEVICE=cpu)
+endif()
 
 add_library(cleat_fault_layer MODULE faults/layer.cc)
 target_include_directories(cleat_fault_layer PRIVATE . ${OpenCL_INCLUDE_DIRS})
@@ -37,6 +45,7 @@ target_compile_options(cleat-fault-tests PRIVATE $<$<CONFIG:Release>:-O0>)
 target_compile_definitions(cleat-fault-tests PRIVATE CLEAT_FAULT_LAYER="$<TARGET_FILE:cleat_fault_layer>")
 target_link_libraries(cleat-fault-tests PRIVATE test_support cleat::nn ${CMAKE_DL_LIBS})
 add_test(NAME faults COMMAND cleat-fault-tests --gtest_brief=1)
+set_tests_properties(faults PROPERTIES LABELS faults)
 
 # These two run for too long to be tests.
 add_executable(cleat-soak EXCLUDE_FROM_ALL stress/soak.cc)
@@ -53,28 +62,23 @@ target_compile_options(cleat-unit-tests PRIVATE $<$<CONFIG:Release>:-O0>)
 target_compile_definitions(cleat-unit-tests PRIVATE USE_OPENCL CLEAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(cleat-unit-tests PRIVATE test_support cleat_whole)
 add_test(NAME unit COMMAND cleat-unit-tests --gtest_brief=1)
+set_tests_properties(unit PROPERTIES LABELS unit)
 
-# PoCL can offer two devices, and a small limit on work-groups. Other drivers ignore the variables.
-add_test(NAME two_devices
-         COMMAND cleat-conformance --gtest_brief=1 --gtest_filter=*GoesBetweenDevices*)
-# From one thread, because PoCL 3.1's basic driver deadlocks on itself when several enqueue.
-add_test(NAME two_devices_ordering COMMAND cleat-unit-tests --gtest_brief=1 --gtest_filter=*FromOneThread*)
-set_tests_properties(two_devices two_devices_ordering PROPERTIES ENVIRONMENT "POCL_DEVICES=basic pthread")
-add_test(NAME small_work_groups COMMAND cleat-conformance --gtest_brief=1
-         --gtest_filter=*EveryLength*:*NanWins*:*LossAndGradient*:*ShareKeys*:*RmsNorm*)
-set_tests_properties(small_work_groups PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP_SIZE=32")
-add_test(NAME lone_work_items COMMAND cleat-conformance --gtest_brief=1
-         --gtest_filter=*TakesVectorsAndIntegers*:*LieAcross*)
-set_tests_properties(lone_work_items PROPERTIES ENVIRONMENT "POCL_MAX_WORK_GROUP_SIZE=1")
-# Without AVX-512, oneDNN has no bf16.
-add_test(NAME avx2 COMMAND cleat-conformance --gtest_brief=1 --device cpu --gtest_filter=*Gemm*:*Conv*)
-set_tests_properties(avx2 PROPERTIES ENVIRONMENT "ONEDNN_MAX_CPU_ISA=AVX2")
-# The CPU's libraries, under guard pages, and with an OpenMP that gives fewer threads than are asked for.
+# Runs the cases that have a label of support/labels.h again, in another environment.
+function(add_labeled_run name label command environment)
+  add_test(NAME ${name} COMMAND ${command} --gtest_brief=1 --label ${label})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} ENVIRONMENT "${environment}")
+endfunction()
+
+# Other drivers ignore PoCL's variables.
+add_labeled_run(two_devices two_devices cleat-conformance "POCL_DEVICES=basic pthread")
+add_labeled_run(two_devices_ordering two_devices cleat-unit-tests "POCL_DEVICES=basic pthread")
+add_labeled_run(small_work_groups small_work_groups cleat-conformance POCL_MAX_WORK_GROUP_SIZE=32)
+add_labeled_run(lone_work_items lone_work_items cleat-conformance POCL_MAX_WORK_GROUP_SIZE=1)
+add_labeled_run(avx2 avx2 "cleat-conformance;--device;cpu" ONEDNN_MAX_CPU_ISA=AVX2)
 add_library(cleat_guard_pages MODULE faults/guard_pages.cc)
 foreach(isa ALL AVX2)
-  add_test(NAME guard_pages_${isa} COMMAND cleat-conformance --gtest_brief=1 --device cpu
-           --gtest_filter=CpuThreads*:*ConvTest*)
-  set_tests_properties(guard_pages_${isa} PROPERTIES ENVIRONMENT
+  add_labeled_run(guard_pages_${isa} guard_pages "cleat-conformance;--device;cpu"
     "LD_PRELOAD=$<TARGET_FILE:cleat_guard_pages>;ONEDNN_MAX_CPU_ISA=${isa};OMP_THREAD_LIMIT=1;OMP_DYNAMIC=true")
 endforeach()
 
@@ -89,7 +93,8 @@ if(Python_FOUND)
   endif()
   foreach(name ${names})
     add_test(NAME ${name} COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/project/${name}_test.py)
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT "CLEAT_BUILD_DIR=${PROJECT_BINARY_DIR}")
+    set_tests_properties(${name} PROPERTIES LABELS "project;${name}"
+      ENVIRONMENT "CLEAT_BUILD_DIR=${PROJECT_BINARY_DIR}")
   endforeach()
 else()
   message(STATUS "There is no Python 3.11, so the tests of the command and the package are left out")
@@ -97,10 +102,26 @@ endif()
 if(CLEAT_BUILD_PYTHON)
   add_test(NAME python COMMAND ${Python_EXECUTABLE} -B -m unittest discover -v -p *_test.py
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python)
-  set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+  set_tests_properties(python PROPERTIES LABELS python ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endif()
 
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${tests} PROPERTIES TIMEOUT 1800)
 # Away from the tuning tables of whoever runs them.
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT "XDG_DATA_HOME=${CMAKE_CURRENT_BINARY_DIR}/data")
+
+# The longest start first, so that no core idles at the end of a first run. COST is in seconds, roughly.
+set(long_tests conformance_0 conformance_1 conformance_2 python ranks train command unit faults language)
+set(costs 240 240 240 220 180 80 70 70 60 50)
+foreach(name cost IN ZIP_LISTS long_tests costs)
+  if(TEST ${name})
+    set_tests_properties(${name} PROPERTIES COST ${cost})
+  endif()
+endforeach()
+# PoCL compiles each kernel for work-groups of any size, and then again for each size that it is
+# launched with. The tests that have the most kernels do without the second, a third of their time.
+foreach(name conformance_0 conformance_1 conformance_2 python unit faults)
+  if(TEST ${name})
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT POCL_WORK_GROUP_SPECIALIZATION=0)
+  endif()
+endforeach()

@@ -43,9 +43,7 @@ class RanksTest(JobTest):
 
     def test_the_unit_tests_pass_with_two_and_three_ranks(self):
         for count in 2, 3:
-            output = self.succeed(
-                *launch(count, BUILD / "cleat-unit-tests", "--gtest_filter=Dist*")
-            )
+            output = self.succeed(*launch(count, BUILD / "cleat-unit-tests", "--label", "ranks"))
             self.assertEqual(output.count("[  PASSED  ]"), count)
             self.assertNotIn("[  PASSED  ] 0", output)
 
