@@ -1,4 +1,4 @@
-"""The manual's Python snippets, and its reference."""
+"""The manual's Python snippets, today's and each release's, and its reference."""
 
 import contextlib
 import doctest
@@ -13,7 +13,8 @@ class ManualTest(Test):
         if len(cleat.devices()) < 2:
             self.skipTest("there is no OpenCL device")
         attempted = 0
-        for page in SOURCE / "README.md", *SOURCE.glob("docs/*.md"):
+        released = SOURCE.glob("test/releases/*/manual/*.md")
+        for page in SOURCE / "README.md", *SOURCE.glob("docs/*.md"), *released:
             self.assertNotIn("```python", page.read_text(), "only pycon blocks are run")
             with contextlib.chdir(self.folder()):
                 result = doctest.testfile(
