@@ -1,9 +1,11 @@
 """The `cleat` command, as a user meets it."""
 
+import importlib.util
 import json
 import os
 import pty
 import subprocess
+import sys
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
@@ -14,6 +16,11 @@ MLP = SOURCE / "examples/jobs/mlp.textproto"
 
 
 class CommandTest(JobTest):
+    def plot(self, title):
+        if not importlib.util.find_spec("matplotlib"):
+            self.skipTest("matplotlib, an optional download, is not installed")
+        return self.succeed(sys.executable, SOURCE / "tools/plot.py", self.folder / "rows", title)
+
     def test_devices_are_listed_with_the_specs_that_open_them(self):
         devices = rows(self.succeed(CLEAT, "devices", "--json"))
         self.assertEqual([device["spec"] for device in devices[:2]], ["cpu", "opencl:0"])
@@ -186,7 +193,7 @@ class CommandTest(JobTest):
                 self.assertEqual(row["error"] == 0, row["precision"] == "f64", row)
                 self.assertLess(row["error"], 1e-6, row)
         (self.folder / "rows").write_text(output)
-        chart = self.succeed(SOURCE / "tools/plot.py", self.folder / "rows", "A & B")
+        chart = self.plot("A & B")
         self.assertIn("A & B", ElementTree.fromstring(chart).itertext())
 
     def test_products_of_any_shape_can_be_timed_and_plotted(self):
@@ -194,7 +201,7 @@ class CommandTest(JobTest):
         timed = rows(self.succeed(CLEAT, "bench", "gemm_tn", *flags))
         self.assertEqual([row["name"] for row in timed], ["gemm_tn/3x5x7", "gemm_tn/8x1x2"])
         (self.folder / "rows").write_text("\n".join(json.dumps(r | {"peer_us": 9}) for r in timed))
-        chart = self.succeed(SOURCE / "tools/plot.py", self.folder / "rows", "CPU")
+        chart = self.plot("CPU")
         self.assertIn("8x1x2", ElementTree.fromstring(chart).itertext())
         for shape in "3x5", "3x5x7x9", "0x1x1", "1x1x99999999999999999999", "a":
             self.fail_with(2, ["128x512x784", shape], "bench", "gemm", "--shape", shape)
