@@ -1,5 +1,5 @@
-// Matrix product in OpenCL C 1.2 without local memory, for devices whose caches do as well: CPUs,
-// and many small GPUs. Follows gemm/tiled.cl, which has the layout and most parameters.
+// Gemm in OpenCL C 1.2 without local memory, for devices whose caches do as well: CPUs, and many
+// small GPUs. Follows gemm/tiled.cl, which has the layout and most parameters.
 //
 // Work split: a work-item computes blocks of EACH_M by EACH_N, alone, so a work-group may have any
 // size. Vectors run the way that B lies: along n, or else along k, as dot products.
@@ -42,26 +42,26 @@ typedef struct {
   const __global bits *a, *b;
   size_t a_pitch, b_pitch;
   int m, n, top, left, begin, end;
-#if UNFOLDS
+#if HAS_IM2COL
   Im2col im2col;
 #endif
 } Task;
 
-#if UNFOLDS
-// A vector of the unfolded operand's terms, from element (i, p) on.
-INLINE vector load_unfolded(Task task, int i, int p) {
+#if HAS_IM2COL
+// A vector of the im2col operand's terms, from element (i, p) on.
+INLINE vector load_im2col(Task task, int i, int p) {
   bits gathered[VECTOR_WIDTH];
 #pragma unroll
-  for (int e = 0; e < VECTOR_WIDTH; e += UNFOLDED_RUN) {
-    const int at = A_UNFOLDS ? find_element(task.im2col, task.top + i, task.m, p + e, task.end)
-                             : find_element(task.im2col, p, task.end, task.left + i + e, task.n);
-#if A_UNFOLDS
+  for (int e = 0; e < VECTOR_WIDTH; e += IM2COL_RUN) {
+    const int at = A_IS_IM2COL ? find_element(task.im2col, task.top + i, task.m, p + e, task.end)
+                               : find_element(task.im2col, p, task.end, task.left + i + e, task.n);
+#if A_IS_IM2COL
 #define RUN_OF(name) JOIN(name, A_RUN)
 #else
 #define RUN_OF(name) JOIN(name, B_RUN)
 #endif
     RUN_OF(JOIN(bits_, IN)) run = 0;
-    if (at >= 0) run = RUN_OF(vload)(0, (A_UNFOLDS ? task.a : task.b) + at);
+    if (at >= 0) run = RUN_OF(vload)(0, (A_IS_IM2COL ? task.a : task.b) + at);
     RUN_OF(vstore)(run, 0, gathered + e);
   }
   return UNPACK(IN, REAL, VECTOR_WIDTH, JOIN(vload, VECTOR_WIDTH)(0, gathered));
@@ -71,15 +71,15 @@ INLINE vector load_unfolded(Task task, int i, int p) {
 #define A_AT(i, p) element_of(task.a, task.a_pitch, A_K_MAJOR, task.top + (i), task.m, p)
 #define B_AT(j, p) element_of(task.b, task.b_pitch, B_K_MAJOR, task.left + (j), task.n, p)
 
-#if B_K_MAJOR || A_UNFOLDS
+#if B_K_MAJOR || A_IS_IM2COL
 
 INLINE void add_products(Task task, int row, int column, int p, int count,
                          vector sums[DOT_ROWS][4]) {
   vector rows[DOT_ROWS];
 #pragma unroll
   for (int i = 0; i < DOT_ROWS; ++i) {
-#if A_UNFOLDS
-    rows[i] = load_unfolded(task, row + i, p);
+#if A_IS_IM2COL
+    rows[i] = load_im2col(task, row + i, p);
 #else
     rows[i] = load_vector(A_AT(row + i, p), A_K_MAJOR ? 1 : task.a_pitch, count);
 #endif
@@ -134,8 +134,8 @@ INLINE void multiply_columns(Task task, int count, real block[EACH_M][EACH_N]) {
     vector columns[VECTORS];
 #pragma unroll
     for (int j = 0; j < VECTORS; ++j) {
-#if B_UNFOLDS
-      columns[j] = load_unfolded(task, j * VECTOR_WIDTH, p);
+#if B_IS_IM2COL
+      columns[j] = load_im2col(task, j * VECTOR_WIDTH, p);
 #else
       columns[j] = load_vector(B_AT(0, p) + j * VECTOR_WIDTH, 1, count - j * VECTOR_WIDTH);
 #endif
@@ -177,7 +177,7 @@ __kernel void gemm(GEMM_PARAMETERS) {
                  share.left + number % BLOCKS_N * EACH_N,
                  share.begin,
                  share.end};
-#if UNFOLDS
+#if HAS_IM2COL
     task.im2col = im2col;
 #endif
     if (task.top >= sizes.m || task.left >= sizes.n) continue;

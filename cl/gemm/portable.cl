@@ -1,5 +1,5 @@
-// Matrix product in OpenCL C 1.2, through local memory. Follows gemm/tiled.cl, which has the layout
-// and most parameters.
+// Gemm in OpenCL C 1.2, through local memory. Follows gemm/tiled.cl, which has the layout and most
+// parameters.
 //
 // Work split: while a work-group multiplies one slice of TILE_K from local memory, it fetches the
 // next into registers, in chunks of four adjacent elements. A work-item holds EACH_M by EACH_N
@@ -96,8 +96,8 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
 #pragma unroll
     for (int i = 0; i < A_CHUNKS; ++i) {
       const int2 at = chunk_start(i, TILE_M, A_K_MAJOR) + (int2)(top, p);
-#if A_UNFOLDS
-      a_chunks[i] = fetch_found(a, find_unfolded(im2col, sizes, at.x, at.y, end));
+#if A_IS_IM2COL
+      a_chunks[i] = fetch_found(a, find_im2col(im2col, sizes, at.x, at.y, end));
 #else
       a_chunks[i] = fetch(a, a_layout.pitch, at.x, sizes.m, at.y, end, A_K_MAJOR, A_RUN == 4);
 #endif
@@ -105,8 +105,8 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
 #pragma unroll
     for (int i = 0; i < B_CHUNKS; ++i) {
       const int2 at = chunk_start(i, TILE_N, B_K_MAJOR) + (int2)(left, p);
-#if B_UNFOLDS
-      b_chunks[i] = fetch_found(b, find_unfolded(im2col, sizes, at.x, at.y, end));
+#if B_IS_IM2COL
+      b_chunks[i] = fetch_found(b, find_im2col(im2col, sizes, at.x, at.y, end));
 #else
       b_chunks[i] = fetch(b, b_layout.pitch, at.x, sizes.n, at.y, end, B_K_MAJOR, B_RUN == 4);
 #endif

@@ -1,6 +1,6 @@
-// What all of our matrix products share. Each ends in a formula, whose domain is [batches, m, n],
-// where several axes may stand for m.
-// Launched by src/opencl/gemm/tiled.cc; follows programs/formula.cl.
+// What all of our Gemm kernels share. Each has a formula as its epilogue, whose domain is [batches,
+// m, n], where several axes may stand for m. Launched by src/opencl/gemm/tiled.cc; follows
+// programs/formula.cl.
 //
 // Layout: element (i, p) of an operand, where i runs over m or n and p over k, is at
 // offset + batch * batch_step + i * pitch + p if it is K_MAJOR, and otherwise p * pitch + i.
@@ -12,7 +12,8 @@
 // Parameters: IN, the operands' storage type. A_K_MAJOR and B_K_MAJOR. A_RUN and B_RUN, the
 // elements that one aligned load can take from the start of any row; in gemm/portable.cl, up to its
 // end. SPLITS, if there are several parts. ROW_SUMS, their storage type, if they are wanted.
-// A_UNFOLDS or B_UNFOLDS, if that operand is images; then this follows gemm/im2col.cl.
+// A_IS_IM2COL or B_IS_IM2COL, if that operand is an implicit im2col; then this follows
+// gemm/im2col.cl.
 
 // Tiles are numbered down bands, so that those in flight share their operands in the cache.
 #ifndef BAND_TILES
@@ -71,9 +72,9 @@ INLINE void locate_in_c(const Arguments arguments, int batch, int row, int colum
   locate(&arguments, 1, RANK - 1, row, at);
 }
 
-// Runs the formula on the WIDTH elements of the product from (batch, row, column) on.
+// Runs the epilogue on the WIDTH sums from (batch, row, column) on.
 INLINE void finish(BUFFERS const Arguments arguments, int batch, int row, int column,
-                   JOIN(REAL, VEC) product) {
+                   JOIN(REAL, VEC) accumulator) {
   index_t at[OPERANDS];
   locate_in_c(arguments, batch, row, column, at);
   COMPUTE
@@ -107,27 +108,27 @@ INLINE size_t partial_at(Sizes sizes, int part, int batch, int row, int column) 
 #define ROW_SUMS_PARAMETERS
 #define ROW_SUMS_NAMES
 #endif
-#define ENDING_PARAMETERS \
+#define EPILOGUE_PARAMETERS \
   BUFFERS const Arguments arguments, Sizes sizes, real alpha PARTIALS_PARAMETER ROW_SUMS_PARAMETERS
-#define UNFOLDS (A_UNFOLDS || B_UNFOLDS)
-#if UNFOLDS
+#define HAS_IM2COL (A_IS_IM2COL || B_IS_IM2COL)
+#if HAS_IM2COL
 #define IM2COL_PARAMETER , Im2col im2col
-#define UNFOLDED_RUN (A_UNFOLDS ? A_RUN : B_RUN)
+#define IM2COL_RUN (A_IS_IM2COL ? A_RUN : B_RUN)
 
-// As find_element, for element (i, p) of the operand that is unfolded. k is cut off at `end`.
-INLINE int find_unfolded(Im2col im2col, Sizes sizes, int i, int p, int end) {
-  return A_UNFOLDS ? find_element(im2col, i, sizes.m, p, end)
-                   : find_element(im2col, p, end, i, sizes.n);
+// As find_element, for element (i, p) of the im2col operand. k is cut off at `end`.
+INLINE int find_im2col(Im2col im2col, Sizes sizes, int i, int p, int end) {
+  return A_IS_IM2COL ? find_element(im2col, i, sizes.m, p, end)
+                     : find_element(im2col, p, end, i, sizes.n);
 }
 #else
 #define IM2COL_PARAMETER
 #endif
 
-#define GEMM_PARAMETERS                                                                \
-  ENDING_PARAMETERS, const __global bits *a, Operand a_layout, const __global bits *b, \
+#define GEMM_PARAMETERS                                                                  \
+  EPILOGUE_PARAMETERS, const __global bits *a, Operand a_layout, const __global bits *b, \
       Operand b_layout IM2COL_PARAMETER
 
-// A product hands over its sums in pieces of this many adjacent ones.
+// A kernel hands over its sums in pieces of this many adjacent ones.
 #if SPLITS || WIDTH == 4
 #define PIECE 4
 typedef real4 Piece;
@@ -153,7 +154,7 @@ typedef real Piece;
 
 #if SPLITS
 // One work-item for each WIDTH elements of C.
-__kernel void add_parts(ENDING_PARAMETERS) {
+__kernel void add_parts(EPILOGUE_PARAMETERS) {
   const uint vectors = sizes.n / WIDTH, line = (uint)get_global_id(0) / vectors;
   const int column = (uint)get_global_id(0) % vectors * WIDTH;
   const int row = line % sizes.m, batch = line / sizes.m;

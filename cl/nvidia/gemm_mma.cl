@@ -1,5 +1,5 @@
-// Matrix product on tensor cores through mma.sync, from Ampere on. Follows gemm/tiled.cl, which has
-// the layout and most parameters, mma.cl and patches.cl.
+// Gemm on tensor cores through mma.sync, from Ampere on. Follows mma.cl, patches.cl and
+// gemm/tiled.cl, which has the layout and most parameters.
 //
 // Layout: a ring of STAGES slices in local memory, which cp.async fills in chunks of 16 bytes. A
 // slice lies as its operand does, with each line padded so that a fragment covers all the banks.
@@ -50,19 +50,19 @@ INLINE void copy_slice(__local bits* slice, int tile, const __global bits* matri
   }
 }
 
-#if UNFOLDS
-// The same for the operand that is unfolded, whose lines are pixels.
-INLINE void unfold_slice(__local bits* slice, int tile, const __global bits* images, Im2col im2col,
-                         Sizes sizes, int first, int first_p, int end) {
-  const uint per_line = (A_UNFOLDS ? TILE_K : tile) / UNFOLDED_RUN, item = get_local_id(0);
+#if HAS_IM2COL
+// The same for the im2col operand, whose lines are pixels.
+INLINE void copy_im2col_slice(__local bits* slice, int tile, const __global bits* images,
+                              Im2col im2col, Sizes sizes, int first, int first_p, int end) {
+  const uint per_line = (A_IS_IM2COL ? TILE_K : tile) / IM2COL_RUN, item = get_local_id(0);
 #pragma unroll
-  for (uint done = 0; done < tile * TILE_K / UNFOLDED_RUN; done += ITEMS) {
+  for (uint done = 0; done < tile * TILE_K / IM2COL_RUN; done += ITEMS) {
     // Written so that the compiler sees when `along` stays the same.
     const int line = (item + done) / per_line;
-    const int along = (item + done % per_line) % per_line * UNFOLDED_RUN;
-    start_copy(shared_address(slice + line * PITCH(tile, A_UNFOLDS) + along), images,
-               find_unfolded(im2col, sizes, first + (A_UNFOLDS ? line : along),
-                             first_p + (A_UNFOLDS ? along : line), end));
+    const int along = (item + done % per_line) % per_line * IM2COL_RUN;
+    start_copy(shared_address(slice + line * PITCH(tile, A_IS_IM2COL) + along), images,
+               find_im2col(im2col, sizes, first + (A_IS_IM2COL ? line : along),
+                           first_p + (A_IS_IM2COL ? along : line), end));
   }
 }
 #endif
@@ -163,14 +163,14 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
     if (ahead < steps) {
       __local bits* stage = ring[(uint)ahead % STAGES];
       const int p = share.begin + ahead * TILE_K;
-#if A_UNFOLDS
-      unfold_slice(stage, TILE_M, a, im2col, sizes, share.top, p, share.end);
+#if A_IS_IM2COL
+      copy_im2col_slice(stage, TILE_M, a, im2col, sizes, share.top, p, share.end);
 #else
       copy_slice(stage, TILE_M, a, a_layout.pitch, share.top, sizes.m, p, share.end, A_K_MAJOR,
                  A_RUN);
 #endif
-#if B_UNFOLDS
-      unfold_slice(stage + A_SLICE, TILE_N, b, im2col, sizes, share.left, p, share.end);
+#if B_IS_IM2COL
+      copy_im2col_slice(stage + A_SLICE, TILE_N, b, im2col, sizes, share.left, p, share.end);
 #else
       copy_slice(stage + A_SLICE, TILE_N, b, b_layout.pitch, share.left, sizes.n, p, share.end,
                  B_K_MAJOR, B_RUN);

@@ -1,17 +1,17 @@
-// Matrix product for Hopper. Follows gemm/tiled.cl, which has the layout and most parameters, and
-// wgmma.cl and patches.cl. The rows of A and B must start on 16-byte boundaries.
+// Gemm for Hopper. Follows wgmma.cl, patches.cl and gemm/tiled.cl, which has the layout and most
+// parameters. The rows of A and B must start on 16-byte boundaries.
 //
 // Work split: one producer thread keeps a ring of STAGES slices filled by TMA, and consumer
 // warpgroups multiply them with wgmma, 64 rows of the tile each. Work-groups loop over shares, so
-// any number of them may be launched. An operand that is unfolded, which has 16-bit elements, is
-// copied by a whole warpgroup of producers.
+// any number of them may be launched. An im2col operand, which has 16-bit elements, is copied by a
+// whole warpgroup of producers.
 //
 // Parameters: TILE_M is 64 or 128, and TILE_N a multiple of 64 up to 256. TILE_K is a box's row.
 
 #define CONSUMERS (TILE_M / WGMMA_M)
 #define CONSUMER_WARPS (CONSUMERS * WARPGROUP_SIZE / WARP_SIZE)
-#define ITEMS (CONSUMER_WARPS * WARP_SIZE + (UNFOLDS ? WARPGROUP_SIZE : WARP_SIZE))
-#define COPIERS (UNFOLDS ? WARPGROUP_SIZE : 0)
+#define ITEMS (CONSUMER_WARPS * WARP_SIZE + (HAS_IM2COL ? WARPGROUP_SIZE : WARP_SIZE))
+#define COPIERS (HAS_IM2COL ? WARPGROUP_SIZE : 0)
 
 #define A_BOXES (TILE_M / BOX_ROWS)
 #define B_BOXES (TILE_N / BOX_ROWS)
@@ -34,22 +34,22 @@ INLINE void load_boxes(uint boxes, int count, const __global TensorMap* map, boo
   }
 }
 
-#if UNFOLDS
+#if HAS_IM2COL
 // Fills boxes as TMA would, each of their rows with a pixel's terms, and then arrives.
-INLINE void unfold_boxes(uint boxes, const __global bits* images, Im2col im2col, Sizes sizes,
-                         Share share, int p, uint mbarrier) {
-  const uint per_row = TILE_K / UNFOLDED_RUN, copier = (uint)get_local_id(0) % COPIERS;
-  const uint along = copier % per_row * UNFOLDED_RUN;
+INLINE void copy_im2col_boxes(uint boxes, const __global bits* images, Im2col im2col, Sizes sizes,
+                              Share share, int p, uint mbarrier) {
+  const uint per_row = TILE_K / IM2COL_RUN, copier = (uint)get_local_id(0) % COPIERS;
+  const uint along = copier % per_row * IM2COL_RUN;
 #pragma unroll
-  for (int box = 0; box < (A_UNFOLDS ? A_BOXES : B_BOXES); ++box) {
-    const int first = (A_UNFOLDS ? share.top : share.left) + box * BOX_ROWS;
+  for (int box = 0; box < (A_IS_IM2COL ? A_BOXES : B_BOXES); ++box) {
+    const int first = (A_IS_IM2COL ? share.top : share.left) + box * BOX_ROWS;
 #pragma unroll
     for (uint done = 0; done < BOX_ROWS; done += COPIERS / per_row) {
       const uint row = done + copier / per_row;
       const uint swizzled = along * IN_BYTES ^ copier / per_row % 8 * CHUNK_BYTES;
       start_copy(boxes + box * BOX_BYTES + row * ROW_BYTES + swizzled, images,
-                 find_unfolded(im2col, sizes, first + (A_UNFOLDS ? row : along),
-                               p + (A_UNFOLDS ? along : row), share.end));
+                 find_im2col(im2col, sizes, first + (A_IS_IM2COL ? row : along),
+                             p + (A_IS_IM2COL ? along : row), share.end));
     }
   }
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" : : "r"(mbarrier) : "memory");
@@ -61,10 +61,10 @@ INLINE void produce(__local Shared* shared, const __global TensorMap* maps, Size
                     Operand a_layout, Operand b_layout,
                     const __global bits* images IM2COL_PARAMETER) {
   const bool leads = get_local_id(0) == CONSUMER_WARPS * WARP_SIZE;
-  if (!UNFOLDS && !leads) return;
-  if (leads && !A_UNFOLDS) acquire_map(maps);
-  if (leads && !B_UNFOLDS) acquire_map(maps + 1);
-  const int a_boxes = A_UNFOLDS ? 0 : A_BOXES, b_boxes = B_UNFOLDS ? 0 : B_BOXES;
+  if (!HAS_IM2COL && !leads) return;
+  if (leads && !A_IS_IM2COL) acquire_map(maps);
+  if (leads && !B_IS_IM2COL) acquire_map(maps + 1);
+  const int a_boxes = A_IS_IM2COL ? 0 : A_BOXES, b_boxes = B_IS_IM2COL ? 0 : B_BOXES;
   uint turn = 0;
   for (uint number = get_group_id(0); number < share_count(sizes); number += get_num_groups(0)) {
     const Share share = share_of(sizes, number);
@@ -79,15 +79,15 @@ INLINE void produce(__local Shared* shared, const __global TensorMap* maps, Size
         load_boxes(boxes + A_BOXES * BOX_BYTES, b_boxes, maps + 1, B_K_MAJOR,
                    (int3)(p, share.left, b_layout.batch_step != 0 ? share.batch : 0), full);
       }
-#if UNFOLDS
-      const Operand layout = A_UNFOLDS ? a_layout : b_layout;
-      unfold_boxes(boxes + a_boxes * BOX_BYTES,
-                   images + layout.offset + share.batch * layout.batch_step, im2col, sizes, share,
-                   p, full);
+#if HAS_IM2COL
+      const Operand layout = A_IS_IM2COL ? a_layout : b_layout;
+      copy_im2col_boxes(boxes + a_boxes * BOX_BYTES,
+                        images + layout.offset + share.batch * layout.batch_step, im2col, sizes,
+                        share, p, full);
 #endif
     }
   }
-  if (UNFOLDS) asm volatile("cp.async.wait_all;" : : : "memory");
+  if (HAS_IM2COL) asm volatile("cp.async.wait_all;" : : : "memory");
 }
 
 INLINE void release_stage(__local Shared* shared, uint turn) {
@@ -104,7 +104,7 @@ INLINE uint multiply(__local Shared* shared, uint consumer, Share share, uint tu
   for (int p = share.begin; p < share.end; p += TILE_K, ++turn) {
     const uint boxes = shared_address(shared->stages[turn % STAGES]);
     mbarrier_wait(shared_address(&shared->full[turn % STAGES]), turn / STAGES % 2);
-    if (UNFOLDS) fence_async_proxy();
+    if (HAS_IM2COL) fence_async_proxy();
     wgmma_begin_group();
 #pragma unroll
     for (int slice = 0; slice < ROW_BYTES / WGMMA_K_BYTES; ++slice) {
@@ -153,8 +153,8 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
                : "=r"(warp)
                : "r"((uint)get_local_id(0) / WARP_SIZE));
   if (warp >= CONSUMER_WARPS) {
-#if UNFOLDS
-    produce(&shared, maps, sizes, a_layout, b_layout, A_UNFOLDS ? a : b, im2col);
+#if HAS_IM2COL
+    produce(&shared, maps, sizes, a_layout, b_layout, A_IS_IM2COL ? a : b, im2col);
 #else
     produce(&shared, maps, sizes, a_layout, b_layout, 0);
 #endif

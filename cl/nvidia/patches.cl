@@ -1,4 +1,4 @@
-// How the tensor-core products end. Follows gemm/tiled.cl.
+// How the tensor-core Gemm kernels hand their sums to the epilogue. Follows gemm/tiled.cl.
 //
 // A warp's sums are fragments of 16 rows by 8 columns, of which lane 4g + t has columns 2t and
 // 2t + 1 in rows g and g + 8. Stored from there, they would fill no sector of memory. So a row of
@@ -48,7 +48,7 @@ INLINE void put_fragment(__local real* patch, int which, real4 sums) {
     TAKE_PIECE(which);                                                                            \
     index_t at[OPERANDS];                                                                         \
     locate_in_c(arguments, share.batch, min(row, sizes.m - 1), min(column, sizes.n - PIECE), at); \
-    const Piece product = piece * alpha;                                                          \
+    const Piece accumulator = piece * alpha;                                                      \
     COMPUTE                                                                                       \
     others;                                                                                       \
     if (row < sizes.m && column < sizes.n) {                                                      \
@@ -58,7 +58,8 @@ INLINE void put_fragment(__local real* patch, int which, real4 sums) {
 #endif
 
 // The patch's first element is (top, left) of C. Afterwards it may be filled again.
-INLINE void deliver_patch(ENDING_PARAMETERS, Share share, __local real* patch, int top, int left) {
+INLINE void deliver_patch(EPILOGUE_PARAMETERS, Share share, __local real* patch, int top,
+                          int left) {
   warp_barrier();
 #if PIECES_PER_LANE == 2
   DELIVER_AROUND(0, DELIVER_AROUND(1, ))

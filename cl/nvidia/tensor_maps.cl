@@ -1,5 +1,5 @@
 // Writes the tensor maps of gemm_wgmma.cl's two operands, for which OpenCL has no call. Launched by
-// src/opencl/gemm/tensor_maps.cc, as one work-item; follows hopper.cl.
+// src/opencl/gemm/families/wgmma.cc, as one work-item; follows hopper.cl.
 
 typedef struct {
   long offset, pitch, batch_step;

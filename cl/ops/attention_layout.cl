@@ -1,6 +1,6 @@
 // What attention's kernels and their building blocks share. Follows programs/storage.cl.
 //
-// Parameters: IN, the matrices' storage type. HEAD, a multiple of 32 that is at least their width.
+// Parameters: IN, the matrices' storage type. HEAD, their width rounded up to chunks of 32 columns.
 // IS_GPU.
 
 typedef JOIN(bits_, IN) bits;

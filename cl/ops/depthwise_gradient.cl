@@ -1,9 +1,11 @@
 // The gradient of a depthwise convolution's weights, in parts. Launched by
 // src/opencl/ops/windows.cc; follows programs/storage.cl and gemm/im2col.cl.
 //
-// Layout: x is unfolded, y is [pixels, channels], and the partial sums are [parts, terms].
-// Work split: a work-item sums WIDTH terms over `part_length` pixels.
-// Parameters: IN, the storage type of x and y.
+// Layout: x is an implicit im2col, y is [pixels, channels], and the partial sums are [parts,
+// terms].
+//
+// Work split: a work-item sums WIDTH terms over `part_length` pixels. Parameters: IN, the storage
+// type of x and y.
 
 __kernel void sum_parts(const __global void* x, long x_offset, Im2col im2col,
                         const __global void* y, long y_offset, uint pixels, uint terms,

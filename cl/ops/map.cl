@@ -1,7 +1,10 @@
 // Map and Random. Launched by src/opencl/ops/map.cc; follows programs/formula.cl, and ops/random.cl
-// if IS_RANDOM. Work split: one work-item for each WIDTH elements, in row-major order. If
-// IS_UNROLLED, WIDTH is 1 and each takes four, a work-group apart. Parameters: STORE_OUTPUTS writes
-// the outputs, after COMPUTE has read every input.
+// if IS_RANDOM.
+//
+// Work split: one work-item for each WIDTH elements, in row-major order. If IS_UNROLLED, WIDTH is 1
+// and each takes four, a work-group apart.
+//
+// Parameters: STORE_OUTPUTS writes the outputs, after COMPUTE has read every input.
 
 #if IS_RANDOM
 #define RANDOM_STATE , const __global ulong* random_state

@@ -1,9 +1,12 @@
 // Several Maps with one formula. Launched by src/opencl/ops/map_batch.cc; follows
-// programs/formula.cl. Work split: each member has a run of work-groups, and a work-item takes four
-// elements: as a vector if they are among the member's first `vector_count`, and otherwise one by
-// one. Parameters: POINTERS declares the members' buffers, and `table` has WORDS numbers. From
-// those, CHOOSE_MEMBER defines what ops/map.cl takes as arguments, and sets the variables above it.
-// It indexes the table with constants only, or compilers would copy all of it to each work-item's
+// programs/formula.cl.
+//
+// Work split: each member has a run of work-groups, and a work-item takes four elements: as a
+// vector if they are among the member's first `vector_count`, and otherwise one by one.
+//
+// Parameters: POINTERS declares the members' buffers, and `table` has WORDS numbers. From those,
+// CHOOSE_MEMBER defines what ops/map.cl takes as arguments, and sets the variables above it. It
+// indexes the table with constants only, or compilers would copy all of it to each work-item's
 // memory.
 
 typedef struct {

@@ -5,7 +5,7 @@
 // down its columns, which are adjacent in memory, into local memory, and computes along the rows.
 //
 // Parameters: SIDE, of the square. CROSSING_TYPE, that operand's storage type. The formula has it
-// as `product`. STORE_OUTPUTS, as in ops/map.cl.
+// as `accumulator`. STORE_OUTPUTS, as in ops/map.cl.
 
 // What a work-item of a full work-group does; those of a smaller one go round again.
 #define PER_ITEM (SIDE * SIDE / MAX_GROUP_SIZE)
@@ -44,7 +44,7 @@ __kernel void map(BUFFERS const Arguments arguments) {
       at[k] = corner[k] + (top + i) * (index_t)arguments.stride[k].along[RANK - 2] +
               (left + j) * (index_t)arguments.stride[k].along[RANK - 1];
     }
-    const real product = UNPACK(CROSSING_TYPE, REAL, , square[i][j]);
+    const real accumulator = UNPACK(CROSSING_TYPE, REAL, , square[i][j]);
     COMPUTE
     STORE_OUTPUTS
   }

@@ -1,4 +1,4 @@
-// Layer norm and RMS norm, ending in a formula whose domain is [rows, length]. Launched by
+// Layer norm and RMS norm, with an epilogue whose domain is [rows, length]. Launched by
 // src/opencl/ops/norm.cc; follows programs/formula.cl and programs/lanes.cl. A row is read again
 // for each sum, from the cache.
 //
@@ -37,17 +37,17 @@ INLINE real4 first_of(real4 four, uint count) {
 }
 #endif
 
-// Runs the statements with `product` set to each vector of WIDTH in a four, at `column`.
-#define FOR_EACH_VECTOR(four, statements)                            \
-  {                                                                  \
-    const real4 all = four;                                          \
-    _Pragma("unroll") for (uint done = 0; done < 4; done += WIDTH) { \
-      const uint column = c + done;                                  \
-      const Vector product = ((const Vector*)&all)[done / WIDTH];    \
-      if (WIDTH == 4 || column < length) {                           \
-        statements                                                   \
-      }                                                              \
-    }                                                                \
+// Runs the statements with `accumulator` set to each vector of WIDTH in a four, at `column`.
+#define FOR_EACH_VECTOR(four, statements)                             \
+  {                                                                   \
+    const real4 all = four;                                           \
+    _Pragma("unroll") for (uint done = 0; done < 4; done += WIDTH) {  \
+      const uint column = c + done;                                   \
+      const Vector accumulator = ((const Vector*)&all)[done / WIDTH]; \
+      if (WIDTH == 4 || column < length) {                            \
+        statements                                                    \
+      }                                                               \
+    }                                                                 \
   }
 
 INLINE void locate_in_matrix(const Arguments arguments, index_t row, index_t column,
@@ -59,14 +59,16 @@ INLINE void locate_in_matrix(const Arguments arguments, index_t row, index_t col
   }
 }
 
-INLINE void finish(BUFFERS const Arguments arguments, index_t row, index_t column, Vector product) {
+INLINE void finish(BUFFERS const Arguments arguments, index_t row, index_t column,
+                   Vector accumulator) {
   index_t at[OPERANDS];
   locate_in_matrix(arguments, row, column, at);
   COMPUTE
   STORE_OUTPUTS
 }
 
-#define FINISH(four) FOR_EACH_VECTOR(four, finish(BUFFER_NAMES arguments, row, column, product);)
+#define FINISH(four) \
+  FOR_EACH_VECTOR(four, finish(BUFFER_NAMES arguments, row, column, accumulator);)
 #define X_FOUR LOAD_FOUR(X, x, START(x_layout))
 
 // Spare work-items only attend the barriers.
@@ -100,7 +102,7 @@ __kernel void norm(NORM_PARAMETERS, __global void* a, Matrix a_layout, __global 
 #ifdef A
   ALONG_ROW(c) {
     FOR_EACH_VECTOR(LOAD_FOUR(A, a, START(a_layout)) + LOAD_FOUR(B, b, START(b_layout)),
-                    STORE(X, REAL, VEC, x, START(x_layout) + column, product);)
+                    STORE(X, REAL, VEC, x, START(x_layout) + column, accumulator);)
   }
 #endif
   real shift = 0;
@@ -136,7 +138,7 @@ __kernel void norm(NORM_PARAMETERS, __global void* a, Matrix a_layout, __global 
 #define FINISH_AROUND(is_there, four, others) \
   index_t at[OPERANDS];                       \
   locate_in_matrix(arguments, row, c, at);    \
-  const real4 product = four;                 \
+  const real4 accumulator = four;             \
   COMPUTE                                     \
   others;                                     \
   if (is_there) {                             \
@@ -196,8 +198,8 @@ __kernel void norm(NORM_PARAMETERS, __global void* dy, Matrix dy_layout, __globa
       PASS_AROUND(i, PASS_AROUND(i + 1, PASS_AROUND(i + 2, PASS_AROUND(i + 3, ))))
     }
     __global real* own = partials + 2 * part * length;
-    FOR_EACH_VECTOR(by_weight, *(__global Vector*)(own + column) = product;)
-    FOR_EACH_VECTOR(by_bias, *(__global Vector*)(own + length + column) = product;)
+    FOR_EACH_VECTOR(by_weight, *(__global Vector*)(own + column) = accumulator;)
+    FOR_EACH_VECTOR(by_bias, *(__global Vector*)(own + length + column) = accumulator;)
   }
 }
 

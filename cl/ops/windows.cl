@@ -66,7 +66,7 @@ __kernel void fold_windows(BUFFERS const Arguments arguments, uint count, Diviso
   const uint column = split_off(&image, width), row = split_off(&image, height);
   const Sliding down = DOWN, across = ACROSS;
 
-  vector product = TAKES_MAX && !BACKWARD ? -INFINITY : 0;
+  vector accumulator = TAKES_MAX && !BACKWARD ? -INFINITY : 0;
   vector winner = -1;
 #pragma unroll UNROLL
   for (int i = 0; i < link_count(down); ++i) {
@@ -84,25 +84,25 @@ __kernel void fold_windows(BUFFERS const Arguments arguments, uint count, Diviso
       vector next, next_winner = winner;
 #if WEIGHS
       const __global real* weights = (const __global real*)extra + extra_offset;
-      next =
-          fma(value, *(const __global vector*)(weights + tap * channels.value + channel), product);
+      next = fma(value, *(const __global vector*)(weights + tap * channels.value + channel),
+                 accumulator);
 #elif TAKES_MAX && BACKWARD
-      next = LOAD(WINNERS, REAL, VEC, extra, extra_offset + at) == (real)tap ? product + value
-                                                                             : product;
+      next = LOAD(WINNERS, REAL, VEC, extra, extra_offset + at) == (real)tap ? accumulator + value
+                                                                             : accumulator;
 #elif TAKES_MAX
-      next = (value > product) | (value != value) ? value : product;
-      next_winner = (value > product) | (value != value) | (winner < 0) ? (vector)tap : winner;
+      next = (value > accumulator) | (value != value) ? value : accumulator;
+      next_winner = (value > accumulator) | (value != value) | (winner < 0) ? (vector)tap : winner;
 #elif BACKWARD
-      next = product + value / (counted_taps(down, down_side, line.source) *
-                                counted_taps(across, across_side, step.source));
+      next = accumulator + value / (counted_taps(down, down_side, line.source) *
+                                    counted_taps(across, across_side, step.source));
 #else
-      next = product + value;
+      next = accumulator + value;
 #endif
-      if (exists) product = next, winner = next_winner;
+      if (exists) accumulator = next, winner = next_winner;
     }
   }
 #if AVERAGES && !BACKWARD
-  product /= counted_taps(down, down_side, row) * counted_taps(across, across_side, column);
+  accumulator /= counted_taps(down, down_side, row) * counted_taps(across, across_side, column);
 #elif defined(WINNERS) && !BACKWARD
   STORE(WINNERS, REAL, VEC, extra, extra_offset + element, winner);
 #endif

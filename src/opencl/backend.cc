@@ -87,7 +87,7 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
       if (!IsExiting()) clReleaseCommandQueue(gone);
     });
   }
-  multiplier = std::make_unique<GemmDispatcher>(*this, settings);
+  dispatcher = std::make_unique<GemmDispatcher>(*this, settings);
 }
 
 Backend::~Backend() = default;

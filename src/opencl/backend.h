@@ -60,7 +60,7 @@ struct Backend {
   const PhysicalDevice& device;
   std::shared_ptr<Runtime> runtime;
   std::shared_ptr<FaultBuffer> faults;
-  std::unique_ptr<GemmDispatcher> multiplier;
+  std::unique_ptr<GemmDispatcher> dispatcher;
   ProgramCache program_cache;
   bool uses_ptx = false;  // Whether kernels may have inline PTX.
   TransferSettings transfers;

@@ -69,7 +69,7 @@ Block* OpenclDevice::WrapBuffer(cl_mem buffer, std::function<void()> release) {
 DeviceInfo OpenclDevice::info() const {
   const internal::opencl::PhysicalDevice& device = backend_->device;
   DeviceInfo info = Summarize(device);
-  backend_->multiplier->Describe(info);
+  backend_->dispatcher->Describe(info);
   if (device.has_f64) info.precisions.emplace_back("f64");
   info.precisions.emplace_back("f32");
   if (std::ranges::count(info.gemm_providers, "TENSOR_CORES") > 0) {

@@ -282,7 +282,7 @@ TEST_F(TuningTest, SplitsAndConvolutionsHaveChecksOfTheirOwn) {
                "program_cache: '' gemm: PORTABLE")
           ->spec();
   miscompiled = {"#define SPLITS 1\n#define VECTOR_WIDTH 4\n#define STAGES 0",
-                 "#define A_UNFOLDS 1\n#define B_K_MAJOR 1\n#define B_RUN 1\n#define B_UNFOLDS "
+                 "#define A_IS_IM2COL 1\n#define B_K_MAJOR 1\n#define B_RUN 1\n#define B_IS_IM2COL "
                  "0\n#define TILE_M 8\n"};
   const auto device = InANewContext(spec);
   const Tensor x = Fill(Tensor(device, {8, 1 << 16}), 1);

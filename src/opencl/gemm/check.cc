@@ -83,7 +83,7 @@ Lines Unfolded(const Im2col& im2col, const Values& images) {
   const int64_t terms = TapCount(im2col.window) * shape[4];
   Lines lines =
       im2col.is_b ? Lines(shape[0], terms, pixels, terms) : Lines(shape[0], pixels, terms, pixels);
-  const std::vector<int64_t> indices = UnfoldedIndices(
+  const std::vector<int64_t> indices = Im2colIndices(
       {shape[0] * shape[1], shape[2], shape[3], shape[4]}, im2col.window, im2col.positions);
   for (int64_t i = 0; i < std::ssize(indices); ++i) {
     const int64_t turned = (i / terms / pixels * terms + i % terms) * pixels + i / terms % pixels;
@@ -174,23 +174,23 @@ void CheckClblast(const GemmPath& path, const Backend& backend) {
 
 }  // namespace
 
-GemmPath PathOf(const Gemm& staged, const GemmMethod& method, const PhysicalDevice& device) {
+GemmPath PathOf(const Gemm& lowered, const GemmMethod& method, const PhysicalDevice& device) {
   GemmPath path{.kernel = method.kernel,
-                .operands = staged.a.dtype,
-                .a = AccessTo(staged, /*is_b=*/false, method.kernel),
-                .b = AccessTo(staged, /*is_b=*/true, method.kernel),
-                .is_batched = staged.batches() > 1,
+                .operands = lowered.a.dtype,
+                .a = AccessTo(lowered, /*is_b=*/false, method.kernel),
+                .b = AccessTo(lowered, /*is_b=*/true, method.kernel),
+                .is_batched = lowered.batches() > 1,
                 .splits = method.parts > 1,
-                .sums_rows = staged.row_sums.has_value()};
+                .sums_rows = lowered.row_sums.has_value()};
   if (method.kernel.kind == kClblast) {
     path.is_direct = TilingOf(method.kernel, path.operands, device)
-                         .IsDirect({staged.m(), staged.n(), staged.k()});
+                         .IsDirect({lowered.m(), lowered.n(), lowered.k()});
     return path;
   }
-  const View& result = staged.epilogue ? staged.epilogue->outputs[0].view : staged.c;
+  const View& result = lowered.epilogue ? lowered.epilogue->outputs[0].view : lowered.c;
   if (result.dtype == path.operands) path.stored = result.dtype;
-  path.stores_vectors = staged.epilogue
-                            ? FormulaKernel(*staged.epilogue, /*allow_vectors=*/true).width() > 1
+  path.stores_vectors = lowered.epilogue
+                            ? FormulaKernel(*lowered.epilogue, /*allow_vectors=*/true).width() > 1
                             : SuitsVectors(result);
   return path;
 }

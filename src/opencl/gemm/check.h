@@ -20,7 +20,7 @@ struct GemmPath {
 };
 
 // Of an op from LowerGemm, or for CLBlast, of one of its calls.
-GemmPath PathOf(const Gemm& staged, const GemmMethod& method, const PhysicalDevice& device);
+GemmPath PathOf(const Gemm& lowered, const GemmMethod& method, const PhysicalDevice& device);
 
 // Empty if the kernel builds and runs, and every element of its product of small integers is exact.
 std::string FailureOn(const GemmPath& path, const Backend& backend);

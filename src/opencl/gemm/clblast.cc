@@ -238,26 +238,26 @@ void AddHalves(const Gemm& op, Plan& plan) {
 
 }  // namespace
 
-bool TryBringingWithinReach(const Gemm& staged, const GemmKernel& kernel, const Backend& backend,
+bool TryBringingWithinReach(const Gemm& lowered, const GemmKernel& kernel, const Backend& backend,
                             Plan& plan) {
   constexpr int64_t kReach = std::numeric_limits<int32_t>::max();
   const auto is_far = [](const View& view) { return view.offset + view.Extent() > kReach; };
   const auto is_long = [](const View& view) {
     return std::max(view.Extent(), view.count()) > kReach;
   };
-  if (is_long(staged.a) || is_long(staged.b) || is_long(staged.c) ||
-      staged.batches() * ScratchElements(staged, kernel, backend) > kReach) {
-    return AddHalves(staged, plan), true;
+  if (is_long(lowered.a) || is_long(lowered.b) || is_long(lowered.c) ||
+      lowered.batches() * ScratchElements(lowered, kernel, backend) > kReach) {
+    return AddHalves(lowered, plan), true;
   }
-  if (!is_far(staged.a) && !is_far(staged.b) && !is_far(staged.c)) return false;
-  Gemm near = staged;
+  if (!is_far(lowered.a) && !is_far(lowered.b) && !is_far(lowered.c)) return false;
+  Gemm near = lowered;
   for (View* view : {&near.a, &near.b, &near.c}) {
     if (!is_far(*view)) continue;
     const View original = std::exchange(*view, plan.Scratch(view->dtype, view->shape));
     if (view != &near.c || near.beta != 0) plan.Add({ConversionMap(near.name, *view, original)});
   }
   plan.Add({near});
-  if (is_far(staged.c)) plan.Add({ConversionMap(near.name, staged.c, near.c)});
+  if (is_far(lowered.c)) plan.Add({ConversionMap(near.name, lowered.c, near.c)});
   return true;
 }
 
@@ -288,36 +288,36 @@ ClblastTiling TilingOf(const GemmKernel& kernel, DType dtype, const PhysicalDevi
   return Tunings::For(device, dtype).TilingOf(kernel);
 }
 
-std::vector<Gemm> ClblastCalls(Gemm staged, const GemmKernel& kernel, const PhysicalDevice& device,
+std::vector<Gemm> ClblastCalls(Gemm lowered, const GemmKernel& kernel, const PhysicalDevice& device,
                                Plan& plan) {
-  const ClblastTiling tiling = TilingOf(kernel, staged.sums, device);
-  const int64_t step = std::min(staged.k(), tiling.longest_k.value_or(staged.k()));
-  Require<Unsupported>(staged.k() <= kMostCallsForASum * step,
+  const ClblastTiling tiling = TilingOf(kernel, lowered.sums, device);
+  const int64_t step = std::min(lowered.k(), tiling.longest_k.value_or(lowered.k()));
+  Require<Unsupported>(lowered.k() <= kMostCallsForASum * step,
                        "{}: llvmpipe ends loops after 65,535 turns, so CLBlast sums at most {} "
                        "terms there, not {}; use PoCL for OpenCL on the CPU",
-                       staged.name, kMostCallsForASum * step, staged.k());
-  int64_t together = staged.batches();
-  if (together > 1 && !tiling.IsDirect({staged.m(), staged.n(), step})) {
+                       lowered.name, kMostCallsForASum * step, lowered.k());
+  int64_t together = lowered.batches();
+  if (together > 1 && !tiling.IsDirect({lowered.m(), lowered.n(), step})) {
     // With GEMMK=1, its batched call pads k too little.
-    if (tiling.tiles_registers || step < staged.k()) {
+    if (tiling.tiles_registers || step < lowered.k()) {
       together = 1;
     } else {
       const auto [tile_m, tile_n, tile_k] = tiling.tile;
-      if (LayoutOf(staged.a).transposed) {
-        staged.a =
-            SafeInBatch(staged.name, staged.a.Transposed(), tile_k, tile_m, plan).Transposed();
+      if (LayoutOf(lowered.a).transposed) {
+        lowered.a =
+            SafeInBatch(lowered.name, lowered.a.Transposed(), tile_k, tile_m, plan).Transposed();
       }
-      staged.b = SafeInBatch(staged.name, staged.b, tile_k, tile_n, plan);
+      lowered.b = SafeInBatch(lowered.name, lowered.b, tile_k, tile_n, plan);
     }
   }
   std::vector<Gemm> calls;
-  for (int64_t batch = 0; batch < staged.batches(); batch += together) {
-    for (int64_t begin = 0; begin < staged.k(); begin += step) {
-      Gemm& call = calls.emplace_back(staged);
+  for (int64_t batch = 0; batch < lowered.batches(); batch += together) {
+    for (int64_t begin = 0; begin < lowered.k(); begin += step) {
+      Gemm& call = calls.emplace_back(lowered);
       for (View* view : {&call.a, &call.b, &call.c}) {
         *view = view->Sliced(0, batch, batch + together);
       }
-      const int64_t end = std::min(begin + step, staged.k());
+      const int64_t end = std::min(begin + step, lowered.k());
       call.a = call.a.Sliced(2, begin, end);
       call.b = call.b.Sliced(1, begin, end);
       if (begin > 0) call.beta = 1;

@@ -30,12 +30,12 @@ ClblastTiling TilingOf(const GemmKernel& kernel, DType dtype, const PhysicalDevi
 
 // CLBlast casts sizes and offsets to int. If an op from LowerGemm would pass that, this adds it as
 // two halves, or around copies of what lies too far into a block, and returns true.
-bool TryBringingWithinReach(const Gemm& staged, const GemmKernel& kernel, const Backend& backend,
+bool TryBringingWithinReach(const Gemm& lowered, const GemmKernel& kernel, const Backend& backend,
                             Plan& plan);
 
 // Turns an op from LowerGemm, in f32 or f64, into calls that CLBlast gets right. Adds the copies
 // that they need to `plan`.
-std::vector<Gemm> ClblastCalls(Gemm staged, const GemmKernel& kernel, const PhysicalDevice& device,
+std::vector<Gemm> ClblastCalls(Gemm lowered, const GemmKernel& kernel, const PhysicalDevice& device,
                                Plan& plan);
 
 void AddClblast(std::vector<Gemm> calls, const GemmKernel& kernel, const Backend& backend,

@@ -151,17 +151,18 @@ std::shared_ptr<const std::vector<GemmMethod>> GemmDispatcher::RememberedMethods
   return methods;
 }
 
-std::string GemmDispatcher::AddIfChecked(const Gemm& staged, const GemmMethod& method, Plan& plan) {
+std::string GemmDispatcher::AddIfChecked(const Gemm& lowered, const GemmMethod& method,
+                                         Plan& plan) {
   const auto failure_of = [&](const Gemm& call) {
     return FailureOn(PathOf(call, method, backend_.device), backend_);
   };
   if (method.kernel.kind != kClblast) {
-    std::string failure = failure_of(staged);
-    if (failure.empty()) AddTiled(staged, method, plan);
+    std::string failure = failure_of(lowered);
+    if (failure.empty()) AddTiled(lowered, method, plan);
     return failure;
   }
-  if (TryBringingWithinReach(staged, method.kernel, backend_, plan)) return {};
-  std::vector<Gemm> calls = ClblastCalls(staged, method.kernel, backend_.device, plan);
+  if (TryBringingWithinReach(lowered, method.kernel, backend_, plan)) return {};
+  std::vector<Gemm> calls = ClblastCalls(lowered, method.kernel, backend_.device, plan);
   for (const Gemm& call : calls) {
     if (std::string failure = failure_of(call); !failure.empty()) return failure;
   }
@@ -169,17 +170,17 @@ std::string GemmDispatcher::AddIfChecked(const Gemm& staged, const GemmMethod& m
   return {};
 }
 
-void GemmDispatcher::AddTiled(const Gemm& staged, const GemmMethod& method, Plan& plan) {
+void GemmDispatcher::AddTiled(const Gemm& lowered, const GemmMethod& method, Plan& plan) {
   const GemmKernel::Kind kind = method.kernel.kind;
   _cl_mem* partials =
       method.parts > 1
-          ? BufferOf(plan.Scratch(staged.sums, {PartialVectors(staged, method.parts), 4}))
+          ? BufferOf(plan.Scratch(lowered.sums, {PartialVectors(lowered, method.parts), 4}))
           : nullptr;
-  const auto maps = kind == kWgmma ? tensor_maps_.For(staged, plan) : nullptr;
+  const auto maps = kind == kWgmma ? tensor_maps_.For(lowered, plan) : nullptr;
   auto* maps_buffer = maps ? static_cast<_cl_mem*>(maps->block->memory().buffer) : nullptr;
-  std::vector<KernelCall> calls = BindTiled(backend_, staged, method, partials, maps_buffer);
+  std::vector<KernelCall> calls = BindTiled(backend_, lowered, method, partials, maps_buffer);
   if (maps) {
-    plan.Add("tensor cores, wgmma", [maps, encode = BindTensorMaps(backend_, staged, maps_buffer),
+    plan.Add("tensor cores, wgmma", [maps, encode = BindTensorMaps(backend_, lowered, maps_buffer),
                                      multiply = std::move(calls[0])](Lane& lane) mutable {
       if (!maps->is_encoded) encode.Enqueue(lane.queue());
       maps->is_encoded = true;
@@ -199,13 +200,13 @@ bool GemmDispatcher::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& 
   bool may_work_apart = false;
   const auto attempt = [&] {
     failure.clear();
-    LowerGemm(op, requirements, plan, [&](const Gemm& staged) {
+    LowerGemm(op, requirements, plan, [&](const Gemm& lowered) {
       try {
-        failure = AddIfChecked(staged, method, plan);
+        failure = AddIfChecked(lowered, method, plan);
       } catch (const DeviceFailure& error) {
         Log(LogLevel::kInfo, "{}: not using {}: {}", op.name, ToString(method), error.what());
         failure = error.what();
-        may_work_apart = staged.epilogue.has_value();
+        may_work_apart = lowered.epilogue.has_value();
       } catch (const Unsupported& error) {
         if (forced_ || method.kernel.kind != kClblast) throw;
         failure = error.what();  // On llvmpipe, our own kernels take longer sums.
@@ -239,7 +240,7 @@ void GemmDispatcher::Prepare(const Gemm& op, Plan& plan) {
 
 template <>
 void Prepare(Gemm& op, const Backend& backend, Plan& plan) {
-  if (!TryInHalves(op, plan)) backend.multiplier->Prepare(op, plan);
+  if (!TryInHalves(op, plan)) backend.dispatcher->Prepare(op, plan);
 }
 
 }  // namespace cleat::internal::opencl

@@ -50,8 +50,8 @@ class GemmDispatcher {
   std::shared_ptr<const std::vector<GemmMethod>> RememberedMethods(const GemmProblem& problem);
 
   // Gives the failure of a check instead, if there is one.
-  std::string AddIfChecked(const Gemm& staged, const GemmMethod& method, Plan& plan);
-  void AddTiled(const Gemm& staged, const GemmMethod& method, Plan& plan);
+  std::string AddIfChecked(const Gemm& lowered, const GemmMethod& method, Plan& plan);
+  void AddTiled(const Gemm& lowered, const GemmMethod& method, Plan& plan);
 
   const Backend& backend_;
   const bool allows_tf32_;

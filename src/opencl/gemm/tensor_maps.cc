@@ -28,22 +28,23 @@ std::array<int64_t, 6> StoredFormOf(const View& matrix) {
 
 }  // namespace
 
-KernelCall BindTensorMaps(const Backend& backend, const Gemm& staged, _cl_mem* maps) {
-  const DType operands = staged.a.dtype;
+KernelCall BindTensorMaps(const Backend& backend, const Gemm& lowered, _cl_mem* maps) {
+  const DType operands = lowered.a.dtype;
   KernelCall call(backend.Kernel({'t', static_cast<char>(operands)}, "encode_maps", [&] {
     ProgramSource source = backend.NewProgram("tensor maps", DType::kF32);
     IncludeHopper(source, operands);
     source.Include({"nvidia/tensor_maps.cl"});
     return source;
   }));
-  call.With(staged.a, StoredFormOf(staged.a), staged.b, StoredFormOf(staged.b.Transposed()), maps);
+  call.With(lowered.a, StoredFormOf(lowered.a), lowered.b, StoredFormOf(lowered.b.Transposed()),
+            maps);
   return call;
 }
 
-std::shared_ptr<TensorMapCache::Maps> TensorMapCache::For(const Gemm& staged, Plan& plan) {
-  std::array<int64_t, 15> key = {static_cast<int64_t>(staged.a.dtype)};
+std::shared_ptr<TensorMapCache::Maps> TensorMapCache::For(const Gemm& lowered, Plan& plan) {
+  std::array<int64_t, 15> key = {static_cast<int64_t>(lowered.a.dtype)};
   int64_t* end = key.begin() + 1;
-  for (const View& operand : {staged.a, staged.b.Transposed()}) {
+  for (const View& operand : {lowered.a, lowered.b.Transposed()}) {
     *end++ = static_cast<int64_t>(operand.block->memory().id);
     end = std::ranges::copy(StoredFormOf(operand), end).out;
   }

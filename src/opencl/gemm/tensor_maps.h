@@ -12,7 +12,7 @@ namespace cleat::internal::opencl {
 inline constexpr int64_t kTensorMapsBytes = 256;
 
 // The launch that writes the maps of an op from LowerGemm into `maps`.
-KernelCall BindTensorMaps(const Backend& backend, const Gemm& staged, _cl_mem* maps);
+KernelCall BindTensorMaps(const Backend& backend, const Gemm& lowered, _cl_mem* maps);
 
 // Maps hold addresses and sizes, and take a launch to write, so they are kept.
 class TensorMapCache {
@@ -23,7 +23,7 @@ class TensorMapCache {
   };
 
   // Declares their block as one that `plan` writes.
-  std::shared_ptr<Maps> For(const Gemm& staged, Plan& plan);
+  std::shared_ptr<Maps> For(const Gemm& lowered, Plan& plan);
 
  private:
   std::mutex mutex_;

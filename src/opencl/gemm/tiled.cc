@@ -114,26 +114,26 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
 
 }  // namespace
 
-OperandAccess AccessTo(const Gemm& staged, bool is_b, const GemmKernel& tile) {
-  const Side side(staged, is_b, tile);
+OperandAccess AccessTo(const Gemm& lowered, bool is_b, const GemmKernel& tile) {
+  const Side side(lowered, is_b, tile);
   return {side.is_k_major, side.unfolds, side.run};
 }
 
-int64_t PartialVectors(const Gemm& staged, int parts) {
-  const int64_t rows = staged.batches() * staged.m();
-  return parts * (rows * CeilDiv(staged.n(), kVectorWidth) + CeilDiv(rows, kVectorWidth));
+int64_t PartialVectors(const Gemm& lowered, int parts) {
+  const int64_t rows = lowered.batches() * lowered.m();
+  return parts * (rows * CeilDiv(lowered.n(), kVectorWidth) + CeilDiv(rows, kVectorWidth));
 }
 
-std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
+std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& lowered,
                                   const GemmMethod& method, _cl_mem* partials,
                                   _cl_mem* tensor_maps) {
   const GemmKernel& tile = method.kernel;
   const int parts = method.parts;
-  const Map epilogue = staged.Epilogue();
+  const Map epilogue = lowered.Epilogue();
   FormulaKernel formula(epilogue, /*allow_vectors=*/true);
   formula.ShareBuffers();
-  const Side a(staged, false, tile);
-  const Side b(staged, true, tile);
+  const Side a(lowered, false, tile);
+  const Side b(lowered, true, tile);
 
   std::string key = formula.Key('g', epilogue.outputs);
   key.append(reinterpret_cast<const char*>(&tile), sizeof tile);
@@ -141,22 +141,23 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
                                                    b.run, b.unfolds, parts > 1}) {
     key += static_cast<char>(flag);
   }
-  key += {static_cast<char>(staged.a.dtype), static_cast<char>(staged.sums)};
-  if (staged.row_sums) key += static_cast<char>(staged.row_sums->dtype);
+  key += {static_cast<char>(lowered.a.dtype), static_cast<char>(lowered.sums)};
+  if (lowered.row_sums) key += static_cast<char>(lowered.row_sums->dtype);
 
   const auto size = [](int64_t value) { return static_cast<int32_t>(value); };
-  const int64_t part_length = RoundUp(CeilDiv(staged.k(), parts), tile.k);
-  const Sizes sizes{size(staged.m()),
-                    size(staged.n()),
-                    size(staged.k()),
+  const int64_t part_length = RoundUp(CeilDiv(lowered.k(), parts), tile.k);
+  const Sizes sizes{size(lowered.m()),
+                    size(lowered.n()),
+                    size(lowered.k()),
                     size(part_length),
-                    size(CeilDiv(staged.k(), part_length)),
-                    size(staged.batches())};
+                    size(CeilDiv(lowered.k(), part_length)),
+                    size(lowered.batches())};
   const auto call_of = [&](const char* name) {
-    KernelCall call = formula.Call(backend.Kernel(
-        key, name, [&] { return SourceFor(backend, staged, tile, parts > 1, formula, epilogue); }));
-    const std::optional<View>& row_sums = staged.row_sums;
-    call.With(sizes).WithScalar(staged.sums, staged.alpha);
+    KernelCall call = formula.Call(backend.Kernel(key, name, [&] {
+      return SourceFor(backend, lowered, tile, parts > 1, formula, epilogue);
+    }));
+    const std::optional<View>& row_sums = lowered.row_sums;
+    call.With(sizes).WithScalar(lowered.sums, lowered.alpha);
     if (parts > 1) call.With(partials);
     if (row_sums) call.With(*row_sums, Operand{row_sums->offset, 0, row_sums->strides[0]});
     return call;
@@ -171,21 +172,21 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
   Require<GroupTooLarge>(multiply.group_size() >= items || tile.kind == kWgmma,
                          "the device runs it in work-groups of at most {}", multiply.group_size());
   int64_t groups =
-      CeilDiv(staged.m(), tile.m) * CeilDiv(staged.n(), tile.n) * staged.batches() * sizes.parts;
+      CeilDiv(lowered.m(), tile.m) * CeilDiv(lowered.n(), tile.n) * lowered.batches() * sizes.parts;
   Require<Unsupported>(groups <= INT32_MAX,
-                       "{}: a batch may have at most 2^31 - 1 tiles, got {} by {}", staged.name,
-                       staged.a, staged.b);
-  multiply.With(staged.a, a.layout, staged.b, b.layout);
-  if (staged.im2col) multiply.With(Im2colArgument(*staged.im2col));
+                       "{}: a batch may have at most 2^31 - 1 tiles, got {} by {}", lowered.name,
+                       lowered.a, lowered.b);
+  multiply.With(lowered.a, a.layout, lowered.b, b.layout);
+  if (lowered.im2col) multiply.With(Im2colArgument(*lowered.im2col));
   if (tile.kind == kWgmma) {
     multiply.With(tensor_maps);
     groups = std::min(groups, backend.device.compute_units);  // Each loops over tiles.
-    if (staged.im2col) items += kMoreUnfoldingItems;
+    if (lowered.im2col) items += kMoreUnfoldingItems;
   }
   multiply.Over(groups, items);
   if (parts == 1) return calls;
   KernelCall& add = calls.emplace_back(call_of("add_parts"));
-  const int64_t vectors = staged.c.count() / formula.width();
+  const int64_t vectors = lowered.c.count() / formula.width();
   add.Over(CeilDiv(vectors, add.group_size()), add.group_size());
   return calls;
 }

@@ -16,14 +16,14 @@ struct OperandAccess {
   int run = 8;  // That one load takes. 1 for the kernels that do not care.
 };
 
-OperandAccess AccessTo(const Gemm& staged, bool is_b, const GemmKernel& tile);
+OperandAccess AccessTo(const Gemm& lowered, bool is_b, const GemmKernel& tile);
 
 // How many vectors of four the partial sums of an op in `parts` take.
-int64_t PartialVectors(const Gemm& staged, int parts);
+int64_t PartialVectors(const Gemm& lowered, int parts);
 
 // The launches of an op from LowerGemm. `partials` may be null for one part, and `tensor_maps`
 // unless it is wgmma. Throws DeviceFailure if the kernel does not build, or GroupTooLarge.
-std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& staged,
+std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& lowered,
                                   const GemmMethod& method, _cl_mem* partials,
                                   _cl_mem* tensor_maps);
 

@@ -43,7 +43,7 @@ void AddMatrix(KernelCall& call, const View& view) {
   call.With(view, layout);
 }
 
-// One program, for an op that is staged. No length is part of it.
+// One program, for an op that is lowered. No length is part of it.
 class Kernels {
  public:
   Kernels(const Attention& op, GemmKernel::Kind kind, int64_t items, const Backend& backend)
@@ -183,8 +183,8 @@ std::string TryPrepare(const Attention& op, GemmKernel::Kind kind, int64_t items
   const int64_t granule = kind == kPortable ? 4 : kChunkBytes / SizeOf(op.q.dtype);
   std::string failure;
   plan.Attempt([&] {
-    LowerAttention(op, op.q.dtype, granule, plan, [&](const Attention& staged) {
-      const Kernels kernels(staged, kind, items, backend);
+    LowerAttention(op, op.q.dtype, granule, plan, [&](const Attention& lowered) {
+      const Kernels kernels(lowered, kind, items, backend);
       failure = kernels.Failure();
       if (failure.empty()) kernels.AddTo(plan);
     });
@@ -200,7 +200,7 @@ void Prepare(Attention& op, const Backend& backend, Plan& plan) {
   const bool is_half = SizeOf(op.q.dtype) == 2 && op.arithmetic() == DType::kF32;
   const bool fills_boxes = RoundUp(op.size(), kHeadGranule) % kWgmmaHeadGranule == 0;
   for (const GemmKernel::Kind kind : {kWgmma, kMma}) {
-    if (!is_half || (kind == kWgmma && !fills_boxes) || !backend.multiplier->Trusts(kind)) continue;
+    if (!is_half || (kind == kWgmma && !fills_boxes) || !backend.dispatcher->Trusts(kind)) continue;
     if (TryPrepare(op, kind, kItems, backend, plan).empty()) return;
   }
   std::string failure = fmt::format("they need work-groups of {}", kPortableLanes);

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kHeads = 2;
 constexpr int64_t kQueries = 67;
 constexpr int64_t kKeys = 70;
-constexpr int64_t kReach = 5;
+constexpr int64_t kCausalOffset = 5;
 
 struct Case {
   explicit Case(const Attention& like)
@@ -24,7 +24,7 @@ struct Case {
     for (double& value : mask) value = std::fabs(value);
     for (int64_t row = 0; row < kHeads * kQueries; ++row) {
       const int64_t query = row % kQueries;
-      Values scores(std::min(query + kReach + 1, kKeys));
+      Values scores(std::min(query + kCausalOffset + 1, kKeys));
       for (int64_t key = 0; key < std::ssize(scores); ++key) {
         const double masked = mask[query % mask_rows * kKeys + key];
         scores[key] = scale * Dot(q, row, k, key);
@@ -78,26 +78,26 @@ struct Case {
 
 }  // namespace
 
-void CheckAttention(const Attention& staged, const Backend& backend,
+void CheckAttention(const Attention& lowered, const Backend& backend,
                     const std::function<void(const Attention&)>& run) {
-  const Case known(staged);
-  const DType dtype = staged.q.dtype;
+  const Case known(lowered);
+  const DType dtype = lowered.q.dtype;
   // Tensor cores round the weights to halves.
   const double tolerance = SizeOf(dtype) == 2 ? 0x1p-5 : 0x1p-12;
   const Shape by_query{1, kHeads, kQueries, known.size};
   const Shape by_key{1, 1, kKeys, known.size};
-  const bool is_backward = staged.gradient.has_value();
+  const bool is_backward = lowered.gradient.has_value();
   const KnownTensor q(backend, dtype, by_query, known.q);
   const KnownTensor k(backend, dtype, by_key, known.k);
   const KnownTensor v(backend, dtype, by_key, known.v);
   const KnownTensor y(backend, dtype, by_query, is_backward ? known.y : Values());
-  const KnownTensor log_sums(backend, staged.arithmetic(), {1, kHeads, kQueries, 2},
+  const KnownTensor log_sums(backend, lowered.arithmetic(), {1, kHeads, kQueries, 2},
                              is_backward ? known.log_sums : Values());
-  const KnownTensor mask(backend, staged.mask.value_or(staged.q).dtype, {known.mask_rows, kKeys},
+  const KnownTensor mask(backend, lowered.mask.value_or(lowered.q).dtype, {known.mask_rows, kKeys},
                          known.mask);
-  Attention op{staged.name,     q.view(),    k.view(), v.view(),    y.view(),
-               log_sums.view(), known.scale, kReach,   std::nullopt};
-  if (staged.mask) op.mask = mask.view().BroadcastTo(op.name, {1, kHeads, kQueries, kKeys});
+  Attention op{lowered.name,    q.view(),    k.view(),      v.view(),    y.view(),
+               log_sums.view(), known.scale, kCausalOffset, std::nullopt};
+  if (lowered.mask) op.mask = mask.view().BroadcastTo(op.name, {1, kHeads, kQueries, kKeys});
   if (!is_backward) {
     run(op);
     y.Expect("result", known.y, tolerance);

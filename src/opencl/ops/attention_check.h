@@ -6,9 +6,10 @@
 
 namespace cleat::internal::opencl {
 
-// Has `run` do a small op with the types, the head, the kind of mask and the direction of `staged`,
-// on the service queue. Throws LastingFailure if the results are not those of plain loops.
-void CheckAttention(const Attention& staged, const Backend& backend,
+// Has `run` do a small op with the types, the head, the kind of mask and the direction of
+// `lowered`, on the service queue. Throws LastingFailure if the results are not those of plain
+// loops.
+void CheckAttention(const Attention& lowered, const Backend& backend,
                     const std::function<void(const Attention&)>& run);
 
 }  // namespace cleat::internal::opencl

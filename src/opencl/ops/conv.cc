@@ -1,5 +1,4 @@
-// Convolutions as products, of which one operand is images that the kernel unfolds as it loads
-// them.
+// Convolutions as Gemms with an implicit im2col: the kernel loads one operand from the images.
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -65,10 +64,10 @@ class Lowering {
     Map merged = epilogue;
     Merge(merged, 2, 5);
     if (merged.formula.domain == shape) return Multiply(im2col, slopes->Transposed(), merged);
-    const View product = plan_.Scratch(op_.sums, padded);
+    const View sums = plan_.Scratch(op_.sums, padded);
     Multiply(im2col, slopes->Transposed(),
-             StoringAccumulator(op_.name, op_.sums, *product.Reshaped(shape)));
-    plan_.Add({ReadingAccumulator(epilogue, product.Sliced(4, 0, op_.w.shape[3]))});
+             StoringAccumulator(op_.name, op_.sums, *sums.Reshaped(shape)));
+    plan_.Add({ReadingAccumulator(epilogue, sums.Sliced(4, 0, op_.w.shape[3]))});
   }
 
  private:
@@ -160,7 +159,7 @@ class Lowering {
     gemm.epilogue = epilogue;
     gemm.row_sums = op_.channel_sums;
     if (!stored) gemm.im2col = im2col;
-    backend_.multiplier->Prepare(gemm, plan_);
+    backend_.dispatcher->Prepare(gemm, plan_);
   }
 
   const Conv& op_;

@@ -58,9 +58,9 @@ CompiledKernel& KernelFor(const Norm& op, const std::array<Operand, 3>& operands
   });
 }
 
-// The op with nothing fused to it, which leaves its result in `product`.
-Norm Alone(Norm op, const View& product) {
-  op.epilogue = StoringAccumulator(op.name, op.arithmetic(), product);
+// The op with nothing fused to it, which leaves its result in `accumulator`.
+Norm Alone(Norm op, const View& accumulator) {
+  op.epilogue = StoringAccumulator(op.name, op.arithmetic(), accumulator);
   op.addends.reset();
   return op;
 }
@@ -72,9 +72,9 @@ void AddApart(const Norm& op, Plan& plan) {
     sum.Store(op.x, first + sum.formula.Input((*op.addends)[1]));
     plan.Add({std::move(sum)});
   }
-  const View product = plan.Scratch(op.arithmetic(), op.x.shape);
-  plan.Add({Alone(op, product)});
-  plan.Add({ReadingAccumulator(*op.epilogue, product)});
+  const View accumulator = plan.Scratch(op.arithmetic(), op.x.shape);
+  plan.Add({Alone(op, accumulator)});
+  plan.Add({ReadingAccumulator(*op.epilogue, accumulator)});
 }
 
 }  // namespace

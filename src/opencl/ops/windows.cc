@@ -132,7 +132,7 @@ void CheckDepthwise(Conv op, bool in_vectors, const Backend& backend) {
                             SmallIntegers(w_shape.count(), 3)};  // In the order of Conv::Finds.
   const auto found = static_cast<size_t>(op.finds);
   Values expected(given[found].size());
-  const std::vector<int64_t> indices = UnfoldedIndices(x_shape, window, {y_shape[1], y_shape[2]});
+  const std::vector<int64_t> indices = Im2colIndices(x_shape, window, {y_shape[1], y_shape[2]});
   for (int64_t i = 0; i < std::ssize(indices); ++i) {
     if (indices[i] < 0) continue;
     const std::array at = {i / w_shape.count() * channels + i % channels, indices[i],

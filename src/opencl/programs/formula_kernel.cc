@@ -109,7 +109,7 @@ std::string FormulaKernel::Value(const Node& node) const {
   if (node.primitive == kScalar) return fmt::format("scalar_{}(arguments.scalar[{}])", type, first);
   if (node.primitive == kPosition) return "POSITION";
   if (node.primitive == kUniform) return fmt::format("uniform_{}({})", type, first);
-  if (node.primitive == kAccumulator) return "product";
+  if (node.primitive == kAccumulator) return "accumulator";
   if (node.primitive == kConvert) {
     return fmt::format("UNPACK({}, {}, VEC, PACK({}, {}, VEC, v{}))", node.via, type, node.via,
                        ClTypeName(formula_.nodes[first].type), first);

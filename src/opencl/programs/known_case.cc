@@ -67,8 +67,8 @@ void RunOnServiceQueue(const Backend& backend, KernelCall call) {
   call.Enqueue(backend.runtime->service_queue()());
 }
 
-std::vector<int64_t> UnfoldedIndices(const Shape& images, const Window& window,
-                                     std::array<int64_t, 2> positions) {
+std::vector<int64_t> Im2colIndices(const Shape& images, const Window& window,
+                                   std::array<int64_t, 2> positions) {
   std::vector<int64_t> indices;
   const int64_t per_image = positions[0] * positions[1];
   for (int64_t pixel = 0; pixel < images[0] * per_image; ++pixel) {

@@ -43,9 +43,9 @@ void ExpectValues(std::string_view what, const Values& actual, const Values& exp
 
 void RunOnServiceQueue(const Backend& backend, KernelCall call);
 
-// For each row and column of the matrix that packed images [images, height, width, channels]
-// unfold to, the element's index, or -1 if it lies outside.
-std::vector<int64_t> UnfoldedIndices(const Shape& images, const Window& window,
-                                     std::array<int64_t, 2> positions);
+// For each row and column of the im2col matrix of packed images [images, height, width, channels],
+// the element's index, or -1 if it lies outside.
+std::vector<int64_t> Im2colIndices(const Shape& images, const Window& window,
+                                   std::array<int64_t, 2> positions);
 
 }  // namespace cleat::internal::opencl

@@ -123,8 +123,8 @@ class Search {
       findings_.type = trials_.back().problem().type;
       findings_.products.push_back({trials_.back().problem()});
       ProductFindings& product = findings_.products.back();
-      for (const GemmMethod& method : backend_.multiplier->MethodsFor(trials_.back().problem())) {
-        if (!backend_.multiplier->Allows(method.kernel.provider())) continue;
+      for (const GemmMethod& method : backend_.dispatcher->MethodsFor(trials_.back().problem())) {
+        if (!backend_.dispatcher->Allows(method.kernel.provider())) continue;
         if (!Measure(trials_.size() - 1, method)) continue;
         product.before = product.measurements[0];
         publish_(findings_);
@@ -145,7 +145,7 @@ class Search {
       const bool tensor_cores = trial.problem().type.tensor_cores;
       bool is_rated = true;
       std::set<GemmProvider> seen;
-      for (const auto& [kernel, parts] : backend_.multiplier->MethodsFor(trial.problem())) {
+      for (const auto& [kernel, parts] : backend_.dispatcher->MethodsFor(trial.problem())) {
         const bool is_first = seen.insert(kernel.provider()).second;
         const bool is_wanted = tensor_cores ? kernel.provider() == GemmProvider::kTensorCores ||
                                                   (is_first && seen.size() == 1)

@@ -92,7 +92,7 @@ Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) 
     }
     expected_row_sums_ = StoredAs(op_.sums, sums);
   }
-  problem_ = internal::opencl::Backend::Of(device).multiplier->ProblemFor(op_);
+  problem_ = internal::opencl::Backend::Of(device).dispatcher->ProblemFor(op_);
 }
 
 View Trial::Allocate(DType dtype, const Shape& shape, GemmProblem::Operand how) {
@@ -140,7 +140,7 @@ double Trial::Microseconds(const GemmMethod& method, double mark_us) {
   internal::Work once{"MatMul", FootprintOf(internal::Op{op_})};
   internal::Plan plan(engine, once);
   std::string failure;
-  if (!internal::opencl::Backend::Of(device_).multiplier->TryPrepare(op_, method, plan, failure)) {
+  if (!internal::opencl::Backend::Of(device_).dispatcher->TryPrepare(op_, method, plan, failure)) {
     throw DeviceFailure("it did not build, or failed its check");
   }
   // As a Sequence runs it, so that preparing does not hide the time of a short kernel.

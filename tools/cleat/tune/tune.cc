@@ -81,7 +81,7 @@ opencl::Tuning TableToExtend(const std::string& path, const opencl::PhysicalDevi
 
 // Returns how many products it shows.
 int64_t Report(const Task& task, bool json) {
-  const opencl::GemmDispatcher& multiplier = *opencl::Backend::Of(*task.device).multiplier;
+  const opencl::GemmDispatcher& multiplier = *opencl::Backend::Of(*task.device).dispatcher;
   int64_t shown = 0;
   for (const ProductFindings& product : task.findings.products) {
     const std::optional<Measurement> best = product.Best(
