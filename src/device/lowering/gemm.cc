@@ -93,6 +93,25 @@ void MultiplyEach(const Gemm& op, const GemmRequirements& requirements,
 
 }  // namespace
 
+void AddInHalves(const Gemm& op, GemmAxis along, Plan& plan) {
+  using enum GemmAxis;
+  for (const bool is_second : {false, true}) {
+    Gemm half = op;
+    const auto cut = [&](View& view, GemmAxis rows, GemmAxis columns) {
+      if (along != kBatch && along != rows && along != columns) return;
+      const int axis = along == kBatch ? 0 : view.rank() - (along == rows ? 2 : 1);
+      const int64_t size = view.shape[axis];
+      const int64_t middle = size > 256 ? RoundUp(size / 2, 128) : size / 2;  // Keeps it aligned.
+      view = is_second ? view.Sliced(axis, middle, size) : view.Sliced(axis, 0, middle);
+    };
+    cut(half.a, kM, kK);
+    cut(half.b, kK, kN);
+    cut(half.c, kM, kN);
+    if (along == kK && is_second) half.beta = 1;
+    plan.Add({std::move(half)});
+  }
+}
+
 bool TryInHalves(const Gemm& op, Plan& plan) {
   if (op.im2col || op.c.count() == 0 || op.k() == 0 || op.alpha == 0) return false;
   const std::optional<int> of_a = AxisToCut(op.a);
@@ -112,19 +131,11 @@ bool TryInHalves(const Gemm& op, Plan& plan) {
     c = *product->Reshaped(op.c.shape);
     beta = 0;
   }
-  for (const bool is_second : {false, true}) {
-    Gemm half{op.name, op.a, op.b, c, op.alpha, beta, op.sums};
-    const auto cut = [&](View& view, int axis) {
-      const int64_t size = view.shape[axis += view.rank() - 2];
-      const int64_t middle = size > 256 ? RoundUp(size / 2, 128) : size / 2;  // Keeps it aligned.
-      view = is_second ? view.Sliced(axis, middle, size) : view.Sliced(axis, 0, middle);
-    };
-    if (cuts_k || cuts_m) cut(half.a, cuts_k ? 1 : 0);
-    if (!cuts_m) cut(half.b, cuts_k ? 0 : 1);
-    if (!cuts_k) cut(half.c, cuts_m ? 0 : 1);
-    if (cuts_k && is_second) half.beta = 1;
-    plan.Add({std::move(half)});
-  }
+  AddInHalves({op.name, op.a, op.b, c, op.alpha, beta, op.sums},
+              cuts_k   ? GemmAxis::kK
+              : cuts_m ? GemmAxis::kM
+                       : GemmAxis::kN,
+              plan);
   if (product) plan.Add({ReadingAccumulator(epilogue, *product)});
   return true;
 }

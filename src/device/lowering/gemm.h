@@ -18,6 +18,11 @@ struct GemmRequirements {
   bool takes_row_sums = false;
 };
 
+enum class GemmAxis { kBatch, kM, kN, kK };
+
+// Adds an op that has no epilogue or row sums as two. For kK, c must have the type of the sums.
+void AddInHalves(const Gemm& op, GemmAxis along, Plan& plan);
+
 // If a matrix spans more elements than providers can count, adds the product as two and gives true.
 bool TryInHalves(const Gemm& op, Plan& plan);
 
