@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "device/lowering/images.h"
+#include "opencl/ops/coalescing.h"
 #include "opencl/programs/formula_kernel.h"
 
 namespace cleat::internal::opencl {
@@ -12,7 +13,6 @@ namespace {
 constexpr int64_t kFewestTurns = 8;
 constexpr int64_t kMostTurns = 1024;
 constexpr int64_t kGroupsPerComputeUnit = 4;
-constexpr int64_t kCoalescedItems = 32;
 
 // As in cl/ops/channel_sums.cl.
 struct Sizes {
@@ -56,8 +56,8 @@ void Prepare(ChannelSums& op, const Backend& backend, Plan& plan) {
   KernelCall first = CallOf("channel_sums", op, width, backend);
   const int64_t group = first.group_size();
   // As if for vectors, so that where the operands lie does not change the order of additions.
-  const int64_t band =
-      std::min({group, kCoalescedItems, PowerOfTwoAtLeast(CeilDiv(channels, kVectorWidth))});
+  const int64_t band = std::min(
+      {group, CoalescedItems(backend.device), PowerOfTwoAtLeast(CeilDiv(channels, kVectorWidth))});
   const int64_t lanes = group / band;
   const int64_t wanted_segments = CeilDiv(kGroupsPerComputeUnit * backend.device.compute_units,
                                           CeilDiv(channels, kVectorWidth * band));

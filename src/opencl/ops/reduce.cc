@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "opencl/ops/coalescing.h"
 #include "opencl/programs/formula_kernel.h"
 
 namespace cleat::internal::opencl {
@@ -12,7 +13,6 @@ constexpr int64_t kFewestTurns = 4;
 // ...and at most this many, which bounds the rounding error of its running sum.
 constexpr int64_t kMostTurns = 1024;
 constexpr int64_t kGroupsPerComputeUnit = 16;
-constexpr int64_t kCoalescedItems = 32;
 constexpr size_t kMostUnrolledNodes = 12;
 
 int64_t PowerOfTwoAtLeast(int64_t value) {
@@ -22,13 +22,15 @@ int64_t PowerOfTwoAtLeast(int64_t value) {
 // How cl/ops/reduce.cl shares out the elements of an output, which decides the order of additions.
 // It must not depend on the formula or its operands, because fusion changes those.
 struct Split {
-  Split(int64_t outputs, int64_t length, bool across, int64_t group, int64_t wanted_groups) {
+  Split(int64_t outputs, int64_t length, bool across, int64_t group, const PhysicalDevice& device) {
+    const int64_t wanted_groups = kGroupsPerComputeUnit * device.compute_units;
+    const int64_t coalesced = CoalescedItems(device);
     const int64_t run = across ? 1 : kVectorWidth;
     const int64_t items = across ? CeilDiv(outputs, kVectorWidth) : outputs;
     const int64_t useful = PowerOfTwoAtLeast(CeilDiv(length, run * kFewestTurns));
     const int64_t wanted =
-        across ? group / std::min({group, kCoalescedItems, PowerOfTwoAtLeast(items)})
-               : std::max(kCoalescedItems, PowerOfTwoAtLeast(wanted_groups * group / items));
+        across ? group / std::min({group, coalesced, PowerOfTwoAtLeast(items)})
+               : std::max(coalesced, PowerOfTwoAtLeast(wanted_groups * group / items));
     lanes = std::min({group, useful, wanted});
     // Segments are powers of two, so that long sums of equal numbers stay exact.
     const int64_t bands = CeilDiv(items, group / lanes);
@@ -110,8 +112,7 @@ void Prepare(Reduce& op, const Backend& backend, Plan& plan) {
   KernelCall first = formula.Call(kernel);
   const int64_t group = first.group_size();
   const int64_t outputs = op.output.count();
-  const Split split(outputs, op.length(), across, group,
-                    kGroupsPerComputeUnit * backend.device.compute_units);
+  const Split split(outputs, op.length(), across, group, backend.device);
   // Two words hold a Partial of any kind.
   _cl_mem* partials = split.segments == 1
                           ? nullptr
