@@ -54,6 +54,9 @@ target_compile_features(cleat PUBLIC cxx_std_20)
 # An op makes hundreds of small calls within the library; these keep them direct.
 target_compile_options(cleat PRIVATE -fno-semantic-interposition -fno-plt)
 target_link_options(cleat PRIVATE LINKER:-Bsymbolic-functions)
+# The tuner spends its time in the driver, and so is not worth optimising fully.
+file(GLOB tuner CONFIGURE_DEPENDS opencl/tuning/*.cc platform/tune.cc)
+set_source_files_properties(${tuner} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 target_include_directories(cleat PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(cleat SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)
 set(libraries OpenMP::OpenMP_CXX imported::clblast imported::dnnl imported::highway imported::openblas

@@ -1,5 +1,5 @@
 // Attention that never stores the scores (Dao, 2023), in both directions. Launched by
-// src/opencl/ops/attention.cc; follows ops/attention_portable.cl or nvidia/attention_mma.cl.
+// src/opencl/ops/attention.cc; follows ops/attention_portable.cl, or a Gemm family's blocks.
 //
 // Work split: a work-group keeps OWN_ROWS rows of one head, and streams the other side past them,
 // TILE_ROWS at a time. Backward, one kernel keeps queries and another keys. That computes the

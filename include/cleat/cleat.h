@@ -19,4 +19,5 @@
 #include "cleat/stream.h"
 #include "cleat/tensor.h"
 #include "cleat/transformers.h"
+#include "cleat/tune.h"
 #include "cleat/version.h"

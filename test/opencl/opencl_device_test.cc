@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cleat/job.pb.h"
 #include "device/engine.h"
-#include "opencl/gemm/tensor_maps.h"
+#include "opencl/gemm/families/nvidia.h"
 #include "support/process.h"
 #include "support/temp_folder.h"
 #include "support/tuning_table.h"

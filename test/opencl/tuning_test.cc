@@ -3,8 +3,10 @@
 #include "base/message_reader.h"
 #include "cleat/device_spec.pb.h"
 #include "cleat/tuning.pb.h"
+#include "opencl/gemm/families/list.h"
 #include "opencl/gemm/ranking.h"
 #include "opencl/runtime/api.h"
+#include "opencl/tuning/search.h"
 #include "opencl/tuning/table.h"
 #include "support/devices.h"
 #include "support/process.h"
@@ -148,7 +150,7 @@ class TuningTest : public testing::Test {
   int tables = 0;
 };
 
-TEST_F(TuningTest, AMeasuredProductComesBeforeTheRatingsAndTheSpecBeforeBoth) {
+TEST_F(TuningTest, AMeasuredGemmComesBeforeTheRatingsAndTheSpecBeforeBoth) {
   std::string entry = OnlyKernel("operands: F32", kDirect);
   entry.insert(
       entry.size() - 2,
@@ -222,9 +224,9 @@ TEST_F(TuningTest, ASavedTableReadsBackWhole) {
   opencl::PhysicalDevice device = physical;
   device.name = "a \"quoted\" \\ név\n}";
   const opencl::GemmClass type{DType::kBF16, true};
-  const opencl::GemmKernel kernel{opencl::GemmKernel::Kind::kMma, 64, 32, 128, 32, 16, 0, 3};
+  const opencl::GemmKernel kernel{&opencl::MmaFamily(), 64, 32, 128, 32, 16, 0, 3};
   const opencl::GemmProblem problem{type, 2, 3, 4, 5, {true, 16}, {false, 1}, true};
-  const opencl::MeasuredProduct product{problem, {kernel, 7}, 12.25};
+  const opencl::MeasuredGemm product{problem, {kernel, 7}, 12.25};
   const std::filesystem::path path = folder.path / "new/table";
   SaveTuning(
       path, device,
@@ -237,10 +239,10 @@ TEST_F(TuningTest, ASavedTableReadsBackWhole) {
   EXPECT_EQ(std::tuple(rated, rate, unaligned_rate, k_major_cost, start_ns, extra_k, filling),
             std::tuple(kernel, 2e5, 0.25, 1.5, 9.0, 40.0, 3));
   EXPECT_EQ(read.wrong, std::vector{kernel});
-  EXPECT_EQ(read.products.size(), 500);
-  EXPECT_EQ(read.products.at(0).problem, problem);
-  EXPECT_EQ(read.products.at(0).method, product.method);
-  EXPECT_EQ(read.products.at(0).microseconds, 12.25);
+  EXPECT_EQ(read.measured.size(), 500);
+  EXPECT_EQ(read.measured.at(0).problem, problem);
+  EXPECT_EQ(read.measured.at(0).method, product.method);
+  EXPECT_EQ(read.measured.at(0).microseconds, 12.25);
 }
 
 TEST_F(TuningTest, ADeviceWithNoTableGetsTensorCoresOrElseClblast) {
@@ -257,13 +259,25 @@ TEST_F(TuningTest, ADeviceWithNoTableGetsTensorCoresOrElseClblast) {
       device.nvidia_capability = capability;
       EXPECT_EQ(first_for(device, {operands}),
                 capability == opencl::kHopper ? kPortable : kClblast);
-      if (capability > 0) {
-        EXPECT_EQ(first_for(device, {operands, true}), kTensorCores);
-      }
+      const bool has_them = capability >= (operands == DType::kF64 ? opencl::kHopper : 1);
+      EXPECT_EQ(first_for(device, {operands, true}), has_them ? kTensorCores : kClblast);
     }
   }
   device.largest_group = 1;
   EXPECT_EQ(first_for(device, {}), kPortable);
+}
+
+// So that what the tuner finds in any family, a table can hold.
+TEST_F(TuningTest, EveryFamilyHasCandidatesThatATableTellsFromTheOthers) {
+  opencl::GemmTuning tuning;
+  for (const opencl::GemmFamily* family : opencl::GemmFamilies()) {
+    const std::vector<opencl::GemmKernel> candidates = CandidatesOf(*family, DType::kBF16);
+    EXPECT_FALSE(candidates.empty()) << family->traits.launch_name;
+    tuning.wrong.insert(tuning.wrong.end(), candidates.begin(), candidates.end());
+  }
+  const opencl::GemmClass type{DType::kBF16};
+  SaveTuning(folder.path / "all", physical, {{type, tuning}});
+  EXPECT_TRUE(ReadTuning(folder.path / "all", physical).at(type).wrong == tuning.wrong);
 }
 
 TEST_F(TuningTest, EachLayoutHasACheckOfItsOwn) {

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc tune/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(cleat_command ${sources})
 set_target_properties(cleat_command PROPERTIES OUTPUT_NAME cleat)
 target_include_directories(cleat_command PRIVATE .)

@@ -4,15 +4,14 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
+#include "opencl/gemm/family.h"
 
 namespace cleat::internal::opencl {
 namespace {
 
-using enum GemmKernel::Kind;
-
 constexpr int64_t kShortestPart = 64;
 // The gradient of a convolution's weights may be one tile, summed over millions of pixels.
-constexpr int kMostUnfoldedParts = 512;
+constexpr int kMostIm2colParts = 512;
 constexpr int64_t kMostGroupsPerUnit = 12;   // That a split may come to.
 constexpr double kGapBetweenLaunches = 0.4;  // On the device, as a share of the host's time.
 
@@ -59,27 +58,18 @@ std::string ToString(const GemmProblem& problem) {
                      problem.b.transposed ? 'T' : 'N');
 }
 
-int64_t AlignmentFor(const GemmKernel& kernel, const GemmProblem& problem) {
-  // A copy pays where each element is used many times over.
-  const auto is_at_least = [&](int64_t side, double multiply_adds) {
-    return std::min(problem.m, problem.n) >= side && problem.multiply_adds() >= multiply_adds;
-  };
-  if (kernel.kind == kWgmma) return is_at_least(2048, 0x1p33) ? kLineBytes : kChunkBytes;
-  return kernel.kind == kMma && is_at_least(256, 0x1p30) ? kChunkBytes : 1;
-}
-
 int64_t TileCount(const GemmProblem& problem, const GemmKernel& kernel) {
   const GemmKernel tile = TileOf(kernel);
   return problem.batches * CeilDiv(problem.m, tile.m) * CeilDiv(problem.n, tile.n);
 }
 
 int MostParts(const GemmProblem& problem, const GemmKernel& kernel, int64_t compute_units) {
-  if (kernel.kind == kClblast) return 1;
+  if (kernel.family->traits.is_library) return 1;
   const int64_t filling_the_device =
       kMostGroupsPerUnit * compute_units / TileCount(problem, kernel);
   return static_cast<int>(
       std::clamp<int64_t>(std::min(problem.k / kShortestPart, filling_the_device), 1,
-                          problem.type.unfolds ? kMostUnfoldedParts : kMostParts));
+                          problem.type.has_im2col ? kMostIm2colParts : kMostParts));
 }
 
 double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, int parts) const {
@@ -93,23 +83,23 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
               static_cast<double>(problem.batches * bytes_per_batch) / overheads.bytes_per_ns;
   };
 
-  const bool widens = tile.kind == kClblast && element_bytes == 2;
-  const bool needs_k_major = tile.kind == kWgmma && element_bytes > 2;
+  const GemmFamily& family = *tile.family;
+  const OperandNeeds needs = family.NeedsOf(problem);
+  const bool widens = family.traits.is_library && element_bytes == 2;
   // The time of a multiply-add, if that of loading this operand decided it.
   const auto pace_for = [&](GemmProblem::Operand operand, bool is_k_major, int64_t size) {
-    if (widens || operand.alignment < AlignmentFor(tile, problem) ||
-        (needs_k_major && !is_k_major)) {
+    if (widens || operand.alignment < needs.alignment || (needs.k_major && !is_k_major)) {
       add_launch(2 * size * problem.k * element_bytes);
       operand.alignment = kLineBytes;
     }
-    const bool is_aligned = operand.alignment >= (tile.kind == kWgmma ? kLineBytes : kChunkBytes);
-    return (is_k_major || needs_k_major ? rating.k_major_cost : 1) /
+    const bool is_aligned = operand.alignment >= needs.fast_alignment;
+    return (is_k_major || needs.k_major ? rating.k_major_cost : 1) /
            (is_aligned ? rating.rate : rating.unaligned_rate);
   };
   const double pace = (tile.m * pace_for(problem.a, !problem.a.transposed, problem.m) +
                        tile.n * pace_for(problem.b, problem.b.transposed, problem.n)) /
                       (tile.m + tile.n);
-  if (problem.sums_rows && tile.kind == kClblast) {
+  if (problem.sums_rows && family.traits.is_library) {
     add_launch(problem.m * problem.k * element_bytes);
   }
   if (parts > 1 || widens) {
@@ -120,14 +110,9 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
   const auto groups = static_cast<double>(CeilDiv(TileCount(problem, tile) * parts, compute_units));
   const double idleness = std::max(1.0, std::sqrt(rating.filling / groups));
   const double depth = static_cast<double>(CeilDiv(problem.k, parts)) + rating.extra_k;
-  // A direct kernel skips the blocks of a tile that lie outside C.
-  const auto used = [&](int64_t size, int whole, int block) {
-    return static_cast<double>(
-        tile.is_direct() ? RoundUp(CeilDiv(size, CeilDiv(size, whole)), block) : whole);
-  };
-  const double area = used(problem.m, tile.m, tile.each_m) * used(problem.n, tile.n, tile.each_n);
+  const auto area = static_cast<double>(family.ComputedArea(tile, problem));
   device += groups * idleness * depth * area * pace;
-  // The two overlap. The last term settles the ties among products that are all launch.
+  // The two overlap. The last term settles the ties among problems that are all launch.
   return std::max(host, device) + 0.01 * std::min(host, device);
 }
 

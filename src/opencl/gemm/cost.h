@@ -1,4 +1,4 @@
-// Predicts how long a kernel takes over a product.
+// Predicts how long a kernel takes over a Gemm.
 #pragma once
 
 #include "ir/gemm.h"
@@ -6,21 +6,21 @@
 
 namespace cleat::internal::opencl {
 
-// Alignments of rows. Tensor cores copy chunks, and TMA is only half as fast across lines.
+// Alignments of rows. A chunk is the widest load of a work-item, and a line is the cache's.
 inline constexpr int64_t kChunkBytes = 16;
 inline constexpr int64_t kLineBytes = 64;
 
-// The products that the same kernels compete for.
+// The Gemms that the same kernels compete for.
 struct GemmClass {
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparison with 0
   auto operator<=>(const GemmClass&) const = default;
 
   DType operands = DType::kF32;  // kBF16 stands for both kinds of half.
   bool tensor_cores = false;     // Whether they may be used.
-  bool unfolds = false;          // Whether an operand is a convolution's images.
+  bool has_im2col = false;       // Whether an operand is a convolution's images.
 };
 
-// All that the choice of a method may depend on. The epilogue is not part of it, or a fused product
+// All that the choice of a method may depend on. The epilogue is not part of it, or a fused Gemm
 // could add in another order than a plain one.
 struct GemmProblem {
   struct Operand {
@@ -52,9 +52,6 @@ struct GemmProblem {
 GemmProblem ProblemOf(const Gemm& op, bool tensor_cores);
 
 std::string ToString(const GemmProblem& problem);  // "128x512x784 NT"
-
-// Operands whose rows have a lower alignment are first copied.
-int64_t AlignmentFor(const GemmKernel& kernel, const GemmProblem& problem);
 
 // proto/cleat/tuning.proto describes the fields of these two.
 struct Rating {

@@ -1,19 +1,17 @@
 #include "opencl/gemm/dispatcher.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 
 #include "cleat/device.h"
 #include "cleat/device_spec.pb.h"
 #include "device/lowering/gemm.h"
-#include "opencl/gemm/clblast.h"
 #include "opencl/gemm/ranking.h"
-#include "opencl/gemm/tiled.h"
 
 namespace cleat::internal::opencl {
 namespace {
-
-using enum GemmKernel::Kind;
 
 constexpr size_t kMostRememberedProblems = 4096;
 
@@ -27,15 +25,35 @@ void WarnOnce(const std::string& text) {
   Log(LogLevel::kWarning, "{}", text);
 }
 
-GemmRequirements RequirementsOf(const GemmKernel& kernel, const Gemm& op) {
-  if (kernel.kind == kClblast) return {.operands = op.sums, .takes_batches = true};
-  const DType operands = op.sums == ArithmeticFor(op.a.dtype) ? op.a.dtype : op.sums;
-  return {.operands = operands,
-          .needs_k_adjacent = kernel.kind == kWgmma && SizeOf(operands) > 2,
-          .alignment = kernel.kind == kPortable ? 1 : AlignmentFor(kernel, ProblemOf(op, true)),
+GemmRequirements RequirementsOf(const GemmFamily& family, const Gemm& op) {
+  const bool is_ours = !family.traits.is_library;
+  const OperandNeeds needs = family.NeedsOf(ProblemOf(op, /*tensor_cores=*/true));
+  return {.operands = is_ours && op.sums == ArithmeticFor(op.a.dtype) ? op.a.dtype : op.sums,
+          .needs_k_adjacent = needs.k_major,
+          .alignment = needs.alignment,
           .takes_batches = true,
-          .takes_epilogue = true,
-          .takes_row_sums = true};
+          .takes_epilogue = is_ours,
+          .takes_row_sums = is_ours};
+}
+
+bool IsTensorCoresFor(const GemmFamily& family, const PhysicalDevice& device) {
+  return family.traits.provider == GemmProvider::kTensorCores && family.IsForVendorOf(device);
+}
+
+// Empty if some family of tensor-core kernels takes this type, and the spec allows it.
+std::string WhyNoTensorCores(const PhysicalDevice& device, const DeviceSpec::Opencl& spec,
+                             DType operands) {
+  std::vector<std::string_view> reasons;
+  for (const GemmFamily* family : GemmFamilies()) {
+    if (IsTensorCoresFor(*family, device)) reasons.push_back(family->WhyNotOn(device, operands));
+  }
+  if (reasons.empty()) return "we have no tensor-core kernels for devices of this make";
+  if (std::ranges::count(reasons, "") == 0) return fmt::to_string(fmt::join(reasons, ", and "));
+  if (!spec.tensor_cores()) return "the spec says `tensor_cores: false`";
+  if (operands == DType::kF32 && !spec.allow_tf32()) {
+    return "they multiply f32 only as tf32, which needs `allow_tf32: true`";
+  }
+  return {};
 }
 
 // What `cleat devices` checks the providers on.
@@ -47,7 +65,11 @@ GemmProblem Sample(GemmProvider provider, int64_t size) {
 }  // namespace
 
 GemmDispatcher::GemmDispatcher(const Backend& backend, const DeviceSpec::Opencl& spec)
-    : backend_(backend), allows_tf32_(spec.allow_tf32()) {
+    : backend_(backend),
+      why_no_halves_(WhyNoTensorCores(backend.device, spec, DType::kBF16)),
+      why_no_tf32_(WhyNoTensorCores(backend.device, spec, DType::kF32)),
+      why_no_f64_(WhyNoTensorCores(backend.device, spec, DType::kF64)) {
+  for (const GemmFamily* family : GemmFamilies()) states_[family] = family->NewState();
   try {
     tuning_ = ReadTuning(spec.tuning_table(), backend.device);
     if (!tuning_.empty()) tuning_note_ = "tuned by " + spec.tuning_table();
@@ -64,36 +86,20 @@ GemmDispatcher::GemmDispatcher(const Backend& backend, const DeviceSpec::Opencl&
                        backend.device.name, obstacle);
 }
 
-std::string_view GemmDispatcher::WhyNoTensorCores() const {
-  if (backend_.device.nvidia_capability < kAmpere) {
-    return "our kernels need an NVIDIA GPU of compute capability 8.0 or later";
-  }
-  return backend_.uses_ptx ? "" : "the spec says `tensor_cores: false`";
-}
-
 std::string_view GemmDispatcher::WhyNoTensorCoresFor(const Gemm& op) const {
   if (!Allows(GemmProvider::kTensorCores)) return "the spec names another provider";
-  if (const std::string_view why_not = WhyNoTensorCores(); !why_not.empty()) return why_not;
-  if (op.sums == DType::kF32 && SizeOf(op.a.dtype) > 2 && !allows_tf32_) {
-    return "they multiply f32 only as tf32, which needs `allow_tf32: true`";
-  }
-  const int capability = backend_.device.nvidia_capability;
-  if (op.sums == DType::kF64 && capability != kAmpere && capability != kHopper) {
-    return "f64 on them needs compute capability 8.0 or 9.0";
-  }
-  return {};
+  if (op.sums == DType::kF64) return why_no_f64_;
+  return SizeOf(op.a.dtype) > 2 ? why_no_tf32_ : why_no_halves_;
 }
 
 std::string GemmDispatcher::Obstacle(GemmProvider provider) {
-  if (provider == GemmProvider::kTensorCores && !WhyNoTensorCores().empty()) {
-    return std::string(WhyNoTensorCores());
-  }
+  if (provider == GemmProvider::kTensorCores && !why_no_halves_.empty()) return why_no_halves_;
   // Small kernels are the quickest to build.
   const GemmProblem sample = Sample(provider, 32);
   std::vector<GemmMethod> methods = MethodsFor(sample);
   std::erase_if(methods,
                 [&](const GemmMethod& each) { return each.kernel.provider() != provider; });
-  // CLBlast's take long to build, so their check waits for a product that needs them.
+  // CLBlast's take long to build, so their check waits for a Gemm that needs them.
   if (std::ranges::count(methods, GemmMethod{}) > 0) return {};
   std::string obstacle = "the device's work-groups or local memory are too small";
   for (const GemmMethod& method : methods) {
@@ -103,12 +109,12 @@ std::string GemmDispatcher::Obstacle(GemmProvider provider) {
   return obstacle;
 }
 
-bool GemmDispatcher::Trusts(GemmKernel::Kind kind) {
-  if (!Allows(GemmProvider::kTensorCores) || !WhyNoTensorCores().empty()) return false;
+bool GemmDispatcher::Trusts(const GemmFamily& family) {
+  if (!Allows(GemmProvider::kTensorCores) || !why_no_halves_.empty()) return false;
   const GemmProblem sample = Sample(GemmProvider::kTensorCores, 32);
   const auto methods = RememberedMethods(sample);
   for (const GemmMethod& method : *methods) {
-    if (method.kernel.kind != kind) continue;
+    if (method.kernel.family != &family) continue;
     return FailureOn({method.kernel, sample.type.operands}, backend_).empty();
   }
   return false;
@@ -124,16 +130,19 @@ void GemmDispatcher::Describe(DeviceInfo& info) {
   const GemmProvider favourite = best_for(Sample(GemmProvider::kPortable, 1024)).provider();
   const GemmProvider other =
       favourite == GemmProvider::kClblast ? GemmProvider::kPortable : GemmProvider::kClblast;
+  const bool might_have_tensor_cores = std::ranges::any_of(
+      GemmFamilies(),
+      [&](const GemmFamily* each) { return IsTensorCoresFor(*each, backend_.device); });
   for (const GemmProvider provider : {kTensorCores, favourite, other}) {
     const std::string obstacle = Obstacle(provider);
     if (obstacle.empty()) {
       info.gemm_providers.emplace_back(ToString(provider));
-    } else if (provider != kTensorCores || backend_.device.nvidia_capability > 0) {
+    } else if (provider != kTensorCores || might_have_tensor_cores) {
       info.notes.push_back(fmt::format("no {}: {}", ToString(provider), obstacle));
     }
     if (provider != kTensorCores || !obstacle.empty()) continue;
     const std::string failure = FailureOn({best_for(large), large.type.operands}, backend_);
-    if (!failure.empty()) info.notes.push_back("large products are slower: " + failure);
+    if (!failure.empty()) info.notes.push_back("large matmuls are slower: " + failure);
   }
   if (!tuning_note_.empty()) info.notes.push_back(tuning_note_);
 }
@@ -151,64 +160,22 @@ std::shared_ptr<const std::vector<GemmMethod>> GemmDispatcher::RememberedMethods
   return methods;
 }
 
-std::string GemmDispatcher::AddIfChecked(const Gemm& lowered, const GemmMethod& method,
-                                         Plan& plan) {
-  const auto failure_of = [&](const Gemm& call) {
-    return FailureOn(PathOf(call, method, backend_.device), backend_);
-  };
-  if (method.kernel.kind != kClblast) {
-    std::string failure = failure_of(lowered);
-    if (failure.empty()) AddTiled(lowered, method, plan);
-    return failure;
-  }
-  if (TryBringingWithinReach(lowered, method.kernel, backend_, plan)) return {};
-  std::vector<Gemm> calls = ClblastCalls(lowered, method.kernel, backend_.device, plan);
-  for (const Gemm& call : calls) {
-    if (std::string failure = failure_of(call); !failure.empty()) return failure;
-  }
-  AddClblast(std::move(calls), method.kernel, backend_, plan);
-  return {};
-}
-
-void GemmDispatcher::AddTiled(const Gemm& lowered, const GemmMethod& method, Plan& plan) {
-  const GemmKernel::Kind kind = method.kernel.kind;
-  _cl_mem* partials =
-      method.parts > 1
-          ? BufferOf(plan.Scratch(lowered.sums, {PartialVectors(lowered, method.parts), 4}))
-          : nullptr;
-  const auto maps = kind == kWgmma ? tensor_maps_.For(lowered, plan) : nullptr;
-  auto* maps_buffer = maps ? static_cast<_cl_mem*>(maps->block->memory().buffer) : nullptr;
-  std::vector<KernelCall> calls = BindTiled(backend_, lowered, method, partials, maps_buffer);
-  if (maps) {
-    plan.Add("tensor cores, wgmma", [maps, encode = BindTensorMaps(backend_, lowered, maps_buffer),
-                                     multiply = std::move(calls[0])](Lane& lane) mutable {
-      if (!maps->is_encoded) encode.Enqueue(lane.queue());
-      maps->is_encoded = true;
-      multiply.Enqueue(lane);
-    });
-  } else {
-    calls[0].AddTo(plan, kind == kMma                ? "tensor cores, mma.sync"
-                         : method.kernel.is_direct() ? "gemm/direct.cl"
-                                                     : "gemm/portable.cl");
-  }
-  if (calls.size() > 1) calls[1].AddTo(plan, "gemm/tiled.cl, adding parts");
-}
-
 bool GemmDispatcher::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan,
                                 std::string& failure) {
-  GemmRequirements requirements = RequirementsOf(method.kernel, op);
+  const GemmFamily& family = *method.kernel.family;
+  GemmRequirements requirements = RequirementsOf(family, op);
   bool may_work_apart = false;
   const auto attempt = [&] {
     failure.clear();
     LowerGemm(op, requirements, plan, [&](const Gemm& lowered) {
       try {
-        failure = AddIfChecked(lowered, method, plan);
+        failure = family.TryAdd(lowered, method, backend_, states_.at(&family).get(), plan);
       } catch (const DeviceFailure& error) {
         Log(LogLevel::kInfo, "{}: not using {}: {}", op.name, ToString(method), error.what());
         failure = error.what();
         may_work_apart = lowered.epilogue.has_value();
       } catch (const Unsupported& error) {
-        if (forced_ || method.kernel.kind != kClblast) throw;
+        if (forced_ || !family.traits.is_library) throw;
         failure = error.what();  // On llvmpipe, our own kernels take longer sums.
       }
     });
@@ -228,7 +195,7 @@ void GemmDispatcher::Prepare(const Gemm& op, Plan& plan) {
   const auto methods = RememberedMethods(ProblemOf(op, why_not.empty()));
   std::string failure = "none fits the device";
   for (const GemmMethod& method : *methods) {
-    // CLBlast cannot unfold, so to insist on it would rule out convolutions.
+    // CLBlast takes no im2col, so to insist on it would rule out convolutions.
     const bool is_allowed =
         Allows(method.kernel.provider()) || (op.im2col && forced_ == GemmProvider::kClblast);
     if (is_allowed && TryPrepare(op, method, plan, failure)) return;

@@ -4,13 +4,12 @@
 #include <mutex>
 #include <optional>
 
-#include "opencl/gemm/check.h"
-#include "opencl/gemm/tensor_maps.h"
+#include "opencl/gemm/family.h"
 #include "opencl/tuning/table.h"
 
 namespace cleat::internal::opencl {
 
-// Prepares a device's products with the best method that works. Each kernel must pass a check
+// Prepares a device's Gemms with the best method that works. Each kernel must pass a check
 // before its first use on a path; one that the device cannot build, launch or get right gives way
 // to the next.
 class GemmDispatcher {
@@ -31,17 +30,15 @@ class GemmDispatcher {
   std::vector<GemmMethod> MethodsFor(const GemmProblem& problem) const;
   bool Allows(GemmProvider provider) const { return forced_.value_or(provider) == provider; }
 
-  // Whether other ops may use the instructions of this kind of tensor-core kernel on halves: the
-  // spec allows it, and a product of that kind has passed its check.
-  bool Trusts(GemmKernel::Kind kind);
+  // Whether other ops may use the instructions of this family of tensor-core kernels on halves: the
+  // spec allows it, and one of its kernels has passed its check.
+  bool Trusts(const GemmFamily& family);
 
   // Adds the providers that work, and notes on those that do not and on the tuning table.
   void Describe(DeviceInfo& info);
 
  private:
-  // Why tensor cores cannot be used at all, or for this op, short of a failed check. Empty if they
-  // can.
-  std::string_view WhyNoTensorCores() const;
+  // Why tensor cores cannot be used for this op, short of a failed check. Empty if they can.
   std::string_view WhyNoTensorCoresFor(const Gemm& op) const;
 
   // Why no kernel of the provider works; empty if one does.
@@ -49,16 +46,15 @@ class GemmDispatcher {
 
   std::shared_ptr<const std::vector<GemmMethod>> RememberedMethods(const GemmProblem& problem);
 
-  // Gives the failure of a check instead, if there is one.
-  std::string AddIfChecked(const Gemm& lowered, const GemmMethod& method, Plan& plan);
-  void AddTiled(const Gemm& lowered, const GemmMethod& method, Plan& plan);
-
   const Backend& backend_;
-  const bool allows_tf32_;
   std::optional<GemmProvider> forced_;
   Tuning tuning_;  // The user's own.
   std::string tuning_note_;
-  TensorMapCache tensor_maps_;
+  // What the device or the spec's switches have against tensor cores, for halves, f32 and f64.
+  std::string why_no_halves_;
+  std::string why_no_tf32_;
+  std::string why_no_f64_;
+  std::map<const GemmFamily*, std::unique_ptr<GemmFamily::State>> states_;
 
   std::mutex mutex_;
   std::map<GemmProblem, std::shared_ptr<const std::vector<GemmMethod>>> methods_;

@@ -4,28 +4,28 @@
 #include <compare>
 #include <string>
 
-#include "cleat/dtype.h"
-#include "opencl/runtime/device_list.h"
-
 namespace cleat::internal::opencl {
 
+class GemmFamily;
+const GemmFamily& ClblastFamily();
+
+// What a spec can ask for. Each has one family or more.
 enum class GemmProvider { kClblast, kPortable, kTensorCores };
 
 std::string_view ToString(GemmProvider provider);  // As in a spec.
 
-// proto/cleat/tuning.proto describes the fields.
+// proto/cleat/tuning.proto describes the numbers. The default is CLBlast as it tunes itself.
 struct GemmKernel {
-  enum class Kind { kClblast, kPortable, kMma, kWgmma };
-
   GemmProvider provider() const;
   bool is_plain_clblast() const { return *this == GemmKernel{}; }
-  bool is_direct() const { return kind == Kind::kPortable && stages == 0; }
-  int items() const;  // Of a work-group. A direct kernel makes do with fewer.
+
+  // Appends bytes that tell it from every other kernel, within this process.
+  void AppendTo(std::string& key) const;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparison with 0
   auto operator<=>(const GemmKernel&) const = default;
 
-  Kind kind = Kind::kClblast;
+  const GemmFamily* family = &ClblastFamily();
   int m = 0;
   int n = 0;
   int k = 0;
@@ -37,19 +37,13 @@ struct GemmKernel {
 
 std::string ToString(const GemmKernel& kernel);
 
-// Whether the parameters keep the rules of their kind.
-bool IsWellFormed(const GemmKernel& kernel, DType operands);
-
-// Whether the device has the instructions, work-groups and local memory for it.
-bool Fits(const GemmKernel& kernel, DType operands, const PhysicalDevice& device);
-
 inline constexpr int kMostParts = 32;
 
 struct GemmMethod {
   bool operator==(const GemmMethod&) const = default;
 
   GemmKernel kernel;
-  int parts = 1;  // Into which k is split. CLBlast takes only 1.
+  int parts = 1;  // Into which k is split. A library takes only 1.
 };
 
 std::string ToString(const GemmMethod& method);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "opencl/gemm/family.h"
+
 namespace cleat::internal::opencl {
 namespace {
 
@@ -16,10 +18,9 @@ class Ranking {
         problem_.type.tensor_cores || method.kernel.provider() != GemmProvider::kTensorCores;
     const bool is_new = std::ranges::none_of(
         methods_, [&](const GemmMethod& earlier) { return earlier.kernel == method.kernel; });
-    const bool can_unfold =
-        method.kernel.kind != GemmKernel::Kind::kClblast &&
-        (method.kernel.kind != GemmKernel::Kind::kWgmma || SizeOf(problem_.type.operands) == 2);
-    if (is_allowed && is_new && (can_unfold || !problem_.type.unfolds) &&
+    const bool takes_operands =
+        !problem_.type.has_im2col || method.kernel.family->TakesIm2col(problem_.type.operands);
+    if (is_allowed && is_new && takes_operands &&
         Fits(method.kernel, problem_.type.operands, device_)) {
       methods_.push_back(method);
     }
@@ -29,15 +30,15 @@ class Ranking {
     const auto entry = tuning.find(problem_.type);
     if (entry == tuning.end()) return;
     std::multimap<double, GemmMethod> by_time;
-    for (const auto& [problem, method, microseconds] : entry->second.products) {
+    for (const auto& [problem, method, microseconds] : entry->second.measured) {
       if (problem == problem_) by_time.emplace(microseconds, method);
     }
     for (const auto& [time, method] : by_time) Add(method);
   }
 
-  // Ratings for convolutions come first, and those for plain products serve after them.
+  // Ratings for convolutions come first, and those for plain Gemms serve after them.
   void AddRated(std::initializer_list<const Tuning*> tables, DType operands, bool tensor_cores) {
-    if (problem_.type.unfolds) AddFromFirst(tables, {operands, tensor_cores, true});
+    if (problem_.type.has_im2col) AddFromFirst(tables, {operands, tensor_cores, true});
     AddFromFirst(tables, {operands, tensor_cores});
   }
 

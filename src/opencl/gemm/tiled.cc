@@ -1,17 +1,12 @@
 #include "opencl/gemm/tiled.h"
 
 #include "base/arithmetic.h"
-#include "opencl/gemm/cost.h"
 #include "opencl/gemm/im2col.h"
-#include "opencl/gemm/tensor_maps.h"
 #include "opencl/programs/formula_kernel.h"
+#include "opencl/runtime/errors.h"
 
 namespace cleat::internal::opencl {
 namespace {
-
-using enum GemmKernel::Kind;
-
-constexpr int64_t kMoreUnfoldingItems = 96;  // wgmma's producer is then four warps.
 
 // As in cl/gemm/tiled.cl.
 struct Operand {
@@ -29,44 +24,41 @@ struct Sizes {
   int32_t batches;
 };
 
+const TiledFamily& FamilyOf(const GemmKernel& tile) {
+  return static_cast<const TiledFamily&>(*tile.family);
+}
+
 // An operand as [batches, m or n, k].
 struct Side {
   Side(const Gemm& op, bool is_b, const GemmKernel& tile) {
-    op.im2col&& op.im2col->is_b == is_b ? Unfold(*op.im2col, tile)
-                                        : Read(is_b ? op.b.Transposed() : op.a, tile);
+    if (op.im2col && op.im2col->is_b == is_b) {
+      FromImages(*op.im2col, tile);
+    } else {
+      FromMatrix(is_b ? op.b.Transposed() : op.a, tile);
+    }
   }
 
-  void Unfold(const Im2col& im2col, const GemmKernel& tile) {
+  void FromImages(const Im2col& im2col, const GemmKernel& tile) {
     const View& images = im2col.images;
     layout = {images.offset, images.strides[0]};
-    is_k_major = !im2col.is_b;
-    unfolds = true;
+    access.is_k_major = !im2col.is_b;
+    access.is_im2col = true;
     int64_t starts = images.offset | images.shape[4];
     for (int axis = 0; axis < 4; ++axis) starts |= images.strides[axis];
-    const auto widest =
-        static_cast<int>(tile.is_direct()         ? tile.vector_width
-                         : tile.kind == kPortable ? kVectorWidth
-                                                  : kChunkBytes / SizeOf(images.dtype));
-    run = starts % widest == 0 ? widest : kVectorWidth;
+    const int widest = FamilyOf(tile).WidestIm2colRun(tile, images.dtype);
+    access.run = starts % widest == 0 ? widest : kVectorWidth;
   }
 
-  void Read(const View& view, const GemmKernel& tile) {
+  void FromMatrix(const View& view, const GemmKernel& tile) {
     const MatrixLayout matrix = LayoutOf(view);
     layout = {view.offset, view.shape[0] > 1 ? view.strides[0] : 0, matrix.pitch};
-    is_k_major = !matrix.transposed;
-    const int64_t width = view.shape[is_k_major ? 2 : 1];
-    const int64_t starts = layout.offset | layout.batch_step | layout.pitch;
-    const auto chunk = static_cast<int>(kChunkBytes / SizeOf(view.dtype));
-    if (tile.kind == kMma)
-      run = starts % chunk == 0 ? chunk : chunk == 8 && starts % 2 == 0 ? 2 : 1;
-    if (tile.kind == kPortable && !tile.is_direct() && (starts | width) % kVectorWidth == 0)
-      run = kVectorWidth;
+    access.is_k_major = !matrix.transposed;
+    access.run = FamilyOf(tile).RunFor(view.dtype, layout.offset | layout.batch_step | layout.pitch,
+                                       view.shape[access.is_k_major ? 2 : 1]);
   }
 
   Operand layout;
-  bool is_k_major = true;
-  bool unfolds = false;
-  int run = 1;  // For the kernels that care.
+  OperandAccess access;
 };
 
 ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel& tile, bool splits,
@@ -76,9 +68,9 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
   source.Define("IN", op.a.dtype);
   for (const auto& [name, side] :
        {std::pair{'A', Side(op, false, tile)}, {'B', Side(op, true, tile)}}) {
-    source.Define(fmt::format("{}_K_MAJOR", name), side.is_k_major);
-    source.Define(fmt::format("{}_RUN", name), side.run);
-    source.Define(fmt::format("{}_UNFOLDS", name), side.unfolds);
+    source.Define(fmt::format("{}_K_MAJOR", name), side.access.is_k_major);
+    source.Define(fmt::format("{}_RUN", name), side.access.run);
+    source.Define(fmt::format("{}_IS_IM2COL", name), side.access.is_im2col);
   }
   source.Define("TILE_M", tile.m);
   source.Define("TILE_N", tile.n);
@@ -89,44 +81,38 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
   if (op.row_sums) source.Define("ROW_SUMS", op.row_sums->dtype);
   source.Define("VECTOR_WIDTH", tile.vector_width);
   source.Define("STAGES", tile.stages);
-  source.Define("IN_NAME",
-                fmt::format("\"{}{}\"", op.a.dtype == DType::kF32 ? "t" : "", op.a.dtype));
   if (op.im2col) source.Include({"programs/divisor.cl", "gemm/im2col.cl"});
-  if (tile.kind == kWgmma) {
-    source.Define("BAND_TILES", 16);
-    source.Define("PATCH_COLUMNS", 64);
-    IncludeHopper(source, op.a.dtype);
-    source.Include({"nvidia/wgmma.cl", "gemm/tiled.cl", "nvidia/patches.cl"});
-    if (op.im2col) source.Include({"nvidia/im2col_async.cl"});
-    source.Include({"nvidia/gemm_wgmma.cl"});
-  } else if (tile.kind == kMma) {
-    source.Define("IN_BYTES", SizeOf(op.a.dtype));
-    source.Define("PATCH_COLUMNS", tile.each_n);
-    source.Define("IS_HOPPER", backend.device.nvidia_capability >= kHopper);
-    source.Include({"gemm/tiled.cl", "nvidia/mma.cl", "nvidia/patches.cl"});
-    if (op.im2col) source.Include({"nvidia/im2col_async.cl"});
-    source.Include({"nvidia/gemm_mma.cl"});
-  } else {
-    source.Include({"gemm/tiled.cl", tile.is_direct() ? "gemm/direct.cl" : "gemm/portable.cl"});
-  }
+  FamilyOf(tile).AppendSource(source, tile, op, backend.device);
   return source;
 }
 
-}  // namespace
-
-OperandAccess AccessTo(const Gemm& lowered, bool is_b, const GemmKernel& tile) {
-  const Side side(lowered, is_b, tile);
-  return {side.is_k_major, side.unfolds, side.run};
+GemmPath PathOf(const Gemm& lowered, const GemmMethod& method) {
+  const View& result = lowered.epilogue ? lowered.epilogue->outputs[0].view : lowered.c;
+  const DType operands = lowered.a.dtype;
+  return {
+      .kernel = method.kernel,
+      .operands = operands,
+      .stored = result.dtype == operands ? operands : ArithmeticFor(operands),
+      .a = Side(lowered, /*is_b=*/false, method.kernel).access,
+      .b = Side(lowered, /*is_b=*/true, method.kernel).access,
+      .is_batched = lowered.batches() > 1,
+      .stores_vectors = lowered.epilogue
+                            ? FormulaKernel(*lowered.epilogue, /*allow_vectors=*/true).width() > 1
+                            : SuitsVectors(result),
+      .splits = method.parts > 1,
+      .sums_rows = lowered.row_sums.has_value()};
 }
 
+// How many vectors of four the partial sums of an op in `parts` take.
 int64_t PartialVectors(const Gemm& lowered, int parts) {
   const int64_t rows = lowered.batches() * lowered.m();
   return parts * (rows * CeilDiv(lowered.n(), kVectorWidth) + CeilDiv(rows, kVectorWidth));
 }
 
-std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& lowered,
-                                  const GemmMethod& method, _cl_mem* partials,
-                                  _cl_mem* tensor_maps) {
+// The launches of an op from LowerGemm: `gemm`, and for several parts `add_parts`, which need
+// `partials`. Throws DeviceFailure if the kernel does not build, or GroupTooLarge.
+std::vector<KernelCall> Bind(const Backend& backend, const Gemm& lowered, const GemmMethod& method,
+                             _cl_mem* partials) {
   const GemmKernel& tile = method.kernel;
   const int parts = method.parts;
   const Map epilogue = lowered.Epilogue();
@@ -136,12 +122,12 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& lowered,
   const Side b(lowered, true, tile);
 
   std::string key = formula.Key('g', epilogue.outputs);
-  key.append(reinterpret_cast<const char*>(&tile), sizeof tile);
-  for (const int flag : std::initializer_list<int>{a.is_k_major, a.run, a.unfolds, b.is_k_major,
-                                                   b.run, b.unfolds, parts > 1}) {
-    key += static_cast<char>(flag);
+  tile.AppendTo(key);
+  for (const auto& [is_k_major, is_im2col, run] : {a.access, b.access}) {
+    key += {static_cast<char>(is_k_major), static_cast<char>(is_im2col), static_cast<char>(run)};
   }
-  key += {static_cast<char>(lowered.a.dtype), static_cast<char>(lowered.sums)};
+  key += {static_cast<char>(parts > 1), static_cast<char>(lowered.a.dtype),
+          static_cast<char>(lowered.sums)};
   if (lowered.row_sums) key += static_cast<char>(lowered.row_sums->dtype);
 
   const auto size = [](int64_t value) { return static_cast<int32_t>(value); };
@@ -165,30 +151,66 @@ std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& lowered,
 
   std::vector<KernelCall> calls;
   KernelCall& multiply = calls.emplace_back(call_of("gemm"));
-  int64_t items =
-      tile.is_direct() ? std::min<int64_t>(tile.items(), multiply.group_size()) : tile.items();
-  // group_size() stops at 256, which wgmma passes. NVIDIA's compiler fits its registers to the
-  // size.
-  Require<GroupTooLarge>(multiply.group_size() >= items || tile.kind == kWgmma,
-                         "the device runs it in work-groups of at most {}", multiply.group_size());
-  int64_t groups =
+  const int64_t tiles =
       CeilDiv(lowered.m(), tile.m) * CeilDiv(lowered.n(), tile.n) * lowered.batches() * sizes.parts;
-  Require<Unsupported>(groups <= INT32_MAX,
+  Require<Unsupported>(tiles <= INT32_MAX,
                        "{}: a batch may have at most 2^31 - 1 tiles, got {} by {}", lowered.name,
                        lowered.a, lowered.b);
   multiply.With(lowered.a, a.layout, lowered.b, b.layout);
   if (lowered.im2col) multiply.With(Im2colArgument(*lowered.im2col));
-  if (tile.kind == kWgmma) {
-    multiply.With(tensor_maps);
-    groups = std::min(groups, backend.device.compute_units);  // Each loops over tiles.
-    if (lowered.im2col) items += kMoreUnfoldingItems;
-  }
+  const auto [groups, items] =
+      FamilyOf(tile).RangeOf(tile, lowered, tiles, multiply, backend.device);
   multiply.Over(groups, items);
   if (parts == 1) return calls;
   KernelCall& add = calls.emplace_back(call_of("add_parts"));
   const int64_t vectors = lowered.c.count() / formula.width();
   add.Over(CeilDiv(vectors, add.group_size()), add.group_size());
   return calls;
+}
+
+}  // namespace
+
+std::string TiledFamily::TryAdd(const Gemm& lowered, const GemmMethod& method,
+                                const Backend& backend, State* state, Plan& plan) const {
+  std::string failure = FailureOn(PathOf(lowered, method), backend);
+  if (!failure.empty()) return failure;
+  _cl_mem* partials =
+      method.parts > 1
+          ? BufferOf(plan.Scratch(lowered.sums, {PartialVectors(lowered, method.parts), 4}))
+          : nullptr;
+  std::vector<KernelCall> calls = Bind(backend, lowered, method, partials);
+  AddLaunch(std::move(calls[0]), lowered, backend, state, plan);
+  if (calls.size() > 1) calls[1].AddTo(plan, "gemm/tiled.cl, adding parts");
+  return {};
+}
+
+void TiledFamily::Check(const GemmPath& path, const Backend& backend) const {
+  const GemmMethod method{path.kernel, path.splits ? 2 : 1};
+  CheckTiled(path, backend, [&](const Gemm& known) {
+    const KnownTensor partials(backend, known.sums, {PartialVectors(known, method.parts), 4});
+    std::vector<KernelCall> calls = Bind(backend, known, method, BufferOf(partials.view()));
+    LaunchForCheck(std::move(calls[0]), known, backend);
+    if (calls.size() > 1) RunOnServiceQueue(backend, std::move(calls[1]));
+  });
+}
+
+TiledFamily::Range TiledFamily::RangeOf(const GemmKernel& kernel, const Gemm& /*lowered*/,
+                                        int64_t tiles, const KernelCall& call,
+                                        const PhysicalDevice& device) const {
+  const int items = ItemsOf(kernel, SubgroupSize(device));
+  Require<GroupTooLarge>(call.group_size() >= items,
+                         "the device runs it in work-groups of at most {}", call.group_size());
+  return {tiles, items};
+}
+
+void TiledFamily::AddLaunch(KernelCall&& call, const Gemm& /*lowered*/, const Backend& /*backend*/,
+                            State* /*state*/, Plan& plan) const {
+  call.AddTo(plan, traits.launch_name);
+}
+
+void TiledFamily::LaunchForCheck(KernelCall call, const Gemm& /*known*/,
+                                 const Backend& backend) const {
+  RunOnServiceQueue(backend, std::move(call));
 }
 
 }  // namespace cleat::internal::opencl

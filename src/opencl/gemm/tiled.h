@@ -1,30 +1,48 @@
-// Builds and calls our own product kernels, which share cl/gemm/tiled.cl.
+// The base of our own families, whose kernels share cl/gemm/tiled.cl: batches, the split of k, row
+// sums, im2col and the epilogue. It builds, checks and launches them.
 #pragma once
 
-#include <vector>
-
-#include "opencl/gemm/kernel.h"
+#include "opencl/gemm/family.h"
 #include "opencl/programs/kernel_call.h"
-#include "opencl/runtime/errors.h"
 
 namespace cleat::internal::opencl {
 
-// How a kernel reads an operand.
-struct OperandAccess {
-  bool is_k_major = true;  // Whether the elements along k are adjacent.
-  bool unfolds = false;
-  int run = 8;  // That one load takes. 1 for the kernels that do not care.
+class TiledFamily : public GemmFamily {
+ public:
+  struct Range {
+    int64_t groups;
+    int64_t items;
+  };
+
+  std::string TryAdd(const Gemm& lowered, const GemmMethod& method, const Backend& backend,
+                     State* state, Plan& plan) const final;
+  void Check(const GemmPath& path, const Backend& backend) const final;
+
+  // How many work-items share a block of each_m by each_n.
+  virtual int SubgroupSize(const PhysicalDevice& /*device*/) const { return 1; }
+
+  // How many elements one load takes from a matrix whose rows are `width` long, and start at
+  // multiples of the lowest bit of `starts`. 1 if the source does not care.
+  virtual int RunFor(DType /*operands*/, int64_t /*starts*/, int64_t /*width*/) const { return 1; }
+  // The most that it takes from the images of an im2col, if they are aligned for that.
+  virtual int WidestIm2colRun(const GemmKernel& kernel, DType operands) const = 0;
+
+  // Appends gemm/tiled.cl, whose parameters are defined, and its own files with the kernel `gemm`.
+  virtual void AppendSource(ProgramSource& source, const GemmKernel& kernel, const Gemm& lowered,
+                            const PhysicalDevice& device) const = 0;
+
+  // By default, a work-group for each tile. Throws GroupTooLarge if `call` allows none so large.
+  virtual Range RangeOf(const GemmKernel& kernel, const Gemm& lowered, int64_t tiles,
+                        const KernelCall& call, const PhysicalDevice& device) const;
+
+  // Launch `gemm`, for a user and for a check. A kernel with further arguments overrides both.
+  virtual void AddLaunch(KernelCall&& call, const Gemm& lowered, const Backend& backend,
+                         State* state, Plan& plan) const;
+  virtual void LaunchForCheck(KernelCall call, const Gemm& known, const Backend& backend) const;
+
+ protected:
+  using GemmFamily::GemmFamily;
+  ~TiledFamily() = default;
 };
-
-OperandAccess AccessTo(const Gemm& lowered, bool is_b, const GemmKernel& tile);
-
-// How many vectors of four the partial sums of an op in `parts` take.
-int64_t PartialVectors(const Gemm& lowered, int parts);
-
-// The launches of an op from LowerGemm. `partials` may be null for one part, and `tensor_maps`
-// unless it is wgmma. Throws DeviceFailure if the kernel does not build, or GroupTooLarge.
-std::vector<KernelCall> BindTiled(const Backend& backend, const Gemm& lowered,
-                                  const GemmMethod& method, _cl_mem* partials,
-                                  _cl_mem* tensor_maps);
 
 }  // namespace cleat::internal::opencl

@@ -6,18 +6,32 @@
 #include "base/arithmetic.h"
 #include "opencl/gemm/dispatcher.h"
 #include "opencl/ops/attention_check.h"
+#include "opencl/runtime/errors.h"
 
 namespace cleat::internal::opencl {
 namespace {
 
-using enum GemmKernel::Kind;
-
-constexpr int64_t kItems = 128;
-constexpr int64_t kPortableLanes = 8;
-constexpr int64_t kHeadGranule = 32;
-constexpr int64_t kWgmmaHeadGranule = 64;
-constexpr int64_t kMostTileRows = 64;
+constexpr int64_t kHeadGranule = 32;     // Columns, so that few programs are built.
 constexpr int64_t kBandBytes = 8 << 20;  // Of tiles that should stay in the cache.
+
+// As in cl/ops/attention_portable.cl, where a team of work-items shares some rows.
+constexpr int64_t kMostItems = 128;
+constexpr int64_t kTeamItems = 8;
+constexpr int64_t kTeamRows = 4;
+constexpr int64_t kMostTileRows = 64;
+
+AttentionBlocks PortableBlocks(int64_t items) {
+  return {.name = "ops/attention_portable.cl",
+          .items = items,
+          .own_rows = items / kTeamItems * kTeamRows,
+          .tile_rows = kMostTileRows,
+          .granule = 4,
+          .include = [](ProgramSource& source, const Attention& op) {
+            // As many as 32 KB of local memory hold.
+            source.Define("TILE_ROWS", kMostTileRows * sizeof(float) / SizeOf(op.arithmetic()));
+            source.Include({"ops/attention_portable.cl"});
+          }};
+}
 
 // As in cl/ops/attention.cl.
 struct Layout {
@@ -43,11 +57,11 @@ void AddMatrix(KernelCall& call, const View& view) {
   call.With(view, layout);
 }
 
-// One program, for an op that is lowered. No length is part of it.
+// One program, for an op from LowerAttention. No length is part of it.
 class Kernels {
  public:
-  Kernels(const Attention& op, GemmKernel::Kind kind, int64_t items, const Backend& backend)
-      : op_(op), kind_(kind), items_(items), backend_(backend) {}
+  Kernels(const Attention& op, const AttentionBlocks& blocks, const Backend& backend)
+      : op_(op), blocks_(blocks), backend_(backend) {}
 
   // Why these kernels cannot be used; empty if they pass their check.
   std::string Failure() const {
@@ -56,7 +70,7 @@ class Kernels {
         fmt::format("{}, {} wide", name, op_.size()), [&] { return name; },
         [&] {
           CheckAttention(op_, backend_, [&](const Attention& known) {
-            const Kernels kernels(known, kind_, items_, backend_);
+            const Kernels kernels(known, blocks_, backend_);
             const KnownTensor statistics(
                 backend_, View::Packed(nullptr, known.arithmetic(), kernels.StatisticsShape()));
             for (KernelCall& call : kernels.Calls(statistics.view())) {
@@ -69,11 +83,7 @@ class Kernels {
   void AddTo(Plan& plan) const {
     const View statistics =
         op_.gradient ? plan.Scratch(op_.arithmetic(), StatisticsShape()) : View{};
-    for (KernelCall& call : Calls(statistics)) {
-      call.AddTo(plan, kind_ == kWgmma ? "attention, wgmma"
-                       : kind_ == kMma ? "attention, mma.sync"
-                                       : "ops/attention_portable.cl");
-    }
+    for (KernelCall& call : Calls(statistics)) call.AddTo(plan, blocks_.name);
   }
 
  private:
@@ -81,7 +91,7 @@ class Kernels {
     std::vector<KernelCall> calls;
     KernelCall& first = calls.emplace_back(Call(op_.gradient ? "pass_to_queries" : "attend"));
     AddMatrix(first, op_.y);
-    first.Over(Groups(op_.heads(), padded_queries()), items_);
+    first.Over(Groups(op_.heads(), padded_queries()), blocks_.items);
     if (!op_.gradient) return calls;
     const auto& [dy, dq, dk, dv] = *op_.gradient;
     calls.push_back(Call("pass_to_keys"));
@@ -92,14 +102,13 @@ class Kernels {
     AddMatrix(calls[0], dq);
     AddMatrix(calls[1], dk);
     AddMatrix(calls[1], dv);
-    calls[1].Over(Groups(op_.key_heads(), op_.keys()), items_);
+    calls[1].Over(Groups(op_.key_heads(), op_.keys()), blocks_.items);
     return calls;
   }
 
   Shape StatisticsShape() const { return {op_.batch(), op_.heads(), padded_queries(), 2}; }
-  int64_t own_rows() const { return items_ / 2; }
   int64_t padded_queries() const {
-    return RoundUp(op_.queries(), std::max(own_rows(), kMostTileRows));
+    return RoundUp(op_.queries(), std::max(blocks_.own_rows, blocks_.tile_rows));
   }
   int64_t head() const { return RoundUp(op_.size(), kHeadGranule); }
   int64_t band() const {
@@ -110,13 +119,12 @@ class Kernels {
   bool mask_has_rows() const { return op_.mask->strides[2] != 0; }
 
   int64_t Groups(int64_t heads, int64_t rows) const {
-    return op_.batch() * heads * CeilDiv(rows, own_rows());
+    return op_.batch() * heads * CeilDiv(rows, blocks_.own_rows);
   }
 
   std::string NameOf(const char* kernel) const {
-    std::string name =
-        fmt::format("attention: {}, {} in {}, heads of {}, kind {} by {}", kernel, op_.q.dtype,
-                    op_.arithmetic(), head(), static_cast<int>(kind_), items_);
+    std::string name = fmt::format("{}: {}, {} in {}, heads of {}, by {}", blocks_.name, kernel,
+                                   op_.q.dtype, op_.arithmetic(), head(), blocks_.items);
     if (op_.mask) name += fmt::format(", {} mask{}", op_.mask->dtype, mask_has_rows() ? "s" : "");
     return name;
   }
@@ -124,7 +132,7 @@ class Kernels {
   KernelCall Call(const char* kernel) const {
     const std::string name = NameOf(kernel);
     KernelCall call(backend_.Kernel(name, kernel, [&] { return Source(name, kernel); }));
-    Require<GroupTooLarge>(call.group_size() >= items_,
+    Require<GroupTooLarge>(call.group_size() >= blocks_.items,
                            "the device runs it in work-groups of at most {}", call.group_size());
     const auto size = [](int64_t value) { return static_cast<int32_t>(value); };
     call.With(Sizes{size(op_.batch()), size(op_.heads()), size(op_.key_heads()),
@@ -141,7 +149,7 @@ class Kernels {
     ProgramSource source = backend_.NewProgram(name, op_.arithmetic());
     source.Define("IN", op_.q.dtype);
     source.Define("HEAD", head());
-    source.Define("ITEMS", items_);
+    source.Define("ITEMS", blocks_.items);
     source.Define("IS_GPU", backend_.device.type == "GPU");
     source.Define(fmt::format("WANTS_{}", kernel), true);
     if (op_.mask) {
@@ -150,41 +158,23 @@ class Kernels {
       source.Define("MASK_HAS_ROWS", mask_has_rows());
     }
     source.Include({"ops/attention_layout.cl"});
-    if (kind_ == kPortable) {
-      // As many as 32 KB of local memory hold.
-      source.Define("TILE_ROWS", kMostTileRows * sizeof(float) / SizeOf(op_.arithmetic()));
-      source.Include({"ops/attention_portable.cl", "ops/attention.cl"});
-      return source;
-    }
-    source.Define("IN_NAME", fmt::format("\"{}\"", op_.q.dtype));
-    source.Define("USES_WGMMA", kind_ == kWgmma);
-    if (kind_ == kWgmma) {
-      source.Define("TILE_N", kMostTileRows);
-      for (const char* macro : {"A_K_MAJOR", "B_K_MAJOR"}) source.Define(macro, true);
-      IncludeHopper(source, op_.q.dtype);
-      source.Include({"nvidia/wgmma.cl"});
-    } else {
-      source.Define("IN_BYTES", SizeOf(op_.q.dtype));
-      source.Include({"nvidia/mma.cl"});
-    }
-    source.Include({"nvidia/attention_mma.cl", "ops/attention.cl"});
+    blocks_.include(source, op_);
+    source.Include({"ops/attention.cl"});
     return source;
   }
 
   const Attention& op_;
-  GemmKernel::Kind kind_;
-  int64_t items_;
+  const AttentionBlocks& blocks_;
   const Backend& backend_;
 };
 
 // Gives the reason if it adds nothing.
-std::string TryPrepare(const Attention& op, GemmKernel::Kind kind, int64_t items,
-                       const Backend& backend, Plan& plan) {
-  const int64_t granule = kind == kPortable ? 4 : kChunkBytes / SizeOf(op.q.dtype);
+std::string TryPrepare(const Attention& op, const AttentionBlocks& blocks, const Backend& backend,
+                       Plan& plan) {
   std::string failure;
   plan.Attempt([&] {
-    LowerAttention(op, op.q.dtype, granule, plan, [&](const Attention& lowered) {
-      const Kernels kernels(lowered, kind, items, backend);
+    LowerAttention(op, op.q.dtype, blocks.granule, plan, [&](const Attention& lowered) {
+      const Kernels kernels(lowered, blocks, backend);
       failure = kernels.Failure();
       if (failure.empty()) kernels.AddTo(plan);
     });
@@ -198,15 +188,17 @@ std::string TryPrepare(const Attention& op, GemmKernel::Kind kind, int64_t items
 template <>
 void Prepare(Attention& op, const Backend& backend, Plan& plan) {
   const bool is_half = SizeOf(op.q.dtype) == 2 && op.arithmetic() == DType::kF32;
-  const bool fills_boxes = RoundUp(op.size(), kHeadGranule) % kWgmmaHeadGranule == 0;
-  for (const GemmKernel::Kind kind : {kWgmma, kMma}) {
-    if (!is_half || (kind == kWgmma && !fills_boxes) || !backend.dispatcher->Trusts(kind)) continue;
-    if (TryPrepare(op, kind, kItems, backend, plan).empty()) return;
+  const std::span families = GemmFamilies();
+  for (auto family = families.rbegin(); is_half && family != families.rend(); ++family) {
+    const std::optional<AttentionBlocks> blocks =
+        (*family)->BlocksForAttention(RoundUp(op.size(), kHeadGranule), backend.device);
+    if (!blocks || !backend.dispatcher->Trusts(**family)) continue;
+    if (TryPrepare(op, *blocks, backend, plan).empty()) return;
   }
-  std::string failure = fmt::format("they need work-groups of {}", kPortableLanes);
-  for (int64_t items = std::bit_floor<uint64_t>(std::min(kItems, backend.device.largest_group));
-       items >= kPortableLanes; items /= 2) {
-    failure = TryPrepare(op, kPortable, items, backend, plan);
+  std::string failure = fmt::format("they need work-groups of {}", kTeamItems);
+  for (int64_t items = std::bit_floor<uint64_t>(std::min(kMostItems, backend.device.largest_group));
+       items >= kTeamItems; items /= 2) {
+    failure = TryPrepare(op, PortableBlocks(items), backend, plan);
     if (failure.empty()) return;
   }
   Fail<Unsupported>("{}: none of its kernels works on {}: {}", op.name, backend.device.name,

@@ -9,13 +9,14 @@
 #include "base/os.h"
 #include "base/text.h"
 #include "cleat/tuning.pb.h"
+#include "opencl/gemm/family.h"
 #include "opencl/programs/program_source.h"
 
 namespace cleat::internal::opencl {
 namespace {
 
 constexpr unsigned kTuningVersion = 1;
-constexpr size_t kMostProducts = 500;  // So that a table stays within the limit on text files.
+constexpr size_t kMostMeasured = 500;  // So that a table stays within the limit on text files.
 
 // In the order of TuningTable::Gemm::Operands.
 constexpr std::array kOperandTypes = {DType::kF32, DType::kF64, DType::kBF16};
@@ -24,17 +25,24 @@ std::string DriverOf(const PhysicalDevice& device) { return device.platform + " 
 
 GemmKernel KernelFrom(const TuningTable::Kernel& stored, DType operands, const std::string& path) {
   const auto number = [](uint32_t value) { return static_cast<int>(std::min(value, 1U << 16)); };
-  const GemmKernel kernel{static_cast<GemmKernel::Kind>(stored.kind()),
-                          number(stored.m()),
-                          number(stored.n()),
-                          number(stored.k()),
-                          number(stored.each_m()),
-                          number(stored.each_n()),
-                          number(stored.vector_width()),
-                          number(stored.stages())};
-  RequireField(IsWellFormed(kernel, operands), path + ".kernel", "there is no kernel {} for {}",
-               ToString(kernel), operands);
-  return kernel;
+  GemmKernel kernel{nullptr,
+                    number(stored.m()),
+                    number(stored.n()),
+                    number(stored.k()),
+                    number(stored.each_m()),
+                    number(stored.each_n()),
+                    number(stored.vector_width()),
+                    number(stored.stages())};
+  // Families may share a kind, if their rules tell them apart.
+  for (const GemmFamily* family : GemmFamilies()) {
+    if (family->traits.table_name != TuningTable::Kernel::Kind_Name(stored.kind())) continue;
+    kernel.family = family;
+    if (IsWellFormed(kernel, operands)) return kernel;
+  }
+  throw FieldError(path + ".kernel",
+                   kernel.family == nullptr
+                       ? "there is no such kind of kernel"
+                       : fmt::format("there is no kernel {} for {}", ToString(kernel), operands));
 }
 
 GemmProblem::Operand OperandFrom(const TuningTable::Operand& stored) {
@@ -59,12 +67,12 @@ GemmTuning GemmFrom(const TuningTable::Gemm& stored, GemmClass type, const std::
                               rating.extra_k(), static_cast<int>(rating.filling())});
   }
   for (const TuningTable::Product& product : stored.products()) {
-    const std::string path = fmt::format("{}.products[{}]", prefix, tuning.products.size());
+    const std::string path = fmt::format("{}.products[{}]", prefix, tuning.measured.size());
     const GemmKernel kernel = KernelFrom(product.kernel(), type.operands, path);
-    const unsigned most_parts = kernel.kind == GemmKernel::Kind::kClblast ? 1 : kMostParts;
+    const unsigned most_parts = kernel.family->traits.is_library ? 1 : kMostParts;
     RequireField(product.parts() >= 1 && product.parts() <= most_parts, path + ".parts",
                  "must be from 1 to {}, got {}", most_parts, product.parts());
-    tuning.products.push_back(
+    tuning.measured.push_back(
         {{type, product.batches(), product.m(), product.n(), product.k(), OperandFrom(product.a()),
           OperandFrom(product.b()), product.sums_rows()},
          {kernel, static_cast<int>(product.parts())},
@@ -94,8 +102,7 @@ Tuning Embedded(const std::string& name) {
 }
 
 std::string TextOf(const GemmKernel& kernel) {
-  std::string text = "{ kind: " + TuningTable::Kernel::Kind_Name(
-                                      static_cast<TuningTable::Kernel::Kind>(kernel.kind));
+  std::string text = fmt::format("{{ kind: {}", kernel.family->traits.table_name);
   for (const auto& [name, value] : {std::pair{"m", kernel.m},
                                     {"n", kernel.n},
                                     {"k", kernel.k},
@@ -126,7 +133,7 @@ std::string TextOf(GemmClass type, const GemmTuning& tuning) {
   std::string text = fmt::format(
       "gemm {{\n  operands: {} tensor_cores: {}{} launch_ns: {:.0f} bytes_per_ns: {:.4g}\n",
       TuningTable::Gemm::Operands_Name(operands), type.tensor_cores,
-      type.unfolds ? " convolution: true" : "", tuning.overheads.launch_ns,
+      type.has_im2col ? " convolution: true" : "", tuning.overheads.launch_ns,
       tuning.overheads.bytes_per_ns);
   for (const Rating& rating : tuning.ratings) {
     text += fmt::format(
@@ -136,8 +143,8 @@ std::string TextOf(GemmClass type, const GemmTuning& tuning) {
         TextOf(rating.kernel), rating.rate, rating.unaligned_rate, rating.k_major_cost,
         rating.start_ns, rating.extra_k, rating.filling);
   }
-  for (size_t i = 0; i < std::min(tuning.products.size(), kMostProducts); ++i) {
-    const auto& [problem, method, microseconds] = tuning.products[i];
+  for (size_t i = 0; i < std::min(tuning.measured.size(), kMostMeasured); ++i) {
+    const auto& [problem, method, microseconds] = tuning.measured[i];
     text +=
         fmt::format("  products {{ {}\n             kernel {} parts: {} microseconds: {:.2f} }}\n",
                     TextOf(problem), TextOf(method.kernel), method.parts, microseconds);
@@ -190,6 +197,21 @@ Tuning ReadTuning(const std::filesystem::path& path, const PhysicalDevice& devic
                  device.name, DriverOf(device));
     return TuningFrom(table);
   });
+}
+
+Tuning TuningToExtend(const std::filesystem::path& path, const PhysicalDevice& device) {
+  std::error_code error;
+  try {
+    return ReadTuning(path, device);
+  } catch (const InvalidArgument&) {
+    if (!std::filesystem::is_regular_file(path, error)) throw;
+  }
+  std::string aside = path.string() + ".old";
+  while (std::filesystem::exists(aside, error)) aside += ".old";
+  std::filesystem::rename(path, aside, error);
+  Require<Error>(!error, "cannot move {} aside: {}", path.string(), error.message());
+  Log(LogLevel::kInfo, "moved that tuning table to {}", aside);
+  return {};
 }
 
 void SaveTuning(const std::filesystem::path& path, const PhysicalDevice& device,

@@ -1,4 +1,4 @@
-// Tuning tables: those that we ship, and those that `cleat tune` saves.
+// Tuning tables: those that we ship, and those that the tuner saves.
 #pragma once
 
 #include <filesystem>
@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "opencl/gemm/cost.h"
+#include "opencl/runtime/device_list.h"
 
 namespace cleat::internal::opencl {
 
-struct MeasuredProduct {
+struct MeasuredGemm {
   GemmProblem problem;
   GemmMethod method;
   double microseconds;
@@ -18,7 +19,7 @@ struct MeasuredProduct {
 struct GemmTuning {
   Overheads overheads;
   std::vector<Rating> ratings;
-  std::vector<MeasuredProduct> products;  // The latest first.
+  std::vector<MeasuredGemm> measured;  // The latest first.
   std::vector<GemmKernel> wrong = {};
 };
 
@@ -37,7 +38,11 @@ std::string DefaultTuningPath(const PhysicalDevice& device);
 // or driver.
 Tuning ReadTuning(const std::filesystem::path& path, const PhysicalDevice& device);
 
-// Replaces the file in one step. Of each class, only the latest 500 products are kept.
+// As ReadTuning, but a file that cannot be read is moved aside, since it may still be of use to its
+// owner. Throws Error if that fails.
+Tuning TuningToExtend(const std::filesystem::path& path, const PhysicalDevice& device);
+
+// Replaces the file in one step. Of each class, only the latest 500 measurements are kept.
 void SaveTuning(const std::filesystem::path& path, const PhysicalDevice& device,
                 const Tuning& tuning);
 

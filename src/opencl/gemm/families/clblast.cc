@@ -1,14 +1,17 @@
-#include "opencl/gemm/clblast.h"
-
+// CLBlast, as it tunes itself or with a GemmKernel's numbers.
 #include <clblast.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <limits>
 #include <map>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "device/lane.h"
+#include "device/lowering/gemm.h"
+#include "opencl/gemm/family.h"
 #include "opencl/runtime/errors.h"
 #include "opencl/runtime/runtime.h"
 
@@ -22,11 +25,53 @@ using Parameters = std::unordered_map<std::string, size_t>;
 constexpr int64_t kLongestSumOnLlvmpipe = 1024;
 constexpr int64_t kMostCallsForASum = 64;  // More would take minutes there.
 
+constexpr int kLeastItems = 64;  // What its own tunings ask for at least, also for its copies.
+
+// How CLBlast goes about Gemms with one tuning. Small ones take its direct kernel. Others are
+// padded to whole tiles and turned, by copies that it skips where it can.
+struct ClblastTiling {
+  using Sizes = std::array<int64_t, 3>;  // m, n and k.
+
+  bool IsDirect(Sizes sizes) const;
+
+  // Of a small Gemm on that path that has several tiles, all whole or else ragged at the edges.
+  // Where k has a limit, it is as long as that allows.
+  Sizes SizesOnPath(bool is_direct, bool is_ragged) const;
+
+  int64_t least_indirect_side;  // Of a cube.
+  int64_t direct_tile;
+  Sizes tile;
+  bool tiles_registers;              // GEMMK=1.
+  std::optional<int64_t> longest_k;  // Of one call.
+};
+
+bool ClblastTiling::IsDirect(Sizes sizes) const {
+  const int64_t side = least_indirect_side;
+  return sizes[0] * sizes[1] * sizes[2] < side * side * side;
+}
+
+ClblastTiling::Sizes ClblastTiling::SizesOnPath(bool is_direct, bool is_ragged) const {
+  const Sizes steps = is_direct ? Sizes{direct_tile, direct_tile, direct_tile} : tile;
+  const Sizes lacking = is_ragged ? Sizes{3, 5, 1} : Sizes{};
+  Sizes sizes;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const int64_t least = std::max({2 * steps[i], is_direct ? 0 : least_indirect_side, int64_t{8}});
+    sizes[i] = (i == 2 && longest_k ? *longest_k : RoundUp(least, steps[i])) - lacking[i];
+  }
+  while (!is_direct && IsDirect(sizes)) {
+    for (const size_t i : {0, 1}) sizes[i] += steps[i];
+  }
+  for (int64_t& size : sizes) {
+    while (is_direct && !IsDirect(sizes) && size > 1) size /= 2;
+  }
+  return sizes;
+}
+
 // CLBlast fills its tuning table and builds its programs on first use, with too little locking. Its
 // calls only enqueue, so taking them one at a time costs little.
 std::mutex clblast_mutex;
 
-void CheckClblast(clblast::StatusCode status, std::string_view op) {
+void CheckStatus(clblast::StatusCode status, std::string_view op) {
   if (status == clblast::StatusCode::kSuccess) return;
   Require<DeviceFailure>(status < clblast::StatusCode::kInvalidMatrixA ||
                              status > clblast::StatusCode::kInvalidMatrixC,
@@ -43,7 +88,7 @@ clblast::Transpose TransposeOf(MatrixLayout layout) {
 }
 
 Parameters XgemmParameters(const GemmKernel& kernel) {
-  const auto [kind, m, n, k, each_m, each_n, width, stages] = kernel;
+  const auto [family, m, n, k, each_m, each_n, width, stages] = kernel;
   return {{"GEMMK", 0},          {"KREG", 1},           {"KWG", k},       {"KWI", 2},
           {"MDIMA", m / each_m}, {"MDIMC", m / each_m}, {"MWG", m},       {"VWM", width},
           {"NDIMB", n / each_n}, {"NDIMC", n / each_n}, {"NWG", n},       {"VWN", width},
@@ -71,7 +116,7 @@ class Tunings {
     // Before CLBlast 1.6.3, its second kernel is wrong on tiles that are not square.
     if (Parameters& xgemm = own["Xgemm"]; (xgemm["GEMMK"] != 0 && xgemm["MWG"] != xgemm["NWG"]) ||
                                           !FitsGroup(xgemm["MDIMC"] * xgemm["NDIMC"])) {
-      xgemm = XgemmParameters({GemmKernel::Kind::kClblast, 32, 32, 32, 4, 4, 4, 0});
+      xgemm = XgemmParameters({&ClblastFamily(), 32, 32, 32, 4, 4, 4, 0});
       Log(LogLevel::kInfo, "replaced CLBlast's tuning for {}, which can fail there", device.name);
     }
     ShrinkGroups(own["Copy"], "COPY_DIMX", "COPY_DIMY");
@@ -94,7 +139,7 @@ class Tunings {
     selected_.reset();
     for (const auto& [name, parameters] : entry.tuning) {
       if (Retrieve(name) == parameters) continue;
-      CheckClblast(clblast::OverrideParameters(device_.id, name, precision_, parameters), "Gemm");
+      CheckStatus(clblast::OverrideParameters(device_.id, name, precision_, parameters), "Gemm");
     }
     selected_ = kernel;
   }
@@ -117,7 +162,7 @@ class Tunings {
     if (const auto known = entries_.find(kernel); known != entries_.end()) return known->second;
     Tuning tuning = entries_.at({}).tuning;
     tuning["Xgemm"] = XgemmParameters(kernel);
-    // Its other kernel, for small products, would ignore our parameters.
+    // Its other kernel, for small Gemms, would ignore our parameters.
     tuning["GemmRoutine"]["XGEMM_MIN_INDIRECT_SIZE"] = 0;
     return Add(kernel, std::move(tuning));
   }
@@ -137,7 +182,7 @@ class Tunings {
 
   Parameters Retrieve(const std::string& name) const {
     Parameters parameters;
-    CheckClblast(clblast::RetrieveParameters(device_.id, name, precision_, parameters), "Gemm");
+    CheckStatus(clblast::RetrieveParameters(device_.id, name, precision_, parameters), "Gemm");
     return parameters;
   }
 
@@ -159,7 +204,7 @@ size_t ScratchBytes(const Gemm& op, cl_command_queue queue) {
   const MatrixLayout a = LayoutOf(op.a);
   const MatrixLayout b = LayoutOf(op.b);
   size_t bytes = 0;
-  CheckClblast(
+  CheckStatus(
       clblast::GemmTempBufferSize<T>(clblast::Layout::kRowMajor, TransposeOf(a), TransposeOf(b),
                                      op.m(), op.n(), op.k(), op.a.offset, a.pitch, op.b.offset,
                                      b.pitch, op.c.offset, LayoutOf(op.c).pitch, &queue, bytes),
@@ -213,41 +258,24 @@ int64_t ScratchElements(const Gemm& call, const GemmKernel& kernel, const Backen
   return static_cast<int64_t>(bytes / SizeOf(call.sums));
 }
 
-// Along the batch, or else the longest side.
-void AddHalves(const Gemm& op, Plan& plan) {
-  const int64_t longest = std::max({op.m(), op.n(), op.k()});
-  for (const bool is_second : {false, true}) {
-    Gemm half = op;
-    const auto cut = [&](View& view, int axis) {
-      const int64_t size = view.shape[axis];
-      view = is_second ? view.Sliced(axis, size / 2, size) : view.Sliced(axis, 0, size / 2);
-    };
-    if (op.batches() > 1) {
-      cut(half.a, 0), cut(half.b, 0), cut(half.c, 0);
-    } else if (op.m() == longest) {
-      cut(half.a, 1), cut(half.c, 1);
-    } else if (op.n() == longest) {
-      cut(half.b, 2), cut(half.c, 2);
-    } else {
-      cut(half.a, 2), cut(half.b, 1);
-      if (is_second) half.beta = 1;
-    }
-    plan.Add({std::move(half)});
-  }
+GemmAxis AxisToHalve(const Gemm& op) {
+  if (op.batches() > 1) return GemmAxis::kBatch;
+  if (op.m() >= std::max(op.n(), op.k())) return GemmAxis::kM;
+  return op.n() >= op.k() ? GemmAxis::kN : GemmAxis::kK;
 }
 
-}  // namespace
-
-bool TryBringingWithinReach(const Gemm& lowered, const GemmKernel& kernel, const Backend& backend,
-                            Plan& plan) {
-  constexpr int64_t kReach = std::numeric_limits<int32_t>::max();
-  const auto is_far = [](const View& view) { return view.offset + view.Extent() > kReach; };
+// CLBlast casts sizes and offsets to int. If an op from LowerGemm would pass that, this adds it as
+// two halves, or around copies of what lies too far into a block, and returns true.
+bool TryFittingInt32(const Gemm& lowered, const GemmKernel& kernel, const Backend& backend,
+                     Plan& plan) {
+  constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max();
+  const auto is_far = [](const View& view) { return view.offset + view.Extent() > kMostElements; };
   const auto is_long = [](const View& view) {
-    return std::max(view.Extent(), view.count()) > kReach;
+    return std::max(view.Extent(), view.count()) > kMostElements;
   };
   if (is_long(lowered.a) || is_long(lowered.b) || is_long(lowered.c) ||
-      lowered.batches() * ScratchElements(lowered, kernel, backend) > kReach) {
-    return AddHalves(lowered, plan), true;
+      lowered.batches() * ScratchElements(lowered, kernel, backend) > kMostElements) {
+    return AddInHalves(lowered, AxisToHalve(lowered), plan), true;
   }
   if (!is_far(lowered.a) && !is_far(lowered.b) && !is_far(lowered.c)) return false;
   Gemm near = lowered;
@@ -261,33 +289,13 @@ bool TryBringingWithinReach(const Gemm& lowered, const GemmKernel& kernel, const
   return true;
 }
 
-bool ClblastTiling::IsDirect(Sizes sizes) const {
-  const int64_t side = least_indirect_side;
-  return sizes[0] * sizes[1] * sizes[2] < side * side * side;
-}
-
-ClblastTiling::Sizes ClblastTiling::SizesOnPath(bool is_direct, bool is_ragged) const {
-  const Sizes steps = is_direct ? Sizes{direct_tile, direct_tile, direct_tile} : tile;
-  const Sizes lacking = is_ragged ? Sizes{3, 5, 1} : Sizes{};
-  Sizes sizes;
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    const int64_t least = std::max({2 * steps[i], is_direct ? 0 : least_indirect_side, int64_t{8}});
-    sizes[i] = (i == 2 && longest_k ? *longest_k : RoundUp(least, steps[i])) - lacking[i];
-  }
-  while (!is_direct && IsDirect(sizes)) {
-    for (const size_t i : {0, 1}) sizes[i] += steps[i];
-  }
-  for (int64_t& size : sizes) {
-    while (is_direct && !IsDirect(sizes) && size > 1) size /= 2;
-  }
-  return sizes;
-}
-
 ClblastTiling TilingOf(const GemmKernel& kernel, DType dtype, const PhysicalDevice& device) {
   const std::lock_guard lock(clblast_mutex);
   return Tunings::For(device, dtype).TilingOf(kernel);
 }
 
+// Turns an op from LowerGemm, in f32 or f64, into calls that CLBlast gets right. Adds the copies
+// that they need to `plan`.
 std::vector<Gemm> ClblastCalls(Gemm lowered, const GemmKernel& kernel, const PhysicalDevice& device,
                                Plan& plan) {
   const ClblastTiling tiling = TilingOf(kernel, lowered.sums, device);
@@ -326,6 +334,7 @@ std::vector<Gemm> ClblastCalls(Gemm lowered, const GemmKernel& kernel, const Phy
   return calls;
 }
 
+// The launch of one call. Given no `scratch`, CLBlast allocates its own.
 void EnqueueClblast(const Gemm& call, const GemmKernel& kernel, const PhysicalDevice& device,
                     cl_command_queue queue, cl_mem scratch) {
   const std::lock_guard lock(clblast_mutex);
@@ -334,9 +343,9 @@ void EnqueueClblast(const Gemm& call, const GemmKernel& kernel, const PhysicalDe
   if (!build_failure.empty()) throw BuildFailure(build_failure);
   tunings.Select(kernel, call);
   try {
-    CheckClblast(call.sums == DType::kF64 ? Enqueue<double>(call, queue, scratch)
-                                          : Enqueue<float>(call, queue, scratch),
-                 call.name);
+    CheckStatus(call.sums == DType::kF64 ? Enqueue<double>(call, queue, scratch)
+                                         : Enqueue<float>(call, queue, scratch),
+                call.name);
   } catch (const BuildFailure& error) {
     build_failure = error.what();
     throw;
@@ -353,12 +362,106 @@ void AddClblast(std::vector<Gemm> calls, const GemmKernel& kernel, const Backend
   }
   cl_mem scratch =
       most_elements > 0 ? BufferOf(plan.Scratch(calls[0].sums, {most_elements})) : nullptr;
-  plan.Add("CLBlast",
+  plan.Add(kernel.family->traits.launch_name,
            [calls = std::move(calls), kernel, scratch, &device = backend.device](Lane& lane) {
              for (const Gemm& call : calls) {
                EnqueueClblast(call, kernel, device, lane.queue(), scratch);
              }
            });
 }
+
+GemmPath PathOf(const Gemm& call, const GemmKernel& kernel, const PhysicalDevice& device) {
+  return {
+      .kernel = kernel,
+      .operands = call.sums,
+      .a = {.is_k_major = !LayoutOf(call.a).transposed},
+      .b = {.is_k_major = !LayoutOf(call.b.Transposed()).transposed},
+      .is_batched = call.batches() > 1,
+      .is_direct = TilingOf(kernel, call.sums, device).IsDirect({call.m(), call.n(), call.k()})};
+}
+
+class Clblast final : public GemmFamily {
+ public:
+  constexpr Clblast()
+      : GemmFamily({.name = "CLBlast",
+                    .launch_name = "CLBlast",
+                    .table_name = "CLBLAST",
+                    .provider = GemmProvider::kClblast,
+                    .is_library = true}) {}
+
+  bool KeepsRules(const GemmKernel& kernel, DType /*operands*/) const override {
+    const auto [family, m, n, k, each_m, each_n, width, stages] = kernel;
+    const auto is_power_of_two = [](unsigned value) { return std::has_single_bit(value); };
+    return HasWholeBlocks(kernel) && is_power_of_two(m) && is_power_of_two(n) &&
+           Divides(width, 8) && Divides(width, each_m) && Divides(width, each_n) && Divides(2, k) &&
+           Divides(m / each_m, k) && Divides(n / each_n, k) && stages <= 1;
+  }
+
+  bool HasRoom(const GemmKernel& kernel, DType operands,
+               const PhysicalDevice& device) const override {
+    const int items = kernel.is_plain_clblast() ? 0 : ItemsOf(kernel);
+    return std::max(items, kLeastItems) <= device.largest_group &&
+           WidenedSliceBytes(kernel, operands) <= device.local_memory_bytes;
+  }
+
+  Ladders Candidates() const override {
+    return {.m = {16, 32, 64, 128, 256},
+            .n = {16, 32, 64, 128, 256},
+            .k = {16, 32},
+            .each_m = {2, 4, 8, 16},
+            .each_n = {2, 4, 8, 16},
+            .vector_width = {2, 4, 8},
+            .stages = {0, 1}};
+  }
+
+  GemmKernel Seed(DType operands, const PhysicalDevice& device) const override {
+    return SeedWithoutMatrixUnits(*this, operands, device);
+  }
+
+  std::string TryAdd(const Gemm& lowered, const GemmMethod& method, const Backend& backend,
+                     State* /*state*/, Plan& plan) const override {
+    const GemmKernel& kernel = method.kernel;
+    if (TryFittingInt32(lowered, kernel, backend, plan)) return {};
+    std::vector<Gemm> calls = ClblastCalls(lowered, kernel, backend.device, plan);
+    for (const Gemm& call : calls) {
+      std::string failure = FailureOn(PathOf(call, kernel, backend.device), backend);
+      if (!failure.empty()) return failure;
+    }
+    AddClblast(std::move(calls), kernel, backend, plan);
+    return {};
+  }
+
+  // CLBlast chooses its kernels by the size, so the case has to be as large as the least call on
+  // its path. Whole tiles at the start of their buffers skip its copies, and any others take them.
+  void Check(const GemmPath& path, const Backend& backend) const override {
+    const ClblastTiling tiling = TilingOf(path.kernel, path.operands, backend.device);
+    const int64_t batches = path.is_batched ? 2 : 1;
+    for (const bool is_ragged : {false, true}) {
+      const auto [m, n, k] = tiling.SizesOnPath(path.is_direct, is_ragged);
+      const int64_t offset = is_ragged ? 1 : 0;
+      const Lines a(batches, m, k, kRowPeriod);
+      const Lines b(batches, n, k, kColumnPeriod);
+      const KnownTensor left = a.Upload(backend, path.operands, path.a.is_k_major, offset);
+      const KnownTensor right = b.Upload(backend, path.operands, path.b.is_k_major, offset);
+      const KnownTensor product(backend,
+                                View::Packed(nullptr, path.operands, {batches, m, n}, offset));
+      Gemm op{"MatMul", left.view(), right.view().Transposed(), product.view()};
+      cl_command_queue queue = backend.runtime->service_queue()();
+      EnqueueClblast(op, path.kernel, backend.device, queue, nullptr);
+      if (is_ragged) {  // Twice the product, less the product.
+        op.alpha = 2;
+        op.beta = -1;
+        EnqueueClblast(op, path.kernel, backend.device, queue, nullptr);
+      }
+      ExpectValues("product", product.Read(), ProductOf(a, b));
+    }
+  }
+};
+
+constexpr Clblast kClblast;
+
+}  // namespace
+
+const GemmFamily& ClblastFamily() { return kClblast; }
 
 }  // namespace cleat::internal::opencl

@@ -7,22 +7,14 @@
 
 #include "opencl/tuning/table.h"
 
-namespace cleat::command {
-
-using internal::opencl::GemmKernel;
-using internal::opencl::GemmMethod;
-using internal::opencl::GemmProblem;
-
-// Kernels that share their source. Each family is searched by itself.
-enum class Family { kPlainClblast, kClblast, kDirect, kPortable, kMma, kWgmma };
-Family FamilyOf(const GemmKernel& kernel);
+namespace cleat::internal::opencl {
 
 struct Measurement {
   GemmMethod method;
   double microseconds;
 };
 
-struct ProductFindings {
+struct GemmFindings {
   // Among the kernels that `accepts` takes. An earlier one stays unless a later is clearly faster.
   template <typename Accepts>
   std::optional<Measurement> Best(const Accepts& accepts) const {
@@ -34,9 +26,10 @@ struct ProductFindings {
     }
     return best;
   }
-  std::optional<Measurement> BestOf(Family family) const;
+  // CLBlast as it tunes itself has no numbers to climb from, and does not count.
+  std::optional<Measurement> BestOf(const GemmFamily& family) const;
   std::optional<Measurement> BestOf(const GemmKernel& kernel) const;
-  std::optional<Measurement> BestOf(internal::opencl::GemmProvider provider) const;
+  std::optional<Measurement> BestOf(GemmProvider provider) const;
   Measurement Best() const;
 
   GemmProblem problem;
@@ -44,19 +37,19 @@ struct ProductFindings {
   std::vector<Measurement> measurements = {};
 };
 
-// For one class of products.
+// For one class of Gemms.
 struct Findings {
-  // Replaces the entries for these products and, if the findings are enough for that, the ratings.
-  void AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) const;
+  // Replaces the entries for these Gemms and, if the findings are enough for that, the ratings.
+  void AddTo(Tuning& tuning, int64_t compute_units) const;
 
-  internal::opencl::GemmClass type;
-  std::vector<ProductFindings> products;  // The smallest first.
-  std::vector<GemmKernel> surveyed;       // Tried on all of them, unless they proved far too slow.
-  // Known once the products are varied enough, and every kernel in use has been surveyed.
-  std::optional<internal::opencl::Overheads> overheads;
+  GemmClass type;
+  std::vector<GemmFindings> gemms;   // The smallest first.
+  std::vector<GemmKernel> surveyed;  // Tried on all of them, unless they proved far too slow.
+  // Known once the Gemms are varied enough, and every kernel in use has been surveyed.
+  std::optional<Overheads> overheads;
   int64_t tried = 0;
   std::vector<GemmKernel> wrong;        // Those that gave a wrong product.
   std::vector<std::string> rejections;  // Says why these, and others, were passed over.
 };
 
-}  // namespace cleat::command
+}  // namespace cleat::internal::opencl

@@ -1,6 +1,6 @@
 // The operands are integers, so that every method gives the same bits. A's rows and B's
 // columns repeat, so that the host can afford the whole product, but with periods that no tile has.
-#include "tune/trial.h"
+#include "opencl/tuning/trial.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,30 +12,22 @@
 #include "device/engine.h"
 #include "ir/elements.h"
 #include "opencl/gemm/dispatcher.h"
-#include "progress.h"
 
-namespace cleat::command {
+namespace cleat::internal::opencl {
 namespace {
 
-using internal::Engine;
-using internal::StoredAs;
-using internal::View;
-using internal::opencl::kChunkBytes;
-using internal::opencl::kLineBytes;
-using Lines = std::vector<std::vector<int64_t>>;
+using Integers = std::vector<std::vector<int64_t>>;
 
-constexpr int64_t kRowPeriod = 37;
-constexpr int64_t kColumnPeriod = 41;
 constexpr double kRoundSeconds = 0.004;
 constexpr int kRounds = 5;
 constexpr std::byte kPoison{0xff};  // A NaN in every type.
 
 // With as many bits as bf16 holds and the sums allow, since plainer numbers take less power and
 // would flatter a wasteful kernel.
-Lines RandomLines(int64_t count, int64_t length) {
+Integers RandomLines(int64_t count, int64_t length) {
   const auto most = static_cast<int64_t>(std::clamp(1400 / std::pow(length, 0.25), 1.0, 127.0));
   std::minstd_rand random(count);
-  Lines lines(count, std::vector<int64_t>(length));
+  Integers lines(count, std::vector<int64_t>(length));
   for (std::vector<int64_t>& line : lines) {
     for (int64_t& value : line) value = static_cast<int64_t>(random()) % (2 * most + 1) - most;
   }
@@ -43,9 +35,9 @@ Lines RandomLines(int64_t count, int64_t length) {
 }
 
 // The block of an operand [batches, m or n, k], whose line i in batch j is lines[i + j].
-std::vector<std::byte> BlockOf(const View& operand, const Lines& lines) {
+std::vector<std::byte> BlockOf(const View& operand, const Integers& lines) {
   std::vector<std::byte> bytes(operand.block->size(), kPoison);
-  const auto store = internal::StorerFor(operand.dtype, DType::kI64);
+  const auto store = StorerFor(operand.dtype, DType::kI64);
   for (int64_t batch = 0; batch < operand.shape[0]; ++batch) {
     for (int64_t i = 0; i < operand.shape[1]; ++i) {
       const int64_t first = operand.offset + batch * operand.strides[0] + i * operand.strides[1];
@@ -68,8 +60,8 @@ Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) 
   const View right = Allocate(type.operands, {batches, k, n}, b);
   op_ = {"MatMul", left, right,
          Allocate(type.operands, {batches, m, n}, {.alignment = n % 4 != 0 ? 1 : kLineBytes})};
-  const Lines rows = RandomLines(kRowPeriod, k);
-  const Lines columns = RandomLines(kColumnPeriod, k);
+  const Integers rows = RandomLines(kRowPeriod, k);
+  const Integers columns = RandomLines(kColumnPeriod, k);
   Upload(op_.a, BlockOf(op_.a, rows));
   Upload(op_.b, BlockOf(op_.b.Transposed(), columns));
 
@@ -92,17 +84,17 @@ Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) 
     }
     expected_row_sums_ = StoredAs(op_.sums, sums);
   }
-  problem_ = internal::opencl::Backend::Of(device).dispatcher->ProblemFor(op_);
+  problem_ = Backend::Of(device).dispatcher->ProblemFor(op_);
 }
 
 View Trial::Allocate(DType dtype, const Shape& shape, GemmProblem::Operand how) {
   const int64_t width = shape[how.transposed ? 1 : 2];
   // Packed, unless that has another alignment than is wanted.
   const auto size = static_cast<int64_t>(SizeOf(dtype));
-  const int64_t pitch = internal::RoundUp(width, internal::CeilDiv(how.alignment, size));
+  const int64_t pitch = RoundUp(width, CeilDiv(how.alignment, size));
   const int64_t coarser = how.alignment == 1 ? kChunkBytes : kLineBytes;
   const bool is_too_even = how.alignment < kLineBytes && pitch * size % coarser == 0;
-  const int64_t offset = is_too_even ? internal::CeilDiv(how.alignment, size) : 0;
+  const int64_t offset = is_too_even ? CeilDiv(how.alignment, size) : 0;
   const Shape stored = {shape[0], shape[how.transposed ? 2 : 1], pitch};
   blocks_.push_back(
       Engine::Of(device_).NewBlock((offset + stored.count()) * SizeOf(dtype), Place::kDevice));
@@ -137,17 +129,17 @@ bool Trial::IsRight() {
 
 double Trial::Microseconds(const GemmMethod& method, double mark_us) {
   Engine& engine = Engine::Of(device_);
-  internal::Work once{"MatMul", FootprintOf(internal::Op{op_})};
-  internal::Plan plan(engine, once);
+  Work once{"MatMul", FootprintOf(Op{op_})};
+  Plan plan(engine, once);
   std::string failure;
-  if (!internal::opencl::Backend::Of(device_).dispatcher->TryPrepare(op_, method, plan, failure)) {
+  if (!Backend::Of(device_).dispatcher->TryPrepare(op_, method, plan, failure)) {
     throw DeviceFailure("it did not build, or failed its check");
   }
   // As a Sequence runs it, so that preparing does not hide the time of a short kernel.
   const auto seconds_each = [&](int64_t repeats) {
-    const auto run = [&](internal::Lane& lane) {
+    const auto run = [&](Lane& lane) {
       for (int64_t i = 0; i < repeats; ++i) {
-        for (const internal::Launch& launch : once.launches) launch.run(lane);
+        for (const Launch& launch : once.launches) launch.run(lane);
       }
     };
     const Clock::time_point start = Clock::now();
@@ -159,7 +151,7 @@ double Trial::Microseconds(const GemmMethod& method, double mark_us) {
   Upload(op_.c, std::vector(op_.c.block->size(), kPoison));
   if (op_.row_sums) Upload(*op_.row_sums, std::vector(op_.row_sums->block->size(), kPoison));
   seconds_each(1);
-  if (!IsRight()) throw WrongProduct("it gave a wrong product");
+  if (!IsRight()) throw WrongResult("it gave a wrong product");
 
   // The least, since whatever else the machine does only adds.
   double least = seconds_each(1);
@@ -170,4 +162,4 @@ double Trial::Microseconds(const GemmMethod& method, double mark_us) {
   return least * 1e6;
 }
 
-}  // namespace cleat::command
+}  // namespace cleat::internal::opencl

@@ -1,14 +1,10 @@
-#include "tune/findings.h"
+#include "opencl/tuning/findings.h"
 
 #include <algorithm>
 #include <cmath>
 
-namespace cleat::command {
+namespace cleat::internal::opencl {
 namespace {
-
-using internal::opencl::CostModel;
-using internal::opencl::GemmProvider;
-using internal::opencl::Rating;
 
 // Each kernel that a table rates may have to be built, so it must be worth this much somewhere.
 constexpr double kWorthAKernel = 1.03;
@@ -22,12 +18,12 @@ struct Sample {
 
 std::vector<Sample> SamplesOf(const GemmKernel& kernel, const Findings& findings) {
   std::vector<Sample> samples;
-  for (const ProductFindings& product : findings.products) {
-    for (const auto& [method, microseconds] : product.measurements) {
+  for (const GemmFindings& gemm : findings.gemms) {
+    for (const auto& [method, microseconds] : gemm.measurements) {
       if (method.kernel != kernel) continue;
       // A prediction matters most where the kernel is a contender.
-      const double weight = product.BestOf(kernel.provider())->microseconds / microseconds;
-      samples.push_back({product.problem, method.parts, 1000 * microseconds, weight});
+      const double weight = gemm.BestOf(kernel.provider())->microseconds / microseconds;
+      samples.push_back({gemm.problem, method.parts, 1000 * microseconds, weight});
     }
   }
   return samples;
@@ -76,14 +72,14 @@ Rating Fit(const GemmKernel& kernel, const std::vector<Sample>& samples, const C
   return best;
 }
 
-// How much slower the provider's worst product gets if `kernel` leaves `kept`.
+// How much slower the provider's worst Gemm gets if `kernel` leaves `kept`.
 double LossWithout(const GemmKernel& kernel, std::vector<GemmKernel> kept,
                    const Findings& findings) {
   std::erase(kept, kernel);
   double loss = 0;
-  for (const ProductFindings& product : findings.products) {
+  for (const GemmFindings& gemm : findings.gemms) {
     const auto best_of = [&](const std::vector<GemmKernel>& kernels) {
-      return product.Best([&](const GemmKernel& other) {
+      return gemm.Best([&](const GemmKernel& other) {
         return other.provider() == kernel.provider() && std::ranges::count(kernels, other) > 0;
       });
     };
@@ -107,50 +103,42 @@ std::vector<GemmKernel> WorthRating(const Findings& findings) {
 
 }  // namespace
 
-Family FamilyOf(const GemmKernel& kernel) {
-  using enum GemmKernel::Kind;
-  if (kernel.is_plain_clblast()) return Family::kPlainClblast;
-  if (kernel.is_direct()) return Family::kDirect;
-  return kernel.kind == kClblast    ? Family::kClblast
-         : kernel.kind == kPortable ? Family::kPortable
-         : kernel.kind == kMma      ? Family::kMma
-                                    : Family::kWgmma;
+std::optional<Measurement> GemmFindings::BestOf(const GemmFamily& family) const {
+  return Best([&](const GemmKernel& kernel) {
+    return kernel.family == &family && !kernel.is_plain_clblast();
+  });
 }
 
-std::optional<Measurement> ProductFindings::BestOf(Family family) const {
-  return Best([&](const GemmKernel& kernel) { return FamilyOf(kernel) == family; });
-}
-
-std::optional<Measurement> ProductFindings::BestOf(const GemmKernel& kernel) const {
+std::optional<Measurement> GemmFindings::BestOf(const GemmKernel& kernel) const {
   return Best([&](const GemmKernel& other) { return other == kernel; });
 }
 
-std::optional<Measurement> ProductFindings::BestOf(GemmProvider provider) const {
+std::optional<Measurement> GemmFindings::BestOf(GemmProvider provider) const {
   return Best([&](const GemmKernel& kernel) { return kernel.provider() == provider; });
 }
 
-Measurement ProductFindings::Best() const {
+Measurement GemmFindings::Best() const {
   return *Best([](const GemmKernel&) { return true; });
 }
 
-void Findings::AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) const {
+void Findings::AddTo(Tuning& tuning, int64_t compute_units) const {
   using enum GemmProvider;
-  if (products.empty() && wrong.empty()) return;
-  internal::opencl::GemmTuning& entry = tuning[type];
+  if (gemms.empty() && wrong.empty()) return;
+  GemmTuning& entry = tuning[type];
   for (const GemmKernel& kernel : wrong) {
     if (std::ranges::count(entry.wrong, kernel) == 0) entry.wrong.push_back(kernel);
   }
-  for (const ProductFindings& product : products) {
-    std::erase_if(entry.products, [&](const internal::opencl::MeasuredProduct& earlier) {
-      return earlier.problem == product.problem && product.BestOf(earlier.method.kernel.provider());
+  for (const GemmFindings& gemm : gemms) {
+    std::erase_if(entry.measured, [&](const MeasuredGemm& earlier) {
+      return earlier.problem == gemm.problem && gemm.BestOf(earlier.method.kernel.provider());
     });
-    const Measurement winner = product.Best();
+    const Measurement winner = gemm.Best();
     const auto add = [&](const GemmMethod& method, double microseconds) {
-      entry.products.insert(entry.products.begin(), {product.problem, method, microseconds});
+      entry.measured.insert(entry.measured.begin(), {gemm.problem, method, microseconds});
     };
     // These are for specs that name another provider. In a tie, the earlier entry wins.
     for (const GemmProvider provider : {kClblast, kPortable, kTensorCores}) {
-      const std::optional<Measurement> best = product.BestOf(provider);
+      const std::optional<Measurement> best = gemm.BestOf(provider);
       if (!best || provider == winner.method.kernel.provider()) continue;
       add(best->method, std::max(best->microseconds, winner.microseconds));
     }
@@ -164,4 +152,4 @@ void Findings::AddTo(internal::opencl::Tuning& tuning, int64_t compute_units) co
   }
 }
 
-}  // namespace cleat::command
+}  // namespace cleat::internal::opencl

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <array>
+
+#include "opencl/gemm/family.h"
+
+namespace cleat::internal::opencl {
+
+const GemmFamily& DirectFamily();
+const GemmFamily& PortableFamily();
+const GemmFamily& MmaFamily();
+const GemmFamily& WgmmaFamily();
+
+// In the order of GemmFamilies.
+inline auto ListFamilies() {
+  return std::array{&ClblastFamily(), &DirectFamily(), &PortableFamily(), &MmaFamily(),
+                    &WgmmaFamily()};
+}
+
+}  // namespace cleat::internal::opencl
