@@ -44,6 +44,7 @@ NB_MODULE(_core, module) {
   BindExchange(module);
   BindOptimizers(module);
   BindDist(module);
+  BindTuning(module);
 }
 
 }  // namespace cleat::python

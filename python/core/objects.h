@@ -115,6 +115,7 @@ void BindLayers(nb::module_& module);
 void BindExchange(nb::module_& module);
 void BindOptimizers(nb::module_& module);
 void BindDist(nb::module_& module);
+void BindTuning(nb::module_& module);
 
 }  // namespace cleat::python
 
