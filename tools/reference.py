@@ -35,6 +35,7 @@ GROUPS = {
 REGROUPED = {
     **dict.fromkeys(["clip", "positive", "reciprocal", "square"], "_core"),
     "devices": "_devices",
+    "tune": "_devices",
     "manual_seed": "_devices",
     "is_grad_enabled": "autograd",
     "autocast": "autograd",

@@ -138,6 +138,7 @@ from cleat._manipulation import (
     unstack,
 )
 from cleat._tensor import Tensor
+from cleat._tuning import tune
 from cleat.autograd import enable_grad, no_grad
 
 bool = dtype.bool
@@ -174,6 +175,6 @@ __all__ = [
     "positive", "pow", "rand", "randint", "randn", "randperm", "read", "reciprocal", "relu",
     "remainder", "reshape", "result_type", "round", "save_npy", "save_safetensors",
     "set_default_device", "sigmoid", "sign", "sin", "sqrt", "square", "squeeze", "stack", "std",
-    "subtract", "sum", "take", "take_along_axis", "tanh", "tensor", "tril", "triu", "uint8",
-    "unstack", "utils", "var", "vecdot", "where", "write", "zeros", "zeros_like",
+    "subtract", "sum", "take", "take_along_axis", "tanh", "tensor", "tril", "triu", "tune",
+    "uint8", "unstack", "utils", "var", "vecdot", "where", "write", "zeros", "zeros_like",
 ]  # fmt: skip
