@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "cleat/device_spec.pb.h"
-#include "device/thread_state.h"
+#include "device/recorder.h"
 #include "opencl/gemm/dispatcher.h"
 #include "opencl/tuning/search.h"
 
@@ -158,7 +158,7 @@ class Tuner {
 namespace opencl = internal::opencl;
 
 MatMulShapes MatMulShapes::Recorded() {
-  const internal::Recording* recording = internal::Recording::Current();
+  const internal::Recorder* recording = internal::Recorder::Current();
   internal::Require(recording != nullptr, "MatMulShapes::Recorded: call it under Sequence::Record");
   std::vector<opencl::GemmProblem> problems;
   for (const internal::Step& step : recording->steps) {
