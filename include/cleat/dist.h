@@ -20,6 +20,7 @@ namespace cleat::dist {
 int Rank();
 int WorldSize();
 int LocalRank();  // Among those on this machine.
+int Machine();    // Identifies this machine, by the lowest rank on it.
 Group& World();   // For nn::Trainer.
 
 // kMax and kMin gather every rank's values, so they suit small tensors.
@@ -37,5 +38,9 @@ Tensor AllGather(const Tensor& x);
 
 // Returns when every rank has called it, and this rank's earlier collectives have ended.
 void Barrier();
+
+// Waits for every rank to call it, and ends MPI if cleat started it. No collective may follow.
+// Exiting with 0 does the same, so call it only to exit with another status and not end the others.
+void Finalize();
 
 }  // namespace cleat::dist

@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "cleat/tensor.h"
 
@@ -25,6 +26,9 @@ struct Safetensors {
 // OutOfMemory at once if the tensors exceed the device's limit.
 Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
                             const std::filesystem::path& path, Place place = Place::kDevice);
+
+// The files that an index of shards lists; none if the file is not such an index.
+std::vector<std::filesystem::path> ListShards(const std::filesystem::path& path);
 
 // Names and metadata must be UTF-8. The tensors may be on any devices.
 void SaveSafetensors(const std::filesystem::path& path, const Safetensors& contents);

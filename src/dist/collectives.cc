@@ -160,6 +160,8 @@ Tensor GatherAs(std::string_view name, std::string terms, const Tensor& x) {
 int Rank() { return Network::Get().placement().rank; }
 int WorldSize() { return Network::Get().placement().size; }
 int LocalRank() { return Network::Get().placement().local_rank; }
+int Machine() { return Network::Get().placement().machine; }
+void Finalize() { Network::Get().Leave(); }
 
 Group& World() {
   static Everyone everyone;

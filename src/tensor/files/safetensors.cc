@@ -214,6 +214,14 @@ Safetensors LoadSafetensors(const std::shared_ptr<Device>& device,
   return contents;
 }
 
+std::vector<std::filesystem::path> ListShards(const std::filesystem::path& path) {
+  TensorReader reader(path);
+  std::vector<std::filesystem::path> files;
+  for (const auto& [shard, names] : ReadShardIndex(reader, path.parent_path()))
+    files.push_back(shard);
+  return files;
+}
+
 void SaveSafetensors(const std::filesystem::path& path, const Safetensors& contents) {
   constexpr std::string_view kOp = "SaveSafetensors";
   std::vector<std::pair<std::string, Tensor>> tensors;
