@@ -45,6 +45,38 @@ TEST(OpenDevice, ASpecThatMatchesNothingListsWhatExists) {
   EXPECT_ERROR(InvalidArgument, OpenDevice("opencl:99"), "index 99", first.name);
 }
 
+TEST(OpenDevice, LetsTheCallerAdjustTheSpec) {
+  const auto device = OpenDevice("cpu { threads: 3 }", [](DeviceSpec& spec) { spec.set_seed(7); });
+  EXPECT_EQ(device->spec().cpu().threads(), 3U);
+  EXPECT_EQ(device->rand_state().seed, 7U);
+}
+
+TEST(MatchingDevices, BeginWithTheOneThatTheSpecOpens) {
+  DeviceSpec spec;
+  EXPECT_TRUE(MatchingDevices(spec).empty());
+  spec.mutable_opencl();
+  const std::vector<DeviceInfo> all = MatchingDevices(spec);
+  EXPECT_EQ(all.at(0).spec, "opencl:0");
+  spec.mutable_opencl()->set_index(1);
+  EXPECT_EQ(MatchingDevices(spec).size(), all.size() - 1);
+}
+
+TEST(ResolveSpec, ChecksTheSettingsAndTakesPathsFromTheFile) {
+  DeviceSpec spec;
+  ResolveSpec(spec, "/jobs/mine");
+  EXPECT_EQ(spec.backend_case(), DeviceSpec::BACKEND_NOT_SET);
+  spec.mutable_opencl()->set_tuning_table("table");
+  ResolveSpec(spec, "/jobs/mine");
+  EXPECT_EQ(spec.opencl().tuning_table(), "/jobs/table");
+  spec.set_memory_limit("much");
+  EXPECT_ERROR(InvalidArgument, ResolveSpec(spec, "/jobs/mine"), "memory_limit");
+}
+
+TEST(DefaultCpuThreads, IsWhatTheCpuTakes) {
+  EXPECT_EQ(DefaultCpuThreads(), OpenDevice("cpu")->spec().cpu().threads());
+  EXPECT_ERROR(InvalidArgument, DefaultCpuThreads(0), "at least 1");
+}
+
 TEST(SpecFile, ReadsTheSameHoweverItWasSaved) {
   const TempFolder folder;
   const std::string plain = "# c\nopencl {\n\tgemm: CLBLAST\n}\nseed: 10\nmemory_limit: \"4 MB\"";
