@@ -40,6 +40,7 @@ add_link_options($<$<BOOL:${CLEAT_BUILD_PYTHON}>:LINKER:--disable-new-dtags>)
 
 include(tools/cmake/Dependencies.cmake)
 add_subdirectory(src)
+add_subdirectory(bench)
 add_subdirectory(tools/cleat)
 if(CLEAT_BUILD_PYTHON)
   add_subdirectory(python)

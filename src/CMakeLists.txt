@@ -47,7 +47,8 @@ endfunction()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cc memory/*.cc ir/*.cc device/*.cc cpu/*.cc opencl/*.cc
   platform/*.cc ops/*.cc tensor/*.cc dist/*.cc)
 list(FILTER sources EXCLUDE REGEX "/mpi.cc$")
-add_library(cleat SHARED ${sources} ${proto_sources} ${generated}/embedded_files.cc)
+add_library(cleat SHARED ${sources} ${generated}/cleat/device_spec.pb.cc ${generated}/cleat/tuning.pb.cc
+  ${generated}/embedded_files.cc)
 add_dependencies(cleat cleat_protos)
 export_only_public(cleat)
 target_compile_features(cleat PUBLIC cxx_std_20)
@@ -71,6 +72,23 @@ export_only_public(cleat_nn)
 set_source_files_properties(nn/replicas.cc PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 target_link_libraries(cleat_nn PUBLIC cleat PRIVATE fmt::fmt ZLIB::ZLIB)
 
+# libcleat exports nothing private, so another library links its own copy of what it needs of base.
+# That leaves out the public functions, and the log, of which there must be only one.
+add_library(cleat_base STATIC
+  "$<FILTER:$<FILTER:$<TARGET_OBJECTS:cleat>,INCLUDE,/base/[^/]+$>,EXCLUDE,/(dtype|log|shape)[.]cc>")
+set_target_properties(cleat_base PROPERTIES LINKER_LANGUAGE CXX)
+add_dependencies(cleat_base cleat)
+
+# Of the other layers, it sees the public headers only.
+file(GLOB job_sources CONFIGURE_DEPENDS job/*.cc)
+add_library(cleat_job SHARED ${job_sources} ${generated}/cleat/job.pb.cc)
+add_dependencies(cleat_job cleat_protos)
+export_only_public(cleat_job)
+target_link_libraries(cleat_job PUBLIC cleat PRIVATE cleat_nn $<BUILD_INTERFACE:cleat_base>
+  $<BUILD_INTERFACE:cleat_private> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> imported::xxhash ZLIB::ZLIB)
+# Nothing here is hot.
+target_compile_options(cleat_job PRIVATE $<$<CONFIG:Release>:-O1>)
+
 # Only a process that a launcher has started loads this, and with it MPI.
 set(mpi_module cleat_mpi-${PROJECT_VERSION})
 set_source_files_properties(dist/network.cc PROPERTIES COMPILE_DEFINITIONS CLEAT_MPI_MODULE="lib${mpi_module}.so")
@@ -84,12 +102,15 @@ if(MPI_C_FOUND)
   add_dependencies(cleat cleat_mpi)
 endif()
 
-# The command and the unit tests call private functions, so they hold the code itself.
+# The benchmarks and the unit tests call private functions, so they hold the code itself.
 add_library(cleat_whole INTERFACE)
 add_dependencies(cleat_whole cleat cleat_nn)
 target_include_directories(cleat_whole INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(cleat_whole INTERFACE
   $<TARGET_OBJECTS:cleat> $<TARGET_OBJECTS:cleat_nn> cleat_private ${libraries})
+add_library(cleat_whole_with_job INTERFACE)
+add_dependencies(cleat_whole_with_job cleat_job)
+target_link_libraries(cleat_whole_with_job INTERFACE $<TARGET_OBJECTS:cleat_job> cleat_whole)
 
 add_library(cleat_dist INTERFACE)
 target_link_libraries(cleat_dist INTERFACE cleat)
@@ -101,7 +122,7 @@ target_link_libraries(cleat_proto INTERFACE cleat protobuf::libprotobuf)
 
 add_library(cleat::cleat ALIAS cleat)
 # Each of these is cleat::NAME, is installed, and gets a pkg-config file.
-set(parts nn dist singa proto)
+set(parts nn dist job singa proto)
 set(CLEAT_PARTS ${parts} PARENT_SCOPE)
 foreach(name ${parts})
   set_target_properties(cleat_${name} PROPERTIES EXPORT_NAME ${name})

@@ -50,17 +50,16 @@ set_tests_properties(faults PROPERTIES LABELS faults)
 # These two run for too long to be tests.
 add_executable(cleat-soak EXCLUDE_FROM_ALL stress/soak.cc)
 target_link_libraries(cleat-soak PRIVATE test_support cleat::cleat)
-add_executable(cleat-fuzz EXCLUDE_FROM_ALL stress/fuzz.cc ../tools/cleat/job.cc ../tools/cleat/precision.cc)
-target_include_directories(cleat-fuzz PRIVATE ../tools/cleat)
+add_executable(cleat-fuzz EXCLUDE_FROM_ALL stress/fuzz.cc)
 target_link_options(cleat-fuzz PRIVATE -fsanitize=fuzzer)
-target_link_libraries(cleat-fuzz PRIVATE cleat_whole)
+target_link_libraries(cleat-fuzz PRIVATE cleat_whole_with_job)
 
 # Unoptimised, because compiling them takes far longer than running them.
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cc)
 add_executable(cleat-unit-tests ${sources} support/main.cc)
 target_compile_options(cleat-unit-tests PRIVATE $<$<CONFIG:Release>:-O0>)
 target_compile_definitions(cleat-unit-tests PRIVATE USE_OPENCL CLEAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(cleat-unit-tests PRIVATE test_support cleat_whole)
+target_link_libraries(cleat-unit-tests PRIVATE test_support cleat_whole_with_job)
 add_test(NAME unit COMMAND cleat-unit-tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 

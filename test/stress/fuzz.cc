@@ -10,8 +10,8 @@
 #include "base/message_reader.h"
 #include "base/text.h"
 #include "cleat/cleat.h"
+#include "cleat/job.h"
 #include "device/spec.h"
-#include "job.h"
 #include "opencl/gemm/ranking.h"
 #include "opencl/tuning/table.h"
 
@@ -36,7 +36,7 @@ void ReadSpecOrJob(std::string_view bytes) {
     internal::ReadMessageFile(FileOf(bytes), spec);
     internal::ValidateSpec(spec);
   } catch (const InvalidArgument&) {
-    command::JobFile({.job = FileOf(bytes)});
+    const job::JobFile job(FileOf(bytes));
   }
 }
 

@@ -1,7 +1,6 @@
 // The subcommands of `cleat`. Each throws cleat's errors, which main turns into an exit status.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,9 +42,6 @@ struct PredictOptions {
   std::optional<double> temperature = std::nullopt;
 };
 
-inline constexpr unsigned kUsualLength = 200;
-inline constexpr double kUsualTemperature = 0.8;
-
 struct BenchOptions {
   std::vector<std::string> names;
   std::vector<std::string> precisions = {"f32"};
@@ -59,16 +55,10 @@ struct TuneOptions {
   double seconds = 120;
 };
 
-// Joins the other ranks, if there are any. Throws what `run` throws, with this rank's number; the
-// exit status then ends them all.
-void RunAsRank(const std::function<void()>& run);
-
 void Devices(const CommonOptions& common);
 void Train(const CommonOptions& common, const TrainOptions& options);
 void Predict(const CommonOptions& common, const PredictOptions& options);
 void Bench(const CommonOptions& common, const BenchOptions& options);
 void Tune(const CommonOptions& common, const TuneOptions& options);
-
-std::vector<std::string> BenchmarkNames();
 
 }  // namespace cleat::command

@@ -1,11 +1,10 @@
 #include <fmt/ranges.h>
 #include <google/protobuf/text_format.h>
 
-#include "base/text.h"
 #include "cleat/device_spec.pb.h"
+#include "cleat/error.h"
 #include "cleat/platform.h"
 #include "commands.h"
-#include "opencl/runtime/device_list.h"
 #include "output.h"
 
 namespace cleat::command {
@@ -35,13 +34,13 @@ void Print(const DeviceInfo& info, std::string_view prefix) {
   PrintLine(fmt::format("{}{} ({})", prefix, info.name, info.type));
   row("spec", info.spec);
   row("driver", info.platform.empty() ? info.driver : info.platform + " " + info.driver);
-  row("memory", ToString(internal::ByteCount{info.memory_bytes}));
-  row("buffers", "up to " + ToString(internal::ByteCount{info.max_buffer_bytes}));
+  row("memory", FormatBytes(info.memory_bytes));
+  row("buffers", "up to " + FormatBytes(info.max_buffer_bytes));
   row("compute", fmt::format("{} unit{}", info.compute_units, info.compute_units == 1 ? "" : "s"));
   if (info.max_work_group_size > 0) {
     row("work-groups",
         fmt::format("up to {} work-items and {} of local memory", info.max_work_group_size,
-                    ToString(internal::ByteCount{info.local_memory_bytes})));
+                    FormatBytes(info.local_memory_bytes)));
   }
   if (!info.subgroup_sizes.empty())
     row("subgroups", fmt::to_string(fmt::join(info.subgroup_sizes, " ")));
@@ -57,7 +56,7 @@ void PrintOpened(const Device& device, bool json) {
   printer.SetUseUtf8StringEscaping(true);
   printer.SetSingleLineMode(json);
   static_cast<void>(printer.PrintToString(device.spec(), &spec));
-  spec = std::string(internal::Trim(spec));
+  spec.erase(spec.find_last_not_of(" \n") + 1);
   if (json) {
     JsonObject object = FieldsOf(device.info());
     object.emplace_back("full_spec", spec);
@@ -72,9 +71,14 @@ void PrintOpened(const Device& device, bool json) {
 
 void Devices(const CommonOptions& common) {
   if (!common.device.empty()) return PrintOpened(*OpenDevice(common.device), common.json);
-  for (const DeviceInfo& info : ListDevices())
-    common.json ? PrintJson(FieldsOf(info)) : Print(info, "");
-  if (internal::opencl::PhysicalDevices().empty()) PrintMessage(internal::opencl::WhyNoDevices());
+  const std::vector<DeviceInfo> devices = ListDevices();
+  for (const DeviceInfo& info : devices) common.json ? PrintJson(FieldsOf(info)) : Print(info, "");
+  if (devices.size() > 1) return;
+  try {
+    OpenDevice("opencl");
+  } catch (const Unsupported& why_there_is_none) {
+    PrintMessage(why_there_is_none.what());
+  }
 }
 
 }  // namespace cleat::command

@@ -3,17 +3,44 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <exception>
+#include <thread>
 
-#include "base/os.h"
+#include "benchmarks.h"
+#include "cleat/dist.h"
 #include "cleat/error.h"
+#include "cleat/job.h"
 #include "commands.h"
 #include "output.h"
+#include "process.h"
 
 namespace cleat::command {
 namespace {
 
 constexpr int kFailure = 1;
 constexpr int kBadInput = 2;
+
+// An error that every rank has should be told once, so the others give rank 0 time to end them.
+std::string FromThisRank(const std::exception& error) {
+  if (dist::Rank() > 0) {
+    std::this_thread::sleep_for(
+        std::chrono::milliseconds(1500 + 1000 * dist::Rank() / dist::WorldSize()));
+  }
+  return fmt::format("rank {}: {}", dist::Rank(), error.what());
+}
+
+// Joins the other ranks, if there are any. Throws what `run` throws, with this rank's number; the
+// exit status then ends them all.
+void RunAsRank(const std::function<void()>& run) {
+  if (dist::WorldSize() == 1) return run();
+  try {
+    run();
+    dist::Finalize();  // Now, since after a signal the exit status is not 0.
+  } catch (const InvalidArgument& error) {
+    throw InvalidArgument(FromThisRank(error));
+  } catch (const std::exception& error) {
+    throw Error(FromThisRank(error));
+  }
+}
 
 int Run(int argc, char** argv) {
   CLI::App app("Trains and times neural networks on the CPU and on any OpenCL device.", "cleat");
@@ -70,17 +97,18 @@ int Run(int argc, char** argv) {
       ->excludes(input);
   file_option(predict, "--output", predict_options.output,
               "Save the last layer's outputs as NPY, and print nothing");
+  const job::GenerateOptions usual;
   predict->add_option("--length", predict_options.length,
-                      fmt::format("Tokens to add; the default is {}", kUsualLength));
+                      fmt::format("Tokens to add; the default is {}", usual.length));
   predict->add_option("--temperature", predict_options.temperature,
                       fmt::format("Of their draws; 0 takes the likeliest, and the default is {}",
-                                  kUsualTemperature));
+                                  usual.temperature));
 
   BenchOptions bench_options;
   CLI::App* bench = subcommand("bench", "Time standard workloads");
   bench->add_option("NAME", bench_options.names, "Benchmarks to run")
       ->required()
-      ->check(CLI::IsMember(BenchmarkNames()));
+      ->check(CLI::IsMember(bench::Names()));
   bench->add_option("--precision", bench_options.precisions, "One or more; the default is f32")
       ->transform(precisions);
   bench->add_option("--shape", bench_options.shapes, "Products to time, in place of the usual ones")
@@ -110,7 +138,7 @@ int Run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadInput;
   }
   ShowLogMessages();
-  internal::os::FailWritesPastLimit();
+  FailWritesPastLimit();
   if (*devices) {
     Devices(common);
   } else if (*train) {
@@ -126,7 +154,7 @@ int Run(int argc, char** argv) {
     return kBadInput;
   }
   // As a shell reports a process that the signal has ended.
-  return internal::os::StopSignal() == 0 ? 0 : 128 + internal::os::StopSignal();
+  return StopSignal() == 0 ? 0 : 128 + StopSignal();
 }
 
 }  // namespace

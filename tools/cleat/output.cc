@@ -1,10 +1,13 @@
 #include "output.h"
 
-#include <cmath>
+#include <fmt/format.h>
+
+#include <array>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "base/require.h"
+#include "cleat/error.h"
+#include "cleat/log.h"
 
 namespace cleat::command {
 namespace {
@@ -20,7 +23,7 @@ void ClearStatus() {
 void PrintLine(std::string_view text) {
   ClearStatus();
   const bool written = std::puts(std::string(text).c_str()) >= 0 && std::fflush(stdout) == 0;
-  internal::Require<Error>(written, "cannot write to standard output");
+  if (!written) throw Error("cannot write to standard output");
 }
 
 std::string ToJson(const JsonObject& object) {
@@ -32,15 +35,13 @@ std::string ToJson(const JsonObject& object) {
   return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
 }
 
-bool IsUtf8(const std::string& text) {
-  using Json = nlohmann::ordered_json;
-  const auto dump = [&](Json::error_handler_t faults) {
-    return Json(text).dump(-1, ' ', false, faults);
-  };
-  return dump(Json::error_handler_t::ignore) == dump(Json::error_handler_t::replace);
+std::string FormatBytes(uint64_t bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  auto value = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; value >= 1024; value /= 1024) ++unit;
+  return fmt::format("{:.4g} {}", value, kUnits[unit]);
 }
-
-std::string_view NameOfNonFinite(double number) { return std::isnan(number) ? "NaN" : "infinite"; }
 
 void PrintJson(const JsonObject& object) { PrintLine(ToJson(object)); }
 

@@ -16,10 +16,9 @@ using JsonObject = std::vector<std::pair<std::string, JsonValue>>;
 
 // A number that is not finite becomes null.
 std::string ToJson(const JsonObject& object);
-bool IsUtf8(const std::string& text);
 
-// "NaN" or "infinite".
-std::string_view NameOfNonFinite(double number);
+// As "600 KiB" or "1.5 GiB".
+std::string FormatBytes(uint64_t bytes);
 
 // Both throw if standard output cannot be written.
 void PrintLine(std::string_view text);

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/os.h"
 #include "output.h"
+#include "process.h"
 
 namespace cleat::command {
 namespace {
@@ -23,11 +23,13 @@ std::string FormatDuration(double seconds) {
 
 }  // namespace
 
-ProgressBar::ProgressBar() : columns_(internal::os::TerminalColumns(stderr)) {}
+ProgressBar::ProgressBar() : columns_(TerminalColumns()) {}
 
-bool ProgressBar::IsDue() const {
-  return SecondsSince(last_shown_) >= (columns_ > 0 ? kSecondsBetweenBars : kSecondsBetweenLines);
+double ProgressBar::interval() const {
+  return columns_ > 0 ? kSecondsBetweenBars : kSecondsBetweenLines;
 }
+
+bool ProgressBar::IsDue() const { return SecondsSince(last_shown_) >= interval(); }
 
 void ProgressBar::Show(const std::string& label, double fraction, const std::string& figures,
                        double seconds_left) {
@@ -42,29 +44,6 @@ void ProgressBar::Show(const std::string& label, double fraction, const std::str
   bar.resize(width, '-');
   // A line that wrapped could not be drawn over.
   ShowStatus(fmt::format("{} [{}] {}", label, bar, rest).substr(0, columns_ - 1));
-}
-
-Progress::Progress(int64_t epochs, int64_t samples_per_epoch, int64_t done)
-    : epochs_(epochs), samples_per_epoch_(samples_per_epoch), done_(done) {}
-
-bool Progress::Advance(int64_t samples) {
-  done_ += samples;
-  return done_at_start_ == 0 || bar_.IsDue();
-}
-
-void Progress::Show(double loss) {
-  if (done_at_start_ == 0) {
-    done_at_start_ = done_;
-    start_ = Clock::now();
-    bar_ = ProgressBar();
-    return;
-  }
-  const double total = static_cast<double>(epochs_) * static_cast<double>(samples_per_epoch_);
-  const double fraction = static_cast<double>(done_) / total;
-  const double rate = static_cast<double>(done_ - done_at_start_) / SecondsSince(start_);
-  bar_.Show(fmt::format("epoch {}/{}", (done_ - 1) / samples_per_epoch_ + 1, epochs_), fraction,
-            fmt::format("loss {:.4f}  {:.0f} samples/s", loss, rate),
-            total * (1 - fraction) / std::max(rate, 1e-3));
 }
 
 }  // namespace cleat::command

@@ -17,6 +17,7 @@ class ProgressBar {
  public:
   ProgressBar();
 
+  double interval() const;  // The seconds from one to the next.
   bool IsDue() const;
   void Show(const std::string& label, double fraction, const std::string& figures,
             double seconds_left);
@@ -24,27 +25,6 @@ class ProgressBar {
  private:
   int columns_;  // 0 if standard error is not a terminal.
   Clock::time_point last_shown_ = Clock::now();
-};
-
-// How far a training run has come.
-class Progress {
- public:
-  Progress(int64_t epochs, int64_t samples_per_epoch, int64_t done);
-
-  // Call after each step. Returns whether it is time to Show, which needs a wait for the loss.
-  bool Advance(int64_t samples);
-
-  void Show(double loss);
-
- private:
-  const int64_t epochs_;
-  const int64_t samples_per_epoch_;
-  int64_t done_;
-  ProgressBar bar_;
-
-  // The rate is measured from the end of the first step, which compiles kernels.
-  int64_t done_at_start_ = 0;
-  Clock::time_point start_;
 };
 
 }  // namespace cleat::command

@@ -1,0 +1,23 @@
+#include "job/json.h"
+
+#include <nlohmann/json.hpp>
+
+namespace cleat::internal::job {
+
+std::string ToJson(const JsonObject& object) {
+  nlohmann::ordered_json json;
+  for (const auto& [key, value] : object) {
+    std::visit([&json, &name = key](const auto& held) { json[name] = held; }, value);
+  }
+  return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+}
+
+bool IsUtf8(const std::string& text) {
+  using Json = nlohmann::ordered_json;
+  const auto dump = [&](Json::error_handler_t faults) {
+    return Json(text).dump(-1, ' ', false, faults);
+  };
+  return dump(Json::error_handler_t::ignore) == dump(Json::error_handler_t::replace);
+}
+
+}  // namespace cleat::internal::job
