@@ -16,7 +16,7 @@ file(GLOB sources CONFIGURE_DEPENDS core/*.cc)
 nanobind_add_module(cleat_python NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN cleat ${sources})
 target_compile_options(nanobind-static PRIVATE -w)
 target_compile_options(cleat_python PRIVATE $<$<CONFIG:Release>:-O2>)
-target_link_libraries(cleat_python PRIVATE cleat::nn cleat::dist cleat::proto)
+target_link_libraries(cleat_python PRIVATE cleat::nn cleat::dist cleat::job cleat::proto)
 set_target_properties(cleat_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
   INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 

@@ -124,7 +124,7 @@ def main() -> None:
     nn, optim = cleat.nn, cleat.optim
     print(HEAD)
     modules = cleat, cleat.autograd, nn, nn.functional, nn.init, nn.utils, optim, optim.lr_scheduler
-    for module in (*modules, cleat.utils.data, cleat.dist):
+    for module in (*modules, cleat.utils.data, cleat.dist, cleat.job):
         print("\n".join(section(module)))
 
 

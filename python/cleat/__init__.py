@@ -6,7 +6,7 @@ Functions follow the Python array API standard; `cleat.nn`, `cleat.optim` and th
 
 from math import e, inf, nan, pi
 
-from cleat import autograd, dist, nn, optim, utils
+from cleat import autograd, dist, job, nn, optim, utils
 from cleat._autocast import autocast
 from cleat._core import (
     Device,
@@ -167,7 +167,7 @@ __all__ = [
     "float64", "floor", "floor_divide", "from_dlpack", "from_numpy", "full", "full_like",
     "get_default_device", "greater", "greater_equal", "iinfo", "inf", "int32", "int64",
     "is_grad_enabled", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "linspace",
-    "load_idx", "load_npy", "load_safetensors", "local_memory", "log", "log1p",
+    "job", "load_idx", "load_npy", "load_safetensors", "local_memory", "log", "log1p",
     "logical_and", "logical_not",
     "logical_or", "logical_xor", "long", "manual_seed", "matmul", "matrix_transpose", "max",
     "maximum", "mean", "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nn",

@@ -45,6 +45,7 @@ NB_MODULE(_core, module) {
   BindOptimizers(module);
   BindDist(module);
   BindTuning(module);
+  BindJob(module);
 }
 
 }  // namespace cleat::python

@@ -116,6 +116,7 @@ void BindExchange(nb::module_& module);
 void BindOptimizers(nb::module_& module);
 void BindDist(nb::module_& module);
 void BindTuning(nb::module_& module);
+void BindJob(nb::module_& module);
 
 }  // namespace cleat::python
 
