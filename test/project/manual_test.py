@@ -4,11 +4,12 @@ import contextlib
 import re
 import unittest
 
-from support import SOURCE, FolderTest, compile_command
+from support import SOURCE, JobTest, compile_command, npy
 
 PROGRAM = """
 #include <cleat/cleat.h>
 #include <cleat/dist.h>
+#include <cleat/job.h>
 #include <cleat/nn/trainer.h>
 #include <iostream>
 using namespace std::chrono_literals;
@@ -41,7 +42,7 @@ def in_surroundings(snippets):
     return body
 
 
-class ManualTest(FolderTest):
+class ManualTest(JobTest):
     def run_everywhere(self, body):
         (self.folder / "main.cc").write_text(PROGRAM.format(body))
         with contextlib.chdir(self.folder):
@@ -59,6 +60,8 @@ class ManualTest(FolderTest):
         }
         snippets = [snippet for page in sorted(pages) for snippet in blocks(page, "cpp")]
         self.assertGreater(len(snippets), 5)
+        self.job()
+        (self.folder / "images.npy").write_bytes(npy((1, 3, 4), "|u1", range(12)))
         for output in self.run_everywhere(in_surroundings(snippets)):
             self.assertIn("MatMul", output)  # From Describe.
 
