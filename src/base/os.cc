@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,7 +11,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <thread>
@@ -177,27 +175,6 @@ void FileDraft::Commit(bool durably) {
   draft_.clear();
 }
 
-namespace {
-
-std::atomic<int> stop_signal = 0;
-
-}  // namespace
-
-void CatchStopSignals() {
-  struct sigaction action = {};
-  action.sa_handler = [](int number) { stop_signal = number; };
-  action.sa_flags = SA_RESTART | SA_RESETHAND;
-  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
-}
-
-int StopSignal() { return stop_signal; }
-
-void FailWritesPastLimit() { std::signal(SIGXFSZ, SIG_IGN); }
-
-int TerminalColumns(std::FILE* stream) {
-  if (isatty(fileno(stream)) == 0 || Environment("TERM") == "dumb") return 0;
-  winsize size{};
-  return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
 void* AllocateAligned(size_t size) {

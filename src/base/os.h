@@ -70,15 +70,6 @@ class FileDraft {
   std::FILE* file_ = nullptr;
 };
 
-// From now on, the first Ctrl-C or SIGTERM only sets StopSignal. Another ends the process.
-void CatchStopSignals();
-int StopSignal();  // 0 for none.
-
-// Makes a write past `ulimit -f` an error, where it would end the process.
-void FailWritesPastLimit();
-
-// The width of the terminal behind `stream`; 0 if it is not a terminal.
-int TerminalColumns(std::FILE* stream);
 
 // Aligned for any vector load, and freed by std::free. Null if there is no memory.
 void* AllocateAligned(size_t size);
