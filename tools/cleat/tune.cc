@@ -7,12 +7,14 @@
 #include <cstdlib>
 
 #include "cleat/device_spec.pb.h"
+#include "cleat/error.h"
+#include "cleat/job.h"
+#include "cleat/log.h"
 #include "cleat/platform.h"
 #include "cleat/sequence.h"
 #include "commands.h"
 #include "output.h"
 #include "progress.h"
-#include "samples.h"
 
 namespace cleat::command {
 namespace {
@@ -44,21 +46,12 @@ Task StandardTask(const CommonOptions& common, const std::string& precision) {
 
 Task JobTask(const CommonOptions& common, const TuneOptions& options,
              const std::string& precision) {
-  const JobFile file({.job = options.job, .precision = precision, .data = options.data});
-  Task task{file.precision().name, file.OpenDevice(common)};
+  const job::JobFile file(options.job,
+                          {.device = common.device, .precision = precision, .data = options.data});
+  Task task{file.settings().precision, file.OpenDevice()};
   // Ops are the same on every device, and on the CPU nothing has to be compiled first.
   const std::shared_ptr<Device> cpu = OpenDevice("cpu");
-  const Samples samples = Samples::ForTraining(file);
-  Model model(file, cpu, samples.inputs.shape());
-  const std::unique_ptr<nn::Optimizer> optimizer = file.MakeOptimizer(model.layers());
-  const auto batch_of = [&](const TensorFile& all) {
-    Shape shape = all.shape();
-    shape[0] = std::min<int64_t>(shape[0], file.job().batch_size());
-    return Tensor(cpu, shape, all.dtype());
-  };
-  samples.Check(model);
-  const nn::Batch batch{batch_of(samples.inputs), batch_of(samples.labels)};
-  const auto pass = [&] { model.Loss(model.Forward(batch.inputs), batch.labels).Backward(); };
+  const std::function<void()> pass = job::MakeTrainingPass(file, cpu);
   Sequence(cpu).Record([&] {
     pass();
     task.shapes = MatMulShapes::Recorded();
