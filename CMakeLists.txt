@@ -4,6 +4,7 @@ project(cleat VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "The device layer under 
 option(CLEAT_BUILD_TESTS "Build the tests and cleat-conformance" ${PROJECT_IS_TOP_LEVEL})
 option(CLEAT_BUILD_PYTHON "Build the Python package, which needs nanobind and NumPy" OFF)
 option(CLEAT_USE_MPI "Join ranks through MPI, if it is installed" ON)
+option(CLEAT_UNITY_BUILD "Compile each folder as one file, which is much quicker" ON)
 option(CLEAT_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -39,6 +40,7 @@ add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
 add_link_options($<$<BOOL:${CLEAT_BUILD_PYTHON}>:LINKER:--disable-new-dtags>)
 
 include(tools/cmake/Dependencies.cmake)
+include(tools/cmake/Unity.cmake)
 add_subdirectory(src)
 add_subdirectory(bench)
 add_subdirectory(tools/cleat)

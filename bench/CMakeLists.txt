@@ -4,6 +4,7 @@ file(CONFIGURE OUTPUT precision.cl.inc CONTENT "R\"embedded(@kernels@)embedded\"
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(cleat_bench OBJECT ${sources})
+cleat_compile_by_folder(cleat_bench)
 add_dependencies(cleat_bench cleat_protos)
 target_include_directories(cleat_bench PUBLIC . ${PROJECT_SOURCE_DIR}/include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(cleat_bench PRIVATE cleat_private)

@@ -7,21 +7,21 @@
 namespace cleat::bench {
 namespace {
 
-constexpr int64_t kBytes = 256 << 20;
-constexpr int64_t kColumns = 4096;
+constexpr int64_t kMatrixBytes = 256 << 20;
+constexpr int64_t kRowLength = 4096;
 
 Tensor RandomMatrix(const BenchRun& run) {
   const DType dtype = run.precision.working;
-  const int64_t rows = kBytes / kColumns / static_cast<int64_t>(SizeOf(dtype));
-  return FillNormal(Tensor(run.device, {rows, kColumns}, dtype));
+  const int64_t rows = kMatrixBytes / kRowLength / static_cast<int64_t>(SizeOf(dtype));
+  return FillNormal(Tensor(run.device, {rows, kRowLength}, dtype));
 }
 
-// For an op that reads and writes `matrices` of kBytes in all.
+// For an op that reads and writes `matrices` of kMatrixBytes in all.
 class Comparison {
  public:
   Comparison(const BenchRun& run, int64_t matrices)
       : run_(run),
-        bytes_(matrices * kBytes),
+        bytes_(matrices * kMatrixBytes),
         from_(FillNormal(Tensor(run.device, {bytes_ / 2 / 4}))),
         to_(run.device, from_.shape()) {}
 

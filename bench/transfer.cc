@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kRows = 65536;
 constexpr int64_t kColumns = 1024;
-constexpr double kBytes = kRows * kColumns * sizeof(float);
+constexpr double kTransferBytes = kRows * kColumns * sizeof(float);
 
 // Filled, so that its pages exist.
 Tensor MatrixIn(const std::shared_ptr<Device>& device, Place place, const Tensor& contents) {
@@ -39,7 +39,7 @@ Tensor ShuffledRows(const Tensor& side, uint64_t seed) {
 void TimePipe(const BenchRun& run, const std::string& name, Sequence& pipe, Stream& stream) {
   run.Report({.name = name + "/blocking",
               .median_us = run.MedianMicroseconds([&] { pipe.Run(); }),
-              .bytes = kBytes});
+              .bytes = kTransferBytes});
 
   const StreamScope scope(stream);
   std::array<double, 7> submitted{};
@@ -52,7 +52,8 @@ void TimePipe(const BenchRun& run, const std::string& name, Sequence& pipe, Stre
     completed[i] = stopwatch.seconds() * 1e6;
   }
   run.Report({.name = name + "/submitted", .median_us = Median(submitted)});
-  run.Report({.name = name + "/completed", .median_us = Median(completed), .bytes = kBytes});
+  run.Report(
+      {.name = name + "/completed", .median_us = Median(completed), .bytes = kTransferBytes});
 }
 
 }  // namespace
@@ -65,7 +66,7 @@ void BenchTransfer(const BenchRun& run) {
   const auto time = [&](const char* name, const Tensor& from, const Tensor& to) {
     run.Report({.name = fmt::format("transfer/{}", name),
                 .median_us = run.MedianMicroseconds([&] { Copy(to, from); }),
-                .bytes = kBytes});
+                .bytes = kTransferBytes});
   };
   time("pinned_up", pinned, on_device);
   time("pinned_down", on_device, pinned);

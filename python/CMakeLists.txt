@@ -14,6 +14,7 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS core/*.cc)
 nanobind_add_module(cleat_python NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN cleat ${sources})
+cleat_compile_by_folder(cleat_python)
 target_compile_options(nanobind-static PRIVATE -w)
 target_compile_options(cleat_python PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_libraries(cleat_python PRIVATE cleat::nn cleat::dist cleat::job cleat::proto)

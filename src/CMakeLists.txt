@@ -44,46 +44,51 @@ function(export_only_public target)
   endif()
 endfunction()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cc memory/*.cc ir/*.cc device/*.cc cpu/*.cc opencl/*.cc
+# libcleat exports nothing private, so libcleat_job links its own copy of base's private functions.
+# The public ones, with the log and the thread's context, are in libcleat alone.
+set(public_base base/dtype.cc base/log.cc base/shape.cc base/thread_context.cc)
+file(GLOB base_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} base/*.cc)
+list(REMOVE_ITEM base_sources ${public_base})
+add_library(cleat_base STATIC ${base_sources})
+cleat_compile_by_folder(cleat_base)
+set_target_properties(cleat_base PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(cleat_base PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(cleat_base PRIVATE cleat_private ZLIB::ZLIB)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS memory/*.cc ir/*.cc device/*.cc cpu/*.cc opencl/*.cc
   platform/*.cc ops/*.cc tensor/*.cc dist/*.cc)
 list(FILTER sources EXCLUDE REGEX "/mpi.cc$")
-add_library(cleat SHARED ${sources} ${generated}/cleat/device_spec.pb.cc ${generated}/cleat/tuning.pb.cc
+add_library(cleat SHARED ${public_base} ${sources} ${generated}/cleat/device_spec.pb.cc ${generated}/cleat/tuning.pb.cc
   ${generated}/embedded_files.cc)
 add_dependencies(cleat cleat_protos)
 export_only_public(cleat)
+cleat_compile_by_folder(cleat)
 target_compile_features(cleat PUBLIC cxx_std_20)
 # An op makes hundreds of small calls within the library; these keep them direct.
 target_compile_options(cleat PRIVATE -fno-semantic-interposition -fno-plt)
 target_link_options(cleat PRIVATE LINKER:-Bsymbolic-functions)
-# The tuner spends its time in the driver, and so is not worth optimising fully.
-file(GLOB tuner CONFIGURE_DEPENDS opencl/tuning/*.cc platform/tune.cc)
-set_source_files_properties(${tuner} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 target_include_directories(cleat PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(cleat SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)
 set(libraries OpenMP::OpenMP_CXX imported::clblast imported::dnnl imported::highway imported::openblas
   imported::xxhash ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_link_libraries(cleat PRIVATE
-  $<BUILD_INTERFACE:cleat_private> ${libraries} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  $<BUILD_INTERFACE:cleat_base> $<BUILD_INTERFACE:cleat_private> ${libraries}
+  $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # Sees the public headers only: it is the proof that someone else's trainer could be built on them.
 file(GLOB nn_sources CONFIGURE_DEPENDS nn/*.cc)
 add_library(cleat_nn SHARED ${nn_sources})
 export_only_public(cleat_nn)
+cleat_compile_by_folder(cleat_nn)
 set_source_files_properties(nn/replicas.cc PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 target_link_libraries(cleat_nn PUBLIC cleat PRIVATE fmt::fmt ZLIB::ZLIB)
-
-# libcleat exports nothing private, so another library links its own copy of what it needs of base.
-# That leaves out the public functions, and the log, of which there must be only one.
-add_library(cleat_base STATIC
-  "$<FILTER:$<FILTER:$<TARGET_OBJECTS:cleat>,INCLUDE,/base/[^/]+$>,EXCLUDE,/(dtype|log|shape)[.]cc>")
-set_target_properties(cleat_base PROPERTIES LINKER_LANGUAGE CXX)
-add_dependencies(cleat_base cleat)
 
 # Of the other layers, it sees the public headers only.
 file(GLOB job_sources CONFIGURE_DEPENDS job/*.cc)
 add_library(cleat_job SHARED ${job_sources} ${generated}/cleat/job.pb.cc)
 add_dependencies(cleat_job cleat_protos)
 export_only_public(cleat_job)
+cleat_compile_by_folder(cleat_job)
 target_link_libraries(cleat_job PUBLIC cleat PRIVATE cleat_nn $<BUILD_INTERFACE:cleat_base>
   $<BUILD_INTERFACE:cleat_private> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> imported::xxhash ZLIB::ZLIB)
 # Nothing here is hot.
@@ -107,7 +112,7 @@ add_library(cleat_whole INTERFACE)
 add_dependencies(cleat_whole cleat cleat_nn)
 target_include_directories(cleat_whole INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(cleat_whole INTERFACE
-  $<TARGET_OBJECTS:cleat> $<TARGET_OBJECTS:cleat_nn> cleat_private ${libraries})
+  $<TARGET_OBJECTS:cleat> $<TARGET_OBJECTS:cleat_nn> cleat_base cleat_private ${libraries})
 add_library(cleat_whole_with_job INTERFACE)
 add_dependencies(cleat_whole_with_job cleat_job)
 target_link_libraries(cleat_whole_with_job INTERFACE $<TARGET_OBJECTS:cleat_job> cleat_whole)

@@ -9,6 +9,7 @@ target_link_libraries(test_support PUBLIC GTest::gtest protobuf::libprotobuf)
 
 file(GLOB sources CONFIGURE_DEPENDS conformance/*.cc)
 add_executable(cleat-conformance ${sources})
+cleat_compile_by_folder(cleat-conformance)
 target_include_directories(cleat-conformance SYSTEM PRIVATE ${CLEAT_RANDOM123_INCLUDE})
 target_compile_options(cleat-conformance PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(cleat-conformance PRIVATE test_support cleat::cleat)
@@ -24,8 +25,10 @@ endforeach()
 # The sanitizers' presets build and run these alone. They need only libcleat's code.
 add_executable(cleat-core-tests EXCLUDE_FROM_ALL support/main.cc base/base_test.cc
   device/device_test.cc device/fusion_test.cc device/ordering_test.cc device/parallel_test.cc
-  device/sequence_test.cc
+  device/sequence_test.cc device/thread_context_test.cc ops/backward_test.cc ops/formula_test.cc
+  ops/view_test.cc tensor/arena_test.cc
   memory/pool_test.cc tensor/files_test.cc conformance/harness.cc conformance/map.cc conformance/reduce.cc)
+cleat_compile_by_folder(cleat-core-tests)
 add_dependencies(cleat-core-tests cleat)
 get_property(libraries TARGET cleat PROPERTY LINK_LIBRARIES)
 target_link_libraries(cleat-core-tests PRIVATE test_support $<TARGET_OBJECTS:cleat> ${libraries})
@@ -54,12 +57,25 @@ add_executable(cleat-fuzz EXCLUDE_FROM_ALL stress/fuzz.cc)
 target_link_options(cleat-fuzz PRIVATE -fsanitize=fuzzer)
 target_link_libraries(cleat-fuzz PRIVATE cleat_whole_with_job)
 
+# The example trainer without its main, to compare with cleat::nn: its losses here, and its speed in
+# a benchmark.
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/programs/own_trainer/*.cc)
+list(FILTER sources EXCLUDE REGEX "/main.cc$")
+add_library(own_trainer_parts OBJECT ${sources})
+cleat_compile_by_folder(own_trainer_parts)
+target_compile_options(own_trainer_parts PRIVATE $<$<CONFIG:Release>:-O0>)
+target_include_directories(own_trainer_parts PUBLIC . ${PROJECT_SOURCE_DIR}/examples/programs
+  ${PROJECT_SOURCE_DIR}/include)
+add_executable(cleat-bench-own-trainer EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/own_trainer/main.cc)
+target_link_libraries(cleat-bench-own-trainer PRIVATE own_trainer_parts cleat::nn)
+
 # Unoptimised, because compiling them takes far longer than running them.
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cc)
 add_executable(cleat-unit-tests ${sources} support/main.cc)
+cleat_compile_by_folder(cleat-unit-tests)
 target_compile_options(cleat-unit-tests PRIVATE $<$<CONFIG:Release>:-O0>)
 target_compile_definitions(cleat-unit-tests PRIVATE USE_OPENCL CLEAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(cleat-unit-tests PRIVATE test_support cleat_whole_with_job)
+target_link_libraries(cleat-unit-tests PRIVATE test_support own_trainer_parts cleat_whole_with_job)
 add_test(NAME unit COMMAND cleat-unit-tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 

@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
   uint rows, channels, segment_length, lanes;
-} Sizes;
+} ChannelSizes;
 
 typedef struct {
   uint channel, lane, segment;
@@ -28,7 +28,7 @@ typedef struct {
   __global real *firsts, long firsts_offset, __global real *seconds, long seconds_offset
 #define VECTOR_AT(array, at) (*(__global vector*)((array) + (at)))
 
-INLINE Share share_of(Sizes sizes) {
+INLINE Share share_of(ChannelSizes sizes) {
   const uint band = (uint)get_local_size(0) / sizes.lanes, item = get_local_id(0);
   const uint bands = (sizes.channels / WIDTH + band - 1) / band, group = get_group_id(0);
   return (Share){(group % bands * band + item % band) * WIDTH, item / band, group / bands};
@@ -48,7 +48,7 @@ INLINE Partial merge(Partial a, Partial b) {
 #endif
 }
 
-INLINE void finish(Partial own, Sizes sizes, Share share, __local Partial* shared,
+INLINE void finish(Partial own, ChannelSizes sizes, Share share, __local Partial* shared,
                    __global real* firsts, __global real* seconds) {
   const uint item = get_local_id(0), band = (uint)get_local_size(0) / sizes.lanes;
   for (uint apart = sizes.lanes / 2; apart > 0; apart /= 2) {
@@ -62,7 +62,7 @@ INLINE void finish(Partial own, Sizes sizes, Share share, __local Partial* share
   VECTOR_AT(seconds, at) = own.second;
 }
 
-__kernel void channel_sums(Sizes sizes, RESULTS, const __global void* x, long x_offset,
+__kernel void channel_sums(ChannelSizes sizes, RESULTS, const __global void* x, long x_offset,
                            const __global void* dy, long dy_offset, __global real* means,
                            long means_offset) {
   __local Partial shared[MAX_GROUP_SIZE];
@@ -102,7 +102,7 @@ __kernel void channel_sums(Sizes sizes, RESULTS, const __global void* x, long x_
 }
 
 // `partials` is [2, segments, channels].
-__kernel void merge_segments(Sizes sizes, RESULTS, __global real* partials, uint segments) {
+__kernel void merge_segments(ChannelSizes sizes, RESULTS, __global real* partials, uint segments) {
   __local Partial shared[MAX_GROUP_SIZE];
   const Share share = share_of(sizes);
   Partial own = {0, 0, 0};

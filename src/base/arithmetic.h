@@ -1,6 +1,8 @@
 // Integer rounding that kernels and their launches share.
 #pragma once
 
+#include <bit>
+#include <cstdint>
 #include <type_traits>
 
 namespace cleat::internal {
@@ -13,6 +15,10 @@ constexpr T CeilDiv(T value, std::type_identity_t<T> divisor) {
 template <typename T>
 constexpr T RoundUp(T value, std::type_identity_t<T> multiple) {
   return CeilDiv(value, multiple) * multiple;
+}
+
+constexpr int64_t PowerOfTwoAtLeast(int64_t value) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
 }
 
 }  // namespace cleat::internal

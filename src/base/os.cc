@@ -175,8 +175,6 @@ void FileDraft::Commit(bool durably) {
   draft_.clear();
 }
 
-}
-
 void* AllocateAligned(size_t size) {
   constexpr size_t kCacheLine = 64;
   constexpr size_t kHugePage = 2 << 20;

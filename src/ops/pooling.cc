@@ -5,7 +5,7 @@
 namespace cleat::ops {
 namespace {
 
-using Fold = ir::Pooling::Fold;
+using Pooled = ir::Pooling::Fold;
 
 ir::Window WindowFor(std::string_view name, const ir::View& x, Size2d size,
                      const PoolOptions& options) {
@@ -20,11 +20,11 @@ ir::Window WindowFor(std::string_view name, const ir::View& x, Size2d size,
   return window;
 }
 
-Fold MeanFor(std::string_view name, const PoolOptions& options) {
+Pooled MeanFor(std::string_view name, const PoolOptions& options) {
   for (const int64_t dilation : {options.dilation.height, options.dilation.width}) {
     Require(dilation == 1, "{}: takes no dilation, got {}", name, dilation);
   }
-  return options.counts_padding ? Fold::kMeanWithPadding : Fold::kMean;
+  return options.counts_padding ? Pooled::kMeanWithPadding : Pooled::kMean;
 }
 
 void RequireWinners(const ir::Pooling& op, const ir::View& winners, const Shape& shape) {
@@ -34,7 +34,7 @@ void RequireWinners(const ir::Pooling& op, const ir::View& winners, const Shape&
           op.WinnerType(), shape, winners);
 }
 
-void Forward(Call& call, Fold fold, const View& x, const MaxPoolOutputs& outputs, Size2d size,
+void Forward(Call& call, Pooled fold, const View& x, const MaxPoolOutputs& outputs, Size2d size,
              const PoolOptions& options) {
   const ir::View input = call.In("x", x);
   const ir::Window window = WindowFor(call.name(), input, size, options);
@@ -55,18 +55,18 @@ void Forward(Call& call, Fold fold, const View& x, const MaxPoolOutputs& outputs
   call.Finish();
 }
 
-void Backward(Call& call, Fold fold, const MaxPoolBackwardInputs& inputs, const Gradient& dx,
+void Backward(Call& call, Pooled fold, const MaxPoolBackwardInputs& inputs, const Gradient& dx,
               Size2d size, const PoolOptions& options) {
   if (!dx.view.defined()) return;
   const ir::Window window = WindowFor(call.name(), ToIr(dx.view), size, options);
   const Shape shape = ShapeOfPositions(call.name(), dx.view.shape(), window, options.ceil_mode);
   const ir::View dy = call.FloatsIn("dy", inputs.dy, shape);
-  const ir::View winners = fold == Fold::kMax ? call.In("winners", inputs.winners) : ir::View{};
+  const ir::View winners = fold == Pooled::kMax ? call.In("winners", inputs.winners) : ir::View{};
   ir::Pooling op{call.name(),           fold,
                  /*backward=*/true,     ChannelsAtEnd(*call.GradientOut("dx", dx, dx.view.shape())),
                  ChannelsAtEnd(dy),     window,
                  ArithmeticOf(dy.dtype)};
-  if (fold == Fold::kMax) {
+  if (fold == Pooled::kMax) {
     RequireWinners(op, winners, shape);
     op.winners = call.PackedAs(op.WinnerType(), ChannelsAtEnd(winners));
   }
@@ -90,13 +90,13 @@ DType WinnerType(Size2d size) {
 void MaxPool2d(const Target& target, const View& x, const MaxPoolOutputs& outputs, Size2d size,
                const PoolOptions& options) {
   Call call(target, "MaxPool2d");
-  Forward(call, Fold::kMax, x, outputs, size, options);
+  Forward(call, Pooled::kMax, x, outputs, size, options);
 }
 
 void MaxPool2dBackward(const Target& target, const MaxPoolBackwardInputs& inputs,
                        const Gradient& dx, Size2d size, const PoolOptions& options) {
   Call call(target, "MaxPool2dBackward");
-  Backward(call, Fold::kMax, inputs, dx, size, options);
+  Backward(call, Pooled::kMax, inputs, dx, size, options);
 }
 
 void AveragePool2d(const Target& target, const View& x, const View& y, Size2d size,

@@ -9,7 +9,7 @@ namespace {
 using enum DType;
 using enum Layout;
 
-struct Case {
+struct AttentionCase {
   int64_t queries;
   int64_t keys;
   int64_t size = 64;
@@ -40,9 +40,9 @@ struct Result {
   Values magnitudes;
 };
 
-class Reference {
+class AttentionReference {
  public:
-  Reference(const Case& given, DType dtype)
+  AttentionReference(const AttentionCase& given, DType dtype)
       : q_shape{kBatch, given.heads, given.queries, given.size},
         k_shape{kBatch, given.key_heads, given.keys, given.size},
         q(RandomValues(q_shape.count(), dtype, -given.spread, given.spread, 1)),
@@ -103,19 +103,19 @@ class Reference {
     }
   }
 
-  Case case_;
+  AttentionCase case_;
 };
 
 class AttentionTest : public DeviceTest {
  protected:
   // On a GPU, halves and floats take different kernels.
-  void Check(const Case& given) {
+  void Check(const AttentionCase& given) {
     Check(given, kF32);
     if (device->info().type == "GPU") Check(given, kBF16);
   }
 
-  void Check(const Case& given, DType dtype) {
-    const Reference expected(given, dtype);
+  void Check(const AttentionCase& given, DType dtype) {
+    const AttentionReference expected(given, dtype);
     SCOPED_TRACE(std::string(ToString(dtype)) + ToString(expected.q_shape) + " by " +
                  ToString(expected.k_shape) + ", " + ToString(given.layout));
     const auto matrix = [&](const Shape& shape, const Values& values = {}) {

@@ -8,7 +8,7 @@ namespace {
 using enum DType;
 using enum Layout;
 
-struct Case {
+struct BatchNormCase {
   Shape shape;
   bool training = true;
   DType dtype = kF32;
@@ -18,7 +18,7 @@ struct Case {
 
 class BatchNormTest : public DeviceTest {
  protected:
-  void Check(const Case& norm) {
+  void Check(const BatchNormCase& norm) {
     SCOPED_TRACE(std::string(ToString(norm.dtype)) + ToString(norm.shape) + ", " +
                  ToString(norm.layout.layout));
     const int64_t count = norm.shape.count();

@@ -13,7 +13,7 @@ using enum DType;
 using enum Layout;
 
 // A convolution from x to y. Its transpose is checked too, from y back to x.
-struct Case {
+struct ConvCase {
   Shape x;
   int64_t outputs;
   Size2d size;
@@ -35,8 +35,8 @@ struct Case {
 };
 
 // Each of the three tensors from the other two, and the sums of y's channels.
-struct Reference {
-  Reference(const Case& conv, const Values& xs, const Values& ws, const Values& ys)
+struct ConvReference {
+  ConvReference(const ConvCase& conv, const Values& xs, const Values& ws, const Values& ys)
       : x(conv.x.count()), w(conv.w().count()), y(conv.y().count()), channels(conv.outputs) {
     const auto& [stride, padding, dilation, groups] = conv.options;
     const Shape w_shape = conv.w();
@@ -72,7 +72,7 @@ struct Way {
   double operand_error = 0;  // For tf32.
 };
 
-void Check(const Way& way, const Case& conv) {
+void Check(const Way& way, const ConvCase& conv) {
   SCOPED_TRACE(way.name + " " + std::string(ToString(way.dtype)) + ToString(conv.x) + " by " +
                ToString(conv.w()) + ", " + ToString(conv.layout.layout));
   const DType dtype = way.dtype;
@@ -83,7 +83,7 @@ void Check(const Way& way, const Case& conv) {
   const Values xs = RandomValues(conv.x.count(), dtype, -1, 1, 1);
   const Values ws = RandomValues(conv.w().count(), dtype, -1, 1, 2);
   const Values ys = RandomValues(conv.y().count(), dtype, -1, 1, 3);
-  const Reference expected(conv, xs, ws, ys);
+  const ConvReference expected(conv, xs, ws, ys);
   const double error = 16 * Epsilon(wide) + 2 * way.operand_error;
   const GuardedImages x = images(conv.x, dtype, xs);
   const GuardedImages w = images(conv.w(), dtype, ws);
@@ -143,7 +143,7 @@ class ConvTest : public ChosenKernelTest {
 
 TEST_P(ConvTest, TakesAnyWindow) {
   for (const Way& way : Ways()) {
-    for (const Case& conv : std::vector<Case>{
+    for (const ConvCase& conv : std::vector<ConvCase>{
              {{3, 16, 9, 11}, 24, 3, {.padding = 1}},
              {{2, 72, 13, 12}, 136, 3, {.stride = 2, .padding = 1}},
              {{2, 8, 14, 9}, 8, {4, 2}, {.stride = {3, 1}, .padding = {2, 0}, .dilation = {1, 3}}},
@@ -159,12 +159,13 @@ TEST_P(ConvTest, TakesAnyWindow) {
 
 TEST_P(ConvTest, TakesAnyChannelsAndGroups) {
   for (const Way& way : Ways()) {
-    for (const Case& conv : std::vector<Case>{{{2, 3, 19, 18}, 8, 7, {.stride = 2, .padding = 3}},
-                                              {{5, 1, 8, 8}, 12, 5, {.padding = 2}},
-                                              {{2, 13, 6, 7}, 7, 3},
-                                              {{2, 32, 6, 6}, 16, 3, {.padding = 1, .groups = 2}},
-                                              {{2, 6, 7, 5}, 9, 2, {.stride = 2, .groups = 3}},
-                                              {{2, 4, 5, 5}, 8, 3, {.groups = 4}}}) {
+    for (const ConvCase& conv :
+         std::vector<ConvCase>{{{2, 3, 19, 18}, 8, 7, {.stride = 2, .padding = 3}},
+                               {{5, 1, 8, 8}, 12, 5, {.padding = 2}},
+                               {{2, 13, 6, 7}, 7, 3},
+                               {{2, 32, 6, 6}, 16, 3, {.padding = 1, .groups = 2}},
+                               {{2, 6, 7, 5}, 9, 2, {.stride = 2, .groups = 3}},
+                               {{2, 4, 5, 5}, 8, 3, {.groups = 4}}}) {
       Check(way, conv);
     }
   }
@@ -189,13 +190,13 @@ TEST_P(ConvTest, PointwiseIsAProduct) {
 
 // The images are one, repeated, and the weights follow it in its block.
 TEST_P(ConvTest, OperandsMayShareABlockAndBroadcast) {
-  const Case conv{{3, 16, 3, 3}, 16, 3, {.padding = 1}};
+  const ConvCase conv{{3, 16, 3, 3}, 16, 3, {.padding = 1}};
   for (const Way& way : Ways()) {
     const Values both = RandomValues(int64_t{17} * 16 * 9, way.dtype, -1, 1, 1);
     const GuardedImages block(way.device, {17, 16, 3, 3}, way.dtype, {}, both);
     Values xs;
     for (int i = 0; i < 3; ++i) xs.insert(xs.end(), both.begin(), both.begin() + 144);
-    const Reference expected(conv, xs, {both.begin() + 144, both.end()}, xs);
+    const ConvReference expected(conv, xs, {both.begin() + 144, both.end()}, xs);
     const GuardedImages y(way.device, conv.y(), way.dtype, {});
     Conv2d(Expand(Slice(block.tensor, 0, 0, 1), conv.x), Slice(block.tensor, 0, 1, 17), {},
            conv.options, y.tensor);
@@ -227,8 +228,8 @@ TEST_P(ConvTest, TakesAnyLayoutAndType) {
 }
 
 LABELED_TEST_P(ConvTest, EmptyBatchesAndChannelsGiveZeros, label::kOtherDrivers) {
-  for (const Case& conv :
-       std::vector<Case>{{{0, 4, 5, 5}, 4, 3}, {{2, 0, 5, 5}, 4, 3}, {{2, 4, 5, 5}, 0, 3}}) {
+  for (const ConvCase& conv :
+       std::vector<ConvCase>{{{0, 4, 5, 5}, 4, 3}, {{2, 0, 5, 5}, 4, 3}, {{2, 4, 5, 5}, 0, 3}}) {
     Check({device, "default"}, conv);
   }
 }

@@ -8,7 +8,7 @@ namespace {
 using enum DType;
 using enum Layout;
 
-struct Case {
+struct NormCase {
   Shape shape;
   bool centres = true;
   DType dtype = kF32;
@@ -20,7 +20,7 @@ struct Case {
 constexpr double kNormEpsilon = 1e-3;
 
 struct Expected {
-  Expected(const Case& norm, const Values& xs, const Values& dys, const Values& weights,
+  Expected(const NormCase& norm, const Values& xs, const Values& dys, const Values& weights,
            const Values& biases)
       : by_weight(std::ssize(weights)), by_bias(std::ssize(weights)) {
     const auto length = static_cast<double>(weights.size());
@@ -54,7 +54,7 @@ struct Expected {
 
 class NormTest : public DeviceTest {
  protected:
-  void Check(const Case& norm) {
+  void Check(const NormCase& norm) {
     SCOPED_TRACE(std::string(ToString(norm.dtype)) + ToString(norm.shape) + ", " +
                  ToString(norm.layout));
     const int64_t count = norm.shape.count();

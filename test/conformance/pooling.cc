@@ -8,7 +8,7 @@ namespace {
 using enum DType;
 using enum Layout;
 
-struct Case {
+struct PoolingCase {
   Shape x;
   Size2d size;
   PoolOptions options;
@@ -17,9 +17,9 @@ struct Case {
   DType dtype = kF32;
 };
 
-struct Reference {
-  Reference(const Case& pool, bool takes_max, const Shape& shape, const Values& xs,
-            const Values& dys)
+struct PoolingReference {
+  PoolingReference(const PoolingCase& pool, bool takes_max, const Shape& shape, const Values& xs,
+                   const Values& dys)
       : y(shape.count()), dx(pool.x.count()) {
     const Size2d stride = pool.options.stride.value_or(pool.size);
     const Size2d padding = pool.options.padding;
@@ -53,13 +53,13 @@ struct Reference {
 
 class PoolingTest : public DeviceTest {
  protected:
-  void Check(const Case& pool, bool takes_max, Values xs = {}) {
+  void Check(const PoolingCase& pool, bool takes_max, Values xs = {}) {
     SCOPED_TRACE((takes_max ? "max of " : "mean of ") + std::string(ToString(pool.dtype)) +
                  ToString(pool.x) + ", " + ToString(pool.layout.layout));
     const Shape shape{pool.x[0], pool.x[1], pool.positions.height, pool.positions.width};
     if (xs.empty()) xs = RandomValues(pool.x.count(), pool.dtype, -2, 1, 1);
     const Values dys = RandomValues(shape.count(), pool.dtype, -1, 1, 2);
-    const Reference expected(pool, takes_max, shape, xs, dys);
+    const PoolingReference expected(pool, takes_max, shape, xs, dys);
     const auto images = [&](const Shape& sizes, const Values& values = {}) {
       return GuardedImages(device, sizes, pool.dtype, pool.layout, values);
     };
@@ -79,7 +79,7 @@ class PoolingTest : public DeviceTest {
 
 LABELED_TEST_P(PoolingTest, TakesAnyWindow, label::kOtherDrivers) {
   for (const bool takes_max : {true, false}) {
-    for (const Case& pool : std::vector<Case>{
+    for (const PoolingCase& pool : std::vector<PoolingCase>{
              {{2, 36, 9, 8}, 2, {}, {4, 4}},
              {{2, 20, 11, 12}, 3, {.stride = 2, .padding = 1}, {6, 6}},
              {{1, 20, 12, 8}, 3, {.stride = 2, .padding = 1, .ceil_mode = true}, {7, 5}},

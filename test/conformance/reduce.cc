@@ -38,7 +38,7 @@ std::vector<Values> Groups(const Values& values, const Shape& shape, const Shape
   return groups;
 }
 
-double Reference(Fold fold, const Values& group) {
+double ReduceReference(Fold fold, const Values& group) {
   long double sum = 0;
   size_t best = 0;
   const bool largest = fold == Fold::kMax || fold == Fold::kArgMax;
@@ -83,7 +83,8 @@ class ReduceTest : public DeviceTest {
     kFunctions[static_cast<size_t>(fold)](Guarded(device, shape, dtype, layout, values).tensor,
                                           Axes(axes), result.tensor);
     Values expected;
-    for (const Values& group : groups) expected.push_back(RoundTo(type, Reference(fold, group)));
+    for (const Values& group : groups)
+      expected.push_back(RoundTo(type, ReduceReference(fold, group)));
     // Sums are trees of short runs, so their error is a few roundings of the sum of magnitudes.
     const double magnitudes =
         10 * (fold == Fold::kSum && !groups.empty() ? std::ssize(groups[0]) : 1);

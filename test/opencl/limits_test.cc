@@ -32,7 +32,7 @@ TEST(Limits, AreTheDrivers) {
 }
 
 // Each work-group reverses its part of x, through all three arrays, and adds a number.
-constexpr const char* kSource = R"(
+constexpr const char* kLocalSource = R"(
 __kernel void reverse(__local int* first, __global int* x, long offset, __local int* second, int added) {
   __local int own[256];
   const size_t i = get_local_id(0), mirrored = get_local_size(0) - 1 - i;
@@ -48,7 +48,7 @@ __kernel void reverse(__local int* first, __global int* x, long offset, __local 
 class LocalMemoryTest : public testing::Test {
  protected:
   const std::shared_ptr<Device> device = OpenDevice("opencl");
-  const Kernel reverse{device, kSource, "reverse"};
+  const Kernel reverse{device, kLocalSource, "reverse"};
   const Tensor x = Tensor::FromVector<int>(device, {0, 1, 2, 3, 4}, {5});
 };
 

@@ -31,7 +31,7 @@ struct Case {
   std::vector<std::pair<Shape, DType>> kept = {};
 };
 
-constexpr DType kF64 = DType::kF64;
+using enum DType;
 
 // Column-major, with gaps and an odd offset.
 Tensor Awkward(const std::shared_ptr<Device>& device, const Shape& shape, DType dtype) {

@@ -43,7 +43,7 @@ def run(*command, **variables):
 def compile_command(*arguments):
     """Builds a program against the build tree, unoptimised."""
     includes = f"-I{SOURCE}/include", f"-I{BUILD}/generated"
-    libraries = f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lcleat", "-lcleat_nn"
+    libraries = f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lcleat", "-lcleat_nn", "-lcleat_job"
     return os.environ.get("CXX", "c++"), "-std=c++20", *includes, *arguments, *libraries
 
 

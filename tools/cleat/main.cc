@@ -9,6 +9,7 @@
 #include "cleat/dist.h"
 #include "cleat/error.h"
 #include "cleat/job.h"
+#include "cleat/version.h"
 #include "commands.h"
 #include "output.h"
 #include "process.h"
@@ -44,7 +45,7 @@ void RunAsRank(const std::function<void()>& run) {
 
 int Run(int argc, char** argv) {
   CLI::App app("Trains and times neural networks on the CPU and on any OpenCL device.", "cleat");
-  app.set_version_flag("--version", "cleat " CLEAT_VERSION);
+  app.set_version_flag("--version", "cleat " CLEAT_VERSION_STRING);
   app.require_subcommand(0, 1);
 
   CommonOptions common;

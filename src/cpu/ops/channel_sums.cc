@@ -12,7 +12,7 @@
 namespace cleat::internal::cpu {
 namespace {
 
-constexpr int64_t kRowsPerRun = 32;
+constexpr int64_t kPixelsPerRun = 32;
 constexpr int64_t kWantedSegments = 64;
 
 // The op's results for `count` rows.
@@ -45,8 +45,8 @@ void AddRows(const ChannelSums& op, int64_t begin, int64_t end, Partial& total) 
   std::vector<T> firsts(channels);
   std::vector<T> seconds(channels);
   Partial run(channels);
-  for (int64_t row = begin; row < end; row += kRowsPerRun) {
-    run.count = std::min(kRowsPerRun, end - row);
+  for (int64_t row = begin; row < end; row += kPixelsPerRun) {
+    run.count = std::min(kPixelsPerRun, end - row);
     const T* x = origin + row * channels;
     // Measured from the run's first row, squares do not cancel however large the mean is.
     Channels<T>().sum_products(x, op.gradient ? data(op.gradient->dy) + row * channels : nullptr,
@@ -68,7 +68,7 @@ template <typename T>
 void Run(const ChannelSums& op, int threads) {
   const int64_t length =
       RoundUp(std::max(CeilDiv(op.rows(), kWantedSegments), kElementsPerThread / op.channels()),
-              kRowsPerRun);
+              kPixelsPerRun);
   std::vector partials(CeilDiv(op.rows(), length), Partial(op.channels()));
   ParallelFor(threads, std::ssize(partials), 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {

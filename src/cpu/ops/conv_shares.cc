@@ -16,8 +16,8 @@ constexpr int64_t kProductsPerMove = 48;  // In the time that it takes to copy a
 
 // What is divided besides the images: the groups if there are several, and otherwise the channels
 // of x for a transpose, or those of y.
-struct Channels {
-  explicit Channels(const Conv& op)
+struct ChannelUnits {
+  explicit ChannelUnits(const Conv& op)
       : count(op.groups > 1 ? op.groups : (op.finds == kX ? op.x : op.y).shape[3]),
         per_unit(op.groups > 1 ? CeilDiv(kChannelsPerVector, op.y.shape[3] / op.groups)
                                : kChannelsPerVector),
@@ -49,7 +49,7 @@ int64_t MostBands(const Conv& op) {
 Division BestDivision(const Conv& op, int threads) {
   const int64_t shares = std::clamp<int64_t>(op.multiply_adds() / kProductsPerThread, 1, threads);
   const int64_t images = op.x.shape[0];
-  const int64_t units = Channels(op).units;
+  const int64_t units = ChannelUnits(op).units;
   const int64_t packed =
       op.groups > 1 ? op.x.count() + op.y.count() : (op.finds == kX ? op.x : op.y).count();
   Division best;
@@ -101,7 +101,7 @@ Conv WithImages(Conv op, int64_t part, int64_t parts) {
 }
 
 Conv WithChannels(Conv op, int64_t part, int64_t parts) {
-  const Channels channels(op);
+  const ChannelUnits channels(op);
   const int64_t begin = channels.BeginOf(part, parts);
   const int64_t end = channels.BeginOf(part + 1, parts);
   const auto narrow = [&](View& view, int axis) {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "base/arithmetic.h"
 #include "device/lowering/images.h"
@@ -10,21 +9,17 @@ namespace cleat::internal::opencl {
 namespace {
 
 // Rows for one work-item. The most bounds the rounding error of its running sums.
-constexpr int64_t kFewestTurns = 8;
-constexpr int64_t kMostTurns = 1024;
-constexpr int64_t kGroupsPerComputeUnit = 4;
+constexpr int64_t kFewestRowsEach = 8;
+constexpr int64_t kMostRowsEach = 1024;
+constexpr int64_t kSummingGroupsPerComputeUnit = 4;
 
 // As in cl/ops/channel_sums.cl.
-struct Sizes {
+struct ChannelSizes {
   uint32_t rows;
   uint32_t channels;
   uint32_t segment_length;
   uint32_t lanes;
 };
-
-int64_t PowerOfTwoAtLeast(int64_t value) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
-}
 
 KernelCall CallOf(const char* kernel, const ChannelSums& op, int64_t width,
                   const Backend& backend) {
@@ -59,15 +54,16 @@ void Prepare(ChannelSums& op, const Backend& backend, Plan& plan) {
   const int64_t band = std::min(
       {group, CoalescedItems(backend.device), PowerOfTwoAtLeast(CeilDiv(channels, kVectorWidth))});
   const int64_t lanes = group / band;
-  const int64_t wanted_segments = CeilDiv(kGroupsPerComputeUnit * backend.device.compute_units,
-                                          CeilDiv(channels, kVectorWidth * band));
-  const int64_t length =
-      lanes * std::clamp(CeilDiv(op.rows(), wanted_segments * lanes), kFewestTurns, kMostTurns);
+  const int64_t wanted_segments =
+      CeilDiv(kSummingGroupsPerComputeUnit * backend.device.compute_units,
+              CeilDiv(channels, kVectorWidth * band));
+  const int64_t length = lanes * std::clamp(CeilDiv(op.rows(), wanted_segments * lanes),
+                                            kFewestRowsEach, kMostRowsEach);
   const int64_t segments = CeilDiv(op.rows(), length);
   const auto start = [&](KernelCall& call, int64_t own_lanes, const View& firsts,
                          const View& seconds) {
     const auto size = [](int64_t value) { return static_cast<uint32_t>(value); };
-    call.With(Sizes{size(op.rows()), size(channels), size(length), size(own_lanes)}, firsts,
+    call.With(ChannelSizes{size(op.rows()), size(channels), size(length), size(own_lanes)}, firsts,
               firsts.offset, seconds, seconds.offset);
     const int64_t bands = CeilDiv(channels / width, call.group_size() / own_lanes);
     call.Over(bands * firsts.count() / channels, call.group_size());

@@ -14,7 +14,7 @@ struct Steps {
   int64_t column;
 };
 
-void AddOperand(KernelCall& call, const std::optional<View>& view) {
+void AddWithSteps(KernelCall& call, const std::optional<View>& view) {
   if (!view) {
     call.With(static_cast<_cl_mem*>(nullptr), Steps{-1, 0, 0});
   } else {
@@ -82,9 +82,9 @@ void Prepare(CrossEntropy& op, const Backend& backend, Plan& plan) {
 
   const int64_t group = call.group_size();
   const auto lanes = std::bit_ceil(static_cast<uint32_t>(std::min(op.classes() / width, group)));
-  for (const View& view : {op.logits, op.labels, op.losses}) AddOperand(call, view);
-  AddOperand(call, op.gradient);
-  AddOperand(call, op.weighs_evenly ? CountOfOthers(op, plan) : op.weights);
+  for (const View& view : {op.logits, op.labels, op.losses}) AddWithSteps(call, view);
+  AddWithSteps(call, op.gradient);
+  AddWithSteps(call, op.weighs_evenly ? CountOfOthers(op, plan) : op.weights);
   call.With(static_cast<int>(op.weighs_evenly))
       .With(static_cast<int>(op.ignored_label.has_value()), op.ignored_label.value_or(0))
       .With(op.rows(), static_cast<uint32_t>(op.classes()))

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "base/arithmetic.h"
 #include "opencl/ops/coalescing.h"
@@ -14,10 +13,6 @@ constexpr int64_t kFewestTurns = 4;
 constexpr int64_t kMostTurns = 1024;
 constexpr int64_t kGroupsPerComputeUnit = 16;
 constexpr size_t kMostUnrolledNodes = 12;
-
-int64_t PowerOfTwoAtLeast(int64_t value) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
-}
 
 // How cl/ops/reduce.cl shares out the elements of an output, which decides the order of additions.
 // It must not depend on the formula or its operands, because fusion changes those.

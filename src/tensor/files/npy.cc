@@ -17,7 +17,7 @@ using internal::TensorReader;
 using internal::Trim;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr uint64_t kMostHeaderBytes = 10'000;  // NumPy's own limit.
+constexpr uint64_t kMostNpyHeaderBytes = 10'000;  // NumPy's own limit.
 
 // What follows 'key': in the dict. Its three values cannot hold those words.
 std::string_view ValueOf(std::string_view dict, std::string_view key, const TensorReader& reader) {
@@ -68,8 +68,8 @@ internal::StoredArray internal::ReadNpyHeader(TensorReader& reader) {
   const uint64_t version = reader.ReadLittleEndian(2, "its version") % 256;
   reader.Require(version >= 1 && version <= 3, "is of version {}, and cleat reads 1 to 3", version);
   const uint64_t length = reader.ReadLittleEndian(version == 1 ? 2 : 4, "the header's length");
-  reader.Require(length <= kMostHeaderBytes, "its header is {} bytes, and the most is {}", length,
-                 kMostHeaderBytes);
+  reader.Require(length <= kMostNpyHeaderBytes, "its header is {} bytes, and the most is {}",
+                 length, kMostNpyHeaderBytes);
   const std::string dict = reader.ReadText(length, "its header");
 
   internal::StoredArray array;

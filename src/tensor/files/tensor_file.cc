@@ -52,17 +52,17 @@ std::string ReadInRows(TensorReader& reader, const internal::StoredArray& array)
   return rows;
 }
 
-struct OpenFile {
-  explicit OpenFile(const std::filesystem::path& path, bool is_text = false)
-      : reader(path, is_text) {}
-
-  std::mutex mutex;
-  TensorReader reader;
-};
-
 }  // namespace
 
 struct TensorFile::State {
+  struct OpenFile {
+    explicit OpenFile(const std::filesystem::path& path, bool is_text = false)
+        : reader(path, is_text) {}
+
+    std::mutex mutex;
+    TensorReader reader;
+  };
+
   std::shared_ptr<OpenFile> file;
   internal::StoredArray array;
   uint64_t start = 0;
@@ -71,7 +71,7 @@ struct TensorFile::State {
 TensorFile::TensorFile(State state) : state_(std::make_shared<State>(std::move(state))) {}
 
 TensorFile::TensorFile(const std::filesystem::path& path, const std::string& name) {
-  const auto file = std::make_shared<OpenFile>(path);
+  const auto file = std::make_shared<State::OpenFile>(path);
   TensorReader& reader = file->reader;
   internal::StoredArray array = ReadAnyHeader(reader, name);
   if (std::exchange(array.is_column_major, false)) reader.Replace(ReadInRows(reader, array));
@@ -83,7 +83,7 @@ TensorFile TensorFile::OfIntegers(const std::filesystem::path& path, int bytes) 
   const auto type = std::ranges::find(types, fmt::format("u{}", bytes), &internal::FileType::numpy);
   internal::Require(type != types.end(), "{}: an integer has 1, 2 or 4 bytes, got {}",
                     path.string(), bytes);
-  const auto file = std::make_shared<OpenFile>(path);
+  const auto file = std::make_shared<State::OpenFile>(path);
   const std::string start = file->reader.Peek();
   file->reader.Require(!start.starts_with("\x93NUMPY"), "is an NPY file, which has a header");
   file->reader.Require(!internal::StartsAsSafetensors(start) || start.substr(9, 1) != "\"",
@@ -97,7 +97,7 @@ TensorFile TensorFile::OfIntegers(const std::filesystem::path& path, int bytes) 
 }
 
 TensorFile TensorFile::OfText(const std::filesystem::path& path) {
-  const auto file = std::make_shared<OpenFile>(path, /*is_text=*/true);
+  const auto file = std::make_shared<State::OpenFile>(path, /*is_text=*/true);
   TensorReader& reader = file->reader;
   const auto read_piece = [&] {
     return reader.ReadText(std::min<uint64_t>(reader.BytesLeft(1 << 20), 1 << 20), "the text");
