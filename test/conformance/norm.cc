@@ -156,7 +156,7 @@ TEST_P(NormTest, ResidualSumsFuseInBothDirectionsAndKeepTheirBits) {
     Sequence fused(device);
     fused.Record(step).Run();
     EXPECT_EQ((std::array{y.ToVector<double>(), stream.grad().ToVector<double>()}), apart);
-    EXPECT_TRUE(MessageHas(fused.Describe(), {"Add+LayerNorm", "LayerNorm+Add"}));
+    EXPECT_TRUE(MessageHas(fused.Describe(), {"Add+LayerNorm", "LayerNormBackward+Add"}));
   }
 }
 

@@ -126,7 +126,8 @@ TEST_P(PoolingTest, EpiloguesChangeNoBit) {
   step();
   Sequence sequence(device);
   sequence.Record(step).Run();
-  EXPECT_NE(sequence.Describe().find("MaxPool2d+Relu"), std::string::npos) << sequence.Describe();
+  EXPECT_NE(sequence.Describe().find("MaxPool2dBackward+Relu"), std::string::npos)
+      << sequence.Describe();
   for (const size_t i : {0, 1})
     EXPECT_EQ(results[i].ToVector<float>(), results[i + 2].ToVector<float>());
 }

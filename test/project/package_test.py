@@ -94,14 +94,15 @@ class PackageTest(FolderTest):
         flags = f"-Dcleat_ROOT={prefix}", "-DCMAKE_DISABLE_FIND_PACKAGE_Protobuf=ON"
         self.succeed("cmake", "-GNinja", "-S", examples, "-B", build, *flags)
         self.succeed("cmake", "--build", build)
-        programs = list(SOURCE.glob("examples/programs/*.cc"))
-        self.assertTrue(programs)
-        for source in programs:
+        programs = {path.stem: path for path in examples.glob("*.cc")}
+        programs |= {path.parent.name: path for path in examples.glob("*/main.cc")}
+        self.assertIn("own_trainer", programs)
+        for name, source in programs.items():
             # Each example ends with a comment that says what it prints.
             expected = source.read_text().split("// Prints: ")[1].strip()
             for device in "cpu", "opencl":
-                with self.subTest(source.name, device=device):
-                    output = self.succeed(build / source.stem, CLEAT_DEVICE=device)
+                with self.subTest(name, device=device):
+                    output = self.succeed(build / name, CLEAT_DEVICE=device)
                     self.assertEqual(output.strip(), expected)
 
 

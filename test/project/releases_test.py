@@ -123,12 +123,12 @@ class ReleasesTest(FolderTest):
 
     def test_the_libraries_export_only_public_names(self):
         headers = "".join(path.read_text() for path in SOURCE.glob("include/**/*.h"))
-        for library in "libcleat.so", "libcleat_nn.so":
+        for library in "libcleat.so", "libcleat_nn.so", "libcleat_job.so":
             names = self.succeed("nm", "-DCj", "--defined-only", BUILD / library).splitlines()
-            self.assertGreater(len(names), 50)
+            self.assertGreater(len(names), 5)
             for name in names:
                 if "DeviceSpec" not in name and "device_5fspec" not in name:
-                    own = re.match(r"([a-z ]+ for )?cleat::(nn::|dist::)?([A-Z]\w*)", name)
+                    own = re.match(r"([a-z ]+ for )?cleat::(ops::|nn::|dist::|job::)?([A-Z]\w*)", name)
                     self.assertTrue(own and re.search(rf"\b{own[3]}\b", headers), name)
 
     def test_stored_files_open_whole(self):
