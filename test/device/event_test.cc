@@ -11,6 +11,14 @@ using Clock = std::chrono::steady_clock;
 
 class EventTest : public DeviceTest {
  protected:
+  void SetUp() override {
+    try {
+      Now();
+    } catch (const Unsupported& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+
   Event Now() { return MarkCurrentStream(*device, Timing::kOn); }
 };
 

@@ -103,7 +103,14 @@ Lane::Span QueueLane::RunTimed(const std::function<void(Lane&)>& launch) {
 // time is taken on a queue of its own, at a marker that follows this queue and that this queue
 // follows.
 Lane::Timestamp QueueLane::Now() {
-  if (clock_queue_() == nullptr) clock_queue_ = runtime_->NewQueue(/*profiling=*/true);
+  if (clock_queue_() == nullptr) {
+    // Mesa 22's rusticl says so, and then answers with constants.
+    const PhysicalDevice& device = runtime_->device();
+    Require<Unsupported>(
+        InfoOf<CL_DEVICE_PROFILING_TIMER_RESOLUTION>(cl::Device(device.id, true)) > 0,
+        "Mark: cannot time an event, since the driver of {} has no clock", device.name);
+    clock_queue_ = runtime_->NewQueue(/*profiling=*/true);
+  }
   const cl::Event before = EnqueueMarker();
   cl::Event now;
   Check(clEnqueueMarkerWithWaitList(clock_queue_(), 1, &before(), &now()),
