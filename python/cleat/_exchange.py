@@ -33,7 +33,9 @@ def _repacked(obj: object) -> NDArray[Any]:
     if type(obj).__name__ == "PyCapsule":
         raise BufferError("The capsule has been used already, or holds nothing that cleat can read")
     array = np.asarray(obj)
-    name = _WIDENED.get(array.dtype.name, array.dtype.name)
+    name = array.dtype.name
+    if name not in DType.__members__:
+        name = _WIDENED.get(name, name)
     if name == "uint64" and array.max(initial=0) < 2**63:
         name = "int64"
     if name not in DType.__members__ or name == "bfloat16":

@@ -224,7 +224,7 @@ void BindDevices(nb::module_& module) {
           [](Self self, bool timing) {
             return MarkCurrentStream(*self.device, timing ? Timing::kOn : Timing::kOff);
           },
-          nb::kw_only(), "timing"_a = false, kWithoutGil,
+          nb::kw_only(), "timing"_a.sig("False") = false, kWithoutGil,
           "As `Stream.mark`, for the stream that this thread's work goes to: the default one, "
           "outside any `with stream:`.")
       .def(

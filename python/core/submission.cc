@@ -159,7 +159,7 @@ void BindSubmission(nb::module_& module) {
           [](const StreamObject& self, bool timing) {
             return self.stream->Mark(timing ? Timing::kOn : Timing::kOff);
           },
-          nb::kw_only(), "timing"_a = false, kWithoutGil,
+          nb::kw_only(), "timing"_a.sig("False") = false, kWithoutGil,
           "The point after everything that it has been given so far. With `timing`, the event "
           "notes when it is reached.")
       .def(
