@@ -49,7 +49,10 @@ def parameters(function: Any) -> str:
         bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
         text = str(inspect.Signature(bare))
     else:
-        source = re.sub(r"\\=?\d+", "None", function.__nb_signature__[0][0])
+        source, _, defaults = function.__nb_signature__[0]
+        source = re.sub(
+            r"\\(=?)(\d+)", lambda at: (str if at[1] else repr)(defaults[int(at[2])]), source
+        )
         definition = ast.parse(f"def any{source[source.index('('):]}: ...").body[0]
         assert isinstance(definition, ast.FunctionDef)
         for node in ast.walk(definition):
