@@ -100,9 +100,10 @@ Lane::Span QueueLane::RunTimed(const std::function<void(Lane&)>& launch) {
 }
 
 // A queue that keeps time may do so for every command, and an adopted one may keep none. So the
-// time is taken on a queue of its own, at a marker that follows this queue and that this queue
-// follows.
+// time is taken on a queue of its own, at a command that follows this queue and that this queue
+// follows. It is a fill of one byte, since NVIDIA's driver gives no true time for such a marker.
 Lane::Timestamp QueueLane::Now() {
+  static constexpr cl_uchar kTick = 0;
   if (clock_queue_() == nullptr) {
     // Mesa 22's rusticl says so, and then answers with constants.
     const PhysicalDevice& device = runtime_->device();
@@ -110,11 +111,13 @@ Lane::Timestamp QueueLane::Now() {
         InfoOf<CL_DEVICE_PROFILING_TIMER_RESOLUTION>(cl::Device(device.id, true)) > 0,
         "Mark: cannot time an event, since the driver of {} has no clock", device.name);
     clock_queue_ = runtime_->NewQueue(/*profiling=*/true);
+    clock_buffer_ = runtime_->NewBuffer(sizeof kTick, &kTick);
   }
   const cl::Event before = EnqueueMarker();
   cl::Event now;
-  Check(clEnqueueMarkerWithWaitList(clock_queue_(), 1, &before(), &now()),
-        "clEnqueueMarkerWithWaitList");
+  Check(clEnqueueFillBuffer(clock_queue_(), clock_buffer_(), &kTick, sizeof kTick, 0, sizeof kTick,
+                            1, &before(), &now()),
+        "clEnqueueFillBuffer");
   Check(clock_queue_.flush(), "clFlush");
   Check(clEnqueueBarrierWithWaitList(queue_(), 1, &now(), nullptr), "clEnqueueBarrierWithWaitList");
   // A user's Event may outlive the driver.

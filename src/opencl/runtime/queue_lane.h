@@ -50,7 +50,7 @@ class QueueLane final : public Lane {
  public:
   QueueLane(std::shared_ptr<PendingFailure> failure, std::shared_ptr<Runtime> runtime,
             std::shared_ptr<FaultBuffer> faults, cl::CommandQueue queue);
-  ~QueueLane() override { AbandonIfExiting(queue_, clock_queue_); }
+  ~QueueLane() override { AbandonIfExiting(queue_, clock_queue_, clock_buffer_); }
 
   cl_command_queue queue() const override { return queue_(); }
   uint64_t Mark() override;
@@ -96,7 +96,8 @@ class QueueLane final : public Lane {
   const std::shared_ptr<Runtime> runtime_;
   const std::shared_ptr<FaultBuffer> faults_;
   cl::CommandQueue queue_;
-  cl::CommandQueue clock_queue_;  // Made by the first Now().
+  cl::CommandQueue clock_queue_;  // These two are made by the first Now().
+  cl::Buffer clock_buffer_;
   std::unique_ptr<Staging> staging_;
   cl_event* profiling_event_ = nullptr;
 
