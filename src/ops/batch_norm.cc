@@ -92,18 +92,21 @@ void BatchNorm(const Target& target, const BatchNormInputs& inputs, const BatchN
   const Optional given_mean = channels.Out("mean", outputs.mean);
   const Optional rstd = channels.Out("rstd", outputs.rstd);
   const Optional mean_error = channels.Out("mean_error", outputs.mean_error);
+  const Optional given_scale = channels.Out("scale", outputs.scale);
   if (y.count() == 0) {
-    for (const Optional& statistic : {given_mean, rstd, mean_error}) {
+    for (const Optional& statistic : {given_mean, rstd, mean_error, given_scale}) {
       if (statistic) call.Fill(*statistic, NAN);
     }
     return;
   }
 
-  const ir::View mean =
-      given_mean ? call.WrittenAs(channels.arithmetic(), *given_mean) : channels.NewVector();
+  const auto read_again = [&](const Optional& output) {
+    return output ? call.WrittenAs(channels.arithmetic(), *output) : channels.NewVector();
+  };
+  const ir::View mean = read_again(given_mean);
   const ir::View offset = channels.NewVector();
   const ir::View variance = training ? channels.NewVector() : *running_variance;
-  const ir::View scale = channels.NewVector();
+  const ir::View scale = read_again(given_scale);
   const Optional shift = training ? channels.NewVector() : bias;
   if (training) call.Run({ir::ChannelSums{call.name(), channels.x(), offset, variance}});
 
@@ -154,6 +157,8 @@ void BatchNormBackward(const Target& target, const BatchNormBackwardInputs& inpu
   const ir::View given_mean = call.FloatsIn("mean", inputs.mean, channels.shape());
   const ir::View rstd = call.FloatsIn("rstd", inputs.rstd, channels.shape());
   const Optional mean_error = channels.In("mean_error", inputs.mean_error);
+  const Optional given_scale = channels.In("scale", inputs.scale);
+  Require(!weight || !given_scale, "{}: takes `weight` or `scale`, not both", call.name());
   const Optional dx = call.GradientOut("dx", gradients.dx, inputs.x.shape());
   const Optional dweight = call.GradientOut("dweight", gradients.dweight, channels.shape());
   const Optional dbias = call.GradientOut("dbias", gradients.dbias, channels.shape());
@@ -165,13 +170,13 @@ void BatchNormBackward(const Target& target, const BatchNormBackwardInputs& inpu
   }
 
   const ir::View mean = call.PackedAs(channels.arithmetic(), given_mean);
-  const ir::View scale = channels.NewVector();
+  const ir::View scale = given_scale ? *given_scale : channels.NewVector();
   // What x's gradient loses because it moves the batch's mean, and its variance.
   const ir::View by_mean = channels.NewVector();
   const ir::View by_variance = channels.NewVector();
   ir::Map each = channels.MapOverChannels();
   const Expr inverse = Load(each, rstd);
-  if (dx) each.Store(scale, weight ? inverse * Load(each, *weight) : inverse);
+  if (dx && !given_scale) each.Store(scale, weight ? inverse * Load(each, *weight) : inverse);
   if (training || dweight || dbias) {
     const ir::View sums = channels.NewVector();
     const ir::View products = channels.NewVector();
@@ -187,7 +192,7 @@ void BatchNormBackward(const Target& target, const BatchNormBackwardInputs& inpu
     if (dweight) each.Store(*dweight, by_weight);
     if (dbias) each.Store(*dbias, by_bias);
   }
-  call.Run({std::move(each)});
+  if (!each.outputs.empty()) call.Run({std::move(each)});
   if (!dx) return call.Finish();
 
   ir::Map all = channels.MapOverElements();

@@ -26,6 +26,7 @@ Tensor BatchNorm(const Tensor& x, const BatchNormOptions& options, const Tensor&
   const Tensor mean = statistic(needs_grad);
   const Tensor rstd = statistic(needs_grad);
   const Tensor mean_error = statistic(needs_grad && options.training);
+  const Tensor scale = statistic(needs_grad);
   ops::BatchNorm(
       x.device(),
       {.x = x.view(),
@@ -36,18 +37,19 @@ Tensor BatchNorm(const Tensor& x, const BatchNormOptions& options, const Tensor&
       {.y = y.view(),
        .mean = ViewIfAny(mean),
        .rstd = ViewIfAny(rstd),
-       .mean_error = ViewIfAny(mean_error)},
+       .mean_error = ViewIfAny(mean_error),
+       .scale = ViewIfAny(scale)},
       {.training = options.training, .momentum = options.momentum, .epsilon = options.epsilon});
   return internal::Differentiable(kName, y, {&x, &weight, &bias}, [&] {
-    return [=, input = Saved(kName, x), factors = Saved(kName, weight),
-            training = options.training](const Tensor& dy, Gradients& gradients) {
+    return [=, input = Saved(kName, x), training = options.training](const Tensor& dy,
+                                                                     Gradients& gradients) {
       ops::BatchNormBackward(dy.device(),
                              {.dy = dy.view(),
                               .x = input.view(),
-                              .weight = factors.view(/*is_read=*/gradients.needed(0)),
                               .mean = mean.view(),
                               .rstd = rstd.view(),
-                              .mean_error = ViewIfAny(mean_error)},
+                              .mean_error = ViewIfAny(mean_error),
+                              .scale = ViewIfAny(scale)},
                              {.dx = gradients.Destination(0, Gradients::Layout::kImages),
                               .dweight = gradients.Destination(1),
                               .dbias = gradients.Destination(2)},

@@ -112,7 +112,7 @@ int Run(int argc, char** argv) {
       ->check(CLI::IsMember(bench::Names()));
   bench->add_option("--precision", bench_options.precisions, "One or more; the default is f32")
       ->transform(precisions);
-  bench->add_option("--shape", bench_options.shapes, "Products to time, in place of the usual ones")
+  bench->add_option("--shape", bench_options.shapes, "Matmuls to time, in place of the usual ones")
       ->type_name("MxNxK");
 
   TuneOptions tune_options;

@@ -24,6 +24,7 @@ struct BatchNormOutputs {
   // Optional: the exact mean less `mean`. With it, gradients stay precise where a channel's spread
   // is tiny beside its mean.
   View mean_error = {};
+  View scale = {};  // Optional: rstd * weight. With it, the backward pass needs no weight.
 };
 
 struct BatchNormOptions {
@@ -40,10 +41,11 @@ void BatchNorm(const Target& target, const BatchNormInputs& inputs, const BatchN
 struct BatchNormBackwardInputs {
   View dy = {};
   View x = {};
-  View weight = {};  // If forward had one.
+  View weight = {};  // If forward had one, and `scale` is left out.
   View mean = {};
   View rstd = {};
-  View mean_error = {};  // Optional.
+  View mean_error = {};  // These two are optional.
+  View scale = {};
 };
 
 struct BatchNormGradients {
