@@ -3,6 +3,7 @@
 import contextlib
 import re
 import unittest
+from pathlib import Path
 
 from support import SOURCE, JobTest, compile_command, npy
 
@@ -59,6 +60,9 @@ class ManualTest(JobTest):
             SOURCE / "docs/tutorial-cpp.md"
         }
         snippets = [snippet for page in sorted(pages) for snippet in blocks(page, "cpp")]
+        # An excerpt of the example trainer is compiled there. Once it differs, it fails here.
+        example = "".join(map(Path.read_text, SOURCE.glob("examples/programs/own_trainer/*")))
+        snippets = [snippet for snippet in snippets if snippet not in example]
         self.assertGreater(len(snippets), 5)
         self.job()
         (self.folder / "images.npy").write_bytes(npy((1, 3, 4), "|u1", range(12)))
