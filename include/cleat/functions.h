@@ -9,9 +9,10 @@
 //
 // Where there is an `out`, a defined one receives the result, converted to its type, and is
 // returned. An elementwise floating-point result goes there straight from the arithmetic type.
-// `out` has the result's shape, and overlaps an operand only by being the same view; views overlap
-// if their ranges of addresses do, as two column slices of one matrix can. It takes no part in
-// gradients: outside a NoGradScope, neither it nor an operand may require one.
+// `out` has the result's shape. In an elementwise function, it shares elements with an operand only
+// by being the same view. In the others even their ranges of addresses must not meet, as those of
+// two column slices of one matrix do. It takes no part in gradients: outside a NoGradScope, neither
+// it nor an operand may require one.
 //
 // A wrong shape, type or device throws InvalidArgument before anything is written.
 #pragma once

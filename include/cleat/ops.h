@@ -9,9 +9,9 @@
 // struct, in which optional ones are left out. An output that is left out is not stored, and
 // mostly not computed.
 //
-// Operands have any strides. An output has the result's shape and any floating-point type, unless
-// the op says otherwise, and its range of addresses meets no other operand's. Halves are computed
-// in f32, and see ArithmeticScope. A wrong shape, type or device throws InvalidArgument before
+// Operands have any strides. Unless the op says otherwise, an output has the result's shape and any
+// floating-point type, and its range of addresses meets no other operand's. Halves are computed in
+// f32, and see ArithmeticScope. A wrong shape, type or device throws InvalidArgument before
 // anything is written.
 #pragma once
 

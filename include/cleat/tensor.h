@@ -90,14 +90,17 @@ class Tensor {
   // present one is dropped. Throws InvalidArgument if it was computed from a leaf: Detach it first.
   //
   // Leaves whose buffers share elements are tied. Their gradients add up there, they get one
-  // together, and dropping or clearing that of one clears them all.
+  // together, frozen or not, and dropping or clearing that of one clears them all.
   const Tensor& RequireGrad(const Tensor& buffer = {}) const;
 
   // Gives this leaf's gradients `dtype` and its own layout, unless it has a buffer. Each takes the
   // memory of the one before, unless a tensor still refers to that. Optimizers call this.
   void ReserveGrad(DType dtype) const;
 
-  // Whether the two are one leaf, or tied leaves with the same elements and the same buffer.
+  // The buffer that RequireGrad gave this leaf; undefined if there is none.
+  Tensor grad_buffer() const;
+
+  // Whether the two are one leaf.
   bool SharesGradWith(const Tensor& other) const;
 
   // Keeps a leaf out of later graphs, until the next RequireGrad. It keeps its buffer.

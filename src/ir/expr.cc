@@ -1,3 +1,7 @@
+#include <optional>
+#include <utility>
+
+#include "cleat/thread_context.h"
 #include "ir/elements.h"
 #include "ir/formula.h"
 
@@ -26,7 +30,7 @@ DType WidestType(std::span<const Term> terms, const Expr& lead, bool takes_integ
     }
   }
   const DType type = widest ? *widest : lead.type();
-  return wants_floating && !IsFloating(type) ? DType::kF32 : type;
+  return wants_floating && !IsFloating(type) ? ArithmeticOf(DType::kF32) : type;
 }
 
 }  // namespace
@@ -40,9 +44,18 @@ double RoundedTo(DType floating, double value) {
 }
 
 DType Expr::type() const { return FormulaOf(*this).nodes[node].type; }
-Expr Expr::Constant(Scalar value) const { return FormulaOf(*this).Constant(value, type()); }
+
+Expr Expr::Constant(Scalar value) const {
+  const std::array<Term, 2> both = {*this, value};
+  return FormulaOf(*this).Constant(value, WidestType(both, *this, /*takes_integers=*/true));
+}
 
 Expr Apply(Primitive primitive, std::initializer_list<Term> terms) {
+  Require(primitive > Primitive::kConvert &&
+              static_cast<size_t>(primitive) < internal::kPrimitiveCount &&
+              std::cmp_equal(terms.size(), InfoOf(primitive).arity),
+          "Formula: primitive {} does not take {} operands", static_cast<int>(primitive),
+          terms.size());
   const Term* lead = terms.begin();
   while (lead != terms.end() && lead->is_number) ++lead;
   Require(lead != terms.end(), "Formula: at least one operand must be an Expr");

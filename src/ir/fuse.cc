@@ -115,9 +115,9 @@ std::optional<Op> WithSum(const Op& first, Norm norm) {
   }
   const Node& last = formula.nodes[sum.outputs[0].node];
   const View made = sum.outputs[0].view;
-  if (last.primitive != Primitive::kAdd || last.type != norm.arithmetic() ||
-      made.block != norm.x.block || made.count() != norm.x.count() || !IsWritable(norm.x) ||
-      !MoveOnto(sum, made, norm.x) ||
+  if (last.primitive != Primitive::kAdd || last.operands[0] == last.operands[1] ||
+      last.type != norm.arithmetic() || made.block != norm.x.block ||
+      made.count() != norm.x.count() || !IsWritable(norm.x) || !MoveOnto(sum, made, norm.x) ||
       std::ranges::any_of(formula.inputs, [](const View& each) { return each.strides[1] != 1; })) {
     return std::nullopt;
   }
@@ -139,6 +139,7 @@ class Pair {
     if (!FindLinks() || !Align()) return std::nullopt;
     std::optional<Map> merged = Merge();
     if (!merged || !FitsInAKernel(*merged, first_)) return std::nullopt;
+    if (TakesEpilogue(first_) && !merged->formula.Has(Primitive::kAccumulator)) return std::nullopt;
     Op op = WithMap(*std::move(merged));
     return IsFreeOfRaces(op) ? std::optional(std::move(op)) : std::nullopt;
   }

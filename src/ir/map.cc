@@ -27,10 +27,12 @@ void Map::Validate() const {
     Require(output.view.shape == formula.domain, "{}: the output must have shape {}, got {}",
             formula.name, formula.domain, output.view.shape);
     for (const View& input : formula.inputs) {
-      if (!AreIdentical(output.view, input)) RequireApart(formula.name, output.view, input);
+      if (!AreIdentical(output.view, input) && Overlap(output.view, input))
+        RequireApart(formula.name, output.view, input);
     }
     for (const Map::Output& other : outputs) {
-      if (&other != &output) RequireApart(formula.name, output.view, other.view);
+      if (&other != &output && Overlap(output.view, other.view))
+        RequireApart(formula.name, output.view, other.view);
     }
   }
 }

@@ -15,7 +15,8 @@ struct Map {
   void Validate() const;
 
   struct Output {
-    View view;  // Of the domain's shape. May overlap an input only by being identical to it.
+    View
+        view;  // Of the domain's shape. Shares elements only with an input that it is identical to.
     NodeId node;
   };
 

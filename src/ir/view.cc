@@ -7,6 +7,23 @@
 #include <utility>
 
 namespace cleat::internal {
+namespace {
+
+// The axis of more than one element that takes the longest steps; -1 if there is none.
+int Outermost(const View& view) {
+  int found = -1;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] < 2 || view.strides[axis] == 0) continue;
+    if (found < 0 || view.strides[axis] > view.strides[found]) found = axis;
+  }
+  return found;
+}
+
+bool FillsItsRange(const View& view) {
+  return view.Extent() <= 1 || (IsWritable(view) && view.Extent() == view.count());
+}
+
+}  // namespace
 
 View View::Packed(BlockImpl* block, DType dtype, const Shape& shape, int64_t offset) {
   return {block, dtype, offset, shape, PackedStrides(shape)};
@@ -128,6 +145,27 @@ bool MayOverlap(const View& a, const View& b) {
   const auto [a_begin, a_end] = a.ByteRange();
   const auto [b_begin, b_end] = b.ByteRange();
   return std::max(a_begin, b_begin) < std::min(a_end, b_end);
+}
+
+bool Overlap(const View& a, const View& b) {
+  if (!MayOverlap(a, b)) return false;
+  if (FillsItsRange(a) && FillsItsRange(b)) return true;
+  const auto step = [](const View& view, int axis) {
+    return axis < 0 ? 0 : view.strides[axis] * static_cast<int64_t>(SizeOf(view.dtype));
+  };
+  const int a_axis = Outermost(a);
+  const int b_axis = Outermost(b);
+  if (step(a, a_axis) < step(b, b_axis)) return Overlap(b, a);
+  if (step(a, a_axis) == step(b, b_axis)) {
+    // Slices of the same rows meet in the first row or in none.
+    const View a_row = a.WithoutAxis(a_axis);
+    const View b_row = b.WithoutAxis(b_axis);
+    const int64_t span = std::max(a_row.ByteRange().second, b_row.ByteRange().second) -
+                         std::min(a_row.ByteRange().first, b_row.ByteRange().first);
+    if (span <= step(a, a_axis)) return Overlap(a_row, b_row);
+  }
+  const int64_t size = a.shape[a_axis];
+  return Overlap(a.Sliced(a_axis, 0, size / 2), b) || Overlap(a.Sliced(a_axis, size / 2, size), b);
 }
 
 void RequireApart(std::string_view op, const View& output, const View& other) {

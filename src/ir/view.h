@@ -67,7 +67,10 @@ bool AreIdentical(const View& a, const View& b);
 // Whether their ranges of bytes meet. True for some interleaved views that share no element.
 bool MayOverlap(const View& a, const View& b);
 
-// Throws if they may.
+// Whether an element of one shares a byte with an element of the other.
+bool Overlap(const View& a, const View& b);
+
+// Throws if their ranges meet.
 void RequireApart(std::string_view op, const View& output, const View& other);
 
 // Throws unless every element lies in the block.

@@ -36,17 +36,42 @@ Tensor WorkingLeaf(const Parameter& parameter, DType dtype) {
   if (!old.keeps_grad()) old.RequireGrad();
   const bool is_copy = dtype != value.dtype();
   Tensor leaf = old;
+  const Tensor gradient = old.grad();
   if (old.dtype() != dtype) {
-    leaf = (is_copy ? NewLike(value, dtype) : value).RequireGrad();
+    leaf = (is_copy ? NewLike(value, dtype) : value).RequireGrad(old.grad_buffer());
   } else if (!is_copy && old.block() != value.block()) {
     leaf = old.WithElements(value);
   }
   if (is_copy) Copy(leaf.Detach(), value.Detach());
   leaf.ReserveGrad(value.dtype());
   if (leaf.SharesGradWith(old)) return leaf;
-  old.grad().defined() ? leaf.SetGrad(old.grad()) : leaf.ClearGrad();
+  gradient.defined() ? leaf.SetGrad(gradient) : leaf.ClearGrad();
   if (!old.requires_grad()) leaf.Freeze();
   return leaf;
+}
+
+// Whether two leaves are one parameter: the same leaf, or leaves with the same elements that are
+// tied through their gradients' buffers. Updating both would apply the sum of their gradients
+// twice.
+bool AreOne(const std::string& a_name, const Tensor& a, const std::string& b_name,
+            const Tensor& b) {
+  if (a.SharesGradWith(b)) return true;
+  const Tensor da = a.grad_buffer();
+  const Tensor db = da.defined() ? b.grad_buffer() : Tensor();
+  if (!db.defined() || !Overlap(da.view(), db.view())) return false;
+  const auto lies_as_its_gradient = [](const Tensor& x, const Tensor& dx) {
+    return x.view().IsDense() && x.strides() == dx.strides();
+  };
+  const auto are_same = [](const Tensor& x, const Tensor& y) {
+    return AreIdentical(x.view(), y.view());
+  };
+  Require((are_same(a, b) && are_same(da, db)) ||
+              (lies_as_its_gradient(a, da) && lies_as_its_gradient(b, db) &&
+               are_same(AsVector(a), AsVector(b)) && are_same(AsVector(da), AsVector(db))),
+          "Optimizer: the gradients of {} and {} share memory, but they are not the same elements; "
+          "list one parameter that covers both",
+          a_name, b_name);
+  return true;
 }
 
 }  // namespace
@@ -62,16 +87,26 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
   const DType dtype = parameters[0]->value.dtype();
   Require(IsFloating(dtype) && IsFloating(working_dtype.value_or(dtype)),
           "Optimizer: needs floating-point parameters");
-  std::vector<size_t> slot_of;  // Layers that hold one leaf share a slot.
+  std::vector<size_t> slot_of;       // Layers that hold one leaf share a slot.
+  std::vector<bool> keeps_its_leaf;  // So do tied leaves, but each layer keeps its own view.
   for (const Parameter* parameter : parameters) {
     const Tensor& value = parameter->value;
     Require(value.device() == device && value.dtype() == dtype,
             "Optimizer: parameters {} and {} differ in device or type", parameters[0]->name,
             parameter->name);
     const Tensor leaf = LeafOf(*parameter);
-    const auto is_tied = [&](const Slot& slot) { return slot.leaf.SharesGradWith(leaf); };
+    const auto is_tied = [&](const Slot& slot) {
+      return AreOne(slot.name, slot.leaf, parameter->name, leaf);
+    };
     slot_of.push_back(std::ranges::find_if(slots_, is_tied) - slots_.begin());
-    if (slot_of.back() < slots_.size()) continue;
+    const bool is_known = slot_of.back() < slots_.size();
+    keeps_its_leaf.push_back(is_known && !slots_[slot_of.back()].leaf.SharesGradWith(leaf));
+    Require(
+        !keeps_its_leaf.back() || (leaf.dtype() == dtype && working_dtype.value_or(dtype) == dtype),
+        "Optimizer: {} is tied through its gradient's buffer, and would get a separate working "
+        "copy; give both layers the same tensor",
+        parameter->name);
+    if (is_known) continue;
     slots_.push_back({parameter->name, value.Detach(), leaf});
   }
   if (working_dtype.value_or(dtype) != dtype) RequireApart("would get separate working copies");
@@ -82,6 +117,7 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double learning_
   MakeMoments();
   std::vector<Tensor> leaves;
   for (size_t i = 0; i < parameters.size(); ++i) {
+    if (keeps_its_leaf[i]) continue;
     Slot& slot = slots_[slot_of[i]];
     if (slot_of[i] == leaves.size()) {
       slot.leaf = WorkingLeaf(*parameters[i], working_dtype.value_or(dtype));

@@ -15,7 +15,7 @@ ir::Engine& EngineOf(const Target& target, std::string_view own_name) {
   return ir::Engine::Of(*target.device);
 }
 
-// A recorded op outlives its caller's text.
+// An op that is recorded, or that waits for a stream of the CPU, outlives its caller's text.
 std::string_view Lasting(std::string_view name) {
   static std::mutex mutex;
   static auto* const names = new std::set<std::string, std::less<>>;  // Usable during exit.
@@ -28,14 +28,25 @@ std::string_view Lasting(std::string_view name) {
 
 Call::Call(const Target& target, std::string_view own_name)
     : engine_(EngineOf(target, own_name)), name_(own_name) {
-  if (!target.name.empty()) name_ = engine_.IsRecording() ? Lasting(target.name) : target.name;
+  if (target.name.empty()) return;
+  const ir::EnteredScopes& scopes = ThreadContext::Current().scopes;
+  const bool runs_later =
+      scopes.recorder != nullptr || (scopes.stream != nullptr && engine_.is_host());
+  name_ = runs_later ? Lasting(target.name) : target.name;
 }
 
 void Call::RequireOwn(const ir::View& view) const {
+  if (engine_.ComputesOn(*view.block)) return;
   engine_.RequireReachable(name_, *view.block);
-  Require(engine_.ComputesOn(*view.block),
-          "{}: {} is in {} memory, and an OpenCL device computes in its own; copy it", name_, view,
-          view.block->place());
+  ir::Fail("{}: {} is in {} memory, and an OpenCL device computes in its own; copy it", name_, view,
+           view.block->place());
+}
+
+void Call::RequireRunnable(const ir::Formula& formula) const {
+  Require(!formula.awaits_product,
+          "{}: an epilogue's formula runs only with its op; store the result, and read that",
+          name_);
+  for (const ir::View& input : formula.inputs) RequireOwn(input);
 }
 
 ir::View Call::In(std::string_view role, const View& view) {
@@ -79,8 +90,9 @@ ir::View Call::Out(std::string_view role, const View& view, const Shape& shape,
   return output;
 }
 
-ir::View Call::FloatsOut(std::string_view role, const View& view, const Shape& shape) {
-  const ir::View output = Out(role, view, shape);
+ir::View Call::FloatsOut(std::string_view role, const View& view, const Shape& shape,
+                         bool interleaves) {
+  const ir::View output = Out(role, view, shape, {.interleaves = interleaves});
   Require(IsFloating(output.dtype), "{}: `{}` cannot be stored as {}", name_, role, output.dtype);
   return output;
 }
@@ -93,7 +105,8 @@ std::optional<ir::View> Call::GradientOut(std::string_view role, const Gradient&
   Require(IsFloating(output.dtype), "{}: `{}` cannot be stored as {}", name_, role, output.dtype);
   if (!gradient.accumulates) return Out(role, gradient.view, shape, sharing);
   RequireOutput(role, output, shape);
-  const ir::View written = NewLike(output, computed.value_or(ArithmeticFor(output.dtype)));
+  const ir::View written =
+      NewLike(output, CommonType(output.dtype, computed.value_or(DType::kF32)));
   stand_ins_.push_back({output, written, /*accumulates=*/true});
   return written;
 }
@@ -153,8 +166,9 @@ ir::View Call::WrittenReshaped(const ir::View& output, const Shape& shape) {
 
 void Call::RunWithBias(DType operands, const std::function<ir::Op(const ir::View&)>& product,
                        const std::optional<ir::View>& bias, const ir::View& y) {
-  // The product is stored before the bias is added, so in nothing narrower than its own type.
-  const ir::View sums = y.dtype == ArithmeticFor(operands) ? y : WrittenAs(operands, y);
+  // The product is stored before the bias is added, so in nothing narrower than its operands.
+  const bool suits = IsFloating(y.dtype) && (!bias || CommonType(y.dtype, operands) == y.dtype);
+  const ir::View sums = suits ? y : WrittenAs(ArithmeticOf(operands), y);
   Run(product(sums));
   if (!bias) return;
   ir::Map map = NewMap(ArithmeticOf(CommonType(sums.dtype, bias->dtype)), y.shape);

@@ -8,6 +8,7 @@
 #include "cleat/thread_context.h"
 #include "device/engine.h"
 
+#pragma GCC visibility push(hidden)  // Or their namespace would export them.
 namespace cleat::ops {
 
 namespace ir = cleat::internal;
@@ -47,6 +48,7 @@ class Call {
 
   // Throws unless the device computes on it.
   void RequireOwn(const ir::View& view) const;
+  void RequireRunnable(const ir::Formula& formula) const;
 
   ir::View In(std::string_view role, const View& view);
   ir::View FloatsIn(std::string_view role, const View& view, const Shape& shape);
@@ -63,10 +65,11 @@ class Call {
   ir::View Out(std::string_view role, const View& view, const Shape& shape) {
     return Out(role, view, shape, {});
   }
-  ir::View FloatsOut(std::string_view role, const View& view, const Shape& shape);
+  ir::View FloatsOut(std::string_view role, const View& view, const Shape& shape,
+                     bool interleaves = false);
 
-  // Nothing if it is left out. One that accumulates gets a stand-in of the type `computed`, or by
-  // default of its arithmetic type.
+  // Nothing if it is left out. One that accumulates gets a stand-in of its arithmetic type, or of
+  // the type that holds both its own and `computed`.
   std::optional<ir::View> GradientOut(std::string_view role, const Gradient& gradient,
                                       const Shape& shape, const Sharing& sharing,
                                       std::optional<DType> computed = std::nullopt);
@@ -139,3 +142,4 @@ class Call {
 };
 
 }  // namespace cleat::ops
+#pragma GCC visibility pop

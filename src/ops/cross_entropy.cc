@@ -86,7 +86,10 @@ void CrossEntropy(const Target& target, const CrossEntropyInputs& inputs,
                   const CrossEntropyOutputs& outputs, const CrossEntropyOptions& options) {
   Call call(target, "CrossEntropy");
   Pass pass(call, inputs, options);
-  const ir::View loss = call.FloatsOut("loss", outputs.loss, pass.LossShape());
+  std::optional<ir::View> loss;
+  if (outputs.loss.defined() || !outputs.dlogits.view.defined()) {
+    loss = call.FloatsOut("loss", outputs.loss, pass.LossShape());
+  }
   pass.TakeGradient(outputs.dlogits);
   pass.Run(std::nullopt, loss);
 }

@@ -1,9 +1,27 @@
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <tuple>
 
 #include "ir/elements.h"
 #include "ir/fuse.h"
 #include "ops/call.h"
+
+struct cleat::internal::FormulaState {
+  static FormulaState& Of(ops::Formula& formula) {
+    Require(formula.state_ != nullptr, "Formula: it has been moved from");
+    return *formula.state_;
+  }
+
+  View Hold(const ops::View& view) {
+    const View held = ops::Given("Formula", "view", view);
+    blocks.push_back(held.block->shared_from_this());
+    return held;
+  }
+
+  Map map;
+  absl::InlinedVector<BlockHandle, 4> blocks = {};
+};
 
 namespace cleat::ops {
 namespace {
@@ -15,8 +33,10 @@ Expr ConstantToStore(ir::Formula& formula, Scalar value, DType storage) {
   return formula.Constant(ForStorage(value, storage), ArithmeticFor(storage));
 }
 
-void Check(std::string_view name, ir::Map& map) {
-  map.formula.name = name;
+void Check(const Call& call, ir::Map& map) {
+  const std::string_view name = map.formula.name = call.name();
+  call.RequireRunnable(map.formula);
+  for (const ir::Map::Output& output : map.outputs) call.RequireOwn(output.view);
   Require(!map.outputs.empty(), "{}: the formula stores nothing", name);
   const auto fits = [](const ir::Map& each) {
     return each.formula.FitsInAKernel(each.outputs.size(), std::max(each.formula.domain.rank(), 1));
@@ -50,12 +70,13 @@ bool AreIndependent(std::vector<ir::Map>& maps) {
            std::get<1>(b) < std::get<2>(a);
   };
   if (std::ranges::adjacent_find(writes, meet) != writes.end()) return false;
-  // A Map's own write is identical to a read that it meets, so each read has one to look at.
   return std::ranges::none_of(reads, [&](const Range& read) {
-    const auto after =
+    auto write =
         std::ranges::lower_bound(writes, Range{std::get<0>(read), std::get<2>(read), 0, nullptr});
-    return after != writes.begin() && meet(after[-1], read) &&
-           std::get<3>(after[-1]) != std::get<3>(read);
+    while (write != writes.begin() && meet(*--write, read)) {
+      if (std::get<3>(*write) != std::get<3>(read)) return true;
+    }
+    return false;
   });
 }
 
@@ -68,32 +89,29 @@ Scalar ForStorage(Scalar value, DType storage) {
 }
 
 Formula::Formula(const Shape& shape)
-    : map_(std::make_unique<ir::Map>(ir::Map{ir::Formula(kName, DType::kF32, shape)})) {
+    : state_(new ir::FormulaState{{ir::Formula(kName, DType::kF32, shape)}}) {
   shape.count();  // Refuses negative sizes.
 }
 
 Formula::Formula(const Formula& other)
-    : map_(other.map_ ? std::make_unique<ir::Map>(*other.map_) : nullptr) {}
+    : state_(other.state_ ? std::make_unique<ir::FormulaState>(*other.state_) : nullptr) {}
 
 Formula::Formula(Formula&& other) noexcept = default;
 
 Formula& Formula::operator=(Formula other) noexcept {
-  map_.swap(other.map_);
+  state_.swap(other.state_);
   return *this;
 }
 
 Formula::~Formula() = default;
 
-ir::Map& MapOf(Formula& formula) {
-  Require(formula.map_ != nullptr, "{}: it has been moved from", kName);
-  return *formula.map_;
-}
+ir::Map& MapOf(Formula& formula) { return ir::FormulaState::Of(formula).map; }
 
 Expr Formula::Input(const View& view) { return Input(view, ArithmeticOf(view.dtype())); }
 
 Expr Formula::Input(const View& view, DType type) {
   ir::RequireLoadable(kName, view.dtype(), type);
-  return MapOf(*this).formula.Input(Given(kName, "view", view), type);
+  return MapOf(*this).formula.Input(ir::FormulaState::Of(*this).Hold(view), type);
 }
 
 Expr Formula::Constant(Scalar value, DType type) {
@@ -113,7 +131,7 @@ Expr Formula::Uniform(DType type) {
 
 void Formula::Store(const View& view, Term value) {
   ir::Map& map = MapOf(*this);
-  const ir::View output = Given(kName, "view", view);
+  const ir::View output = ir::FormulaState::Of(*this).Hold(view);
   Require(output.shape == map.formula.domain, "{}: the output must have shape {}, got {}", kName,
           map.formula.domain, output.shape);
   if (value.is_number) value.expr = ConstantToStore(map.formula, value.number, output.dtype);
@@ -128,7 +146,7 @@ void Call::Fill(const ir::View& destination, Scalar value) const {
 }
 
 void Call::RunFormula(ir::Map&& map) const {
-  Check(name_, map);
+  Check(*this, map);
   if (map.formula.uniforms == 0) return Run({std::move(map)});
   Run({ir::Random{std::move(map), engine_.RandomState()}});
 }
@@ -137,13 +155,14 @@ void Call::RunWithEpilogue(ir::Op&& product, const ir::View& result,
                            const Epilogue& epilogue) const {
   Require(static_cast<bool>(epilogue), "{}: the epilogue is empty", name_);
   Formula formula(result.shape);
+  MapOf(formula).formula.awaits_product = true;
   epilogue(formula, MapOf(formula).formula.Input(result, result.dtype));
   ir::Map& map = MapOf(formula);
-  Check(name_, map);
+  map.formula.awaits_product = false;
+  Check(*this, map);
   const ir::Op rest{map};
   Validate(product);
   Validate(rest);
-  map.Visit([&](const ir::View& view, ir::Access) { RequireOwn(view); });
   // A sequence fuses them itself, and keeps `result` for as long as the op points at it.
   if (map.formula.uniforms == 0 && !engine_.IsRecording()) {
     const auto is_private = [&](const ir::BlockImpl* block) { return block == result.block; };
@@ -163,9 +182,8 @@ void Map(const Target& target, std::vector<Formula> formulas) {
   maps.reserve(formulas.size());
   for (Formula& formula : formulas) {
     ir::Map& map = maps.emplace_back(std::move(MapOf(formula)));
-    Check(call.name(), map);
+    Check(call, map);
     ir::Validate({map});
-    map.Visit([&](const ir::View& view, ir::Access) { call.RequireOwn(view); });
   }
   // A sequence makes its own batches, once it has fused each Map with its neighbours.
   const bool batches = !call.engine().IsRecording() && AreIndependent(maps);

@@ -65,7 +65,8 @@ void Forward(Call call, bool centres, const NormInputs& inputs, const NormOutput
   const ir::View y = call.FloatsOut("y", outputs.y, inputs.x.shape());
   const auto statistic = [&](std::string_view role, const View& view) {
     if (!view.defined()) return call.New(rows.arithmetic(), {rows.count()});
-    const ir::View output = call.FloatsOut(role, view, rows.StatisticShape(view));
+    const ir::View output =
+        call.FloatsOut(role, view, rows.StatisticShape(view), /*interleaves=*/true);
     return *call.WrittenPackedAs(rows.arithmetic(), output).Reshaped({rows.count()});
   };
   const auto mean = centres ? std::optional(statistic("mean", outputs.mean)) : std::nullopt;

@@ -44,6 +44,8 @@ int64_t LengthOf(const Shape& domain, const Shape& output) {
 
 void Call::Reduce(Fold fold, Expr value, const ir::View& output, int64_t divisor) {
   const Shape& domain = value.formula->domain;
+  RequireRunnable(*value.formula);
+  RequireOwn(output);
   const ir::View spread = output.BroadcastTo(name_, domain);
   ir::View kept{output.block, output.dtype, output.offset, {}, {}};
   Shape order;
@@ -60,7 +62,9 @@ void Call::Reduce(Fold fold, Expr value, const ir::View& output, int64_t divisor
   ir::Reduce reduce{fold, value.formula->Permuted(order), kept, divisor};
   ir::Formula& formula = reduce.formula;
   formula.name = name_;
-  if (ir::NodeId last = value.node; last + 1U != formula.nodes.size()) {
+  const auto meets_output = [&](const ir::View& input) { return MayOverlap(input, output); };
+  if (ir::NodeId last = value.node;
+      last + 1U != formula.nodes.size() || std::ranges::any_of(formula.inputs, meets_output)) {
     formula.Prune(std::array{&last});
   }
   // Backends want a kept axis and a reduced one, and only packed axes are sure to merge.
@@ -130,6 +134,8 @@ void ReduceBackward(const Target& target, ReduceOp op, const ReduceBackwardInput
 
   const ir::View x = call.FloatsIn("x", inputs.x, shape);
   const ir::View y = call.FloatsIn("y", inputs.y, dy.shape);
+  Require(CommonType(x.dtype, y.dtype) == y.dtype,
+          "{}: `y` must hold x's winners exactly, got {} for {}", call.name(), y, x);
   const ir::View result = *call.GradientOut("dx", dx, shape);
   const DType exact = ArithmeticFor(CommonType(x.dtype, dy.dtype));
   const auto wins = [&](ir::Formula& formula) {

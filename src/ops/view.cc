@@ -6,46 +6,6 @@
 #include "ops/call.h"
 
 namespace cleat::ops {
-namespace {
-
-// The axis of more than one element that takes the longest steps; -1 if there is none.
-int Outermost(const ir::View& view) {
-  int found = -1;
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.shape[axis] < 2 || view.strides[axis] == 0) continue;
-    if (found < 0 || view.strides[axis] > view.strides[found]) found = axis;
-  }
-  return found;
-}
-
-bool FillsItsRange(const ir::View& view) {
-  return view.Extent() <= 1 || (IsWritable(view) && view.Extent() == view.count());
-}
-
-bool ShareAByte(const ir::View& a, const ir::View& b) {
-  if (!MayOverlap(a, b)) return false;
-  if (FillsItsRange(a) && FillsItsRange(b)) return true;
-  const auto step = [](const ir::View& view, int axis) {
-    return axis < 0 ? 0 : view.strides[axis] * static_cast<int64_t>(SizeOf(view.dtype));
-  };
-  const int a_axis = Outermost(a);
-  const int b_axis = Outermost(b);
-  if (step(a, a_axis) < step(b, b_axis)) return ShareAByte(b, a);
-  if (step(a, a_axis) == step(b, b_axis)) {
-    // Slices of the same rows meet in the first row or in none.
-    const ir::View a_row = a.WithoutAxis(a_axis);
-    const ir::View b_row = b.WithoutAxis(b_axis);
-    const int64_t span = std::max(a_row.ByteRange().second, b_row.ByteRange().second) -
-                         std::min(a_row.ByteRange().first, b_row.ByteRange().first);
-    if (span <= step(a, a_axis)) return ShareAByte(a_row, b_row);
-  }
-  const int64_t size = a.shape[a_axis];
-  return ShareAByte(a.Sliced(a_axis, 0, size / 2), b) ||
-         ShareAByte(a.Sliced(a_axis, size / 2, size), b);
-}
-
-}  // namespace
-
 View::View(Block* block, DType dtype, const Shape& shape, int64_t offset, const Strides& strides)
     : block_(block), dtype_(dtype), offset_(offset), shape_(shape), strides_(strides) {
   constexpr std::string_view kName = "View";
@@ -140,8 +100,6 @@ bool MayOverlap(const View& a, const View& b) {
   return a.defined() && a.block() == b.block() && MayOverlap(ToIr(a), ToIr(b));
 }
 
-bool Overlap(const View& a, const View& b) {
-  return MayOverlap(a, b) && ShareAByte(ToIr(a), ToIr(b));
-}
+bool Overlap(const View& a, const View& b) { return MayOverlap(a, b) && Overlap(ToIr(a), ToIr(b)); }
 
 }  // namespace cleat::ops

@@ -4,6 +4,7 @@
 #include "cleat/ops/window.h"
 #include "ops/call.h"
 
+#pragma GCC visibility push(hidden)  // Or their namespace would export them.
 namespace cleat::ops {
 
 // The view as the ir takes it, with its channels as the last axis.
@@ -20,3 +21,4 @@ Shape ShapeOfPositions(std::string_view op, Shape images, const ir::Window& wind
                        bool ceil_mode = false);
 
 }  // namespace cleat::ops
+#pragma GCC visibility pop

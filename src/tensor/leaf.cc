@@ -215,24 +215,21 @@ bool HasGradient(const GradNode& leaf) {
 }
 
 Leaves BeginGradient(const std::shared_ptr<GradNode>& leaf) {
-  const Leaves tied = TiedTo(leaf);
-  Leaves begun;
+  Leaves tied = TiedTo(leaf);
   for (const std::shared_ptr<GradNode>& each : tied) {
-    if (each != leaf && each->is_frozen) continue;
     if (GradientEffect* effect = EffectOn(each)) effect->NoteAdding(*Recording::Current());
     if (StartsAnew(*each)) each->faults_thrown = ops::FaultsThrown(*each->device);
     each->grad_serial = NextSerial();
     if (!HasGradient(*each)) RenewBuffer(*each);
-    begun.push_back(each);
   }
-  if (tied.size() == 1) return begun;
+  if (tied.size() == 1) return tied;
   OpenTiedBuffers(tied);
-  for (const std::shared_ptr<GradNode>& each : begun) {
+  for (const std::shared_ptr<GradNode>& each : tied) {
     if (HasGradient(*each)) continue;
     each->grad = each->buffer;
     each->awaits_run = IsRecorded(*each);
   }
-  return begun;
+  return tied;
 }
 
 void NoteNeed(const std::shared_ptr<GradNode>& leaf) {
@@ -261,7 +258,12 @@ const Tensor& Tensor::RequireGrad(const Tensor& buffer) const {
   Require(IsFloating(dtype()), "RequireGrad: needs a floating-point tensor, got {}", impl.view);
   Require(!impl.node || impl.node->is_leaf(),
           "RequireGrad: the tensor is a function's result; Detach it first");
-  if (buffer.defined()) internal::RequireGradientFor("RequireGrad", *this, buffer);
+  if (buffer.defined()) {
+    internal::RequireGradientFor("RequireGrad", *this, buffer);
+    Require(buffer.view().IsWritable(),
+            "RequireGrad: the buffer's elements must not overlap, got {} with strides {}",
+            buffer.view(), buffer.strides());
+  }
   if (!impl.node) impl.node = std::make_shared<GradNode>(*this);
   internal::SetFrozen(impl.node, false);
   if (buffer.defined()) {
@@ -286,13 +288,12 @@ void Tensor::ReserveGrad(DType dtype) const {
   leaf.reservation = std::make_unique<GradNode::Reservation>(GradNode::Reservation{dtype, layout});
 }
 
+Tensor Tensor::grad_buffer() const {
+  return keeps_grad() && impl_->node->is_listed ? impl_->node->buffer.Detach() : Tensor();
+}
+
 bool Tensor::SharesGradWith(const Tensor& other) const {
-  if (!keeps_grad() || !other.keeps_grad()) return false;
-  const GradNode& own = *impl_->node;
-  const GradNode& theirs = *other.impl_->node;
-  return &own == &theirs ||
-         (own.is_listed && theirs.is_listed && AreIdentical(view(), other.view()) &&
-          AreIdentical(own.buffer.view(), theirs.buffer.view()));
+  return keeps_grad() && impl_->node == TensorImpl::Of(other).node;
 }
 
 bool Tensor::keeps_grad() const {

@@ -356,6 +356,24 @@ TEST(OpsBackward, RefusesAGradientOfAnotherShapeBeforeWritingAny) {
   }
 }
 
+TEST(OpsBackward, AWideOutputKeepsDigitsThatTheOperandsCouldNot) {
+  const auto device = OpenDevice("cpu");
+  const Tensor x = Tensor::FromVector<float>(device, {256, 1}, {1, 2}, kBF16);
+  const Tensor ones = Fill(Tensor(device, {1, 2}, kBF16), 1);
+  for (const DType dtype : {kF16, kF32, kF64}) {
+    const Tensor y(device, {1, 1}, dtype);
+    ops::Linear(device, {x.view(), ones.view()}, y.view());
+    EXPECT_EQ(y.Item<double>(), 257);
+    ops::Linear(device, {x.view(), ones.view(), ones.view().Selected(1, 0)}, y.view());
+    EXPECT_EQ(y.Item<double>(), 258);
+  }
+  const Tensor logits = Tensor::FromVector<float>(device, {0, -20}, {1, 2}, kF16);
+  const Tensor dlogits = Zeros(device, {1, 2});
+  ops::CrossEntropy(device, {logits.view(), Zeros(device, {1}, kI64).view()},
+                    {.dlogits = ops::Accumulate(dlogits.view())});
+  EXPECT_NEAR(dlogits.ToVector<double>()[1], std::exp(-20), 1e-14);
+}
+
 TEST(OpsBackward, SavedStatisticsMeanWhatTheHeadersSay) {
   for (const std::string& spec : DeviceSpecs()) {
     const auto device = OpenDevice(spec);

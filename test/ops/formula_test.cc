@@ -174,6 +174,70 @@ TEST_P(FormulaTest, AListOfThemSharesLaunchesAndKeepsItsOrder) {
   EXPECT_EQ(Slice(arena, 0, 0, 5, 4).ToVector<double>(), (Doubles{76, 39 * 6}));
 }
 
+TEST_P(FormulaTest, ReadsAndStoresInterleavedHalvesOfOneMatrix) {
+  const Tensor x = Reshape(Vector({1, 2, 3, 4, 5, 6, 7, 8}), {2, 4});
+  const ops::View left = x.view().Sliced(1, 0, 2);
+  const ops::View right = x.view().Sliced(1, 2, 4);
+  Formula f({2, 2});
+  const Expr a = f.Input(left);
+  const Expr b = f.Input(right);
+  f.Store(left, -b);
+  f.Store(right, a);
+  ops::Map(device, f);
+  Sequence(device).Record([&] { ops::Map(device, std::vector{f, f}); }).Run();
+  EXPECT_EQ(x.ToVector<double>(), (Doubles{3, 4, -1, -2, 7, 8, -5, -6}));
+  f.Input(x.view().Sliced(1, 1, 3));
+  EXPECT_ERROR(InvalidArgument, ops::Map(device, f), "overlaps");
+}
+
+TEST_P(FormulaTest, KeepsItsBlocksAlive) {
+  const Tensor y(device, {2});
+  Formula f({2});
+  f.Store(y.view(), f.Input(Vector({1, 2}).view()) * f.Position().Constant(1.5));
+  const Tensor other = Vector({7, 7});  // Or this would get that memory.
+  ops::Map(device, f);
+  EXPECT_EQ(y.ToVector<double>(), (Doubles{1.5, 3}));
+}
+
+// Tensor functions never leave a value unused, but a user's formula may.
+TEST(Formula, ValuesThatItDoesNotUseMisleadNoFusion) {
+  const auto device = OpenDevice("cpu");
+  const Tensor x = ChannelsLast(FillNormal(Tensor(device, {1, 2, 2, 2})));
+  const Tensor z = Reshape(Arange(device, 0, 8), x.shape());
+  const Tensor y = x + 0;
+  const Tensor weight = Zeros(device, {2, 2, 1, 1});
+  ops::Conv2d(device, {x.view(), weight.view()},
+              [&](Formula& f, Expr) { f.Store(y.view(), f.Input(z.view())); });
+  EXPECT_EQ(y.ToVector<float>(), z.ToVector<float>());
+
+  const Tensor rows = Reshape(z, {2, 4});
+  const Tensor ones = Fill(Tensor(device, {2, 4}), 1);
+  const Tensor sum(device, {2, 4});
+  Tensor normal;
+  Sequence(device)
+      .Record([&] {
+        Formula f(sum.shape());
+        const Expr a = f.Input(rows.view());
+        f.Input(ones.view());
+        f.Store(sum.view(), a + a);
+        ops::Map(device, f);
+        normal = LayerNorm(sum);
+      })
+      .Run();
+  EXPECT_EQ(sum.ToVector<float>(), (rows * 2).ToVector<float>());
+}
+
+TEST(Formula, AnEpilogueCannotRunAheadOfItsOp) {
+  const auto device = OpenDevice("cpu");
+  const Tensor a = Identity(device, 2);
+  const Tensor sums(device, {2});
+  const auto reduces = [&](Formula&, Expr product) {
+    ops::Reduce(device, ops::ReduceOp::kSum, product, sums.view());
+  };
+  EXPECT_ERROR(InvalidArgument, ops::MatMul(device, {a.view(), a.view()}, reduces),
+               "only with its op");
+}
+
 TEST(Formula, MistakesAreRefusedByName) {
   const auto device = OpenDevice("cpu");
   const Tensor x = Zeros(device, {2, 3});

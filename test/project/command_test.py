@@ -160,7 +160,7 @@ class CommandTest(JobTest):
         trace = self.folder / "trace.json"
         for device in "cpu", "opencl":
             table = self.succeed(CLEAT, "train", self.job(), "--device", device, "--profile", trace)
-            self.assertRegex(table, r"GB/s +TFLOP/s(.|\n)*Linear\+Relu \(gemm\) +80 ")
+            self.assertRegex(table, r"GB/s +TFLOP/s(.|\n)*Linear\+Relu \(gemm\) +40 ")
             events = json.loads(trace.read_text())["traceEvents"]
             tracks = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
             places = {(e["name"], tracks[e["tid"]]) for e in events if e["ph"] == "X"}

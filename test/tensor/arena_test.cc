@@ -53,7 +53,6 @@ TEST_F(ArenaTest, TiedLeavesAddAcrossGraphsAndAreClearedTogether) {
   EXPECT_EQ(Gradient(), Floats(4, 5));
 
   const Tensor second = Use();
-  EXPECT_TRUE(first.SharesGradWith(second));
   EXPECT_FALSE(first.grad().defined());
   Sum(first).Backward();
   EXPECT_EQ(second.grad().ToVector<float>(), Floats(4, 1));

@@ -83,10 +83,9 @@ int main() {
   for (const bool is_transformer : {false, true}) {
     const float eager = own::Train(device, is_transformer, /*records=*/false);
     const float recorded = own::Train(device, is_transformer, /*records=*/true);
-    std::printf("%s: loss %.1f eagerly and %.1f recorded. ",
-                is_transformer ? "Transformer" : "ConvNet", eager, recorded);
+    std::printf("%s loss %.1f, recorded %.1f. ", is_transformer ? "Transformer" : "ConvNet", eager,
+                recorded);
   }
   std::printf("\n");
 }
-// Prints: ConvNet: loss 0.0 eagerly and 0.0 recorded. Transformer: loss 0.0 eagerly and 0.0
-// recorded.
+// Prints: ConvNet loss 0.0, recorded 0.0. Transformer loss 0.0, recorded 0.0.

@@ -21,8 +21,8 @@ struct BatchNormOutputs {
   // epsilon). Keep them in f32 or wider.
   View mean = {};
   View rstd = {};
-  // Optional: the exact mean less `mean`. With it, gradients stay precise where a channel's spread
-  // is tiny beside its mean.
+  // Optional: the exact mean less what f32, or f64, makes of it. With it, gradients stay precise
+  // where a channel's spread is tiny beside its mean.
   View mean_error = {};
   View scale = {};  // Optional: rstd * weight. With it, the backward pass needs no weight.
 };

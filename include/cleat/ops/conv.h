@@ -25,7 +25,7 @@ struct ConvInputs {
 Shape Conv2dShape(const ConvInputs& inputs, const ConvOptions& options = {},
                   std::string_view name = "Conv2d");
 
-// The product is rounded to x's type before the bias is added, unless `y` has the arithmetic type.
+// If y's type holds x's, the convolution is rounded to it before the bias is added.
 void Conv2d(const Target& target, const ConvInputs& inputs, const View& y,
             const ConvOptions& options = {});
 void Conv2d(const Target& target, const ConvInputs& inputs, const Epilogue& epilogue,

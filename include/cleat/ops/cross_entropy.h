@@ -19,9 +19,10 @@ struct CrossEntropyInputs {
   View weights = {};  // Optional. They broadcast to [rows], and multiply the losses.
 };
 
+// One of them may be left out.
 struct CrossEntropyOutputs {
   View loss = {};  // [], or [rows] with Reduction::kNone.
-  // Optional: the gradient for a dloss of 1, from the same pass over the logits. A step that ends
+  // The gradient for a dloss of 1, from the same pass over the logits. A step that ends
   // in this loss then needs no CrossEntropyBackward.
   Gradient dlogits = {};
 };

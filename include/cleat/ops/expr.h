@@ -96,7 +96,7 @@ double RoundedTo(DType floating, double value);
 struct Expr {
   DType type() const;
 
-  // A constant of the same formula and type.
+  // A constant of the same formula, in the type that it would take beside this.
   Expr Constant(Scalar value) const;
 
   internal::Formula* formula = nullptr;
@@ -165,8 +165,9 @@ inline Expr Sign(Expr x) { return Select(IsEqual(x, x), IsLess(0, x) - IsLess(x,
 Expr Convert(Expr x, DType stored, DType type);
 inline Expr Convert(Expr x, DType stored) { return Convert(x, stored, ArithmeticFor(stored)); }
 
-// The backward pass of a formula: `dy` times the derivative of `y` by `x`, one of the values that
-// `y` was made from. Equal operands of Maximum or Minimum get half each.
+// The backward pass of a formula: `dy` times the derivative of `y` by `x`, which is the very Expr
+// that `y` was made from, not a second Input of its view. Equal operands of Maximum or Minimum get
+// half each. As in any autograd, a value that overflows gives NaN, even if a Select passes it over.
 Expr Derivative(Expr y, Expr x, Expr dy);
 
 }  // namespace cleat::ops

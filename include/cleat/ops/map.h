@@ -14,13 +14,14 @@
 #include "cleat/ops/view.h"
 
 namespace cleat::internal {
-struct Map;
+struct FormulaState;
 }  // namespace cleat::internal
 
 namespace cleat::ops {
 
-// What to compute and store for each element of a shape. It has room for about 30 inputs and stores
-// that are packed, fewer with many axes or numbers; past that, running it throws Unsupported.
+// What to compute and store for each element of a shape. It keeps the blocks of its views alive. It
+// has room for about 30 inputs and stores that are packed, fewer with many axes or numbers; past
+// that, running it throws Unsupported.
 class Formula {
  public:
   explicit Formula(const Shape& shape);
@@ -43,15 +44,15 @@ class Formula {
   // A new random number in [0, 1) for each element and each run, from the device's seed.
   Expr Uniform(DType type = DType::kF32);
 
-  // `view` has the formula's shape and any type. It may overlap an input only by being identical to
-  // it, and every input is read before anything is stored. A float becomes an integer by truncating
-  // and saturating, with NaN becoming 0; integers wrap.
+  // `view` has the formula's shape and any type. It shares no element with another store, nor with
+  // an input unless the two are identical, and then the input gives the old value. A float becomes
+  // an integer by truncating and saturating, with NaN becoming 0; integers wrap.
   void Store(const View& view, Term value);
 
  private:
-  friend internal::Map& MapOf(Formula& formula);
+  friend struct internal::FormulaState;
 
-  std::unique_ptr<internal::Map> map_;
+  std::unique_ptr<internal::FormulaState> state_;
 };
 
 // Computes the formula in one launch, and makes its stores.
@@ -61,9 +62,9 @@ void Map(const Target& target, Formula formula);
 // optimizer's do for its parameters, share a few launches unless one writes what another uses.
 void Map(const Target& target, std::vector<Formula> formulas);
 
-// Stands for the output of a product or a convolution. It is called at once, with a formula of the
+// Stands for the output of a matmul or a convolution. It is called at once, with a formula of the
 // result's shape and the result before any rounding, and stores what it wants of that. The device
-// does this within the product's own launch where it can.
+// does this within the op's own launch where it can. Do not run or reduce that formula yourself.
 using Epilogue = std::function<void(Formula& formula, Expr result)>;
 
 }  // namespace cleat::ops

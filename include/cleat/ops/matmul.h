@@ -22,6 +22,7 @@ void MatMul(const Target& target, const MatMulInputs& inputs, const Epilogue& ep
 void Gemm(const Target& target, const MatMulInputs& inputs, const View& c, double alpha,
           double beta);
 
+// Both operands are given, though da reads only `b`, and db only `a`.
 struct MatMulBackwardInputs {
   View dy = {};
   View a = {};
@@ -45,8 +46,8 @@ struct LinearInputs {
 
 Shape LinearShape(const LinearInputs& inputs, std::string_view name = "Linear");
 
-// y = x * transpose(weight) + bias. The product is rounded to x's type before the bias is added,
-// unless `y` has the arithmetic type.
+// y = x * transpose(weight) + bias. If y's type holds x's, the product is rounded to it before the
+// bias is added. For an epilogue, use MatMul with the transposed weight.
 void Linear(const Target& target, const LinearInputs& inputs, const View& y);
 
 // Only dx needs the weight, and only dweight needs x.

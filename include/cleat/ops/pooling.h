@@ -37,7 +37,7 @@ void MaxPool2d(const Target& target, const View& x, const MaxPoolOutputs& output
 
 struct MaxPoolBackwardInputs {
   View dy = {};
-  View winners = {};
+  View winners = {};  // As MaxPool2d left them. They are places in a window, not in the image.
 };
 
 void MaxPool2dBackward(const Target& target, const MaxPoolBackwardInputs& inputs,

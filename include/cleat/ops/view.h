@@ -94,7 +94,8 @@ inline Gradient Accumulate(const View& view) {
 }
 
 // The device that an op runs on. Pass {device, "name"} to have errors, profiles and
-// Sequence::Describe call the op by a name of your own.
+// Sequence::Describe call the op by a name of your own. Recorded names are kept until the process
+// ends.
 struct Target {
   Target(Device& on, std::string_view called = {}) : device(&on), name(called) {}
   template <typename Derived>
