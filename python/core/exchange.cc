@@ -111,7 +111,8 @@ std::optional<std::pair<Tensor, bool>> Borrow(
   if (type != kHost && type != kPinnedByCuda && type != kOpencl) {
     throw nb::buffer_error("The array is not in host or OpenCL memory; move it to the CPU first");
   }
-  const nb::object device = device_with_id(type == kOpencl ? array.device_id() : -1);
+  const nb::object device =
+      CallPython(device_with_id, nb::int_(type == kOpencl ? array.device_id() : -1));
   const std::optional<Tensor> tensor = Over(array, nb::cast<DeviceObject&>(device).device);
   if (!tensor) return std::nullopt;
   return std::pair(*tensor, writable.is_valid());

@@ -41,7 +41,8 @@ class WithGil {
   PyGILState_STATE state_;
 };
 
-// function(argument), from inside WithGil.
+// function(argument), with the GIL. Unlike a plain call, it lets a daemon thread end at shutdown
+// without running its destructors.
 nb::object CallPython(nb::handle function, nb::handle argument);
 
 bool HoldsGil();
