@@ -70,7 +70,6 @@ class FileDraft {
   std::FILE* file_ = nullptr;
 };
 
-
 // Aligned for any vector load, and freed by std::free. Null if there is no memory.
 void* AllocateAligned(size_t size);
 

@@ -77,7 +77,8 @@ std::vector<int64_t> ReadPrompt(const Config& config, const Model& model,
     return prompt.Load(OpenDevice("cpu")).ToVector<int64_t>();
   }
   std::vector<int64_t> tokens;
-  for (const unsigned char byte : internal::DecodeText(options.prompt, "the prompt")) tokens.push_back(byte);
+  for (const unsigned char byte : internal::DecodeText(options.prompt, "the prompt"))
+    tokens.push_back(byte);
   Require(!tokens.empty() && std::ranges::max(tokens) < model.token_count(),
           "--prompt needs text whose bytes are among the model's {} tokens", model.token_count());
   return tokens;

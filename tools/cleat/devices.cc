@@ -38,9 +38,8 @@ void Print(const DeviceInfo& info, std::string_view prefix) {
   row("buffers", "up to " + FormatBytes(info.max_buffer_bytes));
   row("compute", fmt::format("{} unit{}", info.compute_units, info.compute_units == 1 ? "" : "s"));
   if (info.max_work_group_size > 0) {
-    row("work-groups",
-        fmt::format("up to {} work-items and {} of local memory", info.max_work_group_size,
-                    FormatBytes(info.local_memory_bytes)));
+    row("work-groups", fmt::format("up to {} work-items and {} of local memory",
+                                   info.max_work_group_size, FormatBytes(info.local_memory_bytes)));
   }
   if (!info.subgroup_sizes.empty())
     row("subgroups", fmt::to_string(fmt::join(info.subgroup_sizes, " ")));
