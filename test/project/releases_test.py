@@ -14,6 +14,7 @@ import unittest
 from manual_test import PROGRAM, blocks, in_surroundings
 from support import BUILD, CLEAT, SOURCE, FolderTest, compile_command, idx, npy, rows, run
 
+PUBLIC_NAME = r"([a-z ]+ for )?cleat::(ops::|nn::|dist::|job::)?([A-Z]\w*)"
 RELEASES = sorted((SOURCE / "test/releases").iterdir())
 
 
@@ -128,7 +129,7 @@ class ReleasesTest(FolderTest):
             self.assertGreater(len(names), 5)
             for name in names:
                 if "DeviceSpec" not in name and "device_5fspec" not in name:
-                    own = re.match(r"([a-z ]+ for )?cleat::(ops::|nn::|dist::|job::)?([A-Z]\w*)", name)
+                    own = re.match(PUBLIC_NAME, name)
                     self.assertTrue(own and re.search(rf"\b{own[3]}\b", headers), name)
 
     def test_stored_files_open_whole(self):
