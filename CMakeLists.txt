@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(cleat VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "The device layer under a neural-net trainer")
+project(cleat VERSION 0.2.0 LANGUAGES C CXX DESCRIPTION "The device layer under a neural-net trainer")
 
 option(CLEAT_BUILD_TESTS "Build the tests and cleat-conformance" ${PROJECT_IS_TOP_LEVEL})
 option(CLEAT_BUILD_PYTHON "Build the Python package, which needs nanobind and NumPy" OFF)

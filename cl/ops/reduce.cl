@@ -1,20 +1,20 @@
 // Reduce. Launched by src/opencl/ops/reduce.cc; follows programs/formula.cl.
 //
-// Layout: KEPT axes number the outputs, and the rest are folded. The kept ones come last if ACROSS,
-// and otherwise first. The output is the last operand. Partial result s of output o is at
+// Layout: KEPT axes number the outputs, and the rest are reduced. The kept ones come last if
+// ACROSS, and otherwise first. The output is the last operand. Partial result s of output o is at
 // o * segments + s.
 //
-// Work split: a work-group folds one segment for a band of outputs, with `lanes` work-items on
+// Work split: a work-group reduces one segment for a band of outputs, with `lanes` work-items on
 // each. If ACROSS, neighbouring work-items take neighbouring outputs, WIDTH each. If not, they take
 // neighbouring runs of four elements. With several segments, `reduce_partials` follows. The order
 // of additions depends on the sizes, ACROSS and the device, and not on WIDTH.
 //
-// Parameters: SUM, LARGEST and GIVES_INDEX choose the fold. RESULT is the node to fold, and OUTPUT
-// the storage type of OUTPUT_BUFFER. UNROLL is how many loads to keep in flight. The work-group's
-// size and `lanes` are powers of two, at most MAX_GROUP_SIZE.
+// Parameters: SUM, LARGEST and GIVES_INDEX choose the kind. RESULT is the node to reduce, and
+// OUTPUT the storage type of OUTPUT_BUFFER. UNROLL is how many loads to keep in flight. The
+// work-group's size and `lanes` are powers of two, at most MAX_GROUP_SIZE.
 
 #define FIRST_KEPT (ACROSS ? RANK - KEPT : 0)
-#define FIRST_FOLDED (ACROSS ? 0 : KEPT)
+#define FIRST_REDUCED (ACROSS ? 0 : KEPT)
 #define OUTPUTS_EACH (ACROSS ? WIDTH : 1)
 #define RUN (ACROSS ? 1 : 4)
 #define LEAVES_A_HOLE_float 1
@@ -38,7 +38,7 @@ INLINE Partial partial_of(real value, long index) {
 #endif
 }
 
-INLINE Partial fold(Partial last, Partial next) {
+INLINE Partial merge(Partial last, Partial next) {
 #if SUM
   return (Partial){last.value + next.value};
 #else
@@ -52,9 +52,9 @@ INLINE Partial fold(Partial last, Partial next) {
 #endif
 }
 
-// Leaves the fold of all lanes with lane 0. The next lane is `spacing` work-items on.
-INLINE void fold_lanes(Partial* own, int count, uint lane, uint lanes, uint spacing,
-                       __local Partial* shared) {
+// Leaves the result of all lanes with lane 0. The next lane is `spacing` work-items on.
+INLINE void merge_lanes(Partial* own, int count, uint lane, uint lanes, uint spacing,
+                        __local Partial* shared) {
   const uint item = get_local_id(0);
   for (uint apart = lanes / 2; apart > 0; apart /= 2) {
     for (int i = 0; i < count && lane >= apart && lane < 2 * apart; ++i) {
@@ -62,7 +62,7 @@ INLINE void fold_lanes(Partial* own, int count, uint lane, uint lanes, uint spac
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int i = 0; i < count && lane < apart; ++i) {
-      own[i] = fold(own[i], shared[i * MAX_GROUP_SIZE + item + apart * spacing]);
+      own[i] = merge(own[i], shared[i * MAX_GROUP_SIZE + item + apart * spacing]);
     }
   }
 }
@@ -112,7 +112,7 @@ __kernel void reduce(BUFFERS const Arguments arguments, long outputs, real divis
       index_t at[OPERANDS];
 #pragma unroll
       for (int j = 0; j < OPERANDS; ++j) at[j] = origin[j];
-      locate(&arguments, FIRST_FOLDED, FIRST_FOLDED + RANK - KEPT, element, at);
+      locate(&arguments, FIRST_REDUCED, FIRST_REDUCED + RANK - KEPT, element, at);
       COMPUTE
 #if WIDTH == 1
       run[i] = partial_of(RESULT, element);
@@ -124,13 +124,13 @@ __kernel void reduce(BUFFERS const Arguments arguments, long outputs, real divis
     }
 #if ACROSS
 #pragma unroll
-    for (int i = 0; i < WIDTH; ++i) own[i] = fold(own[i], run[i]);
+    for (int i = 0; i < WIDTH; ++i) own[i] = merge(own[i], run[i]);
 #else
-    own[0] = fold(own[0], fold(fold(run[0], run[1]), fold(run[2], run[3])));
+    own[0] = merge(own[0], merge(merge(run[0], run[1]), merge(run[2], run[3])));
 #endif
   }
 
-  fold_lanes(own, OUTPUTS_EACH, lane, lanes, ACROSS ? band : 1, shared);
+  merge_lanes(own, OUTPUTS_EACH, lane, lanes, ACROSS ? band : 1, shared);
   if (lane != 0 || output >= outputs) return;
 #pragma unroll
   for (int i = 0; i < OUTPUTS_EACH; ++i) {
@@ -150,8 +150,8 @@ __kernel void reduce_partials(BUFFERS const Arguments arguments, long outputs, r
   Partial own[1] = {partial_of(0, -1)};  // Mesa 22 crashes on indexing a lone struct.
 #pragma unroll 4
   for (long i = lane; i < (output < outputs ? segments : 0); i += lanes) {
-    own[0] = fold(own[0], partials[output * segments + i]);
+    own[0] = merge(own[0], partials[output * segments + i]);
   }
-  fold_lanes(own, 1, lane, lanes, 1, shared);
+  merge_lanes(own, 1, lane, lanes, 1, shared);
   if (lane == 0 && output < outputs) finish(&arguments, OUTPUT_BUFFER, output, own[0], divisor);
 }

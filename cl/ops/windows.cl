@@ -55,10 +55,10 @@ INLINE real counted_taps(Sliding sliding, Side side, int position) {
   return min(start + sliding.taps, size + margin) - max(start, -margin);
 }
 
-__kernel void fold_windows(BUFFERS const Arguments arguments, uint count, Divisor channels,
-                           Divisor width, Divisor height, Side down_side, Side across_side,
-                           const __global void* source, long source_offset, __global void* extra,
-                           long extra_offset) {
+__kernel void reduce_windows(BUFFERS const Arguments arguments, uint count, Divisor channels,
+                             Divisor width, Divisor height, Side down_side, Side across_side,
+                             const __global void* source, long source_offset, __global void* extra,
+                             long extra_offset) {
   if (get_global_id(0) * WIDTH >= count) return;
   const uint element = get_global_id(0) * WIDTH;
   uint image = element;

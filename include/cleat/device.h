@@ -68,7 +68,7 @@ struct ProfileRecord {
   int64_t start_ns = 0;  // On the device's clock.
   int64_t end_ns = 0;
   uint64_t bytes = 0;       // Read plus written; for a copy, moved. 0 if unknown.
-  uint64_t operations = 0;  // Floating-point, for products.
+  uint64_t operations = 0;  // Floating-point, for matmuls.
 };
 
 // Memory, ordering and math on one processor. Safe to use from many threads.

@@ -9,8 +9,8 @@
 
 namespace cleat {
 
-// How elements are stored. kBool takes one byte, which holds 0 or 1. The floats come first, and
-// each type has a row in the table below.
+// How elements are stored. kBool takes one byte, which holds 0 or 1. Each type has a row in the
+// table below.
 enum class DType : uint8_t { kF64, kF32, kF16, kBF16, kI64, kI32, kU8, kBool };
 
 // The 16-bit floats, for storage only. Conversion from float rounds to nearest, ties to even.
@@ -108,7 +108,7 @@ constexpr const DTypeInfo& DTypeInfoOf(DType dtype) {
 }
 
 constexpr size_t SizeOf(DType dtype) { return DTypeInfoOf(dtype).size; }
-constexpr bool IsFloating(DType dtype) { return dtype <= DType::kBF16; }
+constexpr bool IsFloating(DType dtype) { return DTypeInfoOf(dtype).kind == DTypeKind::kFloating; }
 constexpr bool IsInteger(DType dtype) { return !IsFloating(dtype) && dtype != DType::kBool; }
 
 // The type in which elements of `storage` are computed, which loses nothing of them: f64, f32 for

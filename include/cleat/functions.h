@@ -191,7 +191,7 @@ Tensor LogSoftmax(const Tensor& x, int axis = -1, const Tensor& out = {});
 // Multiplies each element by 0 with this probability, and otherwise by 1 / (1 - probability).
 Tensor Dropout(const Tensor& x, double probability, const Tensor& out = {});
 
-// ---- Reductions, which drop the axes that they fold unless those are Kept ----
+// ---- Reductions, which drop the axes that they reduce unless those are Kept ----
 
 // One axis, a list of them, or by default all.
 struct Axes {
@@ -204,7 +204,7 @@ struct Axes {
   bool kept = false;
 };
 
-// The folded axes stay, with a size of 1, so that the result broadcasts: x - Mean(x, Kept(1)).
+// The reduced axes stay, with a size of 1, so that the result broadcasts: x - Mean(x, Kept(1)).
 inline Axes Kept(Axes axes) {
   axes.kept = true;
   return axes;
@@ -213,7 +213,7 @@ inline Axes Kept(Axes axes) {
 Tensor Sum(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});  // i64 for integers.
 
 // These give f32 for integers. Variance divides by the count less `correction`. Norm's `order` is 1
-// or 2, and it takes the folded elements as one vector.
+// or 2, and it takes the reduced elements as one vector.
 Tensor Mean(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor Variance(const Tensor& x, const Axes& axes = {}, int64_t correction = 0,
                 const Tensor& out = {});
@@ -225,7 +225,7 @@ Tensor Norm(const Tensor& x, const Axes& axes = {}, int order = 2, const Tensor&
 Tensor Max(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor Min(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 
-// The i64 position of the first winner, in row-major order of the folded axes. NaN wins.
+// The i64 position of the first winner, in row-major order of the reduced axes. NaN wins.
 Tensor ArgMax(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor ArgMin(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 
@@ -233,7 +233,7 @@ Tensor ArgMin(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor All(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 Tensor Any(const Tensor& x, const Axes& axes = {}, const Tensor& out = {});
 
-// ---- Products, of operands with one type and any strides ----
+// ---- Matmuls, of operands with one type and any strides ----
 // For a transposed operand, pass the view: MatMul(a, Transpose(b)).
 
 // [..., m, k] by [..., k, n], with the leading axes broadcast. A vector counts as one row on the

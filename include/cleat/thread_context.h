@@ -34,7 +34,7 @@ class ThreadContext {
 
   bool is_grad_enabled = true;  // See NoGradScope.
 
-  // The types in which a front end with autocast, such as the Python package, has products and
+  // The types in which a front end with autocast, such as the Python package, has matmuls and
   // convolutions take their operands. It does the casting; C++ functions never do.
   std::optional<DType> cpu_autocast;
   std::optional<DType> opencl_autocast;

@@ -26,9 +26,7 @@ int64_t Shape::count() const {
 }
 
 std::string ToString(const Shape& shape) {
-  std::string text = "[";
-  for (const int64_t value : shape) text += (text.size() > 1 ? ", " : "") + std::to_string(value);
-  return text + "]";
+  return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", "));
 }
 
 }  // namespace cleat

@@ -30,15 +30,15 @@ internal::DeviceSetup SetupFor(const DeviceSpec& spec) {
   setup.spec.mutable_cpu()->set_gemm(spec.cpu().gemm());
   internal::Require<Unsupported>(
       spec.cpu().gemm() != DeviceSpec::Cpu::HIGHWAY || internal::cpu::HasGemmKernel(),
-      "The spec asks for HIGHWAY products, but they need an x86 processor with AVX2");
+      "The spec asks for HIGHWAY matmuls, but they need an x86 processor with AVX2");
   if (!spec.cpu().has_packed_weights()) {
     setup.spec.mutable_cpu()->set_packed_weights(spec.has_memory_limit() ? "0" : "1 GiB");
   }
   return setup;
 }
 
-void PrepareProduct(const internal::Gemm& op, const DeviceSpec::Cpu& spec, size_t packed_limit,
-                    internal::Plan& plan) {
+void PrepareGemm(const internal::Gemm& op, const DeviceSpec::Cpu& spec, size_t packed_limit,
+                 internal::Plan& plan) {
   namespace cpu = internal::cpu;
   if (TryInHalves(op, plan)) return;
   const auto threads = static_cast<int>(spec.threads());
@@ -88,7 +88,7 @@ void CppCPU::Prepare(internal::Op&& op, internal::Plan& plan) {
   std::visit(
       [&]<typename Kind>(Kind& value) {
         if constexpr (std::is_same_v<Kind, internal::Gemm>) {
-          PrepareProduct(value, spec().cpu(), packed_limit_, plan);
+          PrepareGemm(value, spec().cpu(), packed_limit_, plan);
         } else {
           internal::cpu::Prepare(value, threads, plan);
         }

@@ -256,7 +256,7 @@ const void* Evaluator::Execute(const Program::Instruction& instruction, int64_t 
     if (direct != nullptr) return direct;
     input.Load(first, count, result);
   } else if (node.primitive == Primitive::kAccumulator) {
-    return product_;
+    return accumulator_;
   } else if (node.primitive == Primitive::kConvert) {
     instruction.narrow(Tile(0), 1, values_[a], 1, count);
     instruction.widen(result, 1, Tile(0), 1, count);
@@ -276,8 +276,8 @@ const void* Evaluator::Execute(const Program::Instruction& instruction, int64_t 
   return result;
 }
 
-const void* Evaluator::Evaluate(int64_t first, int64_t count, const void* product) {
-  product_ = product;
+const void* Evaluator::Evaluate(int64_t first, int64_t count, const void* accumulator) {
+  accumulator_ = accumulator;
   for (const Program::Pass& pass : program_.passes_) {
     const NodeId id = program_.order_[pass.begin];
     if (pass.chain.empty()) {

@@ -85,9 +85,9 @@ class Evaluator {
   ~Evaluator();
 
   // Computes elements [first, first + count) of the domain, at most kTileSize, and stores the
-  // outputs. Returns the last node's values, which are valid until the next call. `product` has the
-  // values of a kAccumulator node.
-  const void* Evaluate(int64_t first, int64_t count, const void* product = nullptr);
+  // outputs. Returns the last node's values, which are valid until the next call. `accumulator` has
+  // the values of a kAccumulator node.
+  const void* Evaluate(int64_t first, int64_t count, const void* accumulator = nullptr);
 
  private:
   std::byte* Tile(int index) const { return tiles_ + index * program_.tile_bytes_; }
@@ -104,7 +104,7 @@ class Evaluator {
   std::unique_ptr<std::byte[]> large_storage_;
   std::byte* tiles_;
   const void** values_;
-  const void* product_ = nullptr;
+  const void* accumulator_ = nullptr;
 };
 
 }  // namespace cleat::internal::cpu

@@ -72,22 +72,22 @@ bool HasNativeBf16() {
   return kHas;
 }
 
-bool TryMatmulPrimitive(const Gemm& staged, Plan& plan) {
-  if (staged.alpha != 1) return false;  // The two versions have no common way to say it.
-  const auto matmul = Translating(staged.name, [&] { return MatmulFor(staged); });
+bool TryMatmulPrimitive(const Gemm& lowered, Plan& plan) {
+  if (lowered.alpha != 1) return false;  // The two versions have no common way to say it.
+  const auto matmul = Translating(lowered.name, [&] { return MatmulFor(lowered); });
   if (!matmul) return false;
   const auto scratch_bytes = static_cast<int64_t>(matmul->description.scratchpad_desc().get_size());
   const View scratch = plan.Scratch(DType::kU8, {std::max<int64_t>(scratch_bytes, 1)});
-  plan.Add(staged.a.dtype == DType::kBF16 ? "oneDNN, bf16" : "oneDNN", [=](Lane&) {
+  plan.Add(lowered.a.dtype == DType::kBF16 ? "oneDNN, bf16" : "oneDNN", [=](Lane&) {
     const SingleThreadScope scope;
     const dnnl::matmul::primitive_desc& description = matmul->description;
-    Translating(staged.name, [&] {
+    Translating(lowered.name, [&] {
       dnnl::stream stream(TheEngine());
       matmul->primitive.execute(
           stream,
-          {{DNNL_ARG_SRC, {description.src_desc(), TheEngine(), staged.a.host()}},
-           {DNNL_ARG_WEIGHTS, {description.weights_desc(), TheEngine(), staged.b.host()}},
-           {DNNL_ARG_DST, {description.dst_desc(), TheEngine(), staged.c.host()}},
+          {{DNNL_ARG_SRC, {description.src_desc(), TheEngine(), lowered.a.host()}},
+           {DNNL_ARG_WEIGHTS, {description.weights_desc(), TheEngine(), lowered.b.host()}},
+           {DNNL_ARG_DST, {description.dst_desc(), TheEngine(), lowered.c.host()}},
            {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), TheEngine(), scratch.host()}}});
       stream.wait();
     });

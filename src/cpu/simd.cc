@@ -274,7 +274,7 @@ HWY_FLATTEN size_t RunChain(std::span<const ChainStep> steps, const void* const*
 #undef CLEAT_CHAIN_CASES
 
 template <Primitive kPrimitive, class D>
-hn::TFromD<D> FoldLanes(D d, hn::Vec<D> v) {
+hn::TFromD<D> ReduceLanes(D d, hn::Vec<D> v) {
   if constexpr (kPrimitive == Primitive::kAdd) return hn::GetLane(hn::SumOfLanes(d, v));
   if constexpr (!std::is_integral_v<hn::TFromD<D>>) {
     if (!hn::AllFalse(d, hn::IsNaN(v))) return NAN;
@@ -284,7 +284,7 @@ hn::TFromD<D> FoldLanes(D d, hn::Vec<D> v) {
 }
 
 template <typename T, Primitive kPrimitive>
-T Fold(const T* values, size_t count) {
+T ReduceArray(const T* values, size_t count) {
   const auto combine = [](auto d, auto a, auto b)
                            HWY_ATTR { return Compute<kPrimitive>(d, a, b, b); };
   const hn::ScalableTag<T> d;
@@ -302,8 +302,8 @@ T Fold(const T* values, size_t count) {
       v2 = combine(d, v2, hn::LoadU(d, values + i + 2 * lanes));
       v3 = combine(d, v3, hn::LoadU(d, values + i + 3 * lanes));
     }
-    total =
-        hn::Set(one, FoldLanes<kPrimitive>(d, combine(d, combine(d, v0, v1), combine(d, v2, v3))));
+    total = hn::Set(one,
+                    ReduceLanes<kPrimitive>(d, combine(d, combine(d, v0, v1), combine(d, v2, v3))));
   }
   for (; i < count; ++i) total = combine(one, total, hn::LoadU(one, values + i));
   return hn::GetLane(total);
@@ -324,9 +324,9 @@ template <typename T>
 void FillKernels(SimdKernels<T>& kernels) {
   AddPrimitives(kernels);
   if constexpr (!std::is_integral_v<T>) kernels.chain = &RunChain<T>;
-  kernels.sum = &Fold<T, Primitive::kAdd>;
-  kernels.max = &Fold<T, Primitive::kMaximum>;
-  kernels.min = &Fold<T, Primitive::kMinimum>;
+  kernels.sum = &ReduceArray<T, Primitive::kAdd>;
+  kernels.max = &ReduceArray<T, Primitive::kMaximum>;
+  kernels.min = &ReduceArray<T, Primitive::kMinimum>;
 }
 
 }  // namespace

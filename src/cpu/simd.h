@@ -53,7 +53,7 @@ struct ChainStep {
 // T is float, double or int64_t.
 template <typename T>
 struct SimdKernels {
-  using Fold = T (*)(const T* values, size_t count);  // `count` is at least 1.
+  using Reduction = T (*)(const T* values, size_t count);  // `count` is at least 1.
 
   void Apply(Primitive primitive, const T* a, const T* b, T* out, size_t count) const {
     primitives[static_cast<size_t>(primitive)](a, b, nullptr, out, count);
@@ -63,9 +63,9 @@ struct SimdKernels {
   // Does a whole number of rounds, and returns how many elements that was. Null for integers.
   size_t (*chain)(std::span<const ChainStep> steps, const void* const* arrays,
                   size_t count) = nullptr;
-  Fold sum = nullptr;
-  Fold max = nullptr;
-  Fold min = nullptr;
+  Reduction sum = nullptr;
+  Reduction max = nullptr;
+  Reduction min = nullptr;
 };
 
 using AllSimdKernels = std::tuple<SimdKernels<float>, SimdKernels<double>, SimdKernels<int64_t>>;

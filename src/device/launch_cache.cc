@@ -32,7 +32,7 @@ void FillKey(const Op& op, Key& key) {
   for (const View& input : formula.inputs) add_view(input);
   if (map == nullptr) {
     const auto& reduce = std::get<Reduce>(op.value);
-    add(reduce.fold, reduce.divisor, reduce.across.has_value(), reduce.across.value_or(false));
+    add(reduce.kind, reduce.divisor, reduce.across.has_value(), reduce.across.value_or(false));
     return add_view(reduce.output);
   }
   for (const Map::Output& output : map->outputs) {

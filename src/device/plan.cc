@@ -60,13 +60,4 @@ void Plan::AddCopyVia(const Copy& op, DType dtype, Place place) {
   Add({Copy{op.name, op.destination, between, std::nullopt, op.scatter}});
 }
 
-void Plan::AddInPasses(const Softmax& op) {
-  const Shape rows = op.x.WithoutAxis(op.x.rank() - 1).shape;
-  const View largest = Scratch(op.arithmetic, rows);
-  SoftmaxPasses passes(op, largest, Scratch(op.arithmetic, rows));
-  Add({std::move(passes.find_largest)});
-  Add({std::move(passes.add_up)});
-  Add({std::move(passes.normalise)});
-}
-
 }  // namespace cleat::internal

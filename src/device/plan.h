@@ -47,9 +47,6 @@ class Plan {
   // Declares a block of the backend's own that the launches write.
   void Writes(BlockImpl& block) { work_.footprint.Add(block, Access::kWrite); }
 
-  // Adds the passes that a Softmax comes to where a backend has no better way.
-  void AddInPasses(const Softmax& op);
-
   void EndInEvent() { work_.likely_awaited = true; }
 
   void Stall() { work_.stalls = true; }

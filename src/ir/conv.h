@@ -7,7 +7,7 @@
 
 namespace cleat::internal {
 
-// The three products that tie together images x, weights w[outputs, down, across, inputs / groups]
+// The three matmuls that tie together images x, weights w[outputs, down, across, inputs / groups]
 // and images y, which have a pixel for each position of the window. All have any strides. The two
 // operands have one floating-point type, and the result has any.
 struct Conv {

@@ -83,7 +83,8 @@ struct Formula {
   std::vector<View> inputs;  // Each has one node, as does each scalar.
   std::vector<Scalar> scalars;
   int uniforms = 0;
-  bool awaits_product = false;  // Whether it is a user's epilogue, whose op has not been submitted.
+  bool is_pending_epilogue =
+      false;  // Whether it is a user's epilogue, whose op has not been submitted.
 };
 
 // Throws unless `type` is an arithmetic one, in which elements of `storage` can be loaded.

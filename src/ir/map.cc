@@ -74,6 +74,15 @@ Map WithZeroAccumulator(Map map) {
   return map;
 }
 
+bool Map::HasUnusedNodes() const {
+  absl::InlinedVector<bool, 64> is_used(formula.nodes.size());
+  for (const Output& output : outputs) is_used[output.node] = true;
+  for (const Node& node : formula.nodes) {
+    for (const NodeId source : node.sources()) is_used[source] = true;
+  }
+  return std::ranges::find(is_used, false) != is_used.end();
+}
+
 void Map::Prune() {
   absl::InlinedVector<NodeId*, 8> roots;
   for (Output& output : outputs) roots.push_back(&output.node);

@@ -23,6 +23,7 @@ struct Map {
   void Store(const View& view, Expr value) { outputs.push_back({view, value.node}); }
 
   // Drops what no output rests on.
+  bool HasUnusedNodes() const;
   void Prune();
 
   Formula formula;

@@ -7,7 +7,7 @@
 
 namespace cleat::internal {
 
-// Folds each channel of images x over a window, into images y. Backward, y is a gradient, and x
+// Pools each channel of images x over a window, into images y. Backward, y is a gradient, and x
 // receives what it passes back. Both are floating-point, with any strides.
 struct Pooling {
   static constexpr std::string_view kKind = "pooling";
@@ -15,7 +15,7 @@ struct Pooling {
   void Visit(const ViewVisitor& visit);
   void Validate() const;
 
-  enum class Fold {
+  enum class Kind {
     kMax,              // The first of equals wins, and the last NaN.
     kMean,             // Over the taps that lie on the image.
     kMeanWithPadding,  // Over those that lie on it or on the padding at either end.
@@ -27,7 +27,7 @@ struct Pooling {
   DType WinnerType() const { return TapCount(window) <= 256 ? DType::kU8 : DType::kI32; }
 
   std::string_view name;
-  Fold fold;
+  Kind kind;
   bool backward;
   View x;
   View y;

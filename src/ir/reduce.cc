@@ -29,7 +29,7 @@ void Reduce::Validate() const {
   Require(output.rank() <= formula.domain.rank() &&
               std::equal(output.shape.begin(), output.shape.end(), formula.domain.begin()),
           "{}: the output's shape {} must begin {}", formula.name, output.shape, formula.domain);
-  Require(fold == Reduce::Fold::kSum || length() > 0,
+  Require(kind == Reduce::Kind::kSum || length() > 0,
           "{}: an empty axis has no largest or smallest element", formula.name);
   Require(!gives_index() || output.dtype == DType::kI64,
           "{}: indices are i64, but the output is {}", formula.name, output.dtype);
@@ -48,10 +48,10 @@ void SimplifyAxes(Reduce& reduce) {
   std::vector<View*> views = {&output};
   for (View& input : reduce.formula.inputs) views.push_back(&input);
   // A side with no axes gets one, so it comes second, when merging has made room.
-  const bool folds_any = kept < output.rank();
-  if (folds_any) MergeAxes(views, kept, output.rank());
+  const bool reduces_any = kept < output.rank();
+  if (reduces_any) MergeAxes(views, kept, output.rank());
   const int merged = MergeAxes(views, 0, kept);
-  if (!folds_any) MergeAxes(views, merged, merged);
+  if (!reduces_any) MergeAxes(views, merged, merged);
 
   reduce.formula.domain = output.shape;
   reduce.output.shape = Shape(std::span(output.shape.begin(), merged));

@@ -21,20 +21,4 @@ bool MakeRows(Softmax& softmax) {
   return true;
 }
 
-SoftmaxPasses::SoftmaxPasses(const Softmax& op, const View& largest, const View& sums)
-    : find_largest{Reduce::Fold::kMax, Formula(op.name, op.arithmetic, op.x.shape), largest},
-      add_up{Reduce::Fold::kSum, find_largest.formula, sums},
-      normalise{find_largest.formula} {
-  // exp overflows float above 88.7; the shift prevents that and cancels in the quotient.
-  const auto shifted = [&](Formula& formula) {
-    const Expr x = formula.Input(op.x);
-    return x - formula.Input(find_largest.OutputOverDomain());
-  };
-  find_largest.formula.Input(op.x);
-  Exp(shifted(add_up.formula));
-  const Expr value = shifted(normalise.formula);
-  const Expr sum = normalise.formula.Input(add_up.OutputOverDomain());
-  normalise.Store(op.y, op.logarithm ? value - Log(sum) : Exp(value) / sum);
-}
-
 }  // namespace cleat::internal

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <array>
-
-#include "ir/reduce.h"
+#include "ir/map.h"
 
 namespace cleat::internal {
 
@@ -25,15 +23,5 @@ struct Softmax {
 
 // Makes the op's views matrices whose rows are adjacent elements, if their strides allow that.
 bool MakeRows(Softmax& softmax);
-
-// The op as three others, which suit any layout. `largest` and `sums` are scratch of the arithmetic
-// type, shaped as x without its last axis.
-struct SoftmaxPasses {
-  SoftmaxPasses(const Softmax& op, const View& largest, const View& sums);
-
-  Reduce find_largest;
-  Reduce add_up;
-  Map normalise;
-};
 
 }  // namespace cleat::internal

@@ -144,7 +144,7 @@ Residual& Residual::SetShortcut(std::unique_ptr<Layer> shortcut, const std::stri
 }
 
 Tensor Residual::Forward(const Tensor& x) {
-  // The shortcut goes first so that its gradient comes last, into a product's epilogue.
+  // The shortcut goes first so that its gradient comes last, into a matmul's epilogue.
   const Tensor skipped = shortcut_ != nullptr ? shortcut_->Forward(x) : x;
   const Tensor y = Sequential::Forward(x);
   Require(y.shape() == skipped.shape(), "Residual: the layers give {}, and the {} {}",

@@ -19,6 +19,28 @@ Expr NormalBelow(Expr x) { return 0.5 + 0.5 * Erf(x * kSqrtHalf); }
 Expr Relu(Expr x) { return Maximum(x, 0); }
 Expr ReluBackward(Expr y, Expr dy) { return Select(y, dy, 0); }
 
+Expr LeakyRelu(Expr x, double slope) { return Select(IsLess(0, x), x, x * slope); }
+
+Expr LeakyReluBackward(Expr x, double slope, Expr dy) {
+  return Select(IsLess(0, x), dy, dy * slope);
+}
+
+Expr Elu(Expr x, double alpha) { return Select(IsLess(0, x), x, alpha * Expm1(x)); }
+
+Expr EluBackward(Expr x, double alpha, Expr dy) {
+  return Select(IsLess(0, x), dy, dy * (alpha * Exp(x)));
+}
+
+Expr Softsign(Expr x) { return x / (1 + Abs(x)); }
+
+Expr SoftsignBackward(Expr x, Expr dy) {
+  const Expr divisor = 1 + Abs(x);
+  return dy / (divisor * divisor);
+}
+
+Expr Gaussian(Expr x) { return Exp(-(x * x)); }
+Expr GaussianBackward(Expr x, Expr dy) { return dy * (-2 * (x * Gaussian(x))); }
+
 Expr Softplus(Expr x) { return Maximum(x, 0) + Log1p(Exp(-Abs(x))); }
 Expr SoftplusBackward(Expr x, Expr dy) { return dy * Sigmoid(x); }
 

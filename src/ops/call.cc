@@ -43,7 +43,7 @@ void Call::RequireOwn(const ir::View& view) const {
 }
 
 void Call::RequireRunnable(const ir::Formula& formula) const {
-  Require(!formula.awaits_product,
+  Require(!formula.is_pending_epilogue,
           "{}: an epilogue's formula runs only with its op; store the result, and read that",
           name_);
   for (const ir::View& input : formula.inputs) RequireOwn(input);
@@ -164,12 +164,12 @@ ir::View Call::WrittenReshaped(const ir::View& output, const Shape& shape) {
   return *WrittenPackedAs(output.dtype, output).Reshaped(shape);
 }
 
-void Call::RunWithBias(DType operands, const std::function<ir::Op(const ir::View&)>& product,
+void Call::RunWithBias(DType operands, const std::function<ir::Op(const ir::View&)>& make_op,
                        const std::optional<ir::View>& bias, const ir::View& y) {
   // The product is stored before the bias is added, so in nothing narrower than its operands.
   const bool suits = IsFloating(y.dtype) && (!bias || CommonType(y.dtype, operands) == y.dtype);
   const ir::View sums = suits ? y : WrittenAs(ArithmeticOf(operands), y);
-  Run(product(sums));
+  Run(make_op(sums));
   if (!bias) return;
   ir::Map map = NewMap(ArithmeticOf(CommonType(sums.dtype, bias->dtype)), y.shape);
   const Expr sum = map.formula.Input(sums);

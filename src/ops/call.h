@@ -107,16 +107,16 @@ class Call {
   void Fill(const ir::View& destination, Scalar value) const;
 
   // As ops::Reduce. kMean is a sum with a divisor.
-  void Reduce(ir::Reduce::Fold fold, Expr value, const ir::View& output, int64_t divisor = 1);
+  void Reduce(ir::Reduce::Kind kind, Expr value, const ir::View& output, int64_t divisor = 1);
   void Sum(const ir::View& input, const ir::View& output);
 
-  // Runs product(result) and adds `bias`, which broadcasts to `y`.
-  void RunWithBias(DType operands, const std::function<ir::Op(const ir::View&)>& product,
+  // Runs make_op(result) and adds `bias`, which broadcasts to `y`.
+  void RunWithBias(DType operands, const std::function<ir::Op(const ir::View&)>& make_op,
                    const std::optional<ir::View>& bias, const ir::View& y);
 
-  // Runs `product`, which writes the scratch `result` and nothing else, and then the epilogue: as
+  // Runs `op`, which writes the scratch `result` and nothing else, and then the epilogue: as
   // one op if they can be.
-  void RunWithEpilogue(ir::Op&& product, const ir::View& result, const Epilogue& epilogue) const;
+  void RunWithEpilogue(ir::Op&& op, const ir::View& result, const Epilogue& epilogue) const;
 
   // Checks a Map of a user's, and runs it.
   void RunFormula(ir::Map&& map) const;

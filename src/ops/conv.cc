@@ -100,7 +100,7 @@ class Convolution {
     const auto dweight = call.GradientOut("dweight", gradients.dweight, weight_.shape);
     const auto dbias = call.GradientOut("dbias", gradients.dbias, {dy.shape[1]});
 
-    // The weights' product has all of dy in hand, so it also sums the bias's gradient.
+    // The weights' matmul has all of dy in hand, so it also sums the bias's gradient.
     const bool sums_bias = dweight && !is_transposed_;
     if (dweight) {
       ir::Conv conv = Finding(Finds::kW, input_, *dweight, dy);

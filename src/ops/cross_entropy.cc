@@ -5,7 +5,7 @@
 namespace cleat::ops {
 namespace {
 
-using Fold = ir::Reduce::Fold;
+using ReduceKind = ir::Reduce::Kind;
 
 // The one pass that gives each row's loss and gradient.
 class Pass {
@@ -44,7 +44,7 @@ class Pass {
     call_.Run({op_});
     if (loss && !is_by_row()) {
       ir::Formula terms(op_.name, arithmetic, op_.labels.shape);
-      call_.Reduce(Fold::kSum, terms.Input(op_.losses), *loss, divisor);
+      call_.Reduce(ReduceKind::kSum, terms.Input(op_.losses), *loss, divisor);
     }
     call_.Finish();
   }
@@ -64,7 +64,7 @@ class Pass {
     Expr factor = Weight(map.formula);
     if (options_.reduction == Reduction::kMean) {
       const ir::View total = call_.New(arithmetic, {});
-      call_.Reduce(Fold::kSum, factor, total);
+      call_.Reduce(ReduceKind::kSum, factor, total);
       factor = factor / map.formula.Input(total);
     }
     const ir::View factors = call_.New(arithmetic, op_.labels.shape);

@@ -41,8 +41,8 @@ void Check(const Call& call, ir::Map& map) {
   const auto fits = [](const ir::Map& each) {
     return each.formula.FitsInAKernel(each.outputs.size(), std::max(each.formula.domain.rank(), 1));
   };
+  if (map.HasUnusedNodes()) map.Prune();
   if (fits(map)) return;
-  map.Prune();
   ir::Map simple = map;
   SimplifyAxes(simple);
   Require<Unsupported>(fits(simple),
@@ -151,24 +151,23 @@ void Call::RunFormula(ir::Map&& map) const {
   Run({ir::Random{std::move(map), engine_.RandomState()}});
 }
 
-void Call::RunWithEpilogue(ir::Op&& product, const ir::View& result,
-                           const Epilogue& epilogue) const {
+void Call::RunWithEpilogue(ir::Op&& op, const ir::View& result, const Epilogue& epilogue) const {
   Require(static_cast<bool>(epilogue), "{}: the epilogue is empty", name_);
   Formula formula(result.shape);
-  MapOf(formula).formula.awaits_product = true;
+  MapOf(formula).formula.is_pending_epilogue = true;
   epilogue(formula, MapOf(formula).formula.Input(result, result.dtype));
   ir::Map& map = MapOf(formula);
-  map.formula.awaits_product = false;
+  map.formula.is_pending_epilogue = false;
   Check(*this, map);
   const ir::Op rest{map};
-  Validate(product);
+  Validate(op);
   Validate(rest);
   // A sequence fuses them itself, and keeps `result` for as long as the op points at it.
   if (map.formula.uniforms == 0 && !engine_.IsRecording()) {
     const auto is_private = [&](const ir::BlockImpl* block) { return block == result.block; };
-    if (std::optional<ir::Op> both = Fuse(product, rest, is_private)) return Run(*std::move(both));
+    if (std::optional<ir::Op> both = Fuse(op, rest, is_private)) return Run(*std::move(both));
   }
-  Run(std::move(product));
+  Run(std::move(op));
   RunFormula(std::move(map));
 }
 

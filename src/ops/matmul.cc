@@ -86,7 +86,7 @@ class Factors {
     if (IsGemm()) return {AsGemm(result)};
     Require(batch_.rank() + 3 <= Shape::kMaxRank,
             "{}: integer operands may have at most 7 axes, got {} and {}", name_, left_, right_);
-    ir::Reduce sums{ir::Reduce::Fold::kSum,
+    ir::Reduce sums{ir::Reduce::Kind::kSum,
                     ir::Formula(name_, ArithmeticOf(dtype()), Followed(batch_, {m_, n_, k_})),
                     AsMatrices(result)};
     const Expr row = sums.formula.Input(left_.WithAxis(left_.rank() - 1));
@@ -231,7 +231,7 @@ void LinearBackward(const Target& target, const LinearBackwardInputs& inputs,
 
   if (dx) call.Run(Factors(call.name(), dy, weight).AsOp(*dx));
   if (dweight) {
-    // The product has all of dy in hand, so it also sums the bias's gradient.
+    // The matmul has all of dy in hand, so it also sums the bias's gradient.
     const ir::View slopes = AsRows(call, dy).Transposed();
     ir::Gemm gemm = Factors(call.name(), slopes, AsRows(call, x)).AsGemm(*dweight);
     gemm.row_sums = dbias;

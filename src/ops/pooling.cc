@@ -5,7 +5,7 @@
 namespace cleat::ops {
 namespace {
 
-using Pooled = ir::Pooling::Fold;
+using Pooled = ir::Pooling::Kind;
 
 ir::Window WindowFor(std::string_view name, const ir::View& x, Size2d size,
                      const PoolOptions& options) {
@@ -34,13 +34,13 @@ void RequireWinners(const ir::Pooling& op, const ir::View& winners, const Shape&
           op.WinnerType(), shape, winners);
 }
 
-void Forward(Call& call, Pooled fold, const View& x, const MaxPoolOutputs& outputs, Size2d size,
+void Forward(Call& call, Pooled kind, const View& x, const MaxPoolOutputs& outputs, Size2d size,
              const PoolOptions& options) {
   const ir::View input = call.In("x", x);
   const ir::Window window = WindowFor(call.name(), input, size, options);
   const Shape shape = ShapeOfPositions(call.name(), input.shape, window, options.ceil_mode);
   ir::Pooling op{call.name(),
-                 fold,
+                 kind,
                  /*backward=*/false,
                  ChannelsAtEnd(input),
                  ChannelsAtEnd(call.Out("y", outputs.y, shape)),
@@ -55,18 +55,18 @@ void Forward(Call& call, Pooled fold, const View& x, const MaxPoolOutputs& outpu
   call.Finish();
 }
 
-void Backward(Call& call, Pooled fold, const MaxPoolBackwardInputs& inputs, const Gradient& dx,
+void Backward(Call& call, Pooled kind, const MaxPoolBackwardInputs& inputs, const Gradient& dx,
               Size2d size, const PoolOptions& options) {
   if (!dx.view.defined()) return;
   const ir::Window window = WindowFor(call.name(), ToIr(dx.view), size, options);
   const Shape shape = ShapeOfPositions(call.name(), dx.view.shape(), window, options.ceil_mode);
   const ir::View dy = call.FloatsIn("dy", inputs.dy, shape);
-  const ir::View winners = fold == Pooled::kMax ? call.In("winners", inputs.winners) : ir::View{};
-  ir::Pooling op{call.name(),           fold,
+  const ir::View winners = kind == Pooled::kMax ? call.In("winners", inputs.winners) : ir::View{};
+  ir::Pooling op{call.name(),           kind,
                  /*backward=*/true,     ChannelsAtEnd(*call.GradientOut("dx", dx, dx.view.shape())),
                  ChannelsAtEnd(dy),     window,
                  ArithmeticOf(dy.dtype)};
-  if (fold == Pooled::kMax) {
+  if (kind == Pooled::kMax) {
     RequireWinners(op, winners, shape);
     op.winners = call.PackedAs(op.WinnerType(), ChannelsAtEnd(winners));
   }

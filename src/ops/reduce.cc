@@ -7,21 +7,21 @@
 namespace cleat::ops {
 namespace {
 
-using Fold = ir::Reduce::Fold;
+using ReduceKind = ir::Reduce::Kind;
 
-Fold FoldFor(std::string_view name, ReduceOp op) {
+ReduceKind KindOf(std::string_view name, ReduceOp op) {
   switch (op) {
     case ReduceOp::kSum:
     case ReduceOp::kMean:
-      return Fold::kSum;
+      return ReduceKind::kSum;
     case ReduceOp::kMax:
-      return Fold::kMax;
+      return ReduceKind::kMax;
     case ReduceOp::kMin:
-      return Fold::kMin;
+      return ReduceKind::kMin;
     case ReduceOp::kArgMax:
-      return Fold::kArgMax;
+      return ReduceKind::kArgMax;
     case ReduceOp::kArgMin:
-      return Fold::kArgMin;
+      return ReduceKind::kArgMin;
   }
   ir::Fail("{}: {} is not a ReduceOp", name, static_cast<int>(op));
 }
@@ -42,7 +42,7 @@ int64_t LengthOf(const Shape& domain, const Shape& output) {
 
 }  // namespace
 
-void Call::Reduce(Fold fold, Expr value, const ir::View& output, int64_t divisor) {
+void Call::Reduce(ReduceKind kind, Expr value, const ir::View& output, int64_t divisor) {
   const Shape& domain = value.formula->domain;
   RequireRunnable(*value.formula);
   RequireOwn(output);
@@ -59,7 +59,7 @@ void Call::Reduce(Fold fold, Expr value, const ir::View& output, int64_t divisor
     if (IsReduced(domain, output.shape, axis)) order.push_back(axis);
   }
 
-  ir::Reduce reduce{fold, value.formula->Permuted(order), kept, divisor};
+  ir::Reduce reduce{kind, value.formula->Permuted(order), kept, divisor};
   ir::Formula& formula = reduce.formula;
   formula.name = name_;
   const auto meets_output = [&](const ir::View& input) { return MayOverlap(input, output); };
@@ -86,13 +86,13 @@ void Call::Reduce(Fold fold, Expr value, const ir::View& output, int64_t divisor
 
 void Call::Sum(const ir::View& input, const ir::View& output) {
   ir::Formula formula(name_, ArithmeticOf(input.dtype), input.shape);
-  Reduce(Fold::kSum, formula.Input(input), output);
+  Reduce(ReduceKind::kSum, formula.Input(input), output);
 }
 
 void Reduce(const Target& target, ReduceOp op, Expr x, const View& y, int64_t correction) {
   Call call(target, "Reduce");
   const ir::View output = Given(call.name(), "y", y);
-  const Fold fold = FoldFor(call.name(), op);
+  const ReduceKind kind = KindOf(call.name(), op);
   const bool averages = op == ReduceOp::kMean;
   Require(correction >= 0, "{}: the correction must not be negative, got {}", call.name(),
           correction);
@@ -100,7 +100,7 @@ void Reduce(const Target& target, ReduceOp op, Expr x, const View& y, int64_t co
   if (!IsFloating(x.type()) && averages) x = Convert(x, DType::kI64, ArithmeticOf(DType::kF32));
   const Shape& domain = x.formula->domain;
   output.BroadcastTo(call.name(), domain);
-  call.Reduce(fold, x, output,
+  call.Reduce(kind, x, output,
               averages ? std::max<int64_t>(LengthOf(domain, output.shape) - correction, 0) : 1);
 }
 
@@ -116,14 +116,14 @@ void Reduce(const Target& target, ReduceOp op, const View& x, const View& y) {
 void ReduceBackward(const Target& target, ReduceOp op, const ReduceBackwardInputs& inputs,
                     const Gradient& dx) {
   Call call(target, "ReduceBackward");
-  const Fold fold = FoldFor(call.name(), op);
-  Require(fold != Fold::kArgMax && fold != Fold::kArgMin, "{}: a position has no gradient",
-          call.name());
+  const ReduceKind kind = KindOf(call.name(), op);
+  Require(kind != ReduceKind::kArgMax && kind != ReduceKind::kArgMin,
+          "{}: a position has no gradient", call.name());
   const Shape& shape = dx.view.shape();
   const ir::View dy = call.FloatsIn("dy", inputs.dy, inputs.dy.shape());
   if (!dx.view.defined()) return;
   dy.BroadcastTo(call.name(), shape);
-  if (fold == Fold::kSum) {
+  if (kind == ReduceKind::kSum) {
     const ir::View result = *call.GradientOut("dx", dx, shape);
     ir::Map map = call.NewMap(ArithmeticOf(dy.dtype), shape);
     const Expr slope = map.formula.Input(dy);
@@ -144,7 +144,7 @@ void ReduceBackward(const Target& target, ReduceOp op, const ReduceBackwardInput
   };
   const ir::View winners = call.New(exact, dy.shape);
   ir::Formula counting(call.name(), exact, shape);
-  call.Reduce(Fold::kSum, wins(counting), winners);
+  call.Reduce(ReduceKind::kSum, wins(counting), winners);
   ir::Map map = call.NewMap(exact, shape);
   const Expr slope = map.formula.Input(dy);
   const Expr share = slope / map.formula.Input(winners);

@@ -32,7 +32,7 @@ void Backward(Call call, bool logarithm, const SoftmaxBackwardInputs& inputs, co
   const ir::View sums = call.New(arithmetic, rows);
   ir::Formula terms(call.name(), arithmetic, y.shape);
   const Expr term = terms.Input(dy);
-  call.Reduce(ir::Reduce::Fold::kSum, logarithm ? term : term * terms.Input(y), sums);
+  call.Reduce(ir::Reduce::Kind::kSum, logarithm ? term : term * terms.Input(y), sums);
 
   ir::Map map = call.NewMap(arithmetic, y.shape);
   const Expr value = map.formula.Input(y);

@@ -1,4 +1,4 @@
-// Activations, each with its derivative.
+// The op layer's activations, on tensors.
 #include "cleat/ops/activations.h"
 
 #include "tensor/elementwise.h"
@@ -16,15 +16,14 @@ Tensor Relu(const Tensor& x, const Tensor& out) {
 
 Tensor LeakyRelu(const Tensor& x, double slope, const Tensor& out) {
   return Unary(
-      "LeakyRelu", kFloating, x, out, [=](Expr p) { return Select(IsLess(0, p), p, p * slope); },
-      From::kInput, [=](Expr p, Expr dy) { return Select(IsLess(0, p), dy, dy * slope); });
+      "LeakyRelu", kFloating, x, out, [=](Expr p) { return ops::LeakyRelu(p, slope); },
+      From::kInput, [=](Expr p, Expr dy) { return ops::LeakyReluBackward(p, slope, dy); });
 }
 
 Tensor Elu(const Tensor& x, double alpha, const Tensor& out) {
   return Unary(
-      "Elu", kFloating, x, out, [=](Expr p) { return Select(IsLess(0, p), p, alpha * Expm1(p)); },
-      From::kInput,
-      [=](Expr p, Expr dy) { return Select(IsLess(0, p), dy, dy * (alpha * Exp(p))); });
+      "Elu", kFloating, x, out, [=](Expr p) { return ops::Elu(p, alpha); }, From::kInput,
+      [=](Expr p, Expr dy) { return ops::EluBackward(p, alpha, dy); });
 }
 
 Tensor Sigmoid(const Tensor& x, const Tensor& out) {
@@ -34,12 +33,7 @@ Tensor Sigmoid(const Tensor& x, const Tensor& out) {
 }
 
 Tensor Softsign(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Softsign", kFloating, x, out, [](Expr p) { return p / (1 + Abs(p)); }, From::kInput,
-      [](Expr p, Expr dy) {
-        const Expr divisor = 1 + Abs(p);
-        return dy / (divisor * divisor);
-      });
+  return Unary("Softsign", kFloating, x, out, ops::Softsign, From::kInput, ops::SoftsignBackward);
 }
 
 Tensor Softplus(const Tensor& x, const Tensor& out) {
@@ -47,9 +41,7 @@ Tensor Softplus(const Tensor& x, const Tensor& out) {
 }
 
 Tensor Gaussian(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Gaussian", kFloating, x, out, [](Expr p) { return Exp(-(p * p)); }, From::kInput,
-      [](Expr p, Expr dy) { return dy * (-2 * (p * Exp(-(p * p)))); });
+  return Unary("Gaussian", kFloating, x, out, ops::Gaussian, From::kInput, ops::GaussianBackward);
 }
 
 Tensor Silu(const Tensor& x, const Tensor& out) {

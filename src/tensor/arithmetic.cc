@@ -1,6 +1,4 @@
-// Elementwise functions, each with its derivative.
-#include <numbers>
-
+// Elementwise arithmetic. A derivative is written out where it can save less, or the result.
 #include "tensor/elementwise.h"
 
 namespace cleat {
@@ -17,11 +15,6 @@ using ops::Expr;
 using enum internal::ResultType;
 
 namespace {
-
-// The share of the gradient that `own` gets as the larger of two. Equals get half each.
-Expr ShareOfLarger(Expr own, Expr other, Expr dy) {
-  return Select(IsLess(own, other), 0, Select(IsEqual(own, other), dy * 0.5, dy));
-}
 
 Expr NoSlope(Expr x, Expr /*dy*/) { return x.Constant(0); }
 
@@ -124,27 +117,16 @@ Tensor Power(const Operand& base, const Operand& exponent, const Tensor& out) {
   const auto* real = std::get_if<double>(&exponent.value);
   const auto* integer = std::get_if<int64_t>(&exponent.value);
   const bool squares = (real != nullptr && *real == 2) || (integer != nullptr && *integer == 2);
-  return Binary(
-      "Power", kCommon, base, exponent, out,
-      [=](Expr p, Expr q) { return squares ? p * p : Power(p, q); },
-      [=](Expr p, Expr q, Expr dy) {
-        return squares ? dy * (p + p) : Select(q, dy * (q * Power(p, q - 1)), 0);
-      },
-      [](Expr p, Expr q, Expr dy) {
-        return Select(IsEqual(p, 0) * IsAtMost(0, q), 0, dy * (Power(p, q) * Log(p)));
-      });
+  return Binary("Power", kCommon, base, exponent, out,
+                [=](Expr p, Expr q) { return squares ? p * p : Power(p, q); });
 }
 
 Tensor Maximum(const Operand& a, const Operand& b, const Tensor& out) {
-  return Binary(
-      "Maximum", kCompared, a, b, out, [](Expr p, Expr q) { return Maximum(p, q); }, ShareOfLarger,
-      [](Expr p, Expr q, Expr dy) { return ShareOfLarger(q, p, dy); });
+  return Binary("Maximum", kCompared, a, b, out, [](Expr p, Expr q) { return Maximum(p, q); });
 }
 
 Tensor Minimum(const Operand& a, const Operand& b, const Tensor& out) {
-  return Binary(
-      "Minimum", kCompared, a, b, out, [](Expr p, Expr q) { return Minimum(p, q); },
-      [](Expr p, Expr q, Expr dy) { return ShareOfLarger(q, p, dy); }, ShareOfLarger);
+  return Binary("Minimum", kCompared, a, b, out, [](Expr p, Expr q) { return Minimum(p, q); });
 }
 
 Tensor Clip(const Tensor& x, const Operand& low, const Operand& high, const Tensor& out) {
@@ -179,9 +161,7 @@ Tensor Negative(const Tensor& x, const Tensor& out) {
 }
 
 Tensor Abs(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Abs", kCommon, x, out, [](Expr p) { return Abs(p); }, From::kInput,
-      [](Expr p, Expr dy) { return dy * Sign(p); });
+  return Unary("Abs", kCommon, x, out, [](Expr p) { return Abs(p); });
 }
 
 Tensor Sign(const Tensor& x, const Tensor& out) {
@@ -218,33 +198,23 @@ Tensor Exp(const Tensor& x, const Tensor& out) {
 }
 
 Tensor Expm1(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Expm1", kFloating, x, out, [](Expr p) { return Expm1(p); }, From::kInput,
-      [](Expr p, Expr dy) { return dy * Exp(p); });
+  return Unary("Expm1", kFloating, x, out, [](Expr p) { return Expm1(p); });
 }
 
 Tensor Log(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Log", kFloating, x, out, [](Expr p) { return Log(p); }, From::kInput,
-      [](Expr p, Expr dy) { return dy / p; });
+  return Unary("Log", kFloating, x, out, [](Expr p) { return Log(p); });
 }
 
 Tensor Log1p(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Log1p", kFloating, x, out, [](Expr p) { return Log1p(p); }, From::kInput,
-      [](Expr p, Expr dy) { return dy / (1 + p); });
+  return Unary("Log1p", kFloating, x, out, [](Expr p) { return Log1p(p); });
 }
 
 Tensor Sin(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Sin", kFloating, x, out, [](Expr p) { return Sin(p); }, From::kInput,
-      [](Expr p, Expr dy) { return dy * Cos(p); });
+  return Unary("Sin", kFloating, x, out, [](Expr p) { return Sin(p); });
 }
 
 Tensor Cos(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Cos", kFloating, x, out, [](Expr p) { return Cos(p); }, From::kInput,
-      [](Expr p, Expr dy) { return dy * -Sin(p); });
+  return Unary("Cos", kFloating, x, out, [](Expr p) { return Cos(p); });
 }
 
 Tensor Tanh(const Tensor& x, const Tensor& out) {
@@ -254,9 +224,7 @@ Tensor Tanh(const Tensor& x, const Tensor& out) {
 }
 
 Tensor Erf(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Erf", kFloating, x, out, [](Expr p) { return Erf(p); }, From::kInput,
-      [](Expr p, Expr dy) { return dy * (2 * std::numbers::inv_sqrtpi * Exp(-(p * p))); });
+  return Unary("Erf", kFloating, x, out, [](Expr p) { return Erf(p); });
 }
 
 }  // namespace cleat

@@ -68,6 +68,13 @@ Tensor Unary(std::string_view op, ResultType type, const Tensor& x, const Tensor
   });
 }
 
+Tensor Unary(std::string_view op, ResultType type, const Tensor& x, const Tensor& out,
+             const Formula1& forward) {
+  if (!NeedsGrad(x)) return Compute(op, type, out, forward, x);
+  return Unary(op, type, x, out, forward, From::kInput,
+               [=](Expr p, Expr dy) { return ops::Derivative(forward(p), p, dy); });
+}
+
 Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Operand& b,
               const Tensor& out, const Formula2& forward, const Formula3& by_a,
               const Formula3& by_b) {
@@ -82,6 +89,14 @@ Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Oper
       }
     };
   });
+}
+
+Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Operand& b,
+              const Tensor& out, const Formula2& forward) {
+  return Binary(
+      op, type, a, b, out, forward,
+      [=](Expr p, Expr q, Expr dy) { return ops::Derivative(forward(p, q), p, dy); },
+      [=](Expr p, Expr q, Expr dy) { return ops::Derivative(forward(p, q), q, dy); });
 }
 
 }  // namespace cleat::internal

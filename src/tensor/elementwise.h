@@ -70,9 +70,17 @@ enum class From { kInput, kResult };
 Tensor Unary(std::string_view op, ResultType type, const Tensor& x, const Tensor& out,
              const Formula1& forward, From from, const Formula2& backward);
 
+// The same with ops::Derivative, which works from x.
+Tensor Unary(std::string_view op, ResultType type, const Tensor& x, const Tensor& out,
+             const Formula1& forward);
+
 // y = forward(a, b), whose gradients are by_a(a, b, dy) and by_b(a, b, dy).
 Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Operand& b,
               const Tensor& out, const Formula2& forward, const Formula3& by_a,
               const Formula3& by_b);
+
+// The same with ops::Derivative.
+Tensor Binary(std::string_view op, ResultType type, const Operand& a, const Operand& b,
+              const Tensor& out, const Formula2& forward);
 
 }  // namespace cleat::internal

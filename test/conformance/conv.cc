@@ -178,12 +178,12 @@ TEST_P(ConvTest, SumsOverManyPixels) {
   Check({device, "default"}, {{images, 24, 61, 67}, 24, 3, {.padding = 1, .groups = 24}});
 }
 
-TEST_P(ConvTest, PointwiseIsAProduct) {
+TEST_P(ConvTest, PointwiseIsAMatmul) {
   Check({device, "default"}, {{3, 24, 5, 7}, 40, 1});
   Check({device, "default"}, {{3, 24, 5, 7}, 40, 1, {.groups = 2}});
   Check({device, "default", kBF16}, {{3, 64, 9, 9}, 128, 1});
   if (IsCpu()) return;
-  // Which has no way to unfold, and so leaves the other windows to our kernels.
+  // Which has no implicit im2col, and so leaves the other windows to our kernels.
   const Way clblast{Reopen("opencl { gemm: CLBLAST }"), "CLBlast"};
   for (const int64_t size : {1, 3}) Check(clblast, {{3, 24, 5, 7}, 40, size});
 }

@@ -14,7 +14,7 @@ LABEL_THIS_FILE(label::kAvx2);
 using enum DType;
 using enum Layout;
 
-struct Product {
+struct GemmCase {
   int64_t m;
   int64_t n;
   int64_t k;
@@ -125,13 +125,13 @@ class GemmTest : public ChosenKernelTest {
     }
     if (IsCpu()) return providers;
 
-    // The kinds of kernel that small products on such a device may not reach by themselves.
+    // The kinds of kernel that small matmuls on such a device may not reach by themselves.
     const std::string portable =
         is_gpu ? "m: 24 n: 32 k: 16 each_m: 6 each_n: 16 vector_width: 16"
                : "m: 32 n: 32 k: 8 each_m: 8 each_n: 8 vector_width: 8 stages: 2";
     providers.push_back({With("PORTABLE", OnlyKernel("", "kind: PORTABLE " + portable)),
                          "PORTABLE " + portable, kF32, kF32});
-    // Given a tile, CLBlast takes its path for large products, which uses scratch.
+    // Given a tile, CLBlast takes its path for large matmuls, which uses scratch.
     if (std::ranges::count(providers, "CLBLAST", &Provider::name) > 0) {
       const std::string tile =
           "kind: CLBLAST m: 64 n: 64 k: 16 each_m: 8 each_n: 8 vector_width: 4";
@@ -156,46 +156,45 @@ class GemmTest : public ChosenKernelTest {
                   folder.Write("table", TableFor(device->info(), entries)) + "\" }");
   }
 
-  static void Check(const Provider& provider, const Product& product) {
-    const int64_t m = product.m;
-    const int64_t n = product.n;
-    const int64_t k = product.k;
+  static void Check(const Provider& provider, const GemmCase& gemm) {
+    const int64_t m = gemm.m;
+    const int64_t n = gemm.n;
+    const int64_t k = gemm.k;
     SCOPED_TRACE(provider.name + " " + std::string(ToString(provider.in)) + " -> " +
                  std::string(ToString(provider.out)) + " " + ToString(Shape{m, n, k}) + ": " +
-                 ToString(product.a) + ", " + ToString(product.b) + ", " + ToString(product.c));
+                 ToString(gemm.a) + ", " + ToString(gemm.b) + ", " + ToString(gemm.c));
     const auto shape_of = [](Shape shape, int64_t rows, int64_t columns) {
       shape.push_back(rows);
       shape.push_back(columns);
       return shape;
     };
-    const Shape a_shape = shape_of(product.a_batch, m, k);
-    const Shape b_shape = shape_of(product.b_batch, k, n);
-    const Shape shape = shape_of(product.batch, m, n);
+    const Shape a_shape = shape_of(gemm.a_batch, m, k);
+    const Shape b_shape = shape_of(gemm.b_batch, k, n);
+    const Shape shape = shape_of(gemm.batch, m, n);
     const Values a = RandomValues(a_shape.count(), provider.in, -1, 1, 1);
     const Values b = RandomValues(b_shape.count(), provider.in, -1, 1, 2);
     const Values before =
-        product.beta == 0 ? Values() : RandomValues(shape.count(), provider.out, -1, 1, 3);
-    const Guarded c(provider.device, shape, provider.out, product.c, before);
-    Gemm(product.alpha, Guarded(provider.device, a_shape, provider.in, product.a, a).tensor,
-         Guarded(provider.device, b_shape, provider.in, product.b, b).tensor, product.beta,
-         c.tensor);
+        gemm.beta == 0 ? Values() : RandomValues(shape.count(), provider.out, -1, 1, 3);
+    const Guarded c(provider.device, shape, provider.out, gemm.c, before);
+    Gemm(gemm.alpha, Guarded(provider.device, a_shape, provider.in, gemm.a, a).tensor,
+         Guarded(provider.device, b_shape, provider.in, gemm.b, b).tensor, gemm.beta, c.tensor);
 
     Values expected(shape.count());
-    for (int64_t i = 0; i < product.batch.count() * m; ++i) {
-      const int64_t row = (BroadcastIndex(i / m, product.batch, product.a_batch) * m + i % m) * k;
-      const int64_t matrix = BroadcastIndex(i / m, product.batch, product.b_batch) * k * n;
+    for (int64_t i = 0; i < gemm.batch.count() * m; ++i) {
+      const int64_t row = (BroadcastIndex(i / m, gemm.batch, gemm.a_batch) * m + i % m) * k;
+      const int64_t matrix = BroadcastIndex(i / m, gemm.batch, gemm.b_batch) * k * n;
       for (int64_t p = 0; p < k; ++p) {
-        const double factor = product.alpha * a[row + p];
+        const double factor = gemm.alpha * a[row + p];
         for (int64_t j = 0; j < n; ++j) expected[i * n + j] += factor * b[matrix + p * n + j];
       }
     }
-    for (size_t i = 0; i < before.size(); ++i) expected[i] += product.beta * before[i];
+    for (size_t i = 0; i < before.size(); ++i) expected[i] += gemm.beta * before[i];
     // Each of k additions rounds a sum of about sqrt(k), at random or, on tensor cores, downwards.
     // Rounded operands add k independent errors.
     const auto terms = static_cast<double>(k);
     const double absolute =
-        std::fabs(product.alpha) * (8 * (terms + 1) * Epsilon(provider.in == kF64 ? kF64 : kF32) +
-                                    4 * std::sqrt(terms) * provider.operand_error);
+        std::fabs(gemm.alpha) * (8 * (terms + 1) * Epsilon(provider.in == kF64 ? kF64 : kF32) +
+                                 4 * std::sqrt(terms) * provider.operand_error);
     EXPECT_TRUE(AreNear(c.Read(), expected, 2 * Epsilon(provider.out), absolute + Epsilon(kF64)));
   }
 };
@@ -286,7 +285,7 @@ TEST_P(GemmTest, LargeBatchesTakeOtherPaths) {
 }
 
 // Tiles are numbered in bands of 8, or for wgmma 16.
-TEST_P(GemmTest, ATallProductHasSeveralBands) {
+TEST_P(GemmTest, ATallMatmulHasSeveralBands) {
   for (const Provider& provider : Providers()) {
     if (provider.in == kF32) CheckShared(provider, {2120, 136, 8, false, true, 1, false});
   }
@@ -294,7 +293,7 @@ TEST_P(GemmTest, ATallProductHasSeveralBands) {
 
 // More shapes than the choices and tensor maps that are remembered, and more launches than have
 // kernel objects of their own or fit between a queue's markers.
-TEST_P(GemmTest, ManyProductsOutgrowWhatIsRemembered) {
+TEST_P(GemmTest, ManyMatmulsOutgrowWhatIsRemembered) {
   constexpr int64_t kCount = 8400;
   const DType dtype = device->info().type == "GPU" ? kBF16 : kF32;
   const Tensor ones = Fill(Tensor(device, {8, kCount}, dtype), 1);

@@ -50,7 +50,7 @@ class Guarded {
   Tensor tensor;
 };
 
-// Fails when a product's kernel gives way to another, which would otherwise pass every test.
+// Fails when a matmul's kernel gives way to another, which would otherwise pass every test.
 class ChosenKernelTest : public DeviceTest {
  protected:
   ChosenKernelTest();

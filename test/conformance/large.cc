@@ -51,7 +51,7 @@ TEST_P(LargeTest, CopiesAndIndicesReachTheEnd) {
   EXPECT_NE(LastRow(x).ToVector<double>(), Slice(x, 0, 2, 3).ToVector<double>());
 }
 
-TEST_P(LargeTest, ProductsAndRowsReachTheEnd) {
+TEST_P(LargeTest, MatmulsAndRowsReachTheEnd) {
   for (const DType dtype : {kBF16, kF32}) {
     const Tensor x = Marked(dtype);
     EXPECT_EQ(LastRow(MatMul(x, Identity(device, kColumns, dtype))).ToVector<double>(), Row(3));
@@ -68,7 +68,7 @@ TEST_P(LargeTest, ProductsAndRowsReachTheEnd) {
 }
 
 // CLBlast counts in ints.
-TEST_P(LargeTest, SmallProductsAtTheEndAreRightInClblastToo) {
+TEST_P(LargeTest, SmallMatmulsAtTheEndAreRightInClblastToo) {
   for (const auto& chosen : {device, IsCpu() ? device : Reopen("opencl { gemm: CLBLAST }")}) {
     const Tensor x = Fill(Tensor(chosen, {kRows, kColumns}), 1);
     const Tensor identity = Identity(chosen, kColumns, kF32);

@@ -25,7 +25,7 @@ class LongLoopTest : public DeviceTest {
   }
 };
 
-TEST_P(LongLoopTest, ProductsOfEveryProvider) {
+TEST_P(LongLoopTest, MatmulsOfEveryProvider) {
   constexpr int64_t kLength = (1 << 20) + 4;
   for (const std::string& provider : device->info().gemm_providers) {
     if (provider == "TENSOR_CORES") continue;

@@ -45,7 +45,7 @@ class PrecisionTest : public DeviceTest {
   std::mt19937_64 generator;
 };
 
-TEST_P(PrecisionTest, TheThreeProductsAreRightInF64) {
+TEST_P(PrecisionTest, TheThreeMatmulsAreRightInF64) {
   for (int round = 0; round < 100; ++round) {
     const int64_t m = SizeUpTo(50), n = SizeUpTo(50), k = SizeUpTo(50);
     const Matrix a = Random({m, k});

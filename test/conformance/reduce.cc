@@ -9,7 +9,7 @@ namespace {
 using enum DType;
 using enum Layout;
 
-enum class Fold { kSum, kNorm1, kMean, kVariance, kNorm2, kMax, kMin, kArgMax, kArgMin };
+enum class ReduceKind { kSum, kNorm1, kMean, kVariance, kNorm2, kMax, kMin, kArgMax, kArgMin };
 
 Tensor SampleVariance(const Tensor& x, const Axes& axes, const Tensor& out) {
   return Variance(x, axes, /*correction=*/1, out);
@@ -38,10 +38,10 @@ std::vector<Values> Groups(const Values& values, const Shape& shape, const Shape
   return groups;
 }
 
-double ReduceReference(Fold fold, const Values& group) {
+double ReduceReference(ReduceKind kind, const Values& group) {
   long double sum = 0;
   size_t best = 0;
-  const bool largest = fold == Fold::kMax || fold == Fold::kArgMax;
+  const bool largest = kind == ReduceKind::kMax || kind == ReduceKind::kArgMax;
   for (size_t i = 0; i < group.size(); ++i) {
     sum += group[i];
     if (std::isnan(group[best])) continue;
@@ -53,73 +53,75 @@ double ReduceReference(Fold fold, const Values& group) {
   long double squares = 0;
   for (const double value : group) {
     magnitudes += std::fabs(value);
-    const long double deviation = value - (fold == Fold::kVariance ? sum / count : 0);
+    const long double deviation = value - (kind == ReduceKind::kVariance ? sum / count : 0);
     squares += deviation * deviation;
   }
-  if (fold == Fold::kNorm1) return static_cast<double>(magnitudes);
-  if (fold == Fold::kNorm2) return static_cast<double>(std::sqrt(squares));
-  if (fold == Fold::kVariance) return static_cast<double>(squares / std::max(count - 1, 0.0L));
-  if (fold == Fold::kSum) return static_cast<double>(sum);
-  if (fold == Fold::kMean) return static_cast<double>(sum) / static_cast<double>(group.size());
-  return fold >= Fold::kArgMax ? static_cast<double>(best) : group[best];
+  if (kind == ReduceKind::kNorm1) return static_cast<double>(magnitudes);
+  if (kind == ReduceKind::kNorm2) return static_cast<double>(std::sqrt(squares));
+  if (kind == ReduceKind::kVariance)
+    return static_cast<double>(squares / std::max(count - 1, 0.0L));
+  if (kind == ReduceKind::kSum) return static_cast<double>(sum);
+  if (kind == ReduceKind::kMean)
+    return static_cast<double>(sum) / static_cast<double>(group.size());
+  return kind >= ReduceKind::kArgMax ? static_cast<double>(best) : group[best];
 }
 
 class ReduceTest : public DeviceTest {
  protected:
-  void Check(Fold fold, DType dtype, const Shape& shape, const Shape& axes, Layout layout,
+  void Check(ReduceKind kind, DType dtype, const Shape& shape, const Shape& axes, Layout layout,
              Values values = {}) {
-    SCOPED_TRACE("fold " + std::to_string(static_cast<int>(fold)) + " of " +
+    SCOPED_TRACE("kind " + std::to_string(static_cast<int>(kind)) + " of " +
                  std::string(ToString(dtype)) + ToString(shape) + " over " + ToString(axes) + ", " +
                  ToString(layout));
     if (values.empty()) values = RandomValues(shape.count(), dtype, -9, 10, 1);
     Shape kept;
     const std::vector<Values> groups = Groups(values, shape, axes, kept);
-    const bool rounds = fold < Fold::kMax;
-    const DType of_integers = fold == Fold::kSum ? kI64 : kF32;
-    const DType type = fold >= Fold::kArgMax          ? kI64
+    const bool rounds = kind < ReduceKind::kMax;
+    const DType of_integers = kind == ReduceKind::kSum ? kI64 : kF32;
+    const DType type = kind >= ReduceKind::kArgMax    ? kI64
                        : rounds && !IsFloating(dtype) ? of_integers
                                                       : dtype;
     const Guarded result(device, kept, type, layout);
-    kFunctions[static_cast<size_t>(fold)](Guarded(device, shape, dtype, layout, values).tensor,
+    kFunctions[static_cast<size_t>(kind)](Guarded(device, shape, dtype, layout, values).tensor,
                                           Axes(axes), result.tensor);
     Values expected;
     for (const Values& group : groups)
-      expected.push_back(RoundTo(type, ReduceReference(fold, group)));
+      expected.push_back(RoundTo(type, ReduceReference(kind, group)));
     // Sums are trees of short runs, so their error is a few roundings of the sum of magnitudes.
     const double magnitudes =
-        10 * (fold == Fold::kSum && !groups.empty() ? std::ssize(groups[0]) : 1);
+        10 * (kind == ReduceKind::kSum && !groups.empty() ? std::ssize(groups[0]) : 1);
     const double error = rounds ? 8 * Epsilon(SizeOf(type) == 2 ? kF32 : type) : 0;
     EXPECT_TRUE(AreNear(result.Read(), expected, rounds ? 2 * Epsilon(type) + 4 * error : 0,
                         error * magnitudes));
   }
 };
 
-TEST_P(ReduceTest, EveryFoldIsRightOnRowsColumnsAndAll) {
-  for (int fold = 0; fold < std::ssize(kFunctions); ++fold) {
+TEST_P(ReduceTest, EveryKindIsRightOnRowsColumnsAndAll) {
+  for (int kind = 0; kind < std::ssize(kFunctions); ++kind) {
     for (const Shape& shape :
          {Shape{1, 1}, {128, 10}, {3, 1025}, {257, 65}, {2, 70001}, {70001, 3}, {5, 9000}}) {
       for (const Shape& axes : {Shape{0}, {1}, {0, 1}}) {
-        Check(static_cast<Fold>(fold), kF32, shape, axes, kShifted);
+        Check(static_cast<ReduceKind>(kind), kF32, shape, axes, kShifted);
       }
     }
   }
 }
 
-LABELED_TEST_P(ReduceTest, FoldsAnyAxesOfAnyLayout, label::kOtherDrivers) {
+LABELED_TEST_P(ReduceTest, ReducesAnyAxesOfAnyLayout, label::kOtherDrivers) {
   for (const Layout layout : {kAligned, kTransposed, kStrided}) {
     for (const Shape& axes : {Shape{}, {1}, {0, 2}, {0, 1, 2}}) {
-      Check(Fold::kSum, kF32, {5, 67, 9}, axes, layout);
+      Check(ReduceKind::kSum, kF32, {5, 67, 9}, axes, layout);
     }
-    Check(Fold::kArgMax, kF32, {5, 67, 9}, {0, 2}, layout);
+    Check(ReduceKind::kArgMax, kF32, {5, 67, 9}, {0, 2}, layout);
   }
 }
 
 TEST_P(ReduceTest, TakesEveryKindOfType) {
   for (const DType dtype : {kF64, kF16, kBF16, kI64, kI32, kU8, kBool}) {
     if (!Has(dtype)) continue;
-    for (int fold = 0; fold < std::ssize(kFunctions); ++fold) {
-      Check(static_cast<Fold>(fold), dtype, {300, 600},
-            {(fold + SizeOf(dtype) / 4) % 2 == 0 ? 0 : 1}, kAligned);
+    for (int kind = 0; kind < std::ssize(kFunctions); ++kind) {
+      Check(static_cast<ReduceKind>(kind), dtype, {300, 600},
+            {(kind + SizeOf(dtype) / 4) % 2 == 0 ? 0 : 1}, kAligned);
     }
   }
 }
@@ -127,10 +129,10 @@ TEST_P(ReduceTest, TakesEveryKindOfType) {
 LABELED_TEST_P(ReduceTest, EveryLengthHasARightTail, label::kSmallWorkGroups) {
   for (const int64_t middle : {4, 8, 16, 32, 64, 256, 512, 2048, 16384}) {
     for (const int64_t length : {middle - 1, middle, middle + 1}) {
-      for (const Fold fold : {Fold::kSum, Fold::kArgMax}) {
-        Check(fold, kF32, {3, length}, {1}, kAligned);
-        Check(fold, kF32, {length, 36}, {0}, kAligned);
-        Check(fold, kF32, {5, length}, {0}, kAligned);
+      for (const ReduceKind kind : {ReduceKind::kSum, ReduceKind::kArgMax}) {
+        Check(kind, kF32, {3, length}, {1}, kAligned);
+        Check(kind, kF32, {length, 36}, {0}, kAligned);
+        Check(kind, kF32, {5, length}, {0}, kAligned);
       }
     }
   }
@@ -181,17 +183,17 @@ LABELED_TEST_P(ReduceTest, NanWinsAndTiesGoToTheFirst, label::kSmallWorkGroups) 
   values[700] = values[30000] = 5;
   values[40000 + 9] = INFINITY;
   values[40000 + 20001] = values[40000 + 39999] = NAN;
-  for (int fold = 0; fold < std::ssize(kFunctions); ++fold) {
+  for (int kind = 0; kind < std::ssize(kFunctions); ++kind) {
     for (const Layout layout : {kShifted, kTransposed}) {
-      Check(static_cast<Fold>(fold), kF32, {3, 40000}, {1}, layout, values);
+      Check(static_cast<ReduceKind>(kind), kF32, {3, 40000}, {1}, layout, values);
     }
   }
 }
 
 TEST_P(ReduceTest, EmptyAxesSumToZeroAndHaveNoMaximum) {
-  Check(Fold::kSum, kF32, {3, 0}, {1}, kAligned);
-  Check(Fold::kMean, kF32, {3, 0}, {1}, kAligned);
-  Check(Fold::kMax, kF32, {0, 3}, {1}, kAligned);
+  Check(ReduceKind::kSum, kF32, {3, 0}, {1}, kAligned);
+  Check(ReduceKind::kMean, kF32, {3, 0}, {1}, kAligned);
+  Check(ReduceKind::kMax, kF32, {0, 3}, {1}, kAligned);
   EXPECT_ERROR(InvalidArgument, Max(Tensor(device, {3, 0}), 1), "Max", "empty axis");
 }
 
@@ -203,7 +205,7 @@ TEST_P(ReduceTest, AllAndAnyTakeEverythingButZeroAsTrue) {
   EXPECT_FALSE(Any(Slice(x, 0, 0, 0)).Item<bool>());
 }
 
-LABELED_TEST_P(ReduceTest, OneOutputMayBeFoldedInSegments, label::kOtherDrivers) {
+LABELED_TEST_P(ReduceTest, OneOutputMayBeReducedInSegments, label::kOtherDrivers) {
   constexpr int64_t kCount = 100'003;
   const Tensor x = Arange(device, 0, kCount, 1, DType::kI32);
   EXPECT_EQ(Sum(x).Item<int64_t>(), kCount * (kCount - 1) / 2);
@@ -211,8 +213,9 @@ LABELED_TEST_P(ReduceTest, OneOutputMayBeFoldedInSegments, label::kOtherDrivers)
 }
 
 // So many that the CPU makes its cells larger, not more.
-TEST_P(ReduceTest, FoldsAMillionElements) {
-  for (const Shape& axes : {Shape{0}, {0, 1}}) Check(Fold::kSum, kF32, {9001, 130}, axes, kShifted);
+TEST_P(ReduceTest, ReducesAMillionElements) {
+  for (const Shape& axes : {Shape{0}, {0, 1}})
+    Check(ReduceKind::kSum, kF32, {9001, 130}, axes, kShifted);
 }
 
 TEST_P(ReduceTest, ALongSumOfOnesIsExact) {

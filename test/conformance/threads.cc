@@ -1,4 +1,4 @@
-// How the CPU cuts products and convolutions into blocks, and shares those between threads. The
+// How the CPU cuts matmuls and convolutions into blocks, and shares those between threads. The
 // shapes are seeded, and the numbers are small integers, whose sums are exact in any order.
 // --gtest_random_seed=N tries others.
 #include <random>
@@ -35,7 +35,7 @@ class CpuThreadsTest : public testing::Test {
 
 // The sizes lie round a tile, a band of 16, the rows that keep packed weights, a block's rows in
 // either type, its depth of 256 and its 1024 columns.
-TEST_F(CpuThreadsTest, ProductsOfEveryProvider) {
+TEST_F(CpuThreadsTest, MatmulsOfEveryProvider) {
   const std::vector<std::string> providers = OpenDevice("cpu")->info().gemm_providers;
   for (size_t turn = 0; turn < 240; ++turn) {
     const auto device = AnyCpu(" gemm: " + providers[turn % providers.size()]);
@@ -68,7 +68,7 @@ TEST_F(CpuThreadsTest, ProductsOfEveryProvider) {
   }
 }
 
-// In f64 a convolution is a product for each tap, which shares nothing with oneDNN's.
+// In f64 a convolution is a matmul for each tap, which shares nothing with oneDNN's.
 TEST_F(CpuThreadsTest, ConvolutionsAndTheirGradients) {
   for (int turn = 0; turn < 200; ++turn) {
     const auto device = AnyCpu();

@@ -48,7 +48,7 @@ TEST(CppCpu, OpenBlasLeavesItsOwnThreadsIdle) {
 }
 
 // Only the pages of its few elements are ever touched.
-TEST(CppCpu, AProductMaySpanMoreElementsThanAnIntCounts) {
+TEST(CppCpu, AMatmulMaySpanMoreElementsThanAnIntCounts) {
   const auto device = OpenDevice("cpu");
   const auto spread = [&](const Tensor& x) {
     constexpr int64_t kPitch = int64_t{1} << 30;
@@ -81,7 +81,7 @@ class PackedWeightsTest : public testing::Test {
   Tensor w = Fill(Tensor(device, {70, 600}), 1);
 };
 
-TEST_F(PackedWeightsTest, GiveTheBitsOfTheFirstProduct) {
+TEST_F(PackedWeightsTest, GiveTheBitsOfTheFirstMatmul) {
   for (const DType dtype : {DType::kF32, DType::kF64}) {
     const Tensor rows = FillNormal(Tensor(device, {13, 601}, dtype));
     const Tensor weights = FillNormal(Tensor(device, {601, 601}, dtype));

@@ -33,7 +33,7 @@ TEST_P(LeakTest, HostMemoryStaysFlatOverUploadsWithNoDownload) {
 }
 
 // With a kernel object for each launch, PoCL would take many minutes to free them.
-TEST_P(LeakTest, ASequenceOfAHundredThousandProductsRunsAgainAndIsFreed) {
+TEST_P(LeakTest, ASequenceOfAHundredThousandMatmulsRunsAgainAndIsFreed) {
   const Tensor x = Tensor::FromVector<float>(device, {1, 2, 3}, {1, 3});
   const Tensor rotation = Tensor::FromVector<float>(device, {0, 1, 0, 0, 0, 1, 1, 0, 0}, {3, 3});
   Tensor y = x;

@@ -120,7 +120,7 @@ TEST(OpenclDevice, AFailedCommandIsThrownByTheNextWaitWithTheOpsNames) {
   clReleaseEvent(doomed);
 }
 
-TEST(OpenclDevice, ThreadsThatComeFirstTogetherSeeTheSameDevicesAndRightProducts) {
+TEST(OpenclDevice, ThreadsThatComeFirstTogetherSeeTheSameDevicesAndRightResults) {
   ExpectInAFreshProcess([] {
     std::latch together(8);
     std::vector<std::jthread> threads(8);

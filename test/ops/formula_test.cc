@@ -186,7 +186,8 @@ TEST_P(FormulaTest, ReadsAndStoresInterleavedHalvesOfOneMatrix) {
   ops::Map(device, f);
   Sequence(device).Record([&] { ops::Map(device, std::vector{f, f}); }).Run();
   EXPECT_EQ(x.ToVector<double>(), (Doubles{3, 4, -1, -2, 7, 8, -5, -6}));
-  f.Input(x.view().Sliced(1, 1, 3));
+  const Tensor y(device, {2, 2});
+  f.Store(y.view(), f.Input(x.view().Sliced(1, 1, 3)));
   EXPECT_ERROR(InvalidArgument, ops::Map(device, f), "overlaps");
 }
 
@@ -199,7 +200,6 @@ TEST_P(FormulaTest, KeepsItsBlocksAlive) {
   EXPECT_EQ(y.ToVector<double>(), (Doubles{1.5, 3}));
 }
 
-// Tensor functions never leave a value unused, but a user's formula may.
 TEST(Formula, ValuesThatItDoesNotUseMisleadNoFusion) {
   const auto device = OpenDevice("cpu");
   const Tensor x = ChannelsLast(FillNormal(Tensor(device, {1, 2, 2, 2})));

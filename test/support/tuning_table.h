@@ -12,9 +12,9 @@ inline std::string TableFor(const DeviceInfo& info, const std::string& entries) 
          " " + info.driver + "\"\n";
 }
 
-// An entry by which every product of a class, such as "operands: F32", takes this one kernel.
-inline std::string OnlyKernel(const std::string& products, const std::string& kernel) {
-  return "gemm { " + products + " launch_ns: 6000 bytes_per_ns: 1000\n  ratings { kernel { " +
+// An entry by which every matmul of a class, such as "operands: F32", takes this one kernel.
+inline std::string OnlyKernel(const std::string& matmuls, const std::string& kernel) {
+  return "gemm { " + matmuls + " launch_ns: 6000 bytes_per_ns: 1000\n  ratings { kernel { " +
          kernel + " } rate: 100 unaligned_rate: 100 filling: 2 } }\n";
 }
 

@@ -8,6 +8,18 @@ namespace cleat::ops {
 Expr Relu(Expr x);
 Expr ReluBackward(Expr y, Expr dy);  // From the result, which the next op keeps anyway.
 
+Expr LeakyRelu(Expr x, double slope);
+Expr LeakyReluBackward(Expr x, double slope, Expr dy);
+
+Expr Elu(Expr x, double alpha);
+Expr EluBackward(Expr x, double alpha, Expr dy);
+
+Expr Softsign(Expr x);
+Expr SoftsignBackward(Expr x, Expr dy);
+
+Expr Gaussian(Expr x);
+Expr GaussianBackward(Expr x, Expr dy);
+
 Expr Softplus(Expr x);
 Expr SoftplusBackward(Expr x, Expr dy);
 

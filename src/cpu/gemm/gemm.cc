@@ -1,4 +1,4 @@
-// Shares a product out between threads, as blocks of C. A thread runs the epilogue on its block
+// Shares a Gemm out between threads, as blocks of C. A thread runs the epilogue on its block
 // while that is in its cache. No sum depends on how C is cut, so neither on the number of threads.
 #include "cpu/gemm/gemm.h"
 
@@ -23,7 +23,7 @@ constexpr int64_t kFewestBlockRows = 24;
 constexpr int64_t kMostRowsToKeepPacking = 32;
 constexpr int64_t kFewestWeightsToKeep = 1 << 12;
 
-// Beside a product that needs no more scratch than this, a block of the pool is a noticeable cost.
+// Beside a Gemm that needs no more scratch than this, a block of the pool is a noticeable cost.
 constexpr int64_t kStackScratchBytes = 16 << 10;
 
 template <typename T>
@@ -34,13 +34,13 @@ Matrix<T> MatrixOf(const View& view, int64_t batch) {
 }
 
 template <typename T>
-class Product {
+class BlockedGemm {
  public:
-  Product(const Gemm& op, int threads, size_t packed_limit, Plan& plan)
+  BlockedGemm(const Gemm& op, int threads, size_t packed_limit, Plan& plan)
       : op_(op),
         threads_(threads),
         packed_limit_(packed_limit),
-        workers_(std::clamp<int64_t>(op.c.count() * op.k() / kProductsPerThread, 1, threads)),
+        workers_(std::clamp<int64_t>(op.c.count() * op.k() / kMultiplyAddsPerThread, 1, threads)),
         down_(CeilDiv(op.m(), MostBlockRows(sizeof(T)))),
         across_(CeilDiv(op.n(), kMostBlockColumns)) {
     // More blocks, each as square as may be, until the workers' shares are nearly equal.
@@ -173,10 +173,10 @@ class Product {
 void PrepareWithHighway(const Gemm& op, int threads, size_t packed_limit, Plan& plan) {
   const GemmRequirements requirements{
       .operands = op.sums, .takes_batches = true, .takes_epilogue = true, .takes_row_sums = true};
-  LowerGemm(op, requirements, plan, [&](const Gemm& staged) {
+  LowerGemm(op, requirements, plan, [&](const Gemm& lowered) {
     const auto add = [&]<typename T>(T) {
-      plan.Add("highway", [product = Product<T>(staged, threads, packed_limit, plan)](Lane&) {
-        product.Run();
+      plan.Add("highway", [gemm = BlockedGemm<T>(lowered, threads, packed_limit, plan)](Lane&) {
+        gemm.Run();
       });
     };
     op.sums == DType::kF64 ? add(double{}) : add(float{});

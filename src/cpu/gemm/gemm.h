@@ -1,4 +1,4 @@
-// The CPU's providers of products.
+// The CPU's providers of Gemm.
 #pragma once
 
 #include "device/plan.h"
@@ -6,7 +6,7 @@
 namespace cleat::internal::cpu {
 
 // Fewer multiplications than this are over before another thread has woken.
-inline constexpr int64_t kProductsPerThread = 1 << 17;
+inline constexpr int64_t kMultiplyAddsPerThread = 1 << 17;
 
 // Our own kernel. `packed_limit` is as in PackedWeights.
 void PrepareWithHighway(const Gemm& op, int threads, size_t packed_limit, Plan& plan);

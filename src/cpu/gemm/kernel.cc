@@ -221,8 +221,8 @@ void PackAll(Matrix<const T> b, int64_t k, int64_t n, T* to) {
 }
 
 template <typename T>
-void MultiplyAll(const BlockProduct<T>& product) {
-  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept] = product;
+void MultiplyAll(const GemmBlock<T>& block) {
+  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept] = block;
   const int64_t step = StepFor(k);
   T* const packed = scratch + step * kWidth<T>;
   for (int64_t p = 0; p < k; p += step) {
@@ -256,14 +256,14 @@ void MultiplyAll(const BlockProduct<T>& product) {
 }  // namespace
 
 int64_t WidthInBytes() { return kWidth<float> * sizeof(float); }
-void MultiplyFloats(const BlockProduct<float>& product) { MultiplyAll(product); }
-void MultiplyDoubles(const BlockProduct<double>& product) { MultiplyAll(product); }
+void MultiplyFloats(const GemmBlock<float>& block) { MultiplyAll(block); }
+void MultiplyDoubles(const GemmBlock<double>& block) { MultiplyAll(block); }
 void PackFloats(Matrix<const float> b, int64_t k, int64_t n, float* to) { PackAll(b, k, n, to); }
 void PackDoubles(Matrix<const double> b, int64_t k, int64_t n, double* to) { PackAll(b, k, n, to); }
 #else
 template <typename T>
-void MultiplyPlainly(const BlockProduct<T>& product) {
-  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept] = product;
+void MultiplyPlainly(const GemmBlock<T>& block) {
+  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept] = block;
   for (int64_t i = 0; i < m; ++i) {
     T* const row = c.At(i, 0).data;
     for (int64_t j = 0; j < n; ++j) row[j] = beta == 0 ? 0 : beta * row[j];
@@ -275,8 +275,8 @@ void MultiplyPlainly(const BlockProduct<T>& product) {
 }
 
 int64_t WidthInBytes() { return 0; }
-void MultiplyFloats(const BlockProduct<float>& product) { MultiplyPlainly(product); }
-void MultiplyDoubles(const BlockProduct<double>& product) { MultiplyPlainly(product); }
+void MultiplyFloats(const GemmBlock<float>& block) { MultiplyPlainly(block); }
+void MultiplyDoubles(const GemmBlock<double>& block) { MultiplyPlainly(block); }
 void PackFloats(Matrix<const float> /*b*/, int64_t /*k*/, int64_t /*n*/, float* /*to*/) {}
 void PackDoubles(Matrix<const double> /*b*/, int64_t /*k*/, int64_t /*n*/, double* /*to*/) {}
 #endif
@@ -303,13 +303,9 @@ void PackColumns(Matrix<const double> b, int64_t k, int64_t n, double* to) {
   HWY_DYNAMIC_DISPATCH(PackDoubles)(b, k, n, to);
 }
 
-void MultiplyBlock(const BlockProduct<float>& product) {
-  HWY_DYNAMIC_DISPATCH(MultiplyFloats)(product);
-}
+void MultiplyBlock(const GemmBlock<float>& block) { HWY_DYNAMIC_DISPATCH(MultiplyFloats)(block); }
 
-void MultiplyBlock(const BlockProduct<double>& product) {
-  HWY_DYNAMIC_DISPATCH(MultiplyDoubles)(product);
-}
+void MultiplyBlock(const GemmBlock<double>& block) { HWY_DYNAMIC_DISPATCH(MultiplyDoubles)(block); }
 
 }  // namespace cleat::internal::cpu
 #endif

@@ -1,4 +1,4 @@
-// The inner loops of our own product, compiled by Highway for each instruction set.
+// The inner loops of our own Gemm, compiled by Highway for each instruction set.
 #pragma once
 
 #include <algorithm>
@@ -28,7 +28,7 @@ struct PackedColumns {
 
 // c = alpha * a * b + beta * c, for one thread. c's rows are adjacent elements.
 template <typename T>
-struct BlockProduct {
+struct GemmBlock {
   Matrix<const T> a;
   Matrix<const T> b;
   Matrix<T> c;
@@ -65,7 +65,7 @@ inline bool HasGemmKernel() { return TileBytes() > 0; }
 void PackColumns(Matrix<const float> b, int64_t k, int64_t n, float* to);
 void PackColumns(Matrix<const double> b, int64_t k, int64_t n, double* to);
 
-void MultiplyBlock(const BlockProduct<float>& product);
-void MultiplyBlock(const BlockProduct<double>& product);
+void MultiplyBlock(const GemmBlock<float>& block);
+void MultiplyBlock(const GemmBlock<double>& block);
 
 }  // namespace cleat::internal::cpu

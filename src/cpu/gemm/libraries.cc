@@ -1,4 +1,4 @@
-// Products through oneDNN and CBLAS.
+// Gemm through oneDNN and CBLAS.
 #include <cblas.h>
 #include <dnnl.h>
 
@@ -14,14 +14,14 @@
 namespace cleat::internal::cpu {
 namespace {
 
-// Calls `add` with a band of the product for each thread, and runs what it adds side by side.
+// Calls `add` with a band of the Gemm for each thread, and runs what it adds side by side.
 void AddInBands(std::string_view how, const Gemm& op, int threads, Plan& plan,
                 const std::function<void(const Gemm&)>& add) {
   constexpr int64_t kLinesPerUnit = 16;  // Whole vectors.
   const int axis = op.m() >= op.n() ? 1 : 2;
   const int64_t lines = op.c.shape[axis];
   const int64_t units = CeilDiv(lines, kLinesPerUnit);
-  const int64_t bands = std::clamp<int64_t>(op.c.count() * op.k() / kProductsPerThread, 1,
+  const int64_t bands = std::clamp<int64_t>(op.c.count() * op.k() / kMultiplyAddsPerThread, 1,
                                             std::min<int64_t>(threads, units));
   plan.AddSideBySide(how, static_cast<int>(bands), [&](int index) {
     Gemm band = op;
@@ -72,8 +72,8 @@ void MultiplyF64(const Gemm& op) {
 void PrepareWithLibrary(const Gemm& op, int threads, Plan& plan) {
   const bool is_f64 = op.sums == DType::kF64;
   const std::string_view how = is_f64 ? "CBLAS" : "oneDNN";
-  LowerGemm(op, {.operands = op.sums}, plan, [&](const Gemm& staged) {
-    AddInBands(how, staged, threads, plan, [&](const Gemm& band) {
+  LowerGemm(op, {.operands = op.sums}, plan, [&](const Gemm& lowered) {
+    AddInBands(how, lowered, threads, plan, [&](const Gemm& band) {
       if (!is_f64 && TryMatmulPrimitive(band, plan)) return;
       plan.Add(how, [=](Lane&) { is_f64 ? MultiplyF64(band) : MultiplyF32(band); });
     });
@@ -84,8 +84,8 @@ bool TryNativeBf16(const Gemm& op, int threads, Plan& plan) {
   if (op.a.dtype != DType::kBF16 || op.sums != DType::kF32 || !HasNativeBf16()) return false;
   return plan.Attempt([&] {
     bool works = true;
-    LowerGemm(op, {.operands = DType::kBF16}, plan, [&](const Gemm& staged) {
-      AddInBands("oneDNN, bf16", staged, threads, plan,
+    LowerGemm(op, {.operands = DType::kBF16}, plan, [&](const Gemm& lowered) {
+      AddInBands("oneDNN, bf16", lowered, threads, plan,
                  [&](const Gemm& band) { works = works && TryMatmulPrimitive(band, plan); });
     });
     return works;

@@ -49,7 +49,7 @@ std::shared_ptr<const Memory> PackedWeights(const View& weights, size_t bytes, s
     delete gone;
   });
 
-  // Other products need not wait for this. If the block gets new sightings meanwhile, the copy goes
+  // Other matmuls need not wait for this. If the block gets new sightings meanwhile, the copy goes
   // with the old ones.
   const std::shared_ptr<void> held = attachment;
   const auto index = seen - sightings->views.begin();

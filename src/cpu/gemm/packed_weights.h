@@ -1,5 +1,5 @@
-// With few rows, a product spends much of its time on packing B. If B is weights that do not
-// change, as in inference, one packed copy can serve every product.
+// With few rows, a matmul spends much of its time on packing B. If B is weights that do not
+// change, as in inference, one packed copy can serve every matmul.
 #pragma once
 
 #include <functional>

@@ -149,7 +149,7 @@ class Head {
     }
   }
 
-  // Weights below the least normal number would slow the products down, and add nothing to them.
+  // Weights below the least normal number would slow the matmuls down, and add nothing to them.
   void Exponentiate(T* row, int64_t count, T shift, T rest) const {
     constexpr T kFloor = sizeof(T) == sizeof(float) ? -64 : -600;
     for (int64_t j = 0; j < count; ++j) {
@@ -235,8 +235,8 @@ void AddLaunch(const Attention& op, int threads, Plan& plan) {
 
 template <>
 void Prepare(Attention& op, int threads, Plan& plan) {
-  LowerAttention(op, op.arithmetic(), 1, plan, [&](const Attention& staged) {
-    (op.arithmetic() == DType::kF64 ? AddLaunch<double> : AddLaunch<float>)(staged, threads, plan);
+  LowerAttention(op, op.arithmetic(), 1, plan, [&](const Attention& lowered) {
+    (op.arithmetic() == DType::kF64 ? AddLaunch<double> : AddLaunch<float>)(lowered, threads, plan);
   });
 }
 

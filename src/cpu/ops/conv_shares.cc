@@ -12,7 +12,7 @@ namespace {
 using enum Conv::Finds;
 
 constexpr int64_t kChannelsPerVector = 16;
-constexpr int64_t kProductsPerMove = 48;  // In the time that it takes to copy an element.
+constexpr int64_t kMultiplyAddsPerMove = 48;  // In the time that it takes to copy an element.
 
 // What is divided besides the images: the groups if there are several, and otherwise the channels
 // of x for a transpose, or those of y.
@@ -47,7 +47,8 @@ int64_t MostBands(const Conv& op) {
 // Dividing the images makes each thread reorder all the weights, or add to their gradient. Dividing
 // the channels makes it pack its own.
 Division BestDivision(const Conv& op, int threads) {
-  const int64_t shares = std::clamp<int64_t>(op.multiply_adds() / kProductsPerThread, 1, threads);
+  const int64_t shares =
+      std::clamp<int64_t>(op.multiply_adds() / kMultiplyAddsPerThread, 1, threads);
   const int64_t images = op.x.shape[0];
   const int64_t units = ChannelUnits(op).units;
   const int64_t packed =
@@ -57,7 +58,8 @@ Division BestDivision(const Conv& op, int threads) {
   for (int64_t by_images = std::min(shares, images * MostBands(op)); by_images >= 1; --by_images) {
     if (by_images > images && by_images % images != 0) continue;
     const int64_t by_channels = std::min(shares / by_images, units);
-    const int64_t moves = op.multiply_adds() / kProductsPerMove + (by_channels > 1 ? packed : 0);
+    const int64_t moves =
+        op.multiply_adds() / kMultiplyAddsPerMove + (by_channels > 1 ? packed : 0);
     const int64_t weight_passes = op.finds == kW && by_images > 1 ? 3 : 1;
     const int64_t time = (moves / std::max(images, by_images) * CeilDiv(images, by_images) +
                           op.w.count() * weight_passes) /
@@ -133,7 +135,7 @@ void AddUp(const View& partials, Map epilogue, Plan& plan) {
   const View terms = partials.Permuted(order);
   const std::string_view name = epilogue.formula.name;
   UnfusedEpilogue sum(std::move(epilogue), partials.dtype, plan);
-  Reduce reduce{Reduce::Fold::kSum, Formula(name, partials.dtype, terms.shape), sum.view()};
+  Reduce reduce{Reduce::Kind::kSum, Formula(name, partials.dtype, terms.shape), sum.view()};
   reduce.formula.Input(terms);
   plan.Add({std::move(reduce)});
   sum.Finish();

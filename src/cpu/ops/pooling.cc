@@ -21,7 +21,7 @@ struct Reach {
 std::vector<Reach> ReachesAlong(const Pooling& op, int axis) {
   const Sliding& sliding = op.window[axis - 1];
   const int64_t size = op.x.shape[axis];
-  const int64_t margin = op.fold == Pooling::Fold::kMeanWithPadding ? sliding.padding : 0;
+  const int64_t margin = op.kind == Pooling::Kind::kMeanWithPadding ? sliding.padding : 0;
   const int64_t step = op.source().strides[axis];
   std::vector<Reach> reaches(op.result().shape[axis]);
   for (int64_t position = 0; position < op.y.shape[axis]; ++position) {
@@ -58,7 +58,7 @@ class RowPooler {
       std::vector<T> values(row_length_);
       std::vector<Link> links;
       for (int64_t row = begin; row < end; ++row) {
-        FoldRow(row, values.data(), links);
+        PoolRow(row, values.data(), links);
         for (int64_t i = 0; i < row_length_; i += kTileSize) {
           evaluator.Evaluate(row * row_length_ + i, std::min(kTileSize, row_length_ - i),
                              &values[i]);
@@ -68,7 +68,7 @@ class RowPooler {
   }
 
  private:
-  void FoldRow(int64_t row, T* values, std::vector<Link>& links) const {
+  void PoolRow(int64_t row, T* values, std::vector<Link>& links) const {
     const ChannelKernels<T>& kernels = Channels<T>();
     const Reach& down = down_[row % std::ssize(down_)];
     const int64_t image = row / std::ssize(down_) * op_.source().strides[0];
@@ -92,7 +92,7 @@ class RowPooler {
       }
       pixel.links = links;
       pixel.winners = winners + (row * row_length_ + (pixel.result - values)) * winner_size;
-      if (op_.fold == Pooling::Fold::kMax) {
+      if (op_.kind == Pooling::Kind::kMax) {
         (op_.backward ? kernels.pass_to_winners : kernels.take_max)(pixel);
       } else {
         kernels.average(pixel, down.divisor * across.divisor);

@@ -1,4 +1,4 @@
-// The work is a grid of cells: a band of outputs by a segment of the folded elements. Cells depend
+// The work is a grid of cells: a band of outputs by a segment of the reduced elements. Cells depend
 // on the shape alone and are combined in order, so the thread count never changes a result.
 #include <algorithm>
 #include <cmath>
@@ -44,10 +44,10 @@ class Reduction {
       for (int64_t cell = begin; cell < end; ++cell) {
         const int64_t first = cell % bands_ * band_;
         const int64_t segment = cell / bands_;
-        const Range folded{segment * segment_, std::min(length_, (segment + 1) * segment_)};
+        const Range reduced{segment * segment_, std::min(length_, (segment + 1) * segment_)};
         band.assign(std::min(band_, outputs_ - first), {});
-        across_ ? FoldAcross(evaluator, first, folded, band)
-                : FoldAlong(evaluator, first, folded, band);
+        across_ ? ReduceAcross(evaluator, first, reduced, band)
+                : ReduceAlong(evaluator, first, reduced, band);
         if (segments_ == 1) {
           Finish(first, band);
         } else {
@@ -79,7 +79,7 @@ class Reduction {
 
   // Values must come in the order of their indices.
   void Absorb(Partial& partial, Total value, int64_t index) const {
-    if (op_.fold == Reduce::Fold::kSum) {
+    if (op_.kind == Reduce::Kind::kSum) {
       if constexpr (std::is_integral_v<T>) {
         __builtin_add_overflow(partial.value, value, &partial.value);  // Wraps.
       } else {
@@ -92,21 +92,22 @@ class Reduction {
     }
   }
 
-  // The domain is [outputs, folded].
-  void FoldAlong(Evaluator& evaluator, int64_t first, Range folded, std::span<Partial> band) const {
+  // The domain is [outputs, reduced].
+  void ReduceAlong(Evaluator& evaluator, int64_t first, Range reduced,
+                   std::span<Partial> band) const {
     const SimdKernels<T>& simd = Simd<T>();
-    const auto fold = op_.fold == Reduce::Fold::kSum ? simd.sum
-                      : op_.wants_largest()          ? simd.max
-                                                     : simd.min;
+    const auto reduce_tile = op_.kind == Reduce::Kind::kSum ? simd.sum
+                             : op_.wants_largest()          ? simd.max
+                                                            : simd.min;
     for (Partial& partial : band) {
       const auto* direct = static_cast<const T*>(program_.Direct(first * length_, length_));
-      for (int64_t i = folded.begin; i < folded.end; i += kTileSize) {
-        const int64_t count = std::min(kTileSize, folded.end - i);
+      for (int64_t i = reduced.begin; i < reduced.end; i += kTileSize) {
+        const int64_t count = std::min(kTileSize, reduced.end - i);
         const T* values =
             direct != nullptr
                 ? direct + i
                 : static_cast<const T*>(evaluator.Evaluate(first * length_ + i, count));
-        const T result = fold(values, count);
+        const T result = reduce_tile(values, count);
         Absorb(partial, result, i);
         if (op_.gives_index() && partial.index == i) {
           const auto wins = [&](T value) { return value == result || std::isnan(value); };
@@ -117,8 +118,8 @@ class Reduction {
     }
   }
 
-  // Folds the next few rows into `run` in one pass, if they are plain arrays.
-  bool FoldRows(Primitive step, int64_t first, std::span<T> run) const {
+  // Reduces the next few rows into `run` in one pass, if they are plain arrays.
+  bool ReduceRows(Primitive step, int64_t first, std::span<T> run) const {
     const SimdKernels<T>& simd = Simd<T>();
     if (simd.chain == nullptr) return false;
     std::array<const void*, kRowsAtOnce + 1> arrays = {run.data()};
@@ -138,21 +139,21 @@ class Reduction {
     return true;
   }
 
-  // The domain is [folded, outputs].
-  void FoldAcross(Evaluator& evaluator, int64_t first, Range folded,
-                  std::span<Partial> band) const {
-    const Primitive step = op_.fold == Reduce::Fold::kSum ? Primitive::kAdd
+  // The domain is [reduced, outputs].
+  void ReduceAcross(Evaluator& evaluator, int64_t first, Range reduced,
+                    std::span<Partial> band) const {
+    const Primitive step = op_.kind == Reduce::Kind::kSum ? Primitive::kAdd
                            : op_.wants_largest()          ? Primitive::kMaximum
                                                           : Primitive::kMinimum;
     const SimdKernels<T>& simd = Simd<T>();
     const int64_t rows_per_run = op_.gives_index() ? 1 : kRowsPerRun;
     const auto width = static_cast<int64_t>(band.size());
     std::vector<T> run(width);
-    for (int64_t top = folded.begin; top < folded.end; top += rows_per_run) {
-      const int64_t bottom = std::min(top + rows_per_run, folded.end);
+    for (int64_t top = reduced.begin; top < reduced.end; top += rows_per_run) {
+      const int64_t bottom = std::min(top + rows_per_run, reduced.end);
       for (int64_t row = top; row < bottom; ++row) {
         if (row > top && row + kRowsAtOnce <= bottom &&
-            FoldRows(step, row * outputs_ + first, run)) {
+            ReduceRows(step, row * outputs_ + first, run)) {
           row += kRowsAtOnce - 1;
           continue;
         }

@@ -1,8 +1,9 @@
-#include "cpu/ops/softmax.h"
+#include "device/lowering/softmax.h"
 
 #include <cmath>
 
 #include "cpu/ops.h"
+#include "cpu/ops/softmax.h"
 #include "device/parallel.h"
 
 namespace cleat::internal::cpu {
@@ -35,7 +36,7 @@ void ComputeRows(const Softmax& op, int64_t begin, int64_t end) {
 template <>
 void Prepare(Softmax& op, int threads, Plan& plan) {
   if (op.x.count() == 0) return;
-  if (op.length() > kLongestRow || !MakeRows(op)) return plan.AddInPasses(op);
+  if (op.length() > kLongestRow || !MakeRows(op)) return AddInPasses(op, plan);
   plan.Add("highway", [=](Lane&) {
     ParallelFor(threads, op.rows(), RowsPerThread(op.length()), [&](int64_t begin, int64_t end) {
       op.arithmetic == DType::kF64 ? ComputeRows<double>(op, begin, end)

@@ -9,7 +9,7 @@ void LowerAttention(Attention op, DType dtype, int64_t granule, Plan& plan,
   constexpr int64_t kPitchLimit = 1 << 23;
   const int64_t size = op.size();
   std::vector<Map> copies_back;
-  const auto stage = [&](View& matrix, bool is_read) {
+  const auto lower = [&](View& matrix, bool is_read) {
     int64_t starts = matrix.offset | size;
     for (const int axis : {0, 1, 2}) {
       if (matrix.shape[axis] == 1) matrix.strides[axis] = axis == 2 ? size : 0;
@@ -31,11 +31,11 @@ void LowerAttention(Attention op, DType dtype, int64_t granule, Plan& plan,
     }
     matrix = copy;
   };
-  for (View* matrix : {&op.q, &op.k, &op.v}) stage(*matrix, /*is_read=*/true);
-  stage(op.y, /*is_read=*/op.gradient.has_value());
+  for (View* matrix : {&op.q, &op.k, &op.v}) lower(*matrix, /*is_read=*/true);
+  lower(op.y, /*is_read=*/op.gradient.has_value());
   if (op.gradient) {
     auto& [dy, dq, dk, dv] = *op.gradient;
-    for (View* matrix : {&dy, &dq, &dk, &dv}) stage(*matrix, /*is_read=*/matrix == &dy);
+    for (View* matrix : {&dy, &dq, &dk, &dv}) lower(*matrix, /*is_read=*/matrix == &dy);
   }
   attend(op);
   for (Map& copy : copies_back) plan.Add({std::move(copy)});

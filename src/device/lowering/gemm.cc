@@ -62,13 +62,13 @@ View LowerOperand(std::string_view name, const View& operand, const GemmRequirem
   return copy.Reshaped(AsBatch(copy))->BroadcastTo(name, shape);
 }
 
-// Gives every view of `map` the three axes of the staged product, if their strides allow that.
+// Gives every view of `map` the three axes of the lowered Gemm, if their strides allow that.
 std::optional<Map> LowerEpilogue(Map map, bool swapped, const Shape& shape) {
   bool fits = true;
   map.Visit([&](View& view, Access) {
-    const std::optional<View> staged = (swapped ? view.Transposed() : view).Reshaped(shape);
-    fits = fits && staged;
-    view = staged.value_or(view);
+    const std::optional<View> lowered = (swapped ? view.Transposed() : view).Reshaped(shape);
+    fits = fits && lowered;
+    view = lowered.value_or(view);
   });
   map.formula.domain = shape;
   return fits ? std::optional(std::move(map)) : std::nullopt;
@@ -76,7 +76,7 @@ std::optional<Map> LowerEpilogue(Map map, bool swapped, const Shape& shape) {
 
 Reduce RowSums(const Gemm& op) {
   const View a = op.a.rank() == 2 ? op.a : op.a.WithoutAxis(0);
-  Reduce reduce{Reduce::Fold::kSum, Formula(op.name, op.sums, a.shape), *op.row_sums};
+  Reduce reduce{Reduce::Kind::kSum, Formula(op.name, op.sums, a.shape), *op.row_sums};
   reduce.formula.Input(a);
   return reduce;
 }
@@ -144,25 +144,25 @@ void LowerGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
                const std::function<void(const Gemm&)>& multiply) {
   const bool is_trivial = op.c.count() == 0 || op.k() == 0 || op.alpha == 0;
   const bool swapped = LayoutOf(op.c).transposed;
-  Gemm staged = op;
+  Gemm lowered = op;
   if (op.row_sums && (is_trivial || swapped || !requirements.takes_row_sums)) {
     plan.Add({RowSums(op)});
-    staged.row_sums.reset();
+    lowered.row_sums.reset();
   }
   if (is_trivial) return plan.Add({WithZeroAccumulator(op.Epilogue())});
-  const View* unfolded = !op.im2col ? nullptr : op.im2col->is_b ? &op.b : &op.a;
+  const View* images = !op.im2col ? nullptr : op.im2col->is_b ? &op.b : &op.a;
   for (const View* matrix : {&op.a, &op.b, &op.c}) {
-    Require<Unsupported>(matrix == unfolded || !AxisToCut(*matrix),
+    Require<Unsupported>(matrix == images || !AxisToCut(*matrix),
                          "{}: a matrix may span at most 2^31 - 1024 elements, got {}", op.name,
                          *matrix);
   }
 
   const auto oriented = [&](const View& view) { return swapped ? view.Transposed() : view; };
-  if (unfolded != &op.a) {
-    staged.a = LowerOperand(op.name, oriented(swapped ? op.b : op.a), requirements, plan);
+  if (images != &op.a) {
+    lowered.a = LowerOperand(op.name, oriented(swapped ? op.b : op.a), requirements, plan);
   }
-  if (unfolded != &op.b) {
-    staged.b =
+  if (images != &op.b) {
+    lowered.b =
         LowerOperand(op.name, oriented(swapped ? op.a : op.b).Transposed(), requirements, plan)
             .Transposed();
   }
@@ -173,26 +173,26 @@ void LowerGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
   const std::optional<View> c = oriented(op.c).Reshaped(shape);
   if (!op.epilogue && c && LayoutOf(*c).pitch > 0 && !LayoutOf(*c).transposed &&
       can_store(c->dtype)) {
-    staged.c = *c;
-    return MultiplyEach(staged, requirements, multiply);
+    lowered.c = *c;
+    return MultiplyEach(lowered, requirements, multiply);
   }
 
-  staged.beta = 0;
+  lowered.beta = 0;
   const Map epilogue = op.Epilogue();
   if (requirements.takes_epilogue) {
-    staged.c = View::Packed(nullptr, op.c.dtype, shape);
+    lowered.c = View::Packed(nullptr, op.c.dtype, shape);
     const bool splits_rows = epilogue.formula.domain != op.c.shape;
-    staged.epilogue = splits_rows ? epilogue : LowerEpilogue(epilogue, swapped, shape);
-    if (staged.epilogue) return multiply(staged);
+    lowered.epilogue = splits_rows ? epilogue : LowerEpilogue(epilogue, swapped, shape);
+    if (lowered.epilogue) return multiply(lowered);
   }
 
   // The product goes to scratch, in c's own type if it would be rounded to that first anyway.
   const bool is_narrow = op.beta == 0 && can_store(op.c.dtype);
   const View product = plan.Scratch(is_narrow ? op.c.dtype : op.sums,
                                     swapped ? op.c.Transposed().shape : epilogue.formula.domain);
-  staged.c = *product.Reshaped(shape);
-  staged.epilogue.reset();
-  MultiplyEach(staged, requirements, multiply);
+  lowered.c = *product.Reshaped(shape);
+  lowered.epilogue.reset();
+  MultiplyEach(lowered, requirements, multiply);
   plan.Add({ReadingAccumulator(epilogue, oriented(product))});
 }
 

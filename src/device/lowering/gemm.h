@@ -23,7 +23,7 @@ enum class GemmAxis { kBatch, kM, kN, kK };
 // Adds an op that has no epilogue or row sums as two. For kK, c must have the type of the sums.
 void AddInHalves(const Gemm& op, GemmAxis along, Plan& plan);
 
-// If a matrix spans more elements than providers can count, adds the product as two and gives true.
+// If a matrix spans more elements than providers can count, adds the Gemm as two and gives true.
 bool TryInHalves(const Gemm& op, Plan& plan);
 
 // Calls `multiply` with ops that meet `requirements`. Their views have three axes, no size is 0,

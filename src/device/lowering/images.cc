@@ -60,7 +60,7 @@ void UnfusedEpilogue::Finish() {
 Conv WithChannelSumsApart(Conv op, Plan& plan) {
   if (!op.channel_sums) return op;
   const View channels = op.y.Permuted({3, 0, 1, 2});
-  Reduce reduce{Reduce::Fold::kSum, Formula(op.name, op.sums, channels.shape), *op.channel_sums};
+  Reduce reduce{Reduce::Kind::kSum, Formula(op.name, op.sums, channels.shape), *op.channel_sums};
   reduce.formula.Input(channels);
   plan.Add({std::move(reduce)});
   op.channel_sums.reset();

@@ -4,7 +4,7 @@ namespace cleat::internal {
 
 void AddParameterGradients(const Norm& op, const View& partials, Plan& plan) {
   const auto add_up = [&](const View& terms, const View& sums) {
-    Reduce reduce{Reduce::Fold::kSum, Formula(op.name, terms.dtype, terms.shape), sums};
+    Reduce reduce{Reduce::Kind::kSum, Formula(op.name, terms.dtype, terms.shape), sums};
     reduce.formula.Input(terms);
     plan.Add({std::move(reduce)});
   };

@@ -44,7 +44,7 @@ int64_t HeldVectors(const CrossEntropy& op, int64_t width, const PhysicalDevice&
 // How many labels are not the ignored one, repeated for each row.
 View CountOfOthers(const CrossEntropy& op, Plan& plan) {
   const View count = plan.Scratch(op.losses.dtype, {});
-  Reduce reduce{Reduce::Fold::kSum, Formula(op.name, DType::kI64, op.labels.shape), count};
+  Reduce reduce{Reduce::Kind::kSum, Formula(op.name, DType::kI64, op.labels.shape), count};
   IsEqual(IsEqual(reduce.formula.Input(op.labels), op.ignored_label.value_or(0)), 0);
   plan.Add({std::move(reduce)});
   return count.BroadcastTo(op.name, op.labels.shape);

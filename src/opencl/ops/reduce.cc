@@ -45,7 +45,7 @@ ProgramSource SourceFor(const Reduce& op, bool across, const FormulaKernel& form
   const size_t nodes = op.formula.nodes.size();
   source.Define("ACROSS", across);
   source.Define("KEPT", op.output.rank());
-  source.Define("SUM", op.fold == Reduce::Fold::kSum);
+  source.Define("SUM", op.kind == Reduce::Kind::kSum);
   source.Define("LARGEST", op.wants_largest());
   source.Define("GIVES_INDEX", op.gives_index());
   source.Define("RESULT", fmt::format("v{}", nodes - 1));
@@ -71,7 +71,7 @@ struct Program {
   const View output = op.OutputOverDomain().Permuted(order);
   const FormulaKernel formula{read, std::array{&output}, /*allow_vectors=*/true};
   const std::string key =
-      formula.Key('r') + std::string{static_cast<char>(op.fold),
+      formula.Key('r') + std::string{static_cast<char>(op.kind),
                                      static_cast<char>(op.output.rank()), across ? 'a' : 'r'};
 };
 

@@ -1,3 +1,5 @@
+#include "device/lowering/softmax.h"
+
 #include <algorithm>
 #include <bit>
 
@@ -31,13 +33,13 @@ CompiledKernel& KernelFor(const Softmax& op, const Backend& backend) {
 template <>
 void Prepare(Softmax& op, const Backend& backend, Plan& plan) {
   if (op.x.count() == 0) return;
-  if (op.length() > kMaxGroupSize * kHeldElements || !MakeRows(op)) return plan.AddInPasses(op);
+  if (op.length() > kMaxGroupSize * kHeldElements || !MakeRows(op)) return AddInPasses(op, plan);
   KernelCall call(KernelFor(op, backend));
   const int64_t group = call.group_size();
   // Short rows get more lanes than they need, so that neighbours read whole lines together.
   const auto lanes = std::bit_ceil<uint32_t>(
       std::max(CeilDiv(op.length(), kHeldElements), std::min<int64_t>(op.length() / 8, 16)));
-  if (lanes > group) return plan.AddInPasses(op);
+  if (lanes > group) return AddInPasses(op, plan);
   for (const View* view : {&op.x, &op.y}) call.With(*view, view->offset, view->strides[0]);
   call.With(op.rows(), static_cast<uint32_t>(op.length()), lanes)
       .Over(CeilDiv(op.rows(), group / lanes), group)

@@ -18,7 +18,7 @@ constexpr int64_t kItemsPerComputeUnit = 4096;
 
 // A launch of cl/ops/windows.cl.
 struct WindowReduction {
-  std::string_view fold;  // The macro.
+  std::string_view kind;  // The macro.
   bool backward;
   View source;
   Window window;
@@ -37,8 +37,8 @@ struct Side {
 
 std::string MacrosFor(const WindowReduction& op, const Backend& backend) {
   ProgramSource macros;
-  for (const std::string_view fold : {"WEIGHS", "TAKES_MAX", "AVERAGES"}) {
-    macros.Define(fold, fold == op.fold);
+  for (const std::string_view kind : {"WEIGHS", "TAKES_MAX", "AVERAGES"}) {
+    macros.Define(kind, kind == op.kind);
   }
   macros.Define("BACKWARD", op.backward);
   macros.Define("COUNTS_PADDING", op.counts_padding);
@@ -62,7 +62,7 @@ KernelCall WindowCall(const WindowReduction& op, const Backend& backend) {
   const FormulaKernel formula = FormulaOf(op);
   const std::string macros = MacrosFor(op, backend);
   KernelCall call = formula.Call(
-      backend.Kernel(formula.Key('w', op.epilogue.outputs) + macros, "fold_windows", [&] {
+      backend.Kernel(formula.Key('w', op.epilogue.outputs) + macros, "reduce_windows", [&] {
         ProgramSource source = formula.Source(backend, "windows", op.arithmetic);
         source.Define("STORE_OUTPUTS", formula.StoreStatements(op.epilogue.outputs));
         source.text += macros;
@@ -194,7 +194,7 @@ bool TryWeightGradient(Conv op, const Backend& backend, Plan& plan) {
 
   UnfusedEpilogue result(op.Epilogue(), op.sums, plan);
   const View by_term = partials.Permuted({1, 2, 3, 0});
-  Reduce total{Reduce::Fold::kSum, Formula(op.name, op.sums, by_term.shape),
+  Reduce total{Reduce::Kind::kSum, Formula(op.name, op.sums, by_term.shape),
                result.view().WithoutAxis(3).Permuted({1, 2, 0})};
   total.formula.Input(by_term);
   plan.Add({std::move(total)});
@@ -217,8 +217,8 @@ void Prepare(Pooling& op, const Backend& backend, Plan& plan) {
   if (epilogue.formula.domain.count() == 0) return;
   const View source = AsPacked(epilogue.formula.name, op.source(), op.source().dtype, plan);
   WindowCall(
-      {op.fold == Pooling::Fold::kMax ? "TAKES_MAX" : "AVERAGES", op.backward, source, op.window,
-       op.arithmetic, std::move(epilogue), op.winners, op.fold == Pooling::Fold::kMeanWithPadding},
+      {op.kind == Pooling::Kind::kMax ? "TAKES_MAX" : "AVERAGES", op.backward, source, op.window,
+       op.arithmetic, std::move(epilogue), op.winners, op.kind == Pooling::Kind::kMeanWithPadding},
       backend)
       .AddTo(plan, "ops/windows.cl");
 }

@@ -2,209 +2,33 @@
 #include <clblast.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <limits>
-#include <map>
 #include <utility>
 
-#include "base/arithmetic.h"
 #include "device/lane.h"
 #include "device/lowering/gemm.h"
-#include "opencl/gemm/family.h"
+#include "opencl/gemm/families/clblast_tunings.h"
 #include "opencl/runtime/errors.h"
 #include "opencl/runtime/runtime.h"
 
 namespace cleat::internal::opencl {
 namespace {
 
-using Parameters = std::unordered_map<std::string, size_t>;
-
-// Nothing tells when llvmpipe cuts CLBlast's loops short. So there a call sums no more than this,
-// which its check does too.
-constexpr int64_t kLongestSumOnLlvmpipe = 1024;
-constexpr int64_t kMostCallsForASum = 64;  // More would take minutes there.
+constexpr int64_t kMostCallsForASum = 64;  // More would take minutes on llvmpipe.
 
 constexpr int kLeastItems = 64;  // What its own tunings ask for at least, also for its copies.
-
-// How CLBlast goes about Gemms with one tuning. Small ones take its direct kernel. Others are
-// padded to whole tiles and turned, by copies that it skips where it can.
-struct ClblastTiling {
-  using Sizes = std::array<int64_t, 3>;  // m, n and k.
-
-  bool IsDirect(Sizes sizes) const;
-
-  // Of a small Gemm on that path that has several tiles, all whole or else ragged at the edges.
-  // Where k has a limit, it is as long as that allows.
-  Sizes SizesOnPath(bool is_direct, bool is_ragged) const;
-
-  int64_t least_indirect_side;  // Of a cube.
-  int64_t direct_tile;
-  Sizes tile;
-  bool tiles_registers;              // GEMMK=1.
-  std::optional<int64_t> longest_k;  // Of one call.
-};
-
-bool ClblastTiling::IsDirect(Sizes sizes) const {
-  const int64_t side = least_indirect_side;
-  return sizes[0] * sizes[1] * sizes[2] < side * side * side;
-}
-
-ClblastTiling::Sizes ClblastTiling::SizesOnPath(bool is_direct, bool is_ragged) const {
-  const Sizes steps = is_direct ? Sizes{direct_tile, direct_tile, direct_tile} : tile;
-  const Sizes lacking = is_ragged ? Sizes{3, 5, 1} : Sizes{};
-  Sizes sizes;
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    const int64_t least = std::max({2 * steps[i], is_direct ? 0 : least_indirect_side, int64_t{8}});
-    sizes[i] = (i == 2 && longest_k ? *longest_k : RoundUp(least, steps[i])) - lacking[i];
-  }
-  while (!is_direct && IsDirect(sizes)) {
-    for (const size_t i : {0, 1}) sizes[i] += steps[i];
-  }
-  for (int64_t& size : sizes) {
-    while (is_direct && !IsDirect(sizes) && size > 1) size /= 2;
-  }
-  return sizes;
-}
-
-// CLBlast fills its tuning table and builds its programs on first use, with too little locking. Its
-// calls only enqueue, so taking them one at a time costs little.
-std::mutex clblast_mutex;
-
-void CheckStatus(clblast::StatusCode status, std::string_view op) {
-  if (status == clblast::StatusCode::kSuccess) return;
-  Require<DeviceFailure>(status < clblast::StatusCode::kInvalidMatrixA ||
-                             status > clblast::StatusCode::kInvalidMatrixC,
-                         "{}: CLBlast could not get a buffer's size from the driver", op);
-  Require<BuildFailure>(status != clblast::StatusCode::kOpenCLBuildProgramFailure &&
-                            static_cast<cl_int>(status) != CL_INVALID_BUILD_OPTIONS,
-                        "CLBlast's kernels did not build: {}",
-                        StatusName(static_cast<cl_int>(status)));
-  ThrowStatus(static_cast<cl_int>(status), fmt::format("{}: CLBlast", op));
-}
 
 clblast::Transpose TransposeOf(MatrixLayout layout) {
   return layout.transposed ? clblast::Transpose::kYes : clblast::Transpose::kNo;
 }
-
-Parameters XgemmParameters(const GemmKernel& kernel) {
-  const auto [family, m, n, k, each_m, each_n, width, stages] = kernel;
-  return {{"GEMMK", 0},          {"KREG", 1},           {"KWG", k},       {"KWI", 2},
-          {"MDIMA", m / each_m}, {"MDIMC", m / each_m}, {"MWG", m},       {"VWM", width},
-          {"NDIMB", n / each_n}, {"NDIMC", n / each_n}, {"NWG", n},       {"VWN", width},
-          {"SA", stages},        {"SB", stages},        {"STRM", stages}, {"STRN", stages}};
-}
-
-// CLBlast keeps one tuning for each device and precision, for the whole process, and the program
-// may change it too. This sets what it came with, or one of our kernels. Use it under the mutex.
-class Tunings {
- public:
-  static Tunings& For(const PhysicalDevice& device, DType dtype) {
-    static auto* all = new std::map<std::pair<cl_device_id, DType>, Tunings>;
-    return all->try_emplace({device.id, dtype}, device, dtype).first->second;
-  }
-
-  Tunings(const PhysicalDevice& device, DType dtype)
-      : device_(device),
-        precision_(dtype == DType::kF64 ? clblast::Precision::kDouble
-                                        : clblast::Precision::kSingle) {
-    Tuning own;
-    for (const char* name :
-         {"GemmRoutine", "XgemmDirect", "Xgemm", "Copy", "Pad", "Transpose", "Padtranspose"}) {
-      own[name] = Retrieve(name);
-    }
-    // Before CLBlast 1.6.3, its second kernel is wrong on tiles that are not square.
-    if (Parameters& xgemm = own["Xgemm"]; (xgemm["GEMMK"] != 0 && xgemm["MWG"] != xgemm["NWG"]) ||
-                                          !FitsGroup(xgemm["MDIMC"] * xgemm["NDIMC"])) {
-      xgemm = XgemmParameters({&ClblastFamily(), 32, 32, 32, 4, 4, 4, 0});
-      Log(LogLevel::kInfo, "replaced CLBlast's tuning for {}, which can fail there", device.name);
-    }
-    ShrinkGroups(own["Copy"], "COPY_DIMX", "COPY_DIMY");
-    ShrinkGroups(own["Pad"], "PAD_DIMX", "PAD_DIMY");
-    ShrinkGroups(own["Transpose"], "TRA_DIM", "TRA_DIM");
-    ShrinkGroups(own["Padtranspose"], "PADTRA_TILE", "PADTRA_TILE");
-    Add({}, std::move(own));
-    Log(LogLevel::kInfo, "loading CLBlast's {} kernels for {}; the first time, this takes a while",
-        dtype, device.name);
-  }
-
-  const ClblastTiling& TilingOf(const GemmKernel& kernel) { return EntryFor(kernel).tiling; }
-
-  // The checks and the scratch hold for one tuning only, so this looks at every call.
-  void Select(const GemmKernel& kernel, const Gemm& call) {
-    Entry& entry = EntryFor(kernel);
-    const bool is_direct = entry.tiling.IsDirect({call.m(), call.n(), call.k()});
-    const auto is_set = [&](const char* name) { return Retrieve(name) == entry.tuning[name]; };
-    if (is_direct && selected_ == kernel && is_set("GemmRoutine") && is_set("XgemmDirect")) return;
-    selected_.reset();
-    for (const auto& [name, parameters] : entry.tuning) {
-      if (Retrieve(name) == parameters) continue;
-      CheckStatus(clblast::OverrideParameters(device_.id, name, precision_, parameters), "Gemm");
-    }
-    selected_ = kernel;
-  }
-
-  // Empty unless the program has failed to build, which CLBlast would try again at every call.
-  std::string& BuildFailureOf(const GemmKernel& kernel, bool is_batched) {
-    return EntryFor(kernel).build_failures[is_batched ? 1 : 0];
-  }
-
- private:
-  using Tuning = std::map<std::string, Parameters>;
-
-  struct Entry {
-    Tuning tuning;
-    ClblastTiling tiling;
-    std::array<std::string, 2> build_failures = {};
-  };
-
-  Entry& EntryFor(const GemmKernel& kernel) {
-    if (const auto known = entries_.find(kernel); known != entries_.end()) return known->second;
-    Tuning tuning = entries_.at({}).tuning;
-    tuning["Xgemm"] = XgemmParameters(kernel);
-    // Its other kernel, for small Gemms, would ignore our parameters.
-    tuning["GemmRoutine"]["XGEMM_MIN_INDIRECT_SIZE"] = 0;
-    return Add(kernel, std::move(tuning));
-  }
-
-  Entry& Add(const GemmKernel& kernel, Tuning tuning) {
-    const auto get = [&](const char* name, const char* parameter) {
-      return static_cast<int64_t>(tuning[name][parameter]);
-    };
-    const ClblastTiling tiling{
-        get("GemmRoutine", "XGEMM_MIN_INDIRECT_SIZE"),
-        get("XgemmDirect", "WGD"),
-        {get("Xgemm", "MWG"), get("Xgemm", "NWG"), get("Xgemm", "KWG") * get("Xgemm", "KREG")},
-        get("Xgemm", "GEMMK") != 0,
-        device_.cuts_loops ? std::optional(kLongestSumOnLlvmpipe) : std::nullopt};
-    return entries_[kernel] = {std::move(tuning), tiling};
-  }
-
-  Parameters Retrieve(const std::string& name) const {
-    Parameters parameters;
-    CheckStatus(clblast::RetrieveParameters(device_.id, name, precision_, parameters), "Gemm");
-    return parameters;
-  }
-
-  bool FitsGroup(size_t items) const { return std::cmp_less_equal(items, device_.largest_group); }
-
-  // CLBlast tunes its kernels for a kind of device, whatever the limit on work-groups of this one.
-  void ShrinkGroups(Parameters& parameters, const char* x, const char* y) const {
-    if (!FitsGroup(parameters[x] * parameters[y])) parameters[x] = parameters[y] = 8;
-  }
-
-  const PhysicalDevice& device_;
-  clblast::Precision precision_;
-  std::map<GemmKernel, Entry> entries_;
-  std::optional<GemmKernel> selected_;
-};
 
 template <typename T>
 size_t ScratchBytes(const Gemm& op, cl_command_queue queue) {
   const MatrixLayout a = LayoutOf(op.a);
   const MatrixLayout b = LayoutOf(op.b);
   size_t bytes = 0;
-  CheckStatus(
+  CheckClblast(
       clblast::GemmTempBufferSize<T>(clblast::Layout::kRowMajor, TransposeOf(a), TransposeOf(b),
                                      op.m(), op.n(), op.k(), op.a.offset, a.pitch, op.b.offset,
                                      b.pitch, op.c.offset, LayoutOf(op.c).pitch, &queue, bytes),
@@ -248,8 +72,8 @@ View SafeInBatch(std::string_view name, const View& lines, int64_t tile_k, int64
 
 // For one matrix of the call.
 int64_t ScratchElements(const Gemm& call, const GemmKernel& kernel, const Backend& backend) {
-  const std::lock_guard lock(clblast_mutex);
-  Tunings& tunings = Tunings::For(backend.device, call.sums);
+  const std::lock_guard lock(ClblastTunings::mutex);
+  ClblastTunings& tunings = ClblastTunings::For(backend.device, call.sums);
   if (tunings.TilingOf(kernel).IsDirect({call.m(), call.n(), call.k()})) return 0;
   tunings.Select(kernel, call);
   cl_command_queue queue = backend.runtime->service_queue()();
@@ -290,8 +114,8 @@ bool TryFittingInt32(const Gemm& lowered, const GemmKernel& kernel, const Backen
 }
 
 ClblastTiling TilingOf(const GemmKernel& kernel, DType dtype, const PhysicalDevice& device) {
-  const std::lock_guard lock(clblast_mutex);
-  return Tunings::For(device, dtype).TilingOf(kernel);
+  const std::lock_guard lock(ClblastTunings::mutex);
+  return ClblastTunings::For(device, dtype).TilingOf(kernel);
 }
 
 // Turns an op from LowerGemm, in f32 or f64, into calls that CLBlast gets right. Adds the copies
@@ -337,15 +161,15 @@ std::vector<Gemm> ClblastCalls(Gemm lowered, const GemmKernel& kernel, const Phy
 // The launch of one call. Given no `scratch`, CLBlast allocates its own.
 void EnqueueClblast(const Gemm& call, const GemmKernel& kernel, const PhysicalDevice& device,
                     cl_command_queue queue, cl_mem scratch) {
-  const std::lock_guard lock(clblast_mutex);
-  Tunings& tunings = Tunings::For(device, call.sums);
+  const std::lock_guard lock(ClblastTunings::mutex);
+  ClblastTunings& tunings = ClblastTunings::For(device, call.sums);
   std::string& build_failure = tunings.BuildFailureOf(kernel, call.batches() > 1);
   if (!build_failure.empty()) throw BuildFailure(build_failure);
   tunings.Select(kernel, call);
   try {
-    CheckStatus(call.sums == DType::kF64 ? Enqueue<double>(call, queue, scratch)
-                                         : Enqueue<float>(call, queue, scratch),
-                call.name);
+    CheckClblast(call.sums == DType::kF64 ? Enqueue<double>(call, queue, scratch)
+                                          : Enqueue<float>(call, queue, scratch),
+                 call.name);
   } catch (const BuildFailure& error) {
     build_failure = error.what();
     throw;
