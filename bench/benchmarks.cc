@@ -8,7 +8,7 @@
 #include "cleat/platform.h"
 #include "harness.h"
 #include "job/device_choice.h"
-#include "job/trace.h"
+#include "job/reports/trace.h"
 
 namespace cleat::bench {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "benchmarks.h"
 #include "job/precision.h"
-#include "job/reporting.h"
+#include "job/reports/progress.h"
 
 namespace cleat::bench {
 

@@ -84,11 +84,13 @@ set_source_files_properties(nn/replicas.cc PROPERTIES COMPILE_OPTIONS -fvisibili
 target_link_libraries(cleat_nn PUBLIC cleat PRIVATE fmt::fmt ZLIB::ZLIB)
 
 # Of the other layers, it sees the public headers only.
-file(GLOB job_sources CONFIGURE_DEPENDS job/*.cc)
+file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS job/*.cc)
 add_library(cleat_job SHARED ${job_sources} ${generated}/cleat/job.pb.cc)
 add_dependencies(cleat_job cleat_protos)
 export_only_public(cleat_job)
 cleat_compile_by_folder(cleat_job)
+# Its folders share their slow headers, so they are compiled as one.
+set_source_files_properties(${job_sources} PROPERTIES UNITY_GROUP src_job)
 target_link_libraries(cleat_job PUBLIC cleat PRIVATE cleat_nn $<BUILD_INTERFACE:cleat_base>
   $<BUILD_INTERFACE:cleat_private> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> imported::xxhash ZLIB::ZLIB)
 # Nothing here is hot.

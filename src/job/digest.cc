@@ -3,7 +3,7 @@
 #include <xxhash.h>
 #include <zlib.h>
 
-#include "job/reporting.h"
+#include "job/reports/progress.h"
 #include "job/samples.h"
 
 namespace cleat::internal::job {

@@ -5,7 +5,7 @@
 #include "cleat/functions.h"
 #include "cleat/job.pb.h"
 #include "cleat/transformers.h"
-#include "job/json.h"
+#include "job/reports/json.h"
 
 namespace cleat::internal::job {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "cleat/dist.h"
 #include "cleat/files.h"
-#include "job/reporting.h"
+#include "job/reports/progress.h"
 
 namespace cleat::internal::job {
 

@@ -6,7 +6,7 @@
 #include "cleat/functions.h"
 #include "cleat/job.pb.h"
 #include "cleat/platform.h"
-#include "job/reporting.h"
+#include "job/reports/progress.h"
 
 namespace cleat::internal::job {
 namespace {

@@ -12,11 +12,11 @@
 #include "job/device_choice.h"
 #include "job/digest.h"
 #include "job/evaluation.h"
-#include "job/history.h"
 #include "job/optimizer.h"
+#include "job/reports/history.h"
+#include "job/reports/trace.h"
 #include "job/run_files.h"
 #include "job/run_settings.h"
-#include "job/trace.h"
 
 namespace cleat::internal::job {
 namespace {

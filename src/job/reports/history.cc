@@ -1,10 +1,10 @@
-#include "job/history.h"
+#include "job/reports/history.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "cleat/platform.h"
-#include "job/json.h"
+#include "job/reports/json.h"
 
 namespace cleat::internal::job {
 namespace {

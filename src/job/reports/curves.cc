@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "base/os.h"
-#include "job/history.h"
-#include "job/reporting.h"
+#include "job/reports/history.h"
+#include "job/reports/progress.h"
 
 namespace cleat::internal::job {
 namespace {

@@ -1,4 +1,4 @@
-#include "job/json.h"
+#include "job/reports/json.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-#include "job/trace.h"
+#include "job/reports/trace.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/require.h"
-#include "job/json.h"
+#include "job/reports/json.h"
 
 namespace cleat::internal::job {
 
