@@ -64,7 +64,7 @@ std::vector<ProfileRecord> Run(const Options& options, const Callbacks& callback
     for (const std::string& precision_name : options.precisions) {
       const Precision precision(precision_name);
       DeviceSpec own = spec;
-      internal::job::AllowTf32(own, precision);
+      precision.ApplyTo(own);
       if (benchmark->compares_precisions) own.set_profiling(true);
       const BenchRun run{OpenDevice(own), precision, info.type == "GPU", shapes,
                          callbacks.on_timing};

@@ -6,13 +6,13 @@
 #include <span>
 
 #include "benchmarks.h"
-#include "job/precision.h"
+#include "cleat/job.h"
 #include "job/reports/progress.h"
 
 namespace cleat::bench {
 
-using internal::job::Precision;
 using internal::job::Stopwatch;
+using job::Precision;
 
 struct GemmShape {
   int64_t m;

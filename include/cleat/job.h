@@ -24,11 +24,26 @@ class Config;
 
 namespace cleat::job {
 
+// What a job's `precision`, and the command's --precision, stand for.
+struct Precision {
+  // "f32", "f64", "tf32" and "bf16", in the order of their numbers in job.proto.
+  static std::vector<std::string> Names();
+
+  explicit Precision(std::string_view given);  // One of those, in either case.
+
+  // Sets what it needs of a device, which only tf32 does.
+  void ApplyTo(DeviceSpec& spec) const;
+
+  std::string name;
+  DType weights;  // Also the type of inputs, gradients and moments.
+  DType working;  // Of matmuls and activations.
+};
+
 // These take the place of the file's own fields. Paths are relative to the working directory.
 struct Overrides {
   // Whatever OpenDevice takes. The job's seed and memory limit still hold, unless this has its own.
   std::string device = {};
-  std::string precision = {};  // "f64", "f32", "tf32" or "bf16"
+  std::string precision = {};  // One of Precision::Names().
   std::string data = {};       // The folder of the data files.
   std::string checkpoint = {};
   std::optional<int64_t> epochs = std::nullopt;

@@ -16,7 +16,6 @@ from cleat._types import Tensor
 
 DLPACK_HOST = (1, 0)
 _DLPACK_OPENCL = 4
-_WIDENED = {"int8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64"}
 
 
 def _borrow(obj: object, target: Device | None) -> tuple[Tensor, bool] | None:
@@ -34,8 +33,8 @@ def _repacked(obj: object) -> NDArray[Any]:
         raise BufferError("The capsule has been used already, or holds nothing that cleat can read")
     array = np.asarray(obj)
     name = array.dtype.name
-    if name not in DType.__members__:
-        name = _WIDENED.get(name, name)
+    if name not in DType.__members__ and array.dtype.kind in "iu" and array.itemsize < 8:
+        name = np.promote_types(array.dtype, np.int32).name
     if name == "uint64" and array.max(initial=0) < 2**63:
         name = "int64"
     if name not in DType.__members__ or name == "bfloat16":

@@ -1,5 +1,7 @@
 #include "job/config.h"
 
+#include <algorithm>
+
 #include "cleat/job.pb.h"
 #include "cleat/platform.h"
 
@@ -100,12 +102,9 @@ void ApplyOverrides(const Overrides& overrides, Job& job) {
     job.set_epochs(*overrides.epochs);
   }
   if (overrides.precision.empty()) return;
-  for (int value = Job::Precision_MIN; value <= Job::Precision_MAX; ++value) {
-    const auto precision = static_cast<Job::Precision>(value);
-    if (Lowercase(overrides.precision) == Lowercase(Job::Precision_Name(precision)))
-      return job.set_precision(precision);
-  }
-  Fail("--precision must be f64, f32, tf32 or bf16, got {}", overrides.precision);
+  const std::vector<std::string> names = Precision::Names();
+  const auto found = std::ranges::find(names, Precision(overrides.precision).name);
+  job.set_precision(static_cast<Job::Precision>(found - names.begin()));
 }
 
 }  // namespace
@@ -138,7 +137,7 @@ Config::Config(const fs::path& path, const Overrides& overrides)
   data_folder_ =
       overrides.data.empty() ? folder / job.data().directory() : fs::path(overrides.data);
   settings_ = {.task = TaskOf(job),
-               .precision = Lowercase(Job::Precision_Name(job.precision())),
+               .precision = Precision::Names().at(job.precision()),
                .epochs = job.epochs(),
                .batch_size = job.batch_size(),
                .accumulate = job.optimizer().accumulate(),

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "base/message_reader.h"
+#include "base/text.h"
 #include "cleat/job.h"
-#include "job/precision.h"
 
 namespace cleat {
 class Job;  // In "cleat/job.pb.h", which is slow to compile.

@@ -1,5 +1,7 @@
 #include "job/device_choice.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -61,7 +63,7 @@ std::shared_ptr<Device> OpenDeviceOf(const Config& config, int rank,
                                      const std::function<void(DeviceSpec&)>& adjust) {
   const auto finish = [&](DeviceSpec& spec) {
     if (adjust) adjust(spec);
-    AllowTf32(spec, config.precision());
+    config.precision().ApplyTo(spec);
   };
   const Job& job = config.job();
   DeviceSpec spec = job.device();
@@ -86,14 +88,9 @@ std::shared_ptr<Device> OpenDeviceOf(const Config& config, int rank,
   return config.origin().Locate([&] { return OpenDevice(spec); }, field);
 }
 
-void AllowTf32(DeviceSpec& spec, const Precision& precision) {
-  if (precision.name == "tf32" && spec.has_opencl()) spec.mutable_opencl()->set_allow_tf32(true);
-}
-
 std::optional<std::string> ShareMachine(DeviceSpec& spec) {
   if (dist::WorldSize() == 1) return std::nullopt;
-  std::string cores;
-  for (const int core : os::UsableCoreNumbers()) cores += fmt::format(" {}", core);
+  const std::string cores = fmt::format("{}", fmt::join(os::UsableCoreNumbers(), " "));
   const std::vector core_sets = GatherOnThisMachine(spec.has_opencl() ? -1 : DigestOf(cores));
   const std::vector<DeviceInfo> matches = MatchingDevices(spec);
   int64_t candidates = 0;

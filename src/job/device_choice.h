@@ -11,9 +11,6 @@ namespace cleat::internal::job {
 std::shared_ptr<Device> OpenDeviceOf(const Config& config, int rank = 0,
                                      const std::function<void(DeviceSpec&)>& adjust = {});
 
-// If the precision is tf32.
-void AllowTf32(DeviceSpec& spec, const Precision& precision);
-
 // Ranks on one machine take the matching devices in turn, or divide the cores that they share. All
 // of them call it. Returns a message that says what this rank took, if there was a choice.
 std::optional<std::string> ShareMachine(DeviceSpec& spec);

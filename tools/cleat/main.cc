@@ -57,7 +57,7 @@ int Run(int argc, char** argv) {
     sub->add_flag("--json", common.json, "Print one JSON object a line");
     return sub;
   };
-  const CLI::IsMember precisions({"f64", "f32", "tf32", "bf16"}, CLI::ignore_case);
+  const CLI::IsMember precisions(job::Precision::Names(), CLI::ignore_case);
 
   CLI::App* devices = subcommand("devices", "List the devices, or open one and print its spec");
 

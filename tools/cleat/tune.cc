@@ -6,7 +6,6 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "cleat/device_spec.pb.h"
 #include "cleat/error.h"
 #include "cleat/job.h"
 #include "cleat/log.h"
@@ -22,11 +21,8 @@ namespace {
 // One precision.
 struct Task {
   TuneResult Run(const cleat::TuneOptions& options) const {
-    if (shapes) return cleat::Tune(device, *shapes, options);
-    const DType dtype = precision == "f64"    ? DType::kF64
-                        : precision == "bf16" ? DType::kBF16
-                                              : DType::kF32;
-    return cleat::Tune(device, dtype, options);
+    return shapes ? cleat::Tune(device, *shapes, options)
+                  : cleat::Tune(device, job::Precision(precision).working, options);
   }
 
   std::string precision;
@@ -35,13 +31,10 @@ struct Task {
   TuneResult result = {};
 };
 
-Task StandardTask(const CommonOptions& common, const std::string& precision) {
-  Task task{precision.empty() ? "f32" : precision, OpenDevice(common.device)};
-  if (DeviceSpec spec = task.device->spec(); precision == "tf32" && spec.has_opencl()) {
-    spec.mutable_opencl()->set_allow_tf32(true);
-    task.device = OpenDevice(spec);
-  }
-  return task;
+Task StandardTask(const CommonOptions& common, const std::string& name) {
+  const job::Precision precision(name.empty() ? "f32" : name);
+  return {precision.name,
+          OpenDevice(common.device, [&](DeviceSpec& spec) { precision.ApplyTo(spec); })};
 }
 
 Task JobTask(const CommonOptions& common, const TuneOptions& options,

@@ -13,11 +13,11 @@ std::string ToJson(const JsonObject& object) {
 }
 
 bool IsUtf8(const std::string& text) {
-  using Json = nlohmann::ordered_json;
-  const auto dump = [&](Json::error_handler_t faults) {
-    return Json(text).dump(-1, ' ', false, faults);
-  };
-  return dump(Json::error_handler_t::ignore) == dump(Json::error_handler_t::replace);
+  try {
+    return !nlohmann::ordered_json(text).dump().empty();
+  } catch (const nlohmann::ordered_json::type_error&) {
+    return false;
+  }
 }
 
 }  // namespace cleat::internal::job
