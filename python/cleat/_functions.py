@@ -57,7 +57,7 @@ def where(condition: Tensor, x1: Tensor | float, x2: Tensor | float, /) -> Tenso
 def sum(
     x: Tensor, /, *, axis: Shape | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Tensor:
-    """The sum, in int64 for integers. In every reduction, `axis=None` folds all axes."""
+    """The sum, in int64 for integers. In every reduction, `axis=None` stands for all axes."""
     if dtype is None:
         return _core.sum(x, axis, keepdims)
     return _core.cast(_core.sum(_core.cast(x, dtype), axis, keepdims), dtype)

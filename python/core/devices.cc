@@ -142,7 +142,7 @@ void BindRecords(nb::module_& module) {
       .Field("start_ns", &ProfileRecord::start_ns, "On the device's clock.")
       .Field("end_ns", &ProfileRecord::end_ns, "On the device's clock.")
       .Field("bytes", &ProfileRecord::bytes, "Read plus written; 0 if unknown.")
-      .Field("operations", &ProfileRecord::operations, "Floating-point, for products.");
+      .Field("operations", &ProfileRecord::operations, "Floating-point, for matmuls.");
 }
 
 std::string SpecOf(const DeviceObject& self) {

@@ -17,7 +17,7 @@ using Unary = Tensor (*)(X, X);
 using Binary = Tensor (*)(const Operand&, const Operand&, X);
 
 // Unlike MatMul, the array API's takes mixed types.
-Tensor Product(const Operand& left, const Operand& right, X out) {
+Tensor PromotingMatMul(const Operand& left, const Operand& right, X out) {
   const Tensor* a = std::get_if<Tensor>(&left.value);
   const Tensor* b = std::get_if<Tensor>(&right.value);
   if (a == nullptr || b == nullptr) throw nb::type_error("matmul: a number is not a matrix");
@@ -75,7 +75,8 @@ constexpr auto kBinary = std::to_array<Row<Binary>>({
     {"floor_divide", FloorDivide, "`x1 // x2`.", "floordiv"},
     {"remainder", Remainder, "`x1 % x2`.", "mod"},
     {"pow", Power, "`x1 ** x2`.", "pow"},
-    {"matmul", Product, "`x1 @ x2`, with the leading axes broadcast.", "matmul", Forms::kReflected},
+    {"matmul", PromotingMatMul, "`x1 @ x2`, with the leading axes broadcast.", "matmul",
+     Forms::kReflected},
     {"maximum", Maximum, "The larger of each pair. NaN wins."},
     {"minimum", Minimum, "The smaller of each pair. NaN wins."},
     {"equal", Equal, "`x1 == x2`."},

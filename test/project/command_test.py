@@ -181,8 +181,8 @@ class CommandTest(JobTest):
             CLEAT, "bench", "map", "reduce", "softmax", "--device", "cpu", "--json"
         )
         names = [row["name"] for row in rows(output) if row["baseline_us"] > 0]
-        folds = ["reduce/rows", "reduce/columns", "reduce/all"]
-        self.assertEqual(names, ["map/add", "map/chain", *folds, "softmax/rows"])
+        reductions = ["reduce/rows", "reduce/columns", "reduce/all"]
+        self.assertEqual(names, ["map/add", "map/chain", *reductions, "softmax/rows"])
 
     def test_the_precision_benchmark_stops_where_memory_does_and_can_be_plotted(self):
         for backend in "cpu", "opencl":
@@ -196,7 +196,7 @@ class CommandTest(JobTest):
         chart = self.plot("A & B")
         self.assertIn("A & B", ElementTree.fromstring(chart).itertext())
 
-    def test_products_of_any_shape_can_be_timed_and_plotted(self):
+    def test_matmuls_of_any_shape_can_be_timed_and_plotted(self):
         flags = ["--device", "cpu", "--json", "--shape", "3x5x7", "8x1x2"]
         timed = rows(self.succeed(CLEAT, "bench", "gemm_tn", *flags))
         self.assertEqual([row["name"] for row in timed], ["gemm_tn/3x5x7", "gemm_tn/8x1x2"])

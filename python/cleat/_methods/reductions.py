@@ -73,7 +73,7 @@ def _deviation(
 
 
 def norm(self: Tensor, p: float = 2, dim: Shape | None = None, keepdim: bool = False) -> Tensor:
-    """The norm of order 1 or 2, of the folded elements as one vector."""
+    """The norm of order 1 or 2, of the reduced elements as one vector."""
     if p not in (1, 2):
         raise InvalidArgument(f"norm: the order must be 1 or 2, got {p!r}")
     dim = None if isinstance(dim, _LISTS) and not dim else dim
