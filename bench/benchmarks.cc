@@ -48,7 +48,7 @@ std::vector<ProfileRecord> Run(const Options& options, const Callbacks& callback
       "several ranks run only `bench allreduce`, without --profile");
   std::vector<GemmShape> shapes;
   for (const std::string& text : options.shapes) shapes.push_back(ParseGemmShape(text));
-  internal::job::Trace trace(options.profile);
+  internal::job::Trace trace{internal::job::PinnedPath(options.profile)};
   DeviceSpec spec;
   const DeviceInfo info = OpenDevice(options.device, [&](DeviceSpec& chosen) {
                             if (trace.is_on()) chosen.set_profiling(true);

@@ -4,8 +4,10 @@
 // A wrong job, option or file throws InvalidArgument before the first step. Messages call an option
 // by its flag in the command, as in "--resume". Nothing here prints or installs a signal handler.
 // An empty string is an option that is not given. Callbacks are optional and run on the calling
-// thread; what one throws passes through, and leaves the last checkpoint as it was. Call none of
-// this while recording a Sequence, and do not Train in a NoGradScope: both throw.
+// thread; what one throws passes through, and leaves the last checkpoint as it was. Train,
+// MakeTrainingPass, Predict and Generate refuse to start while a Sequence is being recorded, and so
+// does Train in a NoGradScope. A relative path starts at the working directory of the call that it
+// is given to, even if that changes later.
 #pragma once
 
 #include <filesystem>
@@ -39,7 +41,7 @@ struct Precision {
   DType working;  // Of matmuls and activations.
 };
 
-// These take the place of the file's own fields. Paths are relative to the working directory.
+// These take the place of the file's own fields.
 struct Overrides {
   // Whatever OpenDevice takes. The job's seed and memory limit still hold, unless this has its own.
   std::string device = {};
@@ -152,7 +154,9 @@ struct TrainResult {
 
 // Under mpirun, every rank calls this, and cleat/dist.h says what follows an error. Rank 0 alone
 // writes the files, and gets the messages that concern the whole run. Throws Error if the loss
-// stops being finite, and OutOfMemory if the model or a batch does not fit.
+// stops being finite, and OutOfMemory if the model or a batch does not fit. If the metrics, the
+// plot or the profile cannot be written, it throws Error only once it has trained and saved the
+// weights.
 TrainResult Train(const JobFile& job, const TrainOptions& options = {},
                   const TrainCallbacks& callbacks = {});
 

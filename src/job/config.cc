@@ -4,6 +4,8 @@
 
 #include "cleat/job.pb.h"
 #include "cleat/platform.h"
+#include "cleat/sequence.h"
+#include "cleat/thread_context.h"
 
 namespace cleat::internal::job {
 namespace {
@@ -110,7 +112,9 @@ void ApplyOverrides(const Overrides& overrides, Job& job) {
 }  // namespace
 
 Config::Config(const fs::path& path, const Overrides& overrides)
-    : device_override_(overrides.device) {
+    : path_(path), device_override_(overrides.device) {
+  std::error_code ignored;
+  if (fs::is_regular_file(device_override_, ignored)) spec_file_ = PinnedPath(device_override_);
   Job given;
   origin_ = ReadMessageFile(path, given);
   job_ = std::make_shared<Job>(Defaults(given));
@@ -134,8 +138,8 @@ Config::Config(const fs::path& path, const Overrides& overrides)
   ApplyOverrides(overrides, job);
 
   const fs::path folder = path.parent_path();
-  data_folder_ =
-      overrides.data.empty() ? folder / job.data().directory() : fs::path(overrides.data);
+  data_folder_ = PinnedPath(
+      (overrides.data.empty() ? folder / job.data().directory() : fs::path(overrides.data)) / ".");
   settings_ = {.task = TaskOf(job),
                .precision = Precision::Names().at(job.precision()),
                .epochs = job.epochs(),
@@ -145,17 +149,34 @@ Config::Config(const fs::path& path, const Overrides& overrides)
                .checkpoint = overrides.checkpoint};
   if (overrides.checkpoint.empty() && !job.checkpoint().path().empty())
     settings_.checkpoint = folder / job.checkpoint().path();
+  checkpoint_ = PinnedPath(settings_.checkpoint);
 }
 
+std::string Config::device_override() const {
+  return spec_file_.empty() ? device_override_ : spec_file_.Now();
+}
+
+fs::path Config::data_folder() const { return fs::path(data_folder_.Now()).parent_path(); }
+
 std::vector<std::string> Config::InputFiles() const {
-  std::vector files = {origin_.name, device_override_};
+  std::vector files = {path_.Now(), device_override()};
   const Job::Data& data = job_->data();
   for (const std::string& name :
        {data.train_inputs(), data.train_labels(), data.test_inputs(), data.test_labels(),
         data.text(), data.tokens(), data.validation()}) {
-    if (!name.empty()) files.push_back(data_folder_ / name);
+    if (!name.empty()) files.push_back(data_folder() / name);
   }
   return files;
+}
+
+void RequireNotRecording(std::string_view function) {
+  Require(!Sequence::IsRecording(), "{}: not possible while a Sequence is being recorded",
+          function);
+}
+
+void RequireGradEnabled(std::string_view function) {
+  Require(ThreadContext::Current().is_grad_enabled,
+          "{}: needs gradients, which a NoGradScope or no_grad has turned off", function);
 }
 
 }  // namespace cleat::internal::job

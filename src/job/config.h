@@ -7,6 +7,7 @@
 #include "base/message_reader.h"
 #include "base/text.h"
 #include "cleat/job.h"
+#include "job/pinned_path.h"
 
 namespace cleat {
 class Job;  // In "cleat/job.pb.h", which is slow to compile.
@@ -25,8 +26,9 @@ class Config {
   const Job& job() const { return *job_; }
   const Settings& settings() const { return settings_; }
   const MessageOrigin& origin() const { return origin_; }
-  const std::string& device_override() const { return device_override_; }
-  const std::filesystem::path& data_folder() const { return data_folder_; }
+  std::string device_override() const;
+  std::filesystem::path data_folder() const;
+  const PinnedPath& checkpoint() const { return checkpoint_; }
   Precision precision() const { return Precision(settings_.precision); }
 
   // Whether the last layer gives logits, as it does for language too.
@@ -56,8 +58,17 @@ class Config {
   std::shared_ptr<Job> job_;
   Settings settings_;
   MessageOrigin origin_;
+  PinnedPath path_;
   std::string device_override_;
-  std::filesystem::path data_folder_;
+  PinnedPath spec_file_;    // If the override names one.
+  PinnedPath data_folder_;  // Ends in "/.", since the working directory itself has no name.
+  PinnedPath checkpoint_;
 };
+
+// Throws if the calling thread is recording: a job waits for results and writes files.
+void RequireNotRecording(std::string_view function);
+
+// Throws in a NoGradScope.
+void RequireGradEnabled(std::string_view function);
 
 }  // namespace cleat::internal::job

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/os.h"
 #include "base/text_file.h"
 #include "cleat/functions.h"
 #include "cleat/nn/checkpoint.h"
@@ -52,12 +51,15 @@ void RequireFiles(const std::string& weights, bool has_input) {
   Require(has_input, "--input is required, or for a job that learns text, --prompt");
 }
 
-void RequireWritable(const Config& config, const PredictOptions& options) {
+PinnedPath ClaimOutput(const Config& config, const PredictOptions& options) {
+  PinnedPath output(options.output);
+  if (output.empty()) return output;
   std::vector<std::string> inputs = FilesOfWeights(options.weights);
   inputs.push_back(options.input);
   RequireDistinctFiles(config, inputs, {options.output});
   FileLock::RequireFree(options.output);
-  os::FileDraft{options.output};
+  output.RequireWritable();
+  return output;
 }
 
 void CountNonFinite(const Tensor& outputs, bool are_logits, int64_t first, Predictions& result) {
@@ -116,10 +118,11 @@ using internal::Require;
 
 Predictions Predict(const JobFile& job, const PredictOptions& options,
                     const std::function<void(int64_t, const Tensor&)>& on_batch) {
+  RequireNotRecording("Predict");
   const Config& config = Config::Of(job);
   Require(!config.learns_language(), "Predict: the job learns text or tokens, so use Generate");
   RequireFiles(options.weights, !options.input.empty());
-  if (!options.output.empty()) RequireWritable(config, options);
+  const PinnedPath output = ClaimOutput(config, options);
   const TensorFile inputs = OpenSamples(options.input);
   const int64_t count = inputs.shape()[0];
   const std::unique_ptr<Model> model =
@@ -147,7 +150,7 @@ Predictions Predict(const JobFile& job, const PredictOptions& options,
     if (all.defined()) Copy(Slice(all, 0, first, first + shape[0]), outputs);
     if (on_batch) on_batch(first, outputs);
   }
-  if (!options.output.empty()) SaveNpy(options.output, all);
+  if (!output.empty()) output.Write([&](const auto& path) { SaveNpy(path, all); });
   if (options.return_outputs) result.outputs = all;
   result.samples = count;
   return result;
@@ -155,6 +158,7 @@ Predictions Predict(const JobFile& job, const PredictOptions& options,
 
 std::vector<int64_t> Generate(const JobFile& job, const GenerateOptions& options,
                               const std::function<void(int64_t, bool)>& on_token) {
+  RequireNotRecording("Generate");
   const Settings& settings = job.settings();
   Require(settings.learns_language(), "Generate: the job learns no text or tokens, so use Predict");
   RequireFiles(options.weights,

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/os.h"
 #include "cleat/functions.h"
 #include "job/ranks.h"
 #include "job/samples.h"
@@ -21,6 +20,8 @@ bool IsNamedAsShard(const fs::path& path) {
   const size_t count = stem.find_last_not_of("0123456789") + 1;
   return stem.substr(0, count).ends_with("-of-") && std::atoi(stem.c_str() + count) > 1;
 }
+
+PinnedPath OnRankZero(const std::string& output) { return PinnedPath(IsRankZero() ? output : ""); }
 
 }  // namespace
 
@@ -50,20 +51,25 @@ void RequireDistinctFiles(const Config& config, std::vector<std::string> inputs,
   }
 }
 
-std::unique_ptr<FileLock> ClaimFiles(const Config& config, const std::string& checkpoint,
-                                     const TrainOptions& options) {
+RunFiles::RunFiles(const Config& config, const TrainOptions& options)
+    : weights(options.weights),
+      checkpoint(FollowLinks(config.checkpoint().Now())),
+      save(OnRankZero(options.save)),
+      metrics(OnRankZero(options.metrics)),
+      plot(OnRankZero(options.plot)),
+      profile(OnRankZero(options.profile)) {
   Require(!options.resume || !checkpoint.empty(),
           "--resume needs --checkpoint FILE, or a checkpoint path in the job");
-  RequireDistinctFiles(config, FilesOfWeights(options.weights),
-                       {checkpoint, options.save, options.plot, options.metrics, options.profile});
-  if (!IsRankZero()) return nullptr;
-  for (const std::string& output : {options.save, options.plot, options.metrics, options.profile}) {
-    if (!output.empty()) FileLock::RequireFree(output);
+  RequireDistinctFiles(config, FilesOfWeights(weights.Now()),
+                       {checkpoint.Now(), save.Now(), plot.Now(), metrics.Now(), profile.Now()});
+  if (!IsRankZero()) return;
+  for (const PinnedPath& output : {save, plot, metrics, profile}) {
+    if (!output.empty()) FileLock::RequireFree(output.Now());
   }
-  for (const std::string& output : {checkpoint, options.save, options.plot}) {
-    if (!output.empty()) os::FileDraft{output};
+  for (const PinnedPath& output : {checkpoint, save, plot}) {
+    if (!output.empty()) output.RequireWritable();
   }
-  return checkpoint.empty() ? nullptr : std::make_unique<FileLock>(checkpoint);
+  if (!checkpoint.empty()) lock_.emplace(checkpoint.Now());
 }
 
 std::vector<std::string> StartFromWeights(nn::Layer& layers,
@@ -88,13 +94,14 @@ std::vector<std::string> StartFromWeights(nn::Layer& layers,
   return missing;
 }
 
-void SaveWeights(const nn::Layer& layers, const std::string& path, int64_t step) {
+void SaveWeights(const nn::Layer& layers, const PinnedPath& file, int64_t step) {
   const std::map<std::string, Tensor> state = layers.State();
   for (const auto& [name, tensor] : state) {
     Require<Error>(All(IsFinite(tensor)).Item<bool>(),
-                   "{} is not finite after step {}, so {} is left as it was", name, step, path);
+                   "{} is not finite after step {}, so {} is left as it was", name, step,
+                   file.name());
   }
-  SaveSafetensors(path, {state, {{"format", "pt"}}});
+  file.Write([&](const fs::path& path) { SaveSafetensors(path, {state, {{"format", "pt"}}}); });
 }
 
 }  // namespace cleat::internal::job

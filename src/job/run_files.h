@@ -15,16 +15,30 @@ std::vector<std::string> FilesOfWeights(const std::string& path);
 void RequireDistinctFiles(const Config& config, std::vector<std::string> inputs,
                           const std::vector<std::string>& outputs);
 
-// Finds out before the work, not after it, whether the results can be kept. Returns the lock on the
-// checkpoint, if this rank writes one.
-std::unique_ptr<FileLock> ClaimFiles(const Config& config, const std::string& checkpoint,
-                                     const TrainOptions& options);
+// The files of a training run. Those that are not given are empty, as are all outputs but the
+// checkpoint on other ranks than 0.
+class RunFiles {
+ public:
+  // Finds out before the work, not after it, whether the results can be kept. Locks the checkpoint,
+  // if this rank writes one.
+  RunFiles(const Config& config, const TrainOptions& options);
+
+  const PinnedPath weights;
+  const PinnedPath checkpoint;
+  const PinnedPath save;
+  const PinnedPath metrics;
+  const PinnedPath plot;
+  const PinnedPath profile;
+
+ private:
+  std::optional<FileLock> lock_;
+};
 
 // Layers that the file lacks stay as they are. Returns the first few of their weights' names.
 std::vector<std::string> StartFromWeights(nn::Layer& layers,
                                           const std::map<std::string, Tensor>& weights,
                                           const std::string& path);
 
-void SaveWeights(const nn::Layer& layers, const std::string& path, int64_t step);
+void SaveWeights(const nn::Layer& layers, const PinnedPath& file, int64_t step);
 
 }  // namespace cleat::internal::job

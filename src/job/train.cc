@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <exception>
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -22,12 +23,6 @@ namespace cleat::internal::job {
 namespace {
 
 constexpr int64_t kCurvePoints = 200;
-
-// Only rank 0 writes.
-TrainOptions ForThisRank(TrainOptions options) {
-  if (!IsRankZero()) options.save = options.metrics = options.plot = options.profile = "";
-  return options;
-}
 
 // Each rank's share of a batch, in proportion to the others'.
 std::vector<double> SharesOf(const Job& job) {
@@ -55,17 +50,31 @@ nn::TrainerOptions TrainerOptionsOf(const Job& job, std::optional<int64_t> part_
        job.parallel().bf16_gradients() ? std::optional(DType::kBF16) : std::nullopt}};
 }
 
+// One that fails does not keep the others from their turn. What is thrown then names every failure.
+void AttemptAll(std::initializer_list<std::function<void()>> writes) {
+  std::vector<std::string> causes;
+  std::exception_ptr last;
+  for (const std::function<void()>& write : writes) {
+    try {
+      write();
+    } catch (const Error& error) {
+      causes.emplace_back(error.what());
+      last = std::current_exception();
+    }
+  }
+  if (causes.size() == 1) std::rethrow_exception(last);
+  Require<Error>(causes.empty(), "{}", fmt::join(causes, "; "));
+}
+
 class TrainingRun {
  public:
   TrainingRun(const Config& config, const TrainOptions& options, const TrainCallbacks& callbacks)
       : config_(config),
         job_(config.job()),
-        options_(ForThisRank(options)),
         callbacks_(callbacks),
-        checkpoint_path_(FollowLinks(config.settings().checkpoint)),
-        lock_(ClaimFiles(config, checkpoint_path_, options_)),
-        resumed_(FindCheckpoint()),
-        trace_(options_.profile),
+        files_(config, options),
+        trace_(files_.profile),
+        resumed_(FindCheckpoint(options.resume)),
         device_(OpenOwnDevice()),
         samples_(Samples::ForTraining(config)),
         held_out_(samples_.HeldOut()),
@@ -85,13 +94,13 @@ class TrainingRun {
     if (held_out_) OpenTestSet(*held_out_);
     std::optional<nn::Checkpoint> given;
     if (!resumed_ && !options.weights.empty()) {
-      given.emplace(OpenDevice("cpu"), options.weights);
+      given.emplace(OpenDevice("cpu"), files_.weights.Now());
       const std::vector missing =
           StartFromWeights(model_.layers(), given->weights(), options.weights);
       if (!missing.empty())
         Tell(fmt::format("not in {}, and so new: {}", options.weights, fmt::join(missing, ", ")));
     }
-    if (!checkpoint_path_.empty() || dist::WorldSize() > 1)
+    if (keeps_checkpoint() || dist::WorldSize() > 1)
       settings_.AddData(samples_, held_out_, callbacks_);
     if (resumed_) Resume();
     JoinRanks(resumed_ ? resumed_ : given);
@@ -100,54 +109,70 @@ class TrainingRun {
     loader_ = samples_.MakeLoader(device_, step_size(), settings_.shuffle_seed(), share_);
     schedule_ = MakeSchedule(config, loader_->batches_per_epoch());
     CheckBatches();
-    if (!options_.metrics.empty()) history_.WriteTo(options_.metrics);
+    if (!files_.metrics.empty()) history_.WriteTo(files_.metrics);
   }
 
   TrainResult Run() {
     const DeviceInfo info = device_->info();
     if (callbacks_.on_start) callbacks_.on_start(info, loader_->samples());
-    Coordinator coordinator(*device_, callbacks_.should_stop, !checkpoint_path_.empty());
+    Coordinator coordinator(*device_, callbacks_.should_stop, keeps_checkpoint());
     ProgressMeter progress(callbacks_, job_.epochs(), loader_->samples(),
                            position_.epoch * loader_->samples() +
                                std::min(position_.batch * step_size(), loader_->samples()));
-    while (position_.epoch < job_.epochs() && !coordinator.is_stopping()) {
+    bool has_trained = false;
+    while (!is_finished() && !coordinator.is_stopping()) {
       TrainEpoch(coordinator, progress);
-      if (!checkpoint_path_.empty()) SaveCheckpoint();
-      if (!options_.plot.empty()) DrawCurves(options_.plot, history_);
+      has_trained = true;
+      if (is_finished() || coordinator.is_stopping()) break;
+      if (keeps_checkpoint()) SaveCheckpoint();
+      UpdateReports();
     }
-    trace_.Collect(*device_, "train on " + info.name);
-    TrainResult result{.finished = position_.epoch >= job_.epochs(),
+    TrainResult result{.finished = is_finished(),
                        .steps = position_.step,
                        .seconds = seconds_,
                        .epochs = history_.epochs(),
-                       .curve = {history_.intervals().begin(), history_.intervals().end()},
-                       .profile = trace_.Finish()};
-    if (result.finished) {
-      if (!options_.plot.empty()) DrawCurves(options_.plot, history_);
-      if (!options_.save.empty()) SaveWeights(model_.layers(), options_.save, position_.step);
-    } else if (!checkpoint_path_.empty()) {
+                       .curve = {history_.intervals().begin(), history_.intervals().end()}};
+    // The most precious goes first, in case the disk fills up.
+    AttemptAll({[&] {
+                  if (has_trained && keeps_checkpoint()) SaveCheckpoint();
+                },
+                [&] {
+                  if (is_finished() && !files_.save.empty())
+                    SaveWeights(model_.layers(), files_.save, position_.step);
+                },
+                [&] { history_.RequireWritten(); },
+                [&] {
+                  if (has_trained || is_finished()) DrawPlot();
+                },
+                [&] {
+                  trace_.Collect(*device_, "train on " + info.name);
+                  result.profile = trace_.Finish();
+                }});
+    if (!is_finished() && keeps_checkpoint()) {
       Tell(fmt::format("stopped after step {}; --resume goes on from {}", position_.step,
-                       checkpoint_path_));
+                       files_.checkpoint.name()));
     }
     return result;
   }
 
  private:
+  bool is_finished() const { return position_.epoch >= job_.epochs(); }
+  bool keeps_checkpoint() const { return !files_.checkpoint.empty(); }
+
   // A message that is the same on every rank.
   void Tell(const std::string& message) const {
     if (callbacks_.on_message && IsRankZero()) callbacks_.on_message(message);
   }
 
-  std::optional<nn::Checkpoint> FindCheckpoint() const {
+  std::optional<nn::Checkpoint> FindCheckpoint(bool resumes) const {
+    const PinnedPath& file = files_.checkpoint;
     std::error_code ignored;
-    if (std::filesystem::exists(checkpoint_path_, ignored)) {
-      Require(options_.resume,
-              "{} exists. Add --resume to go on from it, or remove it to start anew",
-              checkpoint_path_);
-      return nn::Checkpoint(OpenDevice("cpu"), checkpoint_path_);
+    if (std::filesystem::exists(file.absolute(), ignored)) {
+      Require(resumes, "{} exists. Add --resume to go on from it, or remove it to start anew",
+              file.name());
+      return nn::Checkpoint(OpenDevice("cpu"), file.Now());
     }
-    if (options_.resume)
-      Tell(fmt::format("there is no {} yet, so this starts anew", checkpoint_path_));
+    if (resumes) Tell(fmt::format("there is no {} yet, so this starts anew", file.name()));
     return std::nullopt;
   }
 
@@ -210,7 +235,7 @@ class TrainingRun {
     resumed_->Restore(model_.layers(), *optimizer_);
     position_ = resumed_->position();
     history_.Load(resumed_->extras());
-    settings_.Resume(resumed_->extras().metadata, checkpoint_path_);
+    settings_.Resume(resumed_->extras().metadata, files_.checkpoint.name());
     Tell(fmt::format("resuming after step {}", position_.step));
     if (std::pair(position_.epoch, position_.batch) >
         std::pair<int64_t, int64_t>(job_.epochs(), 0)) {
@@ -227,7 +252,7 @@ class TrainingRun {
     RequireSameOnAllRanks(
         {{"the checkpoint or weights that it starts from; each must see the file",
           start ? fmt::format("{} {}", position_.step, DigestOfWeights(start->weights())) : ""},
-         {"whether it is given a checkpoint", checkpoint_path_.empty() ? "no" : "yes"}});
+         {"whether it is given a checkpoint", keeps_checkpoint() ? "yes" : "no"}});
     RequireSameOnAllRanks(settings_.Described());
     // Backends draw slightly different first values.
     for (const auto& [name, tensor] : model_.layers().State()) dist::Broadcast(tensor);
@@ -271,7 +296,7 @@ class TrainingRun {
       }
       const bool is_due = coordinator.AfterStep(since_saved_.seconds() >= saving.every_seconds()) ||
                           (saving.has_every_steps() && position_.step % saving.every_steps() == 0);
-      if (is_due && !checkpoint_path_.empty()) SaveCheckpoint();
+      if (is_due && keeps_checkpoint()) SaveCheckpoint();
     }
     ReadLoss();
     const double seconds = stopwatch.seconds();
@@ -320,19 +345,35 @@ class TrainingRun {
     Safetensors extras{{}, settings_.metadata()};
     StoreRandomNumbers(*device_, extras);
     history_.Store(extras);
-    if (IsRankZero())
-      nn::SaveCheckpoint(checkpoint_path_, model_.layers(), *optimizer_, position_, extras);
+    if (IsRankZero()) {
+      files_.checkpoint.Write([&](const std::filesystem::path& path) {
+        nn::SaveCheckpoint(path, model_.layers(), *optimizer_, position_, extras);
+      });
+    }
     since_saved_.Restart();
+  }
+
+  void DrawPlot() const {
+    if (files_.plot.empty()) return;
+    files_.plot.Write([&](const std::filesystem::path& path) { DrawCurves(path, history_); });
+  }
+
+  // A report is not worth the weights, so one that fails makes the run fail only at its end.
+  void UpdateReports() {
+    try {
+      AttemptAll({[&] { history_.RequireWritten(); }, [&] { DrawPlot(); }});
+    } catch (const Error& error) {
+      if (!std::exchange(has_told_of_report_, true))
+        Tell(fmt::format("{}; training goes on", error.what()));
+    }
   }
 
   const Config& config_;
   const Job& job_;
-  const TrainOptions options_;
   const TrainCallbacks& callbacks_;
-  const std::string checkpoint_path_;
-  const std::unique_ptr<FileLock> lock_;
-  std::optional<nn::Checkpoint> resumed_;
+  const RunFiles files_;
   Trace trace_;
+  std::optional<nn::Checkpoint> resumed_;
   const std::shared_ptr<Device> device_;
   const Samples samples_;
   const std::optional<Samples> held_out_;
@@ -353,6 +394,7 @@ class TrainingRun {
   double rate_ = NAN;
   double seconds_ = 0;
   bool has_explained_ = false;
+  bool has_told_of_report_ = false;
   Stopwatch since_saved_;
 };
 
@@ -365,6 +407,8 @@ namespace cleat::job {
 TrainResult Train(const JobFile& job, const TrainOptions& options,
                   const TrainCallbacks& callbacks) {
   using namespace internal::job;
+  RequireNotRecording("Train");
+  RequireGradEnabled("Train");
   internal::Require(callbacks.progress_seconds >= 0,
                     "Train: progress_seconds must not be negative, got {}",
                     callbacks.progress_seconds);

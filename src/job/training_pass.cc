@@ -9,6 +9,7 @@ namespace cleat::job {
 std::function<void()> MakeTrainingPass(const JobFile& job, const std::shared_ptr<Device>& device) {
   using namespace internal::job;
   internal::Require(device != nullptr, "MakeTrainingPass: the device is null");
+  RequireNotRecording("MakeTrainingPass");
   const Config& config = Config::Of(job);
   const Samples samples = Samples::ForTraining(config);
   const auto model = std::make_shared<Model>(config, device, samples.inputs.shape());
@@ -23,6 +24,7 @@ std::function<void()> MakeTrainingPass(const JobFile& job, const std::shared_ptr
   // The model refers to the job.
   return [job, model, optimizer, inputs = batch_of(samples.inputs),
           labels = batch_of(samples.labels)] {
+    RequireGradEnabled("A training pass");
     model->Loss(model->Forward(inputs), labels).Backward();
   };
 }

@@ -144,6 +144,44 @@ TEST_F(JobTest, ContinuesAText) {
                "must not be negative");
 }
 
+TEST_F(JobTest, ARecordingOrANoGradScopeIsRefusedBeforeAnyFileIsTouched) {
+  const job::JobFile file(path);
+  const std::string metrics = folder.Write("metrics", "old");
+  const std::function<void()> pass = job::MakeTrainingPass(file, cpu);
+  Sequence(cpu).Record([&] {
+    EXPECT_ERROR(InvalidArgument, job::Train(file, {.metrics = metrics}), "Train: not possible");
+    EXPECT_ERROR(InvalidArgument, job::Predict(file, {}), "Predict: not possible");
+    EXPECT_ERROR(InvalidArgument, job::Generate(file, {}), "Generate: not possible");
+    EXPECT_ERROR(InvalidArgument, job::MakeTrainingPass(file, cpu), "Pass: not possible");
+  });
+  const NoGradScope no_grad;
+  EXPECT_ERROR(InvalidArgument, job::Train(file, {.metrics = metrics}), "needs gradients");
+  EXPECT_ERROR(InvalidArgument, pass(), "needs gradients");
+  EXPECT_EQ(std::filesystem::file_size(metrics), 3);
+}
+
+TEST_F(JobTest, RelativePathsOutlastAChangeOfDirectory) {
+  namespace fs = std::filesystem;
+  const std::shared_ptr<void> restore(
+      nullptr, [before = fs::current_path()](void*) { fs::current_path(before); });
+  fs::create_directory(In("sub"));
+  folder.Write("spec", "cpu {}");
+  const auto leave = [&](const auto&...) { fs::current_path(In("sub")); };
+
+  fs::current_path(folder.path);
+  const job::JobFile file("job.textproto", {.device = "spec", .checkpoint = "q"});
+  job::Train(file, {.resume = true, .save = "w", .metrics = "m", .plot = "p", .profile = "t"},
+             {.on_message = leave});
+  EXPECT_ERROR(InvalidArgument, job::Train(file), In("q") + " exists");
+  fs::current_path(folder.path);
+  EXPECT_ERROR(InvalidArgument, job::Train(file, {.save = "job.textproto"}), "is an input");
+  job::Predict(file, {"w", "x.npy", "o"}, leave);
+
+  for (const char* name : {"q", "w", "m", "p", "t", "o"}) EXPECT_TRUE(fs::exists(In(name))) << name;
+  EXPECT_FALSE(fs::exists(In(".q.lock")));
+  EXPECT_TRUE(fs::is_empty(In("sub")));
+}
+
 TEST_F(JobTest, BadInputIsRefusedWithItsCause) {
   EXPECT_ERROR(InvalidArgument, job::JobFile(In("missing")), "No such file");
   EXPECT_ERROR(InvalidArgument, job::JobFile(folder.Write("typo", "\nlayers { rleu {} }")),

@@ -116,6 +116,33 @@ class TrainTest(JobTest):
             self.checkpoint.write_bytes(damaged)
             self.fail_with(2, [self.checkpoint, cause], *command[1:])
 
+    def test_a_report_that_cannot_be_written_does_not_cost_the_weights(self):
+        job, report = self.job(), self.folder / "report"
+        self.train(job, "--save", self.weights)
+        whole = self.weights.read_bytes()
+        for flag in "--profile", "--plot", "--metrics":
+            self.weights.unlink()
+            report.write_text("old")
+            result = subprocess.run(
+                [CLEAT, "train", job, "--save", self.weights, flag, report.name],
+                capture_output=True,
+                text=True,
+                cwd=self.folder,
+                preexec_fn=limited(resource.RLIMIT_FSIZE, len(whole)),
+            )
+            self.assertEqual(result.returncode, 1, flag)
+            self.assertTrue(result.stderr.endswith("cannot write report: File too large\n"), result)
+            self.assertEqual(self.weights.read_bytes(), whole)
+            self.assertEqual(report.read_text() == "old", flag != "--metrics")
+
+    def test_a_folder_is_no_output(self):
+        job = self.job()
+        for path in self.folder, f"{self.folder}/new/":
+            for flag in "--save", "--checkpoint", "--plot", "--profile":
+                self.fail_with(2, [f"cannot write {path}"], "train", job, flag, path)
+            flags = "--weights", self.weights, "--input", self.inputs, "--output", path
+            self.fail_with(2, [f"cannot write {path}"], "predict", job, *flags)
+
     def test_no_output_replaces_an_input(self):
         job = self.job(IMAGES)
         self.trained(IMAGES, "--epochs", 1)

@@ -100,7 +100,7 @@ std::string Panel(double left, std::string_view title, const std::vector<Curve>&
 
 }  // namespace
 
-void DrawCurves(const std::string& path, const History& history) {
+void DrawCurves(const std::filesystem::path& path, const History& history) {
   Curve training{"training", "#1f6fb5"};
   Curve test{history.held_out(), "#c8501e"};
   Curve accuracy = test;

@@ -78,14 +78,20 @@ void History::InOrder(const std::function<void(const Interval&)>& visit_interval
   std::for_each(epoch, epochs_.end(), visit_epoch);
 }
 
-void History::WriteTo(const std::string& path) {
-  path_ = path;
+void History::WriteTo(const PinnedPath& path) {
+  path_ = path.name();
   std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
-  file_.open(path);
-  Require(file_.is_open(), "cannot write {}: {}", path, std::generic_category().message(errno));
+  std::filesystem::create_directories(path.absolute().parent_path(), ignored);
+  file_.open(path.absolute());
+  Require(file_.is_open(), "cannot write {}: {}", path_, std::generic_category().message(errno));
   InOrder([&](const Interval& interval) { Write(interval); },
           [&](const Epoch& epoch) { Write(epoch); });
+  RequireWritten();
+}
+
+void History::RequireWritten() const {
+  Require<Error>(file_.good(), "cannot write {}: {}", path_,
+                 std::generic_category().message(write_error_));
 }
 
 void History::Write(const Interval& interval) {
@@ -102,10 +108,9 @@ void History::Write(const Epoch& epoch) {
 }
 
 void History::WriteLine(const std::string& line) {
-  if (path_.empty()) return;
+  if (path_.empty() || !file_.good()) return;
   file_ << line << '\n' << std::flush;
-  Require<Error>(file_.good(), "cannot write {}: {}", path_,
-                 std::generic_category().message(errno));
+  write_error_ = errno;
 }
 
 void History::AddLoss(double mean, int64_t samples) {

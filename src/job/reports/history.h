@@ -22,8 +22,10 @@ class History {
   void Load(const Safetensors& extras);
   void Store(Safetensors& extras) const;
 
-  // Writes what there is as JSON lines, and from then on adds each new entry.
-  void WriteTo(const std::string& path);
+  // Writes what there is as JSON lines, and from then on adds each new entry. If that fails later,
+  // the run is not to be lost over it, so only RequireWritten throws.
+  void WriteTo(const PinnedPath& path);
+  void RequireWritten() const;
 
   void AddLoss(double mean, int64_t samples);
   // Each takes its loss from those that were added since its last call.
@@ -56,9 +58,10 @@ class History {
   Mean epoch_loss_;
   std::string path_;
   std::ofstream file_;
+  int write_error_ = 0;
 };
 
 // Replaces the file with an SVG of the loss and the accuracy.
-void DrawCurves(const std::string& path, const History& history);
+void DrawCurves(const std::filesystem::path& path, const History& history);
 
 }  // namespace cleat::internal::job

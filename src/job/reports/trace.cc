@@ -1,24 +1,17 @@
 #include "job/reports/trace.h"
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 #include <set>
 #include <utility>
 
+#include "base/os.h"
 #include "base/require.h"
 #include "job/reports/json.h"
 
 namespace cleat::internal::job {
 
-Trace::Trace(std::string path) : path_(std::move(path)) {
-  if (!is_on()) return;
-  // Appending leaves an earlier trace whole if this run fails.
-  std::error_code ignored;
-  const bool existed = std::filesystem::exists(path_, ignored);
-  Require(std::ofstream(path_, std::ios::app).is_open(), "{}: cannot write the profile there",
-          path_);
-  if (!existed) std::filesystem::remove(path_, ignored);
+Trace::Trace(PinnedPath path) : path_(std::move(path)) {
+  if (is_on()) path_.RequireWritable();
 }
 
 void Trace::Collect(Device& device, const std::string& title) {
@@ -31,15 +24,20 @@ std::vector<ProfileRecord> Trace::Finish() const {
   for (const Part& part : parts_) all.insert(all.end(), part.records.begin(), part.records.end());
   int64_t origin = INT64_MAX;
   for (const ProfileRecord& record : all) origin = std::min(origin, record.start_ns);
+  path_.Write([&](const std::filesystem::path& path) { Write(path, origin); });
+  return all;
+}
+
+void Trace::Write(const std::filesystem::path& path, int64_t origin_ns) const {
   const auto microseconds = [](int64_t nanoseconds) {
     return static_cast<double>(nanoseconds) / 1e3;
   };
 
-  std::ofstream file(path_);
-  file << R"({"traceEvents":[)";
+  os::FileDraft file(path);
+  file.Write(R"({"traceEvents":[)");
   const char* separator = "\n";
   const auto write = [&](const std::string& event) {
-    file << std::exchange(separator, ",\n") << event;
+    file.Write(std::exchange(separator, ",\n") + event);
   };
   const auto name = [&](const char* what, size_t process, int stream, const std::string& text) {
     write(fmt::format(R"({{"ph":"M","name":"{}","pid":{},"tid":{},"args":{}}})", what, process,
@@ -58,14 +56,12 @@ std::vector<ProfileRecord> Trace::Finish() const {
                     {"cat", record.kind},
                     {"pid", static_cast<int64_t>(process)},
                     {"tid", int64_t{track}},
-                    {"ts", microseconds(record.start_ns - origin)},
+                    {"ts", microseconds(record.start_ns - origin_ns)},
                     {"dur", microseconds(record.end_ns - record.start_ns)}}));
     }
   }
-  file << "\n]}\n";
-  file.close();
-  Require<Error>(file.good(), "{}: writing the profile failed", path_);
-  return all;
+  file.Write("\n]}\n");
+  file.Commit();
 }
 
 }  // namespace cleat::internal::job

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cleat/device.h"
+#include "job/pinned_path.h"
 
 namespace cleat::internal::job {
 
@@ -11,7 +12,7 @@ namespace cleat::internal::job {
 class Trace {
  public:
   // An empty path turns it off. Throws at once if the file cannot be written.
-  explicit Trace(std::string path);
+  explicit Trace(PinnedPath path);
 
   bool is_on() const { return !path_.empty(); }
 
@@ -19,7 +20,7 @@ class Trace {
   // stream.
   void Collect(Device& device, const std::string& title);
 
-  // Writes the file, and returns all of the records.
+  // Replaces the file, or throws and leaves it. Returns all of the records.
   std::vector<ProfileRecord> Finish() const;
 
  private:
@@ -28,7 +29,9 @@ class Trace {
     std::vector<ProfileRecord> records;
   };
 
-  std::string path_;
+  void Write(const std::filesystem::path& path, int64_t origin_ns) const;
+
+  PinnedPath path_;
   std::vector<Part> parts_;
 };
 
