@@ -38,7 +38,7 @@ fs::path FollowLinks(fs::path path) {
   return path;
 }
 
-FileLock::FileLock(const fs::path& path) : marker_(MarkerOf(path)) {
+FileLock::FileLock(const fs::path& path) : marker_(fs::absolute(MarkerOf(path))) {
   while (true) {
     descriptor_ = open(marker_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     const int cause = descriptor_ >= 0 && flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
