@@ -68,8 +68,9 @@ class MatMulShapes {
 // A driver's compiler cannot be interrupted, so Tune may return some seconds after it has stopped.
 // Other work on the machine spoils the timings. It heeds SetInterruptCheck.
 //
-// Throws InvalidArgument if `device` is not an OpenCL device, its spec names no table, or `dtype`
-// is not floating-point; Unsupported if the device lacks the type; Error if it cannot save.
+// Throws InvalidArgument if `device` is not an OpenCL device, its spec names no table, `dtype`
+// is not floating-point, or a Sequence is being recorded; Unsupported if the device lacks the type;
+// Error if it cannot save.
 TuneResult Tune(const std::shared_ptr<Device>& device, DType dtype,
                 const TuneOptions& options = {});
 

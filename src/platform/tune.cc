@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <filesystem>
 #include <future>
 #include <mutex>
 
@@ -23,6 +24,7 @@ constexpr std::chrono::milliseconds kBetweenReports{50};
 
 OpenclDevice& ForTuning(const std::shared_ptr<Device>& device) {
   Require(device != nullptr, "Tune: the device is null");
+  Require(Recorder::Current() == nullptr, "Tune: not possible while a Sequence is being recorded");
   const DeviceSpec& spec = device->spec();
   Require(spec.has_opencl(),
           "Tune: the CPU backend has nothing to tune; name an OpenCL device, such as `opencl`");
@@ -36,7 +38,7 @@ class Tuner {
   Tuner(const std::shared_ptr<Device>& device, const TuneOptions& options)
       : device_(ForTuning(device)),
         backend_(Backend::Of(device_)),
-        path_(device_.spec().opencl().tuning_table()),
+        path_(std::filesystem::absolute(device_.spec().opencl().tuning_table())),
         options_(options) {
     Require(options.seconds >= 0 && options.seconds <= kMostSeconds,
             "Tune: seconds must be from 0 to {}, got {}", kMostSeconds, options.seconds);

@@ -38,5 +38,7 @@ class TuningTest(Test):
     def test_what_cannot_be_tuned_is_refused(self):
         with self.assertRaisesRegex(cleat.InvalidArgument, "nothing to tune"):
             cleat.tune("cpu")
+        with cleat.Sequence(), self.assertRaisesRegex(cleat.InvalidArgument, "being recorded"):
+            cleat.tune("cpu")
         with self.assertRaisesRegex(cleat.InvalidArgument, "not both"):
             cleat.tune("cpu", cleat.float32, step=list)
