@@ -17,6 +17,8 @@ struct Benchmark {
   std::string_view name;
   void (*run)(const BenchRun&);
   bool compares_precisions = false;  // Runs once, and times itself through the profiler.
+
+  bool takes_shapes() const { return name.starts_with("gemm"); }
 };
 
 constexpr std::array kBenchmarks = {
@@ -32,6 +34,23 @@ constexpr std::array kBenchmarks = {
     Benchmark{"softmax", BenchSoftmax},   Benchmark{"precision", BenchPrecision, true},
 };
 
+const Benchmark& Named(const std::string& name) {
+  return *std::ranges::find(kBenchmarks, name, &Benchmark::name);
+}
+
+void RequireUseForOptions(const Options& options) {
+  bool uses_shapes = false;
+  bool uses_precisions = false;
+  for (const std::string& name : options.names) {
+    uses_shapes = uses_shapes || Named(name).takes_shapes();
+    uses_precisions = uses_precisions || !Named(name).compares_precisions;
+  }
+  internal::Require(uses_shapes || options.shapes.empty(),
+                    "--shape is only for the matmul benchmarks, whose names start with gemm");
+  internal::Require(uses_precisions || options.precisions.empty(),
+                    "--precision is not for `bench precision`, which compares its own");
+}
+
 }  // namespace
 
 std::vector<std::string> Names() {
@@ -46,6 +65,9 @@ std::vector<ProfileRecord> Run(const Options& options, const Callbacks& callback
       dist::WorldSize() == 1 ||
           (options.names == std::vector<std::string>{"allreduce"} && options.profile.empty()),
       "several ranks run only `bench allreduce`, without --profile");
+  RequireUseForOptions(options);
+  const std::vector<std::string> precisions =
+      options.precisions.empty() ? std::vector<std::string>{"f32"} : options.precisions;
   std::vector<GemmShape> shapes;
   for (const std::string& text : options.shapes) shapes.push_back(ParseGemmShape(text));
   internal::job::Trace trace{internal::job::PinnedPath(options.profile)};
@@ -58,19 +80,17 @@ std::vector<ProfileRecord> Run(const Options& options, const Callbacks& callback
                           })->info();
   if (dist::Rank() == 0) callbacks.on_start(info);
   for (const std::string& name : options.names) {
-    const auto* benchmark =
-        std::find_if(kBenchmarks.begin(), kBenchmarks.end(),
-                     [&](const Benchmark& known) { return known.name == name; });
-    for (const std::string& precision_name : options.precisions) {
+    const Benchmark& benchmark = Named(name);
+    for (const std::string& precision_name : precisions) {
       const Precision precision(precision_name);
       DeviceSpec own = spec;
       precision.ApplyTo(own);
-      if (benchmark->compares_precisions) own.set_profiling(true);
+      if (benchmark.compares_precisions) own.set_profiling(true);
       const BenchRun run{OpenDevice(own), precision, info.type == "GPU", shapes,
                          callbacks.on_timing};
-      benchmark->run(run);
+      benchmark.run(run);
       trace.Collect(*run.device, name + " in " + precision.name);
-      if (benchmark->compares_precisions) break;
+      if (benchmark.compares_precisions) break;
     }
   }
   return trace.Finish();

@@ -13,10 +13,10 @@ namespace cleat::bench {
 
 struct Options {
   std::string device;
-  std::vector<std::string> names;  // Of Names().
-  std::vector<std::string> precisions;
-  std::vector<std::string> shapes;  // "MxNxK", for matmuls in place of the standard ones.
-  std::string profile;              // Where to write a trace, if one is wanted.
+  std::vector<std::string> names;       // Of Names().
+  std::vector<std::string> precisions;  // With none, f32.
+  std::vector<std::string> shapes;      // "MxNxK", for matmuls in place of the standard ones.
+  std::string profile;                  // Where to write a trace, if one is wanted.
 };
 
 struct Timing {

@@ -206,6 +206,19 @@ class CommandTest(JobTest):
         for shape in "3x5", "3x5x7x9", "0x1x1", "1x1x99999999999999999999", "a":
             self.fail_with(2, ["128x512x784", shape], "bench", "gemm", "--shape", shape)
 
+    def test_no_flag_is_accepted_and_ignored(self):
+        self.fail_with(2, ["--shape", "gemm"], "bench", "mlp", "--shape", "1x1x1")
+        self.fail_with(2, ["--precision"], "bench", "precision", "--precision", "bf16")
+        job = self.job()
+        for command, flags in [
+            (["train", job], "save weights checkpoint metrics plot profile data device"),
+            (["predict", job, "--weights", "w"], "input output prompt length temperature"),
+            (["bench", "gemm"], "profile"),
+        ]:
+            for flag in flags.split():
+                self.fail_with(2, [f"--{flag}: the value is empty"], *command, f"--{flag}", "")
+        self.fail_with(2, ["JOB: the value is empty"], "tune", "")
+
     def test_bad_usage_exits_with_2(self):
         self.fail_with(2, ["devices", "train", "bench", "tune"])
         self.fail_with(2, ["JOB"], "train")

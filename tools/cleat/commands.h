@@ -44,7 +44,7 @@ struct PredictOptions {
 
 struct BenchOptions {
   std::vector<std::string> names;
-  std::vector<std::string> precisions = {"f32"};
+  std::vector<std::string> precisions;
   std::vector<std::string> shapes;  // "MxNxK"
 };
 

@@ -43,6 +43,17 @@ void RunAsRank(const std::function<void()>& run) {
   }
 }
 
+// An empty value, as from a shell variable that is not set, would pass for one that is not given.
+void RefuseEmptyValues(CLI::App& app) {
+  for (CLI::App* sub : app.get_subcommands(/*filter=*/{})) {
+    for (CLI::Option* option : sub->get_options()) {
+      option->check([](const std::string& value) -> std::string {
+        return value.empty() ? "the value is empty" : "";
+      });
+    }
+  }
+}
+
 int Run(int argc, char** argv) {
   CLI::App app("Trains and times neural networks on the CPU and on any OpenCL device.", "cleat");
   app.set_version_flag("--version", "cleat " CLEAT_VERSION_STRING);
@@ -112,7 +123,9 @@ int Run(int argc, char** argv) {
       ->check(CLI::IsMember(bench::Names()));
   bench->add_option("--precision", bench_options.precisions, "One or more; the default is f32")
       ->transform(precisions);
-  bench->add_option("--shape", bench_options.shapes, "Matmuls to time, in place of the usual ones")
+  bench
+      ->add_option("--shape", bench_options.shapes,
+                   "Matmuls for the gemm benchmarks, in place of the usual ones")
       ->type_name("MxNxK");
 
   TuneOptions tune_options;
@@ -132,6 +145,8 @@ int Run(int argc, char** argv) {
                     "Write a trace for Perfetto, and print a table by op")
         ->type_name("FILE");
   }
+
+  RefuseEmptyValues(app);
 
   try {
     app.parse(argc, argv);
