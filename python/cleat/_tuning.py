@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cleat import _core, _devices
+from cleat._arguments import require_callable, require_number, require_type
 from cleat._errors import InvalidArgument
 
 
@@ -59,6 +60,11 @@ def tune(
     about 20 times a second, and stops the search by returning `False`. Ctrl-C stops it too. Either
     way, what has been found is saved.
     """
+    if dtype is not None:
+        require_type("dtype", dtype, _core.dtype, "a type such as cleat.float32")
+    require_callable("step", step)
+    require_number("seconds", seconds)
+    require_callable("progress", progress)
     if step is not None and dtype is not None:
         raise InvalidArgument("tune: a step has its own types, so give it or a dtype, not both")
 
@@ -68,6 +74,6 @@ def tune(
 
     opened = _devices.resolve(device)
     if step is not None:
-        return _result(_core.tune(opened, _shapes_of(step, opened), seconds, goes_on))
+        return _result(_core.tune(opened, _shapes_of(step, opened), float(seconds), goes_on))
     wanted = _core.dtype.float32 if dtype is None else dtype
-    return _result(_core.tune(opened, wanted, seconds, goes_on))
+    return _result(_core.tune(opened, wanted, float(seconds), goes_on))

@@ -1,20 +1,21 @@
 """Trains and applies the network that a job file describes, as the `cleat` command does.
 
 The keywords are the command's flags, and messages call them so. A job opens a device of its own:
-`device`, or else the one in its file, or else `CLEAT_DEVICE` or `auto`. Other threads run
-meanwhile, and Ctrl-C raises `KeyboardInterrupt`. Messages go to the logger `cleat`.
+`device`, or else the one in its file, or else `CLEAT_DEVICE` or `auto`. A `Device` stands for the
+spec that it was opened with, so a `seed` in that counts, and a later `manual_seed` does not. Other
+threads run meanwhile, and Ctrl-C raises `KeyboardInterrupt`. Messages go to the logger `cleat`.
 """
 
 from __future__ import annotations
 
 import logging
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from cleat import _core
+from cleat._arguments import require_callable, require_integer, require_number, require_type
 from cleat._devices import DeviceLike, host
 from cleat._errors import InvalidArgument
 from cleat._files import Path
@@ -96,10 +97,16 @@ class _Listener:
         _log.info("%s", text.decode(errors="replace"))
 
 
-def _encode(path: Path | None) -> bytes:
-    encoded = b"" if path is None else os.fsencode(path)
+def _encode(name: str, path: Path | None) -> bytes:
+    if path is None:
+        return b""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"{name} must be a string or a path, got {type(path).__name__}")
+    encoded = os.fsencode(path)
+    if not encoded:
+        raise InvalidArgument(f"{name} is empty; for none, give None")
     if b"\0" in encoded:
-        raise InvalidArgument(f"a path cannot hold a null character, got {path!r}")
+        raise InvalidArgument(f"{name} cannot hold a null character, got {path!r}")
     return encoded
 
 
@@ -112,12 +119,20 @@ def _read(
     epochs: int | None = None,
 ) -> _core.JobFile:
     if isinstance(device, _core.Device):
-        # An open device always has a seed, which would replace the job's.
-        device = re.sub(r"(?m)^seed:.*\n", "", device.spec)
+        device = device._given_spec()
     elif isinstance(device, _core.DeviceInfo):
         device = device.spec
+    if precision is not None:
+        require_type("precision", precision, str, 'a name such as "bf16"')
+    if epochs is not None:
+        require_integer("epochs", epochs)
     return _core.JobFile(
-        _encode(path), _encode(device), precision or "", _encode(data), _encode(checkpoint), epochs
+        _encode("path", path),
+        _encode("device", device),
+        _encode("precision", precision).decode(errors="replace"),
+        _encode("data", data),
+        _encode("checkpoint", checkpoint),
+        epochs,
     )
 
 
@@ -148,13 +163,20 @@ def train(
     """
     listener = _Listener(on_epoch, on_progress, should_stop)
     for name, callback in vars(listener).items():
-        if callback is not None and not callable(callback):
-            raise TypeError(f"train: {name} must be callable, got {type(callback).__name__}")
+        require_callable(name, callback)
+    require_type("resume", resume, bool, "True or False")
+    require_number("progress_seconds", progress_seconds)
     job = _read(path, device, precision, data, checkpoint, epochs)
     finished, steps, seconds, history, curve = job.train(
-        _encode(weights), resume, _encode(save), _encode(metrics), _encode(plot), _encode(profile),
-        progress_seconds, listener,
-    )  # fmt: skip
+        _encode("weights", weights),
+        resume,
+        _encode("save", save),
+        _encode("metrics", metrics),
+        _encode("plot", plot),
+        _encode("profile", profile),
+        float(progress_seconds),
+        listener,
+    )
     return TrainResult(
         finished,
         steps,
@@ -177,7 +199,7 @@ def predict(
     A classifier's are logits. Outputs that are not finite are given as they are, and logged.
     """
     job = _read(path, device, precision)
-    outputs, non_finite, first = job.predict(_encode(weights), _encode(input), host())
+    outputs, non_finite, first = job.predict(_encode("weights", weights), _encode("input", input), host())
     if non_finite:
         _log.warning("the outputs are not finite for %d samples, first for %s", non_finite, first)
     return outputs
@@ -198,6 +220,10 @@ def generate(
 
     Those of a text are its bytes in UTF-8. A `temperature` of 0 takes the likeliest token.
     """
+    if prompt is not None:
+        require_type("prompt", prompt, str, "a string")
+    require_integer("length", length)
+    require_number("temperature", temperature)
     job = _read(path, device, precision)
     text = (prompt or "").encode(errors="surrogateescape")
-    return job.generate(_encode(weights), _encode(input), text, length, temperature)
+    return job.generate(_encode("weights", weights), _encode("input", input), text, length, float(temperature))

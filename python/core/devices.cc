@@ -16,6 +16,12 @@
 namespace cleat::python {
 namespace {
 
+std::string TextOfSpec(const DeviceSpec& spec) {
+  std::string text;
+  static_cast<void>(google::protobuf::TextFormat::PrintToString(spec, &text));
+  return text;
+}
+
 // Never destroyed. Take its lock only without the GIL.
 class OpenDevices {
  public:
@@ -32,11 +38,13 @@ class OpenDevices {
     if (const auto known = named_.find(text); known != named_.end()) return known->second;
     static const std::regex kShortName(R"(\s*(|auto|cpu|gpu|opencl(:\d+)?)\s*)", std::regex::icase);
     const bool is_short = text.size() < 100 && std::regex_match(text, kShortName);
-    std::shared_ptr<Device> device = DroppedWithoutGil(OpenDevice(spec));
+    std::string given;
+    std::shared_ptr<Device> device =
+        DroppedWithoutGil(OpenDevice(spec, [&](DeviceSpec& read) { given = TextOfSpec(read); }));
     if (seed_ && is_short) device->SetRandSeed(*seed_);
     if (is_short) named_[text] = device = named_.try_emplace(NameOf(*device), device).first->second;
-    std::erase_if(alive_, [&](const auto& other) { return other.expired(); });
-    alive_.push_back(device);
+    std::erase_if(alive_, [&](const auto& other) { return other.device.expired(); });
+    alive_.push_back({device, given});
     return device;
   }
 
@@ -49,10 +57,19 @@ class OpenDevices {
   std::vector<std::shared_ptr<Device>> Alive() {
     std::vector<std::shared_ptr<Device>> devices;
     const std::lock_guard lock(mutex_);
-    for (const std::weak_ptr<Device>& known : alive_) {
-      if (auto device = known.lock()) devices.push_back(std::move(device));
+    for (const Opened& known : alive_) {
+      if (auto device = known.device.lock()) devices.push_back(std::move(device));
     }
     return devices;
+  }
+
+  // Without the defaults that opening fills in, which would replace a job's seed and memory limit.
+  std::string GivenSpec(const std::shared_ptr<Device>& device) {
+    const std::lock_guard lock(mutex_);
+    for (const Opened& known : alive_) {
+      if (known.device.lock() == device) return known.given_spec;
+    }
+    return TextOfSpec(device->spec());
   }
 
   bool HasShortName(const std::shared_ptr<Device>& device) {
@@ -66,9 +83,14 @@ class OpenDevices {
   }
 
  private:
+  struct Opened {
+    std::weak_ptr<Device> device;
+    std::string given_spec;
+  };
+
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Device>> named_;
-  std::vector<std::weak_ptr<Device>> alive_;
+  std::vector<Opened> alive_;
   std::optional<uint64_t> seed_;
 };
 
@@ -145,11 +167,7 @@ void BindRecords(nb::module_& module) {
       .Field("operations", &ProfileRecord::operations, "Floating-point, for matmuls.");
 }
 
-std::string SpecOf(const DeviceObject& self) {
-  std::string text;
-  static_cast<void>(google::protobuf::TextFormat::PrintToString(self.device->spec(), &text));
-  return text;
-}
+std::string SpecOf(const DeviceObject& self) { return TextOfSpec(self.device->spec()); }
 
 std::optional<uintptr_t> ContextOf(const DeviceObject& self) {
   const auto* opencl = dynamic_cast<const OpenclDevice*>(self.device.get());
@@ -258,6 +276,9 @@ void BindDevices(nb::module_& module) {
       .def("__hash__", [](Self self) { return self.device->id(); })
       .def("__deepcopy__", [](Self self, nb::handle /*memo*/) { return self; })
       .def("__reduce__", Reduce)
+      .def(
+          "_given_spec", [](Self self) { return OpenDevices::All().GivenSpec(self.device); },
+          kWithoutGil)
       .def_prop_ro("_identity", IdentityOf)
       .def("__str__", [](Self self) { return OpenDevices::NameOf(*self.device); })
       .def("__repr__",

@@ -58,6 +58,13 @@ class JobTest(Test):
         for device in "cpu", cleat.Device("cpu"), cleat.devices()[0]:
             self.assertEqual(cleat.job.train(self.job, device=device).curve, expected)
 
+    def test_a_device_s_own_seed_counts_as_it_does_in_a_string(self):
+        usual = cleat.job.train(self.job).curve
+        for spec in "cpu {} seed: 5", "cpu {} seed: 0":
+            curve = cleat.job.train(self.job, device=cleat.Device(spec)).curve
+            self.assertEqual(curve, cleat.job.train(self.job, device=spec).curve)
+            self.assertNotEqual(curve, usual)
+
     def test_stops_after_an_epoch_and_resumes(self):
         checkpoint, seen = self.home / "checkpoint", []
         part = cleat.job.train(
@@ -116,12 +123,22 @@ class JobTest(Test):
             (cleat.InvalidArgument, "would be overwritten", {"save": self.job}),
             (cleat.InvalidArgument, "no such file", {"data": self.home / "\udcff"}),
             (TypeError, "on_epoch must be callable", {"on_epoch": 3}),
+            (TypeError, "precision must be a name", {"precision": cleat.bfloat16}),
+            (TypeError, "epochs must be an integer", {"epochs": 1.5}),
+            (TypeError, "resume must be True or False", {"resume": 1}),
+            (TypeError, "progress_seconds must be a number", {"progress_seconds": None}),
+            (TypeError, "plot must be a string or a path", {"plot": True}),
+            (cleat.InvalidArgument, "64 bits", {"epochs": 2**63}),
+            (cleat.InvalidArgument, "save is empty", {"save": ""}),
             (ZeroDivisionError, "division", {"on_epoch": lambda _: 1 / 0}),
         ]:
             with self.subTest(cause), self.assertRaisesRegex(error, cause):
                 cleat.job.train(self.job, **keywords)
         with self.assertRaisesRegex(cleat.InvalidArgument, "weights"):
             cleat.job.predict(self.job, weights=self.weights, input=self.home / "x.npy")
+        for name in "prompt", "length", "temperature":
+            with self.assertRaisesRegex(TypeError, f"^{name} must be"):
+                cleat.job.generate(self.job, weights=self.weights, **{name: b"1"})
         # The core library finds this one, and the job's knows its line.
         self.job.write_text(JOB.replace("threads: 1", "threads: 0"))
         with self.assertRaisesRegex(cleat.InvalidArgument, "textproto:5: device.cpu.threads"):

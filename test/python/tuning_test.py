@@ -42,3 +42,6 @@ class TuningTest(Test):
             cleat.tune("cpu")
         with self.assertRaisesRegex(cleat.InvalidArgument, "not both"):
             cleat.tune("cpu", cleat.float32, step=list)
+        for name in "dtype", "step", "seconds", "progress":
+            with self.assertRaisesRegex(TypeError, f"^{name} must be .*, got str$"):
+                cleat.tune("cpu", **{name: "f32"})
