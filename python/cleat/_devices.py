@@ -89,12 +89,12 @@ class Sequence(_core.Sequence):
         return self
 
     def __exit__(self, exception_type: object, *details: object) -> None:
-        was_recording = _core.is_recording()
+        number = _core.recording_number()
         try:
             self._exit(exception_type is None)
         finally:
             # Unless this was a misplaced exit, which leaves the recording open.
-            premises = _recording.end() if was_recording and not _core.is_recording() else None
+            premises = _recording.end(number) if number and not _core.is_recording() else None
         if premises is not None and exception_type is None:
             self._premises.append(premises)
 

@@ -12,15 +12,12 @@ from cleat._errors import InvalidArgument
 
 _ABSENT = object()
 _lock = threading.Lock()
-_recordings = 0  # That are open, on any thread.
+_open: dict[int, Premises] = {}  # By the number of their recording, on any thread.
 _last_change = object()  # Replaced whenever an attribute of a `Watched` is.
 
 
-class _Thread(threading.local):
-    notes: Premises | None = None
-
-
-_thread = _Thread()
+def _current() -> Premises | None:
+    return _open.get(_core.recording_number()) if _open else None
 
 
 class Watched:
@@ -28,8 +25,8 @@ class Watched:
 
     def __setattr__(self, name: str, value: object) -> None:
         global _last_change
-        if _thread.notes is not None:
-            _thread.notes.note_assignment(self, name, value)
+        if (notes := _current()) is not None:
+            notes.note_assignment(self, name, value)
         super().__setattr__(name, value)
         _last_change = object()
 
@@ -40,7 +37,7 @@ class Watched:
 
 
 def _get_and_note(owner: Watched, name: str) -> Any:
-    notes = _thread.notes
+    notes = _current()
     if notes is not None and not name.startswith("__"):
         note(owner, name, lambda: _stored(owner, name))
         reading = notes.readings.get((id(owner), name))
@@ -114,21 +111,16 @@ class Premises:
 
 
 def begin() -> None:
-    global _recordings
-    _thread.notes = Premises()
     # The hook is there only meanwhile, since it makes every look-up ten times slower.
     with _lock:
-        _recordings += 1
+        _open[_core.recording_number()] = Premises()
         Watched.__getattribute__ = _get_and_note  # type: ignore[assignment, method-assign]
 
 
-def end() -> Premises:
-    global _recordings
-    notes, _thread.notes = _thread.notes, None
-    assert notes is not None
+def end(number: int) -> Premises:
     with _lock:
-        _recordings -= 1
-        if _recordings == 0:
+        notes = _open.pop(number)
+        if not _open:
             del Watched.__getattribute__
     notes.assigned.clear()
     for reading in notes.readings.values():
@@ -138,12 +130,12 @@ def end() -> Premises:
 
 def note(owner: Watched, name: str, read: Callable[[], object]) -> None:
     """In a recording, makes runs depend on `read()`, which only `owner`'s attributes decide."""
-    notes, key = _thread.notes, (id(owner), name)
+    notes, key = _current(), (id(owner), name)
     if notes is not None and key not in notes.readings and key not in notes.assigned:
         notes.readings[key] = _Reading(owner, name, read)
 
 
 def before_each_run(key: Hashable, check: Callable[[], None]) -> None:
     """In a recording, has runs call `check` first, unless they have one of that key."""
-    if _thread.notes is not None:
-        _thread.notes.checks.setdefault(key, check)
+    if (notes := _current()) is not None:
+        notes.checks.setdefault(key, check)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "cleat/recording.h"
+
 namespace cleat::python {
 namespace {
 
@@ -47,9 +49,20 @@ void Forget(const Tensor& tensor) {
   spare_entry = viewers.extract(entry);
 }
 
-thread_local std::weak_ptr<MovedTensors> recorded_sequence;
-thread_local uint64_t recording_number = 0;
-uint64_t recordings = 0;
+// Hangs on the recording, so that a thread that is handed its ThreadContext finds it too.
+struct WithBlock final : HostEffect {
+  std::weak_ptr<MovedTensors> sequence;
+  uint64_t number = 0;  // Stays 0 in a recording that C++ has begun.
+};
+
+WithBlock& WithBlockOf(Recording& recording) { return recording.EffectOn<WithBlock>(nullptr); }
+
+// Only while RecordingNumber() is not 0.
+std::shared_ptr<MovedTensors> RecordedSequence() {
+  return WithBlockOf(*Recording::Current()).sequence.lock();
+}
+
+uint64_t recordings = 0;  // Guarded by the GIL.
 
 bool IsNumber(nb::handle object, const char* kind) {
   return nb::isinstance(object, nb::module_::import_("numbers").attr(kind));
@@ -58,8 +71,14 @@ bool IsNumber(nb::handle object, const char* kind) {
 }  // namespace
 
 void NoteRecording(const std::shared_ptr<MovedTensors>& sequence) {
-  recorded_sequence = sequence;
-  recording_number = sequence != nullptr ? ++recordings : 0;
+  WithBlock& block = WithBlockOf(*Recording::Current());
+  block.sequence = sequence;
+  block.number = ++recordings;
+}
+
+uint64_t RecordingNumber() {
+  Recording* recording = Recording::Current();
+  return recording != nullptr ? WithBlockOf(*recording).number : 0;
 }
 
 bool WasMadeChannelsLast(const Tensor& x) { return viewers.at(x.block()).was_made_channels_last; }
@@ -87,7 +106,7 @@ const Tensor& Written::get() const {
 }
 
 TensorObject::TensorObject(Tensor tensor)
-    : tensor_(std::move(tensor)), made_in_recording_(recording_number) {
+    : tensor_(std::move(tensor)), made_in_recording_(RecordingNumber()) {
   Remember(tensor_);
   if (made_in_recording_ != 0) JoinRecording();
 }
@@ -106,19 +125,21 @@ nb::object TensorObject::Wrap(Tensor tensor) {
 }
 
 const Tensor& TensorObject::tensor() const {
-  if (recording_number != 0) JoinRecording();
+  if (RecordingNumber() != 0) JoinRecording();
   return tensor_;
 }
 
 void TensorObject::JoinRecording() const {
-  std::erase_if(recorded_by_, [](const std::weak_ptr<MovedTensors>& sequence) {
-    return sequence.expired() || sequence.lock() == recorded_sequence.lock();
+  const std::shared_ptr<MovedTensors> current = RecordedSequence();
+  std::erase_if(recorded_by_, [&](const std::weak_ptr<MovedTensors>& sequence) {
+    return sequence.expired() || sequence.lock() == current;
   });
-  recorded_by_.push_back(recorded_sequence);
+  recorded_by_.push_back(current);
 }
 
 void TensorObject::RequireRebindable() const {
-  if (recording_number == 0 || made_in_recording_ == recording_number) return;
+  const uint64_t recording = RecordingNumber();
+  if (recording == 0 || made_in_recording_ == recording) return;
   throw InvalidArgument(
       "This would give other memory to a tensor that a Sequence has recorded, which a run cannot "
       "repeat. `.data =`, `Module.to`, and an update in place that needs a gradient do that; copy "
@@ -129,7 +150,7 @@ void TensorObject::Rebind(Tensor tensor) {
   RequireRebindable();
   for (const std::weak_ptr<MovedTensors>& sequence : recorded_by_) {
     const std::shared_ptr<MovedTensors> moved = sequence.lock();
-    if (moved == nullptr || (recording_number != 0 && moved == recorded_sequence.lock())) continue;
+    if (moved == nullptr || (RecordingNumber() != 0 && moved == RecordedSequence())) continue;
     const auto entry = moved->try_emplace(this, tensor_.Detach()).first;
     if (IsSameView(entry->second, tensor)) moved->erase(entry);
   }
@@ -159,7 +180,7 @@ void TensorObject::Supersede(const Tensor& result) {
     obstacle = "is a leaf that requires a gradient; update it under no_grad";
   } else if (viewers[tensor_.block()].count > 1 || tensor_.block()->place() == Place::kBorrowed) {
     obstacle = "shares its memory with another; write y = x + ... instead, or use no_grad";
-  } else if (recording_number == 0 &&
+  } else if (RecordingNumber() == 0 &&
              !std::ranges::all_of(recorded_by_, &std::weak_ptr<MovedTensors>::expired)) {
     obstacle = "is one that a Sequence has recorded; write y = x + ... instead, or use no_grad";
   }

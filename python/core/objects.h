@@ -59,8 +59,11 @@ class TensorObject {
   bool writes_through_ = false;
 };
 
-// Says what the calling thread records into from now on; null for nothing.
+// Tells the recording that has just begun which sequence it is for, and gives it a number.
 void NoteRecording(const std::shared_ptr<MovedTensors>& sequence);
+
+// That of the calling thread's recording, from 1; otherwise 0.
+uint64_t RecordingNumber();
 
 // Where PyTorch's images would be row-major, cleat's results are channels-last, so what is a view
 // there can be a copy here. A write would reach only one of the two, and is refused while Python

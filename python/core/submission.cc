@@ -181,7 +181,6 @@ void BindSubmission(nb::module_& module) {
       .def("_exit",
            [](SequenceObject& self, bool keeps) {
              const auto entered = EnteredSequence::Pop(self.sequence);
-             NoteRecording(nullptr);
              if (keeps) self.Use([&](Sequence&) { entered->scope().Commit(); });
            })
       .def("_run",
@@ -201,6 +200,7 @@ void BindSubmission(nb::module_& module) {
           },
           "The launches that a run makes, one a line.");
   module.def("is_recording", Sequence::IsRecording);
+  module.def("recording_number", RecordingNumber);
 
   nb::class_<Kernel>(module, "Kernel")
       .def(

@@ -1,6 +1,8 @@
 """What is changed after a recording takes effect, or stops its runs until it is undone."""
 
 import copy
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
 
 import cleat
 from cleat import nn, optim
@@ -24,6 +26,32 @@ class Recorded(Test):
     def refuses(self, sequence, cause):
         for run in sequence.run, sequence.run_async:
             self.assertRaisesRegex(cleat.InvalidArgument, cause, run)
+
+
+class OtherThreadTest(Recorded):
+    def test_a_thread_that_is_handed_the_context_adds_to_the_premises(self):
+        # Only C++ can hand it over, as an extension module would, with a ThreadContextScope.
+        library = ctypes.CDLL(cleat._core.__file__)
+        current = library._ZN5cleat13ThreadContext7CurrentEv
+        current.restype = ctypes.c_void_p
+        context, scope = ctypes.c_void_p(current()), ctypes.create_string_buffer(1024)
+        net, x = Net(), cleat.randn(4, 2)
+
+        def record():
+            library._ZN5cleat18ThreadContextScopeC1ERKNS_13ThreadContextE(scope, context)
+            try:
+                return net.features(x)
+            finally:
+                library._ZN5cleat18ThreadContextScopeD1Ev(scope)
+
+        with cleat.Sequence() as sequence, ThreadPoolExecutor() as pool:
+            pool.submit(record).result()
+        sequence.run()
+        net.shifts[0] = 2.0
+        self.refuses(sequence, "Net.shifts has changed")
+        net.shifts[0] = 1.0
+        x.data = cleat.ones(4, 2)
+        self.refuses(sequence, "other memory")
 
 
 class ModulesTest(Recorded):
