@@ -25,7 +25,7 @@ GROUPS = {
     "_exchange": "Arrays of other libraries",
     "_creation": "New tensors",
     "_dtypes": "Types",
-    "_core": "Elementwise functions and products",
+    "_core": "Elementwise functions and matmul",
     "_functions": "Reductions and choices",
     "_manipulation": "Shapes",
     "autograd": "Gradients and mixed precision",
