@@ -199,7 +199,9 @@ def predict(
     A classifier's are logits. Outputs that are not finite are given as they are, and logged.
     """
     job = _read(path, device, precision)
-    outputs, non_finite, first = job.predict(_encode("weights", weights), _encode("input", input), host())
+    outputs, non_finite, first = job.predict(
+        _encode("weights", weights), _encode("input", input), host()
+    )
     if non_finite:
         _log.warning("the outputs are not finite for %d samples, first for %s", non_finite, first)
     return outputs
@@ -226,4 +228,6 @@ def generate(
     require_number("temperature", temperature)
     job = _read(path, device, precision)
     text = (prompt or "").encode(errors="surrogateescape")
-    return job.generate(_encode("weights", weights), _encode("input", input), text, length, float(temperature))
+    return job.generate(
+        _encode("weights", weights), _encode("input", input), text, length, float(temperature)
+    )

@@ -131,7 +131,8 @@ class TrainingRun {
                        .steps = position_.step,
                        .seconds = seconds_,
                        .epochs = history_.epochs(),
-                       .curve = {history_.intervals().begin(), history_.intervals().end()}};
+                       .curve = {history_.intervals().begin(), history_.intervals().end()},
+                       .profile = {}};
     // The most precious goes first, in case the disk fills up.
     AttemptAll({[&] {
                   if (has_trained && keeps_checkpoint()) SaveCheckpoint();
