@@ -125,7 +125,7 @@ class Tuner {
   TuneResult ResultOf(const std::vector<Findings>& all) const {
     TuneResult result;
     result.device = backend_.device.name;
-    result.table = path_;
+    result.table = device_.spec().opencl().tuning_table();
     result.seconds = SecondsSince(start_);
     for (const Findings& findings : all) {
       for (const GemmFindings& gemm : findings.gemms) {
@@ -147,7 +147,7 @@ class Tuner {
   const Clock::time_point start_ = Clock::now();
   OpenclDevice& device_;
   const Backend& backend_;
-  const std::string path_;
+  const std::string path_;  // Absolute, since `progress` may change the working directory.
   const TuneOptions& options_;
   std::atomic<bool> is_stopped_ = false;
   std::mutex mutex_;
