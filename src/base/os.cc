@@ -129,18 +129,22 @@ FileDraft::FileDraft(const std::filesystem::path& path)
   static std::atomic<int> drafts = 0;
   std::error_code error;
   const fs::file_status earlier = fs::status(path, error);
-  error.clear();
+  if (earlier.type() == fs::file_type::not_found) error.clear();
   if (fs::exists(earlier)) {
     Require<Error>(fs::is_regular_file(earlier), "cannot write {}: it is not a regular file",
                    name_);
     Check(access(name_.c_str(), W_OK) == 0);  // Renaming would get round its being read-only.
-  } else if (target_.has_parent_path()) {
+  } else if (!error && target_.has_parent_path()) {
     fs::create_directories(target_.parent_path(), error);
+    // Only now that its folder is there can the name itself be found too long.
+    if (!error && fs::status(target_, error).type() == fs::file_type::not_found) error.clear();
   }
   Require<Error>(!error, "cannot write {}: {}", name_, error.message());
-  draft_ = fmt::format("{}.{}-{}.tmp", target_.string(), ProcessId(), drafts++);
-  // Where it can, the draft has no name until it is whole, so that a kill leaves nothing behind.
   const fs::path folder = target_.has_parent_path() ? target_.parent_path() : ".";
+  // Cut, so that a name of the greatest length has room for the rest.
+  draft_ = folder / fmt::format("{}.{}-{}.tmp", target_.filename().string().substr(0, 200),
+                                ProcessId(), drafts++);
+  // Where it can, the draft has no name until it is whole, so that a kill leaves nothing behind.
   const int nameless = access("/proc/self/fd", X_OK) == 0
                            ? open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666)
                            : -1;

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 import resource
 import signal
@@ -142,6 +143,14 @@ class TrainTest(JobTest):
                 self.fail_with(2, [f"cannot write {path}"], "train", job, flag, path)
             flags = "--weights", self.weights, "--input", self.inputs, "--output", path
             self.fail_with(2, [f"cannot write {path}"], "predict", job, *flags)
+
+    def test_a_name_that_is_too_long_is_refused_before_training(self):
+        job = self.job()
+        longest = "a" * os.pathconf(self.folder, "PC_NAME_MAX")
+        for folder in self.folder, self.folder / "new":
+            self.fail_with(2, ["too long"], "train", job, "--save", folder / f"{longest}a")
+        self.succeed(CLEAT, "train", job, "--save", self.folder / longest)
+        self.assertGreater((self.folder / longest).stat().st_size, 0)
 
     def test_no_output_replaces_an_input(self):
         job = self.job(IMAGES)
