@@ -1,0 +1,80 @@
+#include "kernels/elementwise.h"
+
+#include <ATen/TensorIterator.h>
+#include <ATen/native/TypeProperties.h>
+
+#include "runtime/devices.h"
+
+namespace cleat::glue {
+namespace {
+
+ScalarType CommonTypeOf(const Call& call, const ElementwiseOp& op) {
+  at::native::ResultTypeState state{};
+  for (size_t i = 0; i < op.operands; ++i) {
+    if (call[i].isNone()) continue;
+    if (!call[i].isTensor()) {
+      state = at::native::update_result_type_state(call[i].toScalar(), state);
+    } else if (call[i].toTensor().defined()) {
+      Need(op.types != Types::kNumbers || call[i].toTensor().scalar_type() != at::kBool);
+      state = at::native::update_result_type_state(call[i].toTensor(), state);
+    }
+  }
+  const ScalarType common = at::native::result_type(state);
+  Need(op.types != Types::kFloats || c10::isFloatingType(common));
+  const bool widens = op.types == Types::kToFloat && c10::isIntegralType(common, true);
+  return widens ? c10::get_default_dtype_as_scalartype() : common;
+}
+
+// TensorIterator checks shapes and overlaps, and chooses the strides, as it does on any device.
+at::Tensor ResultFor(const Call& call, ScalarType type) {
+  const at::Tensor given = call.GivenResult();
+  Need(!given.defined() || c10::canCast(type, given.scalar_type()));
+  at::TensorIteratorConfig config;
+  config.check_all_same_dtype(false).check_all_same_device(false).add_owned_output(given);
+  config.declare_static_dtype_and_device(given.defined() ? given.scalar_type() : type,
+                                         {kDeviceType, CurrentIndex()});
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (call[i].isTensor() && call[i].toTensor().defined()) {
+      config.add_owned_const_input(call[i].toTensor());
+    }
+  }
+  return config.build().output();
+}
+
+}  // namespace
+
+Results RunElementwise(const Call& call, const ElementwiseOp& op) {
+  const ScalarType common = CommonTypeOf(call, op);
+  const ScalarType type = op.types == Types::kCompared ? at::kBool : common;
+  const DType dtype = DTypeFor(type);
+  const at::Tensor result = ResultFor(call, type);
+  ops::Formula formula(ShapeFor(result.sizes()));
+  const Expr value = op.formula(Operands(call, formula, common, op.types));
+  formula.Store(ViewOf(result), result.scalar_type() == type ? value : Convert(value, dtype));
+  ops::Map(call, std::move(formula));
+  return {result};
+}
+
+Expr Operands::operator[](size_t argument) const {
+  const DType common = DTypeFor(common_);
+  const DType arithmetic = ArithmeticFor(common);
+  const c10::IValue& value = call[argument];
+  if (value.isTensor() && IsOnDevice(value.toTensor())) {
+    const ops::View view = ViewOf(value.toTensor());
+    const Expr x = formula.Input(view, arithmetic);
+    const bool rounds = view.dtype() != common && view.dtype() != DType::kBool;
+    return rounds && types_ == Types::kCompared ? Convert(x, common) : x;
+  }
+  ops::Scalar number = ScalarFor(value.isTensor() ? value.toTensor().item() : value.toScalar());
+  Need(number.is_integer || is_floating());
+  if (types_ == Types::kCompared && is_floating()) number = ops::RoundedTo(common, number.real);
+  return formula.Constant(number, arithmetic);
+}
+
+void DefineElementwise(std::initializer_list<ElementwiseOp> table) {
+  for (const ElementwiseOp& op : table) {
+    DefineForms(op.name, op.operands, [op](const Call& call) { return RunElementwise(call, op); });
+  }
+}
+
+}  // namespace cleat::glue

@@ -1,0 +1,136 @@
+// Ops that write a tensor from numbers, positions or random draws.
+#include <ATen/ScalarOps.h>
+#include <ATen/native/RangeUtils.h>
+#include <ATen/ops/empty_like.h>
+#include <torch/library.h>
+
+#include "kernels/elementwise.h"
+#include "runtime/generator.h"
+
+namespace cleat::glue {
+namespace {
+
+Results FillWithNumber(const Call& call) {
+  const at::Tensor self = call.tensor(0);
+  if (call[1].isTensor()) {
+    Need(call.tensor(1).dim() == 0);
+    return {self.copy_(call.tensor(1))};
+  }
+  // On the CPU, so that a number that the type cannot hold gets PyTorch's treatment.
+  const at::Tensor value =
+      at::detail::scalar_tensor_static(call[1].toScalar(), self.scalar_type(), at::kCPU);
+  if (!FindDType(self.scalar_type()) || self.dim() > Shape::kMaxRank) {
+    return {self.copy_(value.to(self.device()))};
+  }
+  ops::Fill(call, ViewOf(self), ScalarFor(value.item()));
+  return {self};
+}
+
+Results FillWithRange(const Call& call) {
+  const ScalarType type = call.GivenResult().scalar_type();
+  const at::Scalar start = call[0].toScalar();
+  const at::Scalar end = call[1].toScalar();
+  const at::Scalar step = call[2].toScalar();
+  const bool is_whole = start.isIntegral(true) && step.isIntegral(true);
+  Need(type != at::kBool && (is_whole || c10::isFloatingType(type)));
+  const int64_t count = type == at::kLong
+                            ? at::native::compute_arange_size<int64_t>(start, end, step)
+                            : at::native::compute_arange_size<double>(start, end, step);
+  const at::Tensor result = call.Result({count}, type);
+  ops::Formula formula({count});
+  const DType wide = is_whole ? DType::kI64 : DTypeFor(WideType(type));
+  formula.Store(ViewOf(result),
+                ScalarFor(start) + Convert(formula.Position(), wide) * ScalarFor(step));
+  ops::Map(call, std::move(formula));
+  return {result};
+}
+
+// From both ends, so that each is exact.
+Results FillEvenly(const Call& call) {
+  const ScalarType type = call.GivenResult().scalar_type();
+  const int64_t count = call[2].toInt();
+  Need(c10::isFloatingType(type) && count >= 0);
+  const at::Tensor result = call.Result({count}, type);
+  const double start = call.real(0);
+  const double end = call.real(1);
+  if (count <= 1) return {result.fill_(start)};
+  const double step = (end - start) / static_cast<double>(count - 1);
+  ops::Formula formula({count});
+  const DType wide = DTypeFor(WideType(type));
+  const Expr position = formula.Position();
+  formula.Store(ViewOf(result),
+                Select(IsLess(position, count / 2), start + Convert(position, wide) * step,
+                       end - Convert(count - 1 - position, wide) * step));
+  ops::Map(call, std::move(formula));
+  return {result};
+}
+
+Results FillIdentity(const Call& call) {
+  const int64_t rows = call[0].toInt();
+  const int64_t columns = call[call.size() - 1].toInt();
+  Need(rows >= 0 && columns >= 0);
+  const at::Tensor result = call.Result({rows, columns}, call.GivenResult().scalar_type());
+  result.zero_().diagonal().fill_(1);
+  return {result};
+}
+
+OpKernel KeepingTriangle(bool upper) {
+  return [upper](const Call& call) -> Results {
+    const at::Tensor self = call.tensor(0);
+    Need(self.dim() >= 2);
+    const at::Tensor result = call.Result(self.sizes(), self.scalar_type());
+    ops::Formula formula(ShapeFor(self.sizes()));
+    const Expr position = formula.Position();
+    const Expr diagonal =
+        Modulo(position, self.size(-1)) - Modulo(position / self.size(-1), self.size(-2));
+    const int64_t last = call[1].toInt();
+    const Expr is_dropped = upper ? IsLess(diagonal, last) : IsLess(last, diagonal);
+    formula.Store(ViewOf(result), Select(is_dropped, 0, formula.Input(ViewOf(self))));
+    ops::Map(call, std::move(formula));
+    return {result};
+  };
+}
+
+// For an op in place whose last argument is the generator.
+OpKernel Drawing(void (*fill)(const Call&, const ops::View&)) {
+  return [fill](const Call& call) -> Results {
+    const ops::View self = call.view(0);
+    if (self.count() > 0) {
+      DrawFrom(call[call.size() - 1].toOptional<at::Generator>(), [&] { fill(call, self); });
+    }
+    return {call[0]};
+  };
+}
+
+Results DropElements(const Call& call) {
+  const at::Tensor x = call.tensor(0);
+  Need(call[2].isNone() || call[2].toBool());
+  const at::Tensor y = at::empty_like(x);
+  const at::Tensor mask = at::empty_like(x, at::kBool);
+  if (x.numel() > 0) {
+    DrawFrom({}, [&] { ops::Dropout(call, ViewOf(x), {ViewOf(y), ViewOf(mask)}, call.real(1)); });
+  }
+  return {y, mask};
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
+  Define({"fill_.Scalar", "fill_.Tensor"}, FillWithNumber);
+  Define({"arange.start_out"}, FillWithRange);
+  Define({"linspace.out"}, FillEvenly);
+  Define({"eye.out", "eye.m_out"}, FillIdentity);
+  Define({"tril", "tril_", "tril.out"}, KeepingTriangle(/*upper=*/false));
+  Define({"triu", "triu_", "triu.out"}, KeepingTriangle(/*upper=*/true));
+  Define({"uniform_"}, Drawing([](const Call& call, const ops::View& y) {
+           ops::FillUniform(call, y, call.real(1), call.real(2));
+         }));
+  Define({"normal_"}, Drawing([](const Call& call, const ops::View& y) {
+           ops::FillNormal(call, y, call.real(1), call.real(2));
+         }));
+  Define({"bernoulli_.float"}, Drawing([](const Call& call, const ops::View& y) {
+           ops::FillBernoulli(call, y, call.real(1));
+         }));
+  Define({"native_dropout"}, DropElements);
+}
+
+}  // namespace
+}  // namespace cleat::glue

@@ -1,0 +1,230 @@
+#include "runtime/allocators.h"
+
+#include <c10/core/CachingDeviceAllocator.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "runtime/devices.h"
+
+namespace cleat::glue {
+namespace {
+
+// PyTorch does arithmetic on data pointers, and an OpenCL buffer has none. So each block gets a
+// range of addresses that no process can map, and a stray access faults.
+constexpr uintptr_t kFirstAddress = uintptr_t{1} << 60;
+constexpr uintptr_t kLastAddress = uintptr_t{1} << 62;
+constexpr uintptr_t kAddressAlignment = 512;
+
+struct Allocation {
+  uintptr_t end() const { return address + block.get()->size(); }
+
+  SharedBlock block;
+  c10::DeviceIndex index;
+  uintptr_t address;
+};
+
+using Allocations = std::map<uintptr_t, Allocation>;
+
+const Allocation* Containing(const Allocations& allocations, const void* data) {
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const auto after = allocations.upper_bound(address);
+  if (after == allocations.begin()) return nullptr;
+  const Allocation& allocation = std::prev(after)->second;
+  return address <= allocation.end() ? &allocation : nullptr;
+}
+
+class BlockAllocator final : public c10::DeviceAllocator {
+ public:
+  static BlockAllocator& Instance() {
+    static auto* const instance = new BlockAllocator;
+    return *instance;
+  }
+
+  c10::DataPtr allocate(size_t size) override {
+    const c10::DeviceIndex index = CurrentIndex();
+    SharedBlock block = Translating([&] { return DeviceAt(index).NewSharedBlock(size); });
+    const std::lock_guard lock(mutex_);
+    const uintptr_t address = TakeAddresses(size);
+    Allocation& allocation = live_[address] = {std::move(block), index, address};
+    usage_[index].blocks.increase(1);
+    usage_[index].bytes.increase(size);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced.
+    void* data = size > 0 ? reinterpret_cast<void*>(address) : nullptr;
+    return {data, &allocation, Free, {kDeviceType, index}};
+  }
+
+  Location Locate(const c10::DataPtr& data) {
+    if (data.get_deleter() != Free) return Locate(data.get());  // As a slice of a storage has.
+    return {static_cast<const Allocation*>(data.get_context())->block.get(), 0};
+  }
+
+  void copy_data(void* destination, const void* source, size_t size) const override {
+    if (size == 0) return;
+    const Location to = Instance().Locate(destination);
+    const Location from = Instance().Locate(source);
+    const OnDevice on(CurrentIndex());
+    on.device().CopyDataToFrom(to.block, from.block, size, DirectionOf(*to.block), to.offset,
+                               from.offset);
+  }
+
+  static CopyDirection DirectionOf(const Block& block) {
+    return block.place() == Place::kDevice ? kDeviceToDevice : kHostToHost;
+  }
+
+  bool initialized() override {
+    const std::lock_guard lock(mutex_);
+    return !usage_.empty();
+  }
+
+  void emptyCache(c10::MempoolId_t /*pool*/) override {
+    for (c10::DeviceIndex index = 0; index < DeviceCount(); ++index) {
+      if (std::unique_lock lock(mutex_); !usage_.contains(index)) continue;
+      DeviceAt(index).TrimMemory();
+    }
+  }
+
+  // A block knows the work that uses it, on any stream.
+  void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
+    const MemoryStats pool = DeviceAt(index).memory_stats();
+    const std::lock_guard lock(mutex_);
+    Usage& usage = usage_[IndexOrCurrent(index)];
+    usage.reserved.current = static_cast<int64_t>(pool.in_use + pool.cached);
+    usage.reserved.peak = std::max({usage.reserved.peak, usage.reserved.current, usage.bytes.peak});
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocation[0] = stats.active[0] = usage.blocks;
+    stats.allocated_bytes[0] = stats.active_bytes[0] = stats.requested_bytes[0] = usage.bytes;
+    stats.reserved_bytes[0] = usage.reserved;
+    stats.num_device_alloc = static_cast<int64_t>(pool.driver_calls);
+    return stats;
+  }
+
+  void resetAccumulatedStats(c10::DeviceIndex index) override {
+    ForEachStat(index, &Stat::reset_accumulated);
+  }
+
+  void resetPeakStats(c10::DeviceIndex index) override { ForEachStat(index, &Stat::reset_peak); }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+    const MemoryStats pool = DeviceAt(index).memory_stats();
+    return {pool.limit - std::min(pool.limit, pool.in_use + pool.cached), pool.limit};
+  }
+
+ private:
+  using Stat = c10::CachingAllocator::Stat;
+
+  struct Usage {
+    Stat blocks;
+    Stat bytes;
+    Stat reserved;
+  };
+
+  static void Free(void* context) {
+    BlockAllocator& self = Instance();
+    const auto& allocation = *static_cast<const Allocation*>(context);
+    const SharedBlock block = allocation.block;  // So that it goes outside the lock.
+    const std::lock_guard lock(self.mutex_);
+    self.usage_[allocation.index].blocks.decrease(1);
+    self.usage_[allocation.index].bytes.decrease(block.get()->size());
+    self.live_.erase(uintptr_t{allocation.address});
+  }
+
+  Location Locate(const void* data) {
+    const std::lock_guard lock(mutex_);
+    const Allocation* allocation = Containing(live_, data);
+    TORCH_CHECK(allocation != nullptr, "this tensor's memory was not allocated by cleat");
+    return {allocation->block.get(),
+            static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) - allocation->address)};
+  }
+
+  // The next range that is free. A long run goes round all addresses.
+  uintptr_t TakeAddresses(size_t size) {
+    const auto past = [](uintptr_t end) {
+      return (end / kAddressAlignment + 1) * kAddressAlignment;
+    };
+    while (true) {
+      if (next_ + size >= kLastAddress) next_ = kFirstAddress;
+      const auto above = live_.lower_bound(next_);
+      if (above == live_.end() || past(next_ + size) <= above->first) {
+        return std::exchange(next_, past(next_ + size));
+      }
+      next_ = past(above->second.end());
+    }
+  }
+
+  void ForEachStat(c10::DeviceIndex index, void (Stat::*reset)()) {
+    const std::lock_guard lock(mutex_);
+    Usage& usage = usage_[IndexOrCurrent(index)];
+    for (Stat* stat : {&usage.blocks, &usage.bytes, &usage.reserved}) (stat->*reset)();
+  }
+
+  std::mutex mutex_;
+  Allocations live_;
+  uintptr_t next_ = kFirstAddress;
+  std::map<c10::DeviceIndex, Usage> usage_;
+};
+
+class PinnedBlockAllocator final : public c10::Allocator {
+ public:
+  static PinnedBlockAllocator& Instance() {
+    static auto* const instance = new PinnedBlockAllocator;
+    return *instance;
+  }
+
+  c10::DataPtr allocate(size_t size) override {
+    if (size == 0) return {nullptr, c10::kCPU};
+    SharedBlock block =
+        Translating([&] { return DeviceAt(CurrentIndex()).NewSharedBlock(size, Place::kPinned); });
+    void* data = block.get()->shared_data();
+    const auto address = reinterpret_cast<uintptr_t>(data);
+    const std::lock_guard lock(mutex_);
+    live_[address] = {std::move(block), CurrentIndex(), address};
+    return {data, data, Free, c10::kCPU};
+  }
+
+  void copy_data(void* destination, const void* source, size_t size) const override {
+    default_copy_data(destination, source, size);
+  }
+
+  bool Holds(const void* data) {
+    const std::lock_guard lock(mutex_);
+    const Allocation* allocation = Containing(live_, data);
+    return allocation != nullptr && reinterpret_cast<uintptr_t>(data) < allocation->end();
+  }
+
+ private:
+  static void Free(void* data) {
+    const std::lock_guard lock(Instance().mutex_);
+    Instance().live_.erase(reinterpret_cast<uintptr_t>(data));
+  }
+
+  std::mutex mutex_;
+  Allocations live_;
+};
+
+REGISTER_ALLOCATOR(kDeviceType, &BlockAllocator::Instance())
+
+}  // namespace
+
+c10::Allocator* DeviceAllocator() { return &BlockAllocator::Instance(); }
+c10::Allocator* PinnedAllocator() { return &PinnedBlockAllocator::Instance(); }
+bool IsPinned(const void* data) { return PinnedBlockAllocator::Instance().Holds(data); }
+
+Location LocationOf(const c10::Storage& storage) {
+  return BlockAllocator::Instance().Locate(storage.data_ptr());
+}
+
+void ResizeStorage(const c10::Storage& storage, size_t size) {
+  TORCH_CHECK(storage.resizable(), "this storage cannot be resized");
+  const OnDevice on(storage.device().index());
+  c10::DataPtr data = DeviceAllocator()->allocate(size);
+  DeviceAllocator()->copy_data(data.get(), storage.data(), std::min(size, storage.nbytes()));
+  storage.set_data_ptr_noswap(std::move(data));
+  storage.set_nbytes(size);
+}
+
+}  // namespace cleat::glue
