@@ -118,6 +118,13 @@ if(CLEAT_BUILD_PYTHON)
   add_test(NAME python COMMAND ${Python_EXECUTABLE} -B -m unittest discover -v -p *_test.py
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python)
   set_tests_properties(python PROPERTIES LABELS python ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+  # PyTorch's device is chosen once for a process, so each kind gets a run of its own.
+  foreach(device cpu opencl)
+    add_test(NAME torch_${device} COMMAND ${Python_EXECUTABLE} -B -m unittest discover -p *_test.py
+             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/torch)
+    set_tests_properties(torch_${device} PROPERTIES LABELS torch
+      ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;CLEAT_DEVICE=${device}")
+  endforeach()
 endif()
 
 get_property(tests DIRECTORY PROPERTY TESTS)
@@ -126,8 +133,9 @@ set_tests_properties(${tests} PROPERTIES TIMEOUT 1800)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT "XDG_DATA_HOME=${CMAKE_CURRENT_BINARY_DIR}/data")
 
 # The longest start first, so that no core idles at the end of a first run. COST is in seconds, roughly.
-set(long_tests conformance_0 conformance_1 conformance_2 python ranks train command unit faults language)
-set(costs 240 240 240 220 180 80 70 70 60 50)
+set(long_tests conformance_0 conformance_1 conformance_2 python ranks unit torch_cpu train
+  command small_work_groups tune package torch_opencl language)
+set(costs 300 300 220 180 170 140 80 70 70 60 50 50 45 40)
 foreach(name cost IN ZIP_LISTS long_tests costs)
   if(TEST ${name})
     set_tests_properties(${name} PROPERTIES COST ${cost})
@@ -135,7 +143,8 @@ foreach(name cost IN ZIP_LISTS long_tests costs)
 endforeach()
 # PoCL compiles each kernel for work-groups of any size, and then again for each size that it is
 # launched with. The tests that have the most kernels do without the second, a third of their time.
-foreach(name conformance_0 conformance_1 conformance_2 python unit faults)
+foreach(name conformance_0 conformance_1 conformance_2 python unit faults ranks train command
+             language tune torch_opencl)
   if(TEST ${name})
     set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT POCL_WORK_GROUP_SPECIALIZATION=0)
   endif()

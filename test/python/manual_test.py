@@ -16,6 +16,8 @@ class ManualTest(Test):
         released = SOURCE.glob("test/releases/*/manual/*.md")
         for page in SOURCE / "README.md", *SOURCE.glob("docs/*.md"), *released:
             self.assertNotIn("```python", page.read_text(), "only pycon blocks are run")
+            if page.name == "pytorch.md":  # test/torch runs it, in a process of its own.
+                continue
             with contextlib.chdir(self.folder()):
                 result = doctest.testfile(
                     str(page), False, optionflags=doctest.ELLIPSIS, verbose=False

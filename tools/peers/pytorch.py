@@ -15,8 +15,9 @@ import sys
 import time
 from collections.abc import Callable
 
-import torch
 from networks import NETWORKS
+
+import torch
 
 Step = Callable[[], object]
 

@@ -1,0 +1,182 @@
+"""What people do with a PyTorch device, on the one that CLEAT_DEVICE names."""
+
+import copy
+import doctest
+import gc
+import io
+import unittest
+import warnings
+
+try:
+    import torch
+except ModuleNotFoundError:
+    raise unittest.SkipTest("PyTorch, an optional download, is not installed") from None
+import cleat.torch
+from torch import nn
+from torch.nn import functional as F
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)
+        )
+        self.norm = nn.LayerNorm(8)
+        self.head = nn.Linear(8, 5)
+
+    def forward(self, images):
+        tokens = self.norm(self.stem(images).flatten(2).mT).unsqueeze(1)
+        return self.head(F.scaled_dot_product_attention(tokens, tokens, tokens).mean((1, 2)))
+
+
+class DeviceTest(unittest.TestCase):
+    def setUp(self):
+        torch.manual_seed(0)
+        cleat.torch.forbid_fallbacks()
+        self.addCleanup(cleat.torch.forbid_fallbacks, False)
+
+    def test_the_manual_prints_what_it_shows(self):
+        result = doctest.testfile("../../docs/pytorch.md", verbose=False)
+        self.assertEqual((result.failed, result.attempted > 0), (0, True))
+
+    def test_training_follows_the_cpu(self):
+        images, labels, original = torch.randn(4, 3, 8, 8), torch.randint(5, (4,)), Network()
+        states = []
+        for device in "cpu", "cleat":
+            model = copy.deepcopy(original).to(device)
+            optimizer = torch.optim.AdamW(model.parameters(), eps=1e-3, fused=True)
+            for _ in range(3):
+                optimizer.zero_grad()
+                F.cross_entropy(model(images.to(device)), labels.to(device)).backward()
+                nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+                optimizer.step()
+            states.append(model.state_dict())
+        assert_close(states[1], states[0], check_device=False)
+
+    def test_recurrent_layers_follow_the_cpu(self):
+        x = torch.randn(3, 2, 4)
+        for layer in nn.LSTM(4, 4), nn.GRU(4, 4):
+            results = []
+            for device in "cpu", "cleat":
+                y = layer.to(device)(x.to(device))[0]
+                results.append([y, *torch.autograd.grad((y * y).sum(), layer.parameters())])
+            assert_close(results[1], results[0], check_device=False)
+
+    def test_tied_weights_stay_tied(self):
+        model = nn.Sequential(nn.Embedding(4, 2), nn.Linear(2, 4, bias=False))
+        model[1].weight = model[0].weight
+        for device in "cleat", "cpu":
+            self.assertIs(model.to(device)[0].weight, model[1].weight)
+
+    def test_a_gradient_has_a_gradient(self):
+        x = torch.tensor([1.0, 2.0], device="cleat", requires_grad=True)
+        (slope,) = torch.autograd.grad((x * x * x).sum(), x, create_graph=True)
+        self.assertEqual(torch.autograd.grad(slope.sum(), x)[0].tolist(), [6, 12])
+
+    def test_a_scaler_skips_a_step_that_overflows_in_f16(self):
+        weight = torch.ones(2, 2, device="cleat", requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=1)
+        scaler = torch.amp.GradScaler("cleat", init_scale=2.0**16, backoff_factor=0.25)
+        for expected in 1, -1:
+            optimizer.zero_grad()
+            with torch.autocast("cleat", torch.float16):
+                y = torch.ones(2, 2, device="cleat") @ weight
+            self.assertEqual(y.dtype, torch.float16)
+            scaler.scale(y.float().sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            self.assertEqual((weight[0, 0].item(), scaler.get_scale()), (expected, 2.0**14))
+
+    def test_autocast_does_not_reach_inside_a_kernel(self):
+        x = torch.ones(2, 2, dtype=torch.bfloat16, device="cleat")
+        with torch.autocast("cleat", torch.bfloat16):
+            self.assertEqual((x.trace().dtype, x.sum().dtype), (torch.bfloat16, torch.float32))
+
+    def test_a_loader_forks_its_workers_after_the_device_is_open(self):
+        total = torch.zeros((), device="cleat")
+        for batch in DataLoader(range(8), batch_size=2, num_workers=2, pin_memory=True):
+            total += batch.to("cleat", non_blocking=True).sum()
+        self.assertEqual(total.item(), 28)
+
+    def test_generators_repeat_and_keep_apart(self):
+        def draw(**generator):
+            return torch.rand(4, device="cleat", **generator).tolist()
+
+        torch.manual_seed(5)
+        first, state, second = draw(), torch.cleat.get_rng_state(), draw()
+        self.assertNotEqual(first, second)
+        torch.cleat.set_rng_state(state)
+        self.assertEqual(draw(generator=torch.Generator("cleat").manual_seed(5)), first)
+        self.assertEqual(draw(), second)
+
+    def test_checkpointing_drops_the_same_elements_again(self):
+        x = torch.ones(64, device="cleat", requires_grad=True)
+        y = checkpoint(F.dropout, x, use_reentrant=False)
+        y.sum().backward()
+        self.assertEqual(x.grad.tolist(), y.tolist())
+        self.assertEqual(set(y.tolist()), {0, 2})
+
+    def test_tensors_of_any_type_and_rank_are_held_and_saved(self):
+        for dtype in torch.int8, torch.int16, torch.bfloat16, torch.complex128:
+            x = torch.arange(96).to(dtype).view(2, 1, 2, 2, 1, 2, 1, 2, 3).transpose(0, 8)[1:]
+            file = io.BytesIO()
+            torch.save(x.to("cleat").clone(), file)
+            for place in "cpu", None:
+                file.seek(0)
+                loaded = torch.load(file, map_location=place)
+                self.assertEqual(loaded.device.type, place or "cleat")
+                assert_close(loaded.cpu(), x)
+
+    def test_streams_are_ordered_and_events_are_timed(self):
+        start, end = (torch.cleat.Event(enable_timing=True) for _ in range(2))
+        pinned = torch.ones(1000).pin_memory()
+        self.assertTrue(pinned.is_pinned())
+        with torch.cleat.stream(torch.cleat.Stream()):
+            start.record()
+            x = pinned.to("cleat", non_blocking=True) * 2
+            end.record()
+        self.assertEqual(x.sum().item(), 2000)
+        end.synchronize()
+        self.assertGreaterEqual(start.elapsed_time(end), 0)
+
+    def test_memory_is_counted_and_may_run_out(self):
+        gc.collect()
+        before = torch.cleat.memory_allocated()
+        x = torch.ones(1024, device="cleat")
+        with self.assertRaises(torch.OutOfMemoryError):
+            x.resize_(2**42)
+        self.assertEqual(torch.cleat.memory_allocated(), before + 4096)
+        self.assertEqual(x.sum().item(), 1024)
+        del x
+        self.assertEqual(torch.cleat.memory_allocated(), before)
+
+    def test_a_bad_index_raises_and_the_device_goes_on(self):
+        x = torch.ones(3, 2, device="cleat")
+        bad, good = (torch.tensor([value], device="cleat") for value in (-4, 1))
+        for use in lambda: x[bad], lambda: x[good, bad], lambda: F.embedding(-good, x):
+            with self.assertRaises(IndexError):
+                use().cpu()
+        self.assertEqual(x[good].tolist(), [[1, 1]])
+
+    def test_a_wrong_call_gets_the_error_of_pytorch(self):
+        x = torch.ones(2, 3, device="cleat")
+        with self.assertRaisesRegex(RuntimeError, "shapes cannot be multiplied"):
+            x @ x
+        with self.assertRaisesRegex(RuntimeError, "same device"):
+            x + torch.ones(2, 3)
+
+    def test_a_fallback_is_counted_told_once_and_can_be_forbidden(self):
+        x = torch.tensor([1.0], device="cleat")
+        with self.assertRaisesRegex(NotImplementedError, "special_airy_ai"):
+            torch.special.airy_ai(x)
+        cleat.torch.forbid_fallbacks(False)
+        with warnings.catch_warnings(record=True) as told:
+            warnings.simplefilter("always")
+            for _ in range(2):
+                assert_close(torch.special.airy_ai(x).cpu(), torch.special.airy_ai(x.cpu()))
+        self.assertEqual(len(told), 1)
+        self.assertEqual(cleat.torch.fallbacks()["aten::special_airy_ai.out"], 2)
