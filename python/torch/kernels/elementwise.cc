@@ -61,14 +61,14 @@ Expr Operands::operator[](size_t argument) const {
   const c10::IValue& value = call[argument];
   if (value.isTensor() && IsOnDevice(value.toTensor())) {
     const ops::View view = ViewOf(value.toTensor());
-    const Expr x = formula.Input(view, arithmetic);
+    const Expr x = formula_.Input(view, arithmetic);
     const bool rounds = view.dtype() != common && view.dtype() != DType::kBool;
     return rounds && types_ == Types::kCompared ? Convert(x, common) : x;
   }
   ops::Scalar number = ScalarFor(value.isTensor() ? value.toTensor().item() : value.toScalar());
   Need(number.is_integer || is_floating());
   if (types_ == Types::kCompared && is_floating()) number = ops::RoundedTo(common, number.real);
-  return formula.Constant(number, arithmetic);
+  return formula_.Constant(number, arithmetic);
 }
 
 void DefineElementwise(std::initializer_list<ElementwiseOp> table) {

@@ -20,7 +20,7 @@ enum class Types {
 class Operands {
  public:
   Operands(const Call& call, ops::Formula& formula, ScalarType common, Types types)
-      : call(call), formula(formula), common_(common), types_(types) {}
+      : call(call), formula_(formula), common_(common), types_(types) {}
 
   Expr operator[](size_t argument) const;  // A tensor or a number.
   bool has(size_t argument) const { return argument < call.size() && !call[argument].isNone(); }
@@ -30,9 +30,9 @@ class Operands {
   Expr Rounded(size_t number) const { return Convert((*this)[number], DTypeFor(common_)); }
 
   const Call& call;
-  ops::Formula& formula;
 
  private:
+  ops::Formula& formula_;
   ScalarType common_;
   Types types_;
 };

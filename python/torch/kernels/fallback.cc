@@ -51,10 +51,9 @@ c10::IValue MapTensors(const c10::IValue& value,
 bool IsWritten(const c10::FunctionSchema& schema, size_t argument) {
   const c10::Argument& declared = schema.arguments()[argument];
   // Batch norm's schemas do not declare that they write the running statistics.
-  return (declared.alias_info() != nullptr && declared.alias_info()->isWrite()) ||
-         (schema.name().find("batch_norm") != std::string::npos &&
-          schema.name().find("backward") == std::string::npos &&
-          declared.name().starts_with("running_"));
+  return IsDeclaredWritten(declared) || (schema.name().find("batch_norm") != std::string::npos &&
+                                         schema.name().find("backward") == std::string::npos &&
+                                         declared.name().starts_with("running_"));
 }
 
 bool TakesGenerator(const c10::Argument& argument) {
@@ -118,7 +117,7 @@ void FallBack(const c10::OperatorHandle& op, c10::Stack& stack, std::string_view
   const std::vector<c10::IValue> arguments = torch::jit::pop(stack, schema.arguments().size());
   const OnDevice on(DeviceOfCall(schema, arguments));
   for (const c10::Argument& result : schema.returns()) {
-    TORCH_CHECK_NOT_IMPLEMENTED(result.alias_info() == nullptr || result.alias_info()->isWrite(),
+    TORCH_CHECK_NOT_IMPLEMENTED(result.alias_info() == nullptr || IsDeclaredWritten(result),
                                 schema.name(), " gives a view, which cleat has no kernel for");
   }
 

@@ -56,9 +56,8 @@ bool IsOperand(const c10::Argument& argument) {
 
 // PyTorch lets indices stay on the CPU, and the counts and rates of its fused optimizers.
 bool MayBeOnHost(const c10::Argument& argument, const at::Tensor& tensor) {
-  const bool is_written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
   const std::string& name = argument.name();
-  return tensor.is_cpu() && !is_written &&
+  return tensor.is_cpu() && !IsDeclaredWritten(argument) &&
          (tensor.dim() == 0 || name == "indices" || name == "batch_sizes" ||
           name.ends_with("lengths") || name == "scalars" || name == "lr");
 }

@@ -60,6 +60,10 @@ void Define(std::initializer_list<std::string_view> names, const OpKernel& kerne
 // with or without `out`. Forms that PyTorch composes from others are left to it.
 void DefineForms(std::string_view base, size_t operands, const OpKernel& kernel);
 
+inline bool IsDeclaredWritten(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+
 // The device of a call's tensors, or else its `device` argument. Throws if they differ.
 c10::DeviceIndex DeviceOfCall(const c10::FunctionSchema& schema,
                               c10::ArrayRef<c10::IValue> arguments);
