@@ -18,6 +18,7 @@
 //
 // Parameters: WANTS_ and the name of the one kernel to build. MASK, the mask's storage type, if
 // there is one. MASK_ADDS, unless that is bool. MASK_HAS_ROWS, unless all queries share one.
+// DROPS, for dropout. DSCORES, the storage type of the scores' gradient, if that is wanted.
 
 typedef JOIN(REAL, RUN) Run;
 
@@ -38,10 +39,19 @@ typedef struct {
   int band;
 } Sizes;
 
+#if DROPS
+#define DROPOUT_PARAMETERS \
+  , const __global uint2 *seeds, long seeds_offset, uint threshold, real kept_factor
+#define DROPOUT_NAMES , seeds, seeds_offset, threshold, kept_factor
+#else
+#define DROPOUT_PARAMETERS
+#define DROPOUT_NAMES
+#endif
+
 #define MATRIX(name) __global bits *name, Layout name##_layout
 #define ATTENTION_PARAMETERS                                                     \
   Sizes sizes, real scale, MATRIX(q), MATRIX(k), MATRIX(v), __global void *mask, \
-      Layout mask_layout, __global real *log_sums, long log_sums_offset
+      Layout mask_layout, __global real *log_sums, long log_sums_offset DROPOUT_PARAMETERS
 
 // A work-group's share.
 typedef struct {
@@ -87,6 +97,18 @@ INLINE long head_number(Sizes sizes, Share share) {
 #define SHIFT_FROM(pair) ((pair)[0] + (pair)[1])
 #define WEIGHT(score, shift, share, query) two_to_the((score) - (shift))
 #endif
+
+// As Attention::Dropout::Hash.
+INLINE uint hash_of(uint2 seed, uint place) {
+  uint hash = (place + seed.lo) * 0x9e3779b1u;
+  hash = (hash ^ hash >> 16) * 0x21f0aaadu + seed.hi;
+  return (hash ^ hash >> 15) * 0x735a2d97u;
+}
+
+// What dropout multiplies a weight by.
+#define SEED_OF(share) seeds[seeds_offset + head_number(sizes, share)]
+#define DROPPED(seed, query, key) \
+  (hash_of(seed, (uint)(query)*sizes.keys + (key)) < threshold ? 0 : kept_factor)
 
 INLINE void clear(real sums[SUMS]) { FOR_EACH(i, SUMS) sums[i] = 0; }
 
@@ -146,6 +168,14 @@ INLINE Tile key_tile(Sizes sizes, MATRIX(k), MATRIX(v), Share share, int step) {
 }
 
 #define KEY_TILE(step) key_tile(sizes, k, k_layout, v, v_layout, share, step)
+#if DROPS
+#define DROP(values)                 \
+  const uint2 seed = SEED_OF(share); \
+  FOR_EACH(i, SCORES)                \
+  values[i] *= DROPPED(seed, share.top + own_row(ROW_OF(i)), step * TILE_ROWS + score_column(i))
+#else
+#define DROP(values)
+#endif
 #define KERNEL __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void
 
 #if defined(WANTS_attend)
@@ -186,6 +216,7 @@ KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y)) {
       scores[i] = two_to_the(scores[i] - shifts[ROW_OF(i)]);
       totals[ROW_OF(i)] += scores[i];
     }
+    DROP(scores);
     blend(&shared, sums, scores, tile, 1);
     await_sums(sums);
   }
@@ -205,10 +236,16 @@ KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y)) {
 
 #elif defined(WANTS_pass_to_queries)
 
+#ifdef DSCORES
+#define DSCORES_PARAMETERS , __global void *dscores, long dscores_offset
+#else
+#define DSCORES_PARAMETERS
+#endif
+
 // Also writes each query's statistics for `pass_to_keys`: its shift, and the mean of the slopes
 // of its weights, weighted by them, which is dy . y.
 KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global real2* statistics,
-                       MATRIX(dq)) {
+                       MATRIX(dq) DSCORES_PARAMETERS) {
   __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
   const Share share = share_of(sizes, false);
   const int steps = key_steps(sizes, share);
@@ -248,7 +285,16 @@ KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global rea
       scores[i] = WEIGHT(scores[i], shifts[ROW_OF(i)], share, share.top + own_row(ROW_OF(i)));
     }
     await_scores(slopes);
+    DROP(slopes);
     FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - means[ROW_OF(i)]);
+#ifdef DSCORES
+    FOR_EACH(i, SCORES) {
+      const int query = share.top + own_row(ROW_OF(i)), key = step * TILE_ROWS + score_column(i);
+      const long row = head_number(sizes, share) * sizes.queries + query;
+      if (query < sizes.queries && key < sizes.keys)
+        STORE(DSCORES, REAL, , dscores, dscores_offset + row * sizes.keys + key, slopes[i]);
+    }
+#endif
     blend(&shared, sums, slopes, tile, 0);
     await_sums(sums);
   }
@@ -302,8 +348,18 @@ INLINE void sum_over_queries(KEY_PARAMETERS, __local Shared* shared, bool for_ke
       scores[i] = WEIGHT(scores[i], STATISTICS(i).x, queries, queries.top + score_column(i));
     }
     if (for_keys) await_scores(slopes);
+#if DROPS
+    const uint2 seed = SEED_OF(queries);
+    FOR_EACH(i, SCORES) {
+      const real factor =
+          DROPPED(seed, queries.top + score_column(i), share.top + own_row(ROW_OF(i)));
+      if (for_keys) slopes[i] = scores[i] * (slopes[i] * factor - STATISTICS(i).y);
+      scores[i] *= factor;
+    }
+#endif
     if (for_values) blend(shared, by_values, scores, tile, 1);
-    if (for_keys) FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - STATISTICS(i).y);
+    if (for_keys && !DROPS)
+      FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - STATISTICS(i).y);
     if (for_keys) blend(shared, by_keys, slopes, tile, 0);
     if (for_values) await_sums(by_values);
     if (for_keys) await_sums(by_keys);
@@ -312,10 +368,10 @@ INLINE void sum_over_queries(KEY_PARAMETERS, __local Shared* shared, bool for_ke
   if (for_values) store_scaled(KEY_ROWS(dv, share), by_values, 1);
 }
 
-#define SUM_OVER_QUERIES(for_keys, for_values)                                              \
-  sum_over_queries(sizes, scale, q, q_layout, k, k_layout, v, v_layout, mask, mask_layout,  \
-                   log_sums, log_sums_offset, dy, dy_layout, statistics, dk, dk_layout, dv, \
-                   dv_layout, &shared, for_keys, for_values)
+#define SUM_OVER_QUERIES(for_keys, for_values)                                             \
+  sum_over_queries(sizes, scale, q, q_layout, k, k_layout, v, v_layout, mask, mask_layout, \
+                   log_sums, log_sums_offset DROPOUT_NAMES, dy, dy_layout, statistics, dk, \
+                   dk_layout, dv, dv_layout, &shared, for_keys, for_values)
 
 KERNEL pass_to_keys(KEY_PARAMETERS) {
   __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));

@@ -1,21 +1,25 @@
-// Gather and scatter-add. Launched by src/opencl/ops/index.cc; follows programs/formula.cl and
-// programs/fault.cl.
+// Gather and scatter. Launched by src/opencl/ops/index.cc; follows programs/formula.cl,
+// programs/fault.cl and programs/combination.cl.
 //
 // Layout: operand 0 is the indices, 1 the values and 2 the table. The table's stride along AXIS is
 // given as `step`, and is 0 in the arguments.
 //
 // Work split: a gather has a work-item for each value. A scatter has `parts` for each line along
-// AXIS. Each reads the whole line of indices and adds the values of those that are its own, so no
-// two write one element, and every sum is made in order. One launch takes [begin, end) of the line.
+// AXIS. Each reads the whole line of indices and combines the values of those that are its own, so
+// no two write one element, and every sum is made in order. One launch takes [begin, end) of the
+// line.
 //
-// Parameters: INDICES and VALUES, the storage types. WRAPS, as in the op.
+// Parameters: INDICES and VALUES, the storage types. FAULT, the op's kind of fault.
+
+#define WRAPS (FAULT == FAULT_INDEX)
+#define COMBINE_INTO(place, value) place = combine(place, value)
 
 // The position in the table that the index at `at` chooses, or -1.
 INLINE long look_up(__global void* indices, index_t at, long limit, long element, bool reports,
                     __global Fault* fault) {
   const long index = LOAD(INDICES, long, , indices, at);
   if (index >= (WRAPS ? -limit : 0) && index < limit) return index < 0 ? index + limit : index;
-  if (reports) report_fault(fault, WRAPS ? FAULT_INDEX : FAULT_TOKEN, element, index, limit);
+  if (reports) report_fault(fault, FAULT, element, index, limit);
   return -1;
 }
 
@@ -45,13 +49,41 @@ __kernel void scatter(BUFFERS const Arguments arguments, long lines, long limit,
   for (long i = begin; i < end; ++i, element += inner) {
     const long index = look_up(buffer0, at[0], limit, element, part == 0, fault);
     if (index >= 0 && (index & (parts - 1)) == part) {
-      ELEMENT(VALUES, , buffer2, at[2] + (index_t)index * (index_t)step) +=
-          ELEMENT(VALUES, , buffer1, at[1]);
+      COMBINE_INTO(ELEMENT(VALUES, , buffer2, at[2] + (index_t)index * (index_t)step),
+                   ELEMENT(VALUES, , buffer1, at[1]));
     }
     at[0] += (index_t)arguments.stride[0].along[AXIS];
     at[1] += (index_t)arguments.stride[1].along[AXIS];
   }
 }
+
+#if OPERANDS == 5
+// The same for long lines, which have been sorted: operand 3 is the indices in order, and 4 where
+// each came from. The work-item of the first of equal ones takes them all, as far as `end`.
+__kernel void scatter_sorted(BUFFERS const Arguments arguments, long lines, long limit, long step,
+                             __global Fault* fault, long inner, long begin, long end) {
+  const long line = get_global_id(0) % lines, first = begin + get_global_id(0) / lines;
+  if (first >= end) return;
+  index_t at[OPERANDS];
+  locate_origin(&arguments, at);
+  locate(&arguments, 0, AXIS, line / inner, at);
+  locate(&arguments, AXIS + 1, RANK, line % inner, at);
+#define ALONG(j, i) (at[j] + (index_t)(i) * (index_t)arguments.stride[j].along[AXIS])
+#define SORTED(i) ELEMENT(i64, , buffer3, ALONG(3, i))
+#define SOURCE(i) ELEMENT(i64, , buffer4, ALONG(4, i))
+  const long key = SORTED(first);
+  if (first > begin && SORTED(first - 1) == key) return;
+  const long element = (line / inner * arguments.size[AXIS] + SOURCE(first)) * inner + line % inner;
+  const long index = look_up(buffer0, ALONG(0, SOURCE(first)), limit, element, true, fault);
+  if (index < 0) return;
+  const index_t chosen = at[2] + (index_t)index * (index_t)step;
+  JOIN(bits_, VALUES) total = ELEMENT(VALUES, , buffer2, chosen);
+  for (long i = first; i < end && SORTED(i) == key; ++i) {
+    COMBINE_INTO(total, ELEMENT(VALUES, , buffer1, ALONG(1, SOURCE(i))));
+  }
+  ELEMENT(VALUES, , buffer2, chosen) = total;
+}
+#endif
 
 #if RANK == 3 && AXIS == 1
 #define MARK_WORDS 128
@@ -81,8 +113,8 @@ __kernel void scatter_rows(BUFFERS const Arguments arguments, long inner, long l
     for (uint word = 0; word * 32 < (column < inner ? count : 0); ++word) {
       for (uint left = marks[word]; left != 0; left ^= 1u << 31 - clz(left)) {
         const long row = first + word * 32 + clz(left);
-        ELEMENT(VALUES, , buffer2, PLACE(2, 0) + (index_t)(INDEX_OF(row, false) * step)) +=
-            ELEMENT(VALUES, , buffer1, PLACE(1, row));
+        const index_t chosen = PLACE(2, 0) + (index_t)(INDEX_OF(row, false) * step);
+        COMBINE_INTO(ELEMENT(VALUES, , buffer2, chosen), ELEMENT(VALUES, , buffer1, PLACE(1, row)));
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -7,7 +7,7 @@
 // Parameters: STORE_OUTPUTS writes the outputs, after COMPUTE has read every input.
 
 #if IS_RANDOM
-#define RANDOM_STATE , const __global ulong* random_state
+#define RANDOM_STATE , const __global ulong *random_state, ulong seed, ulong draws
 #else
 #define RANDOM_STATE
 #endif

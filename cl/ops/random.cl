@@ -1,9 +1,9 @@
 // Philox4x32-10 (Salmon et al., 2011), and the uniforms that src/ir/random.h defines with it.
-// Follows programs/formula.cl. `state` holds the seed and the draw count.
+// Follows programs/formula.cl. `state` is the seed and the draw count.
 
-INLINE uint4 philox(const __global ulong* state, ulong counter) {
-  uint4 x = (uint4)((uint)counter, (uint)(counter >> 32), (uint)state[1], (uint)(state[1] >> 32));
-  uint2 key = (uint2)((uint)state[0], (uint)(state[0] >> 32));
+INLINE uint4 philox(ulong2 state, ulong counter) {
+  uint4 x = (uint4)((uint)counter, (uint)(counter >> 32), (uint)state.hi, (uint)(state.hi >> 32));
+  uint2 key = (uint2)((uint)state.lo, (uint)(state.lo >> 32));
 #pragma unroll
   for (int round = 0; round < 10; ++round) {
     const ulong p0 = (ulong)x.s0 * 0xd2511f53u, p1 = (ulong)x.s2 * 0xcd9e8d57u;
@@ -15,8 +15,7 @@ INLINE uint4 philox(const __global ulong* state, ulong counter) {
 }
 
 // The top `bits` bits of each element's word in `stream`.
-INLINE JOIN(uint, VEC)
-    random_bits(const __global ulong* state, ulong stream, ulong element, uint bits) {
+INLINE JOIN(uint, VEC) random_bits(ulong2 state, ulong stream, ulong element, uint bits) {
   const uint4 words = philox(state, element / 4 + (stream << 56)) >> (32 - bits);
 #if WIDTH == 4
   return words;
@@ -26,8 +25,8 @@ INLINE JOIN(uint, VEC)
 #endif
 }
 
-#define RANDOM_BITS(T, stream, bits) \
-  CONVERT(T, VEC)(random_bits(random_state, stream, element, bits))
+#define STATE (random_state ? vload2(0, random_state) : (ulong2)(seed, draws))
+#define RANDOM_BITS(T, stream, bits) CONVERT(T, VEC)(random_bits(STATE, stream, element, bits))
 #define uniform_float(which) (RANDOM_BITS(float, 2 * which, 24) * 0x1p-24f)
 #define uniform_double(which) \
   (RANDOM_BITS(double, 2 * which, 32) * 0x1p-32 + RANDOM_BITS(double, 2 * which + 1, 21) * 0x1p-53)

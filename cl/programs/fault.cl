@@ -3,7 +3,6 @@
 #define FAULT_LABEL 1
 #define FAULT_ROW_INDEX 2
 #define FAULT_INDEX 3
-#define FAULT_TOKEN 4
 
 typedef struct {
   uint count;  // Of all so far, which optimizers watch.

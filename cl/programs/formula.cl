@@ -102,6 +102,7 @@ INLINE float4 reciprocal_float4(float4 x) {
 // PoCL's never quite reaches 1.
 #define op_tanh(V, a) (fabs(a) > 20 ? sign(a) : tanh(a))
 #define op_erf(V, a) erf(a)
+#define op_erfc(V, a) erfc(a)
 #define op_sigmoid(V, a) JOIN(reciprocal_, V)(1 + exp(-(a)))
 #define op_add(V, a, b) ((a) + (b))
 #define op_subtract(V, a, b) ((a) - (b))
@@ -112,6 +113,13 @@ INLINE float4 reciprocal_float4(float4 x) {
 #define op_integer_modulo(V, a, b) ((a) % SAFE_DIVISOR(V, b))
 #define op_power(V, a, b) pow(a, b)
 #define op_integer_power(V, a, b) integer_power(a, b)
+#define op_atan2(V, a, b) atan2(a, b)
+#define op_copy_sign(V, a, b) copysign(a, b)
+#define op_and(V, a, b) ((a) & (b))
+#define op_or(V, a, b) ((a) | (b))
+#define op_xor(V, a, b) ((a) ^ (b))
+#define op_shift_left(V, a, b) (((b) & -64) != 0 ? (V)0 : (a) << (b))
+#define op_shift_right(V, a, b) ((a) >> (((b) & -64) != 0 ? (V)63 : (b)))
 // fmax and fmin would drop a NaN.
 #define op_maximum(V, a, b) (((a) < (b)) | ((b) != (b)) ? (b) : (a))
 #define op_minimum(V, a, b) (((b) < (a)) | ((b) != (b)) ? (b) : (a))

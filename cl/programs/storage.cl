@@ -47,6 +47,8 @@ typedef REAL real;
 #define bits_bf16 ushort
 #define bits_i64 long
 #define bits_i32 int
+#define bits_i16 short
+#define bits_i8 char
 #define bits_u8 uchar
 #define bits_bool uchar
 
@@ -115,6 +117,8 @@ DEFINE_ROUNDED_TO_ODD(4)
 #else
 #define unpack_i32(N, bits) (bits)
 #endif
+#define unpack_i16(N, bits) unpack_i32(N, convert_int##N(bits))
+#define unpack_i8(N, bits) unpack_i32(N, convert_int##N(bits))
 #define unpack_u8(N, bits) (bits)
 #define unpack_bool(N, bits) min(bits, (uchar##N)1)
 
@@ -131,6 +135,8 @@ DEFINE_ROUNDED_TO_ODD(4)
 #define pack_bf16(T, N, value) to_bf16_x##N(narrow_##T(N, value))
 #define pack_i64(T, N, value) integer_from_##T(long, N, value)
 #define pack_i32(T, N, value) integer_from_##T(int, N, value)
+#define pack_i16(T, N, value) integer_from_##T(short, N, value)
+#define pack_i8(T, N, value) integer_from_##T(char, N, value)
 #define pack_u8(T, N, value) integer_from_##T(uchar, N, value)
 // A true comparison is 1 for scalars and -1 for vectors.
 #define pack_bool(T, N, value) (uchar##N)(convert_uchar##N((value) != 0) & (uchar##N)1)

@@ -10,6 +10,7 @@
 #include "cleat/block.h"
 #include "cleat/context.h"
 #include "cleat/error.h"
+#include "cleat/thread_context.h"
 
 namespace cleat {
 
@@ -54,12 +55,6 @@ struct MemoryStats {
   uint64_t driver_calls = 0;  // Allocations that the cache could not serve.
 };
 
-// Where a device's random numbers stand.
-struct RandState {
-  uint64_t seed = 0;
-  uint64_t draws = 0;  // Functions that have drawn some since the seed was set.
-};
-
 // One run of an op, a copy, an Exec or a Kernel.
 struct ProfileRecord {
   std::string name;
@@ -69,6 +64,7 @@ struct ProfileRecord {
   int64_t end_ns = 0;
   uint64_t bytes = 0;       // Read plus written; for a copy, moved. 0 if unknown.
   uint64_t operations = 0;  // Floating-point, for matmuls.
+  uint64_t tag = 0;         // The submitting thread's ThreadContext::profile_tag.
 };
 
 // Memory, ordering and math on one processor. Safe to use from many threads.
@@ -169,8 +165,12 @@ class Device {
 
   MemoryStats memory_stats(Place place = Place::kDevice) const;
 
-  // Waits, then returns and forgets what has run so far: at most a million records. Needs
-  // `profiling: true` in the spec.
+  // Starts or stops profiling the work that is submitted or recorded from now on. The spec's
+  // `profiling: true` starts it at once, and then leaves much shorter gaps between OpenCL's
+  // kernels.
+  void SetProfiling(bool is_on);
+
+  // Waits, then returns and forgets what has been profiled so far: at most a million records.
   std::vector<ProfileRecord> TakeProfile();
 
   // Gives cached memory back to the driver.

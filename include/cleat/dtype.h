@@ -11,7 +11,7 @@ namespace cleat {
 
 // How elements are stored. kBool takes one byte, which holds 0 or 1. Each type has a row in the
 // table below.
-enum class DType : uint8_t { kF64, kF32, kF16, kBF16, kI64, kI32, kU8, kBool };
+enum class DType : uint8_t { kF64, kF32, kF16, kBF16, kI64, kI32, kI16, kI8, kU8, kBool };
 
 // The 16-bit floats, for storage only. Conversion from float rounds to nearest, ties to even.
 struct Float16 {
@@ -92,6 +92,8 @@ inline constexpr TypeTable kTypeTable{
     TypeRow<BFloat16>{{DType::kBF16, DTypeKind::kFloating, 8,  "bf16", "bfloat16", "",       "",   "BF16", 0,    4}},
     TypeRow<int64_t> {{DType::kI64,  DTypeKind::kSigned,   63, "i64",  "int64",    "long",   "i8", "I64",  0,    0}},
     TypeRow<int32_t> {{DType::kI32,  DTypeKind::kSigned,   31, "i32",  "int32",    "int",    "i4", "I32",  0x0c, 0}},
+    TypeRow<int16_t> {{DType::kI16,  DTypeKind::kSigned,   15, "i16",  "int16",    "short",  "i2", "I16",  0x0b, 0}},
+    TypeRow<int8_t>  {{DType::kI8,   DTypeKind::kSigned,   7,  "i8",   "int8",     "char",   "i1", "I8",   0x09, 0}},
     TypeRow<uint8_t> {{DType::kU8,   DTypeKind::kUnsigned, 8,  "u8",   "uint8",    "uchar",  "u1", "U8",   0x08, 1}},
     TypeRow<bool>    {{DType::kBool, DTypeKind::kBool,     1,  "bool", "bool",     "uchar",  "b1", "BOOL", 0,    6}}};
 // clang-format on

@@ -101,6 +101,20 @@ Tensor Take(const Tensor& x, int axis, const Tensor& indices, const Tensor& out 
 Tensor ScatterAdd(const Tensor& x, int axis, const Tensor& indices, const Tensor& source,
                   const Tensor& out = {});
 
+// The coordinates of the elements that are not 0, as i64[count, x's rank]. It waits for that count.
+Tensor Nonzero(const Tensor& x);
+
+// ---- Order along an axis, in which NaN is the largest and equal elements keep their places ----
+
+Tensor Sort(const Tensor& x, int axis = -1, bool descending = false);
+Tensor ArgSort(const Tensor& x, int axis = -1, bool descending = false);
+
+// For each value, the i64 count of the elements of an ascending vector that are less, or with
+// `counts_equal` at most equal.
+Tensor SearchSorted(const Tensor& sorted, const Tensor& values, bool counts_equal = false);
+
+Tensor CumulativeSum(const Tensor& x, int axis = -1);  // i64 for integers.
+
 // ---- Views, which share storage with `x` ----
 
 // One size may be -1, to be worked out. Copies if x's strides cannot express the new shape.
@@ -151,6 +165,15 @@ Tensor Sin(const Tensor& x, const Tensor& out = {});
 Tensor Cos(const Tensor& x, const Tensor& out = {});
 Tensor Tanh(const Tensor& x, const Tensor& out = {});
 Tensor Erf(const Tensor& x, const Tensor& out = {});
+
+// For integers and bools. A shift by more than the type's bits, or by less than 0, moves them all
+// out.
+Tensor BitwiseAnd(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor BitwiseOr(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor BitwiseXor(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor BitwiseInvert(const Tensor& x, const Tensor& out = {});
+Tensor LeftShift(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor RightShift(const Operand& a, const Operand& b, const Tensor& out = {});
 
 // These give bool. To logic, everything but 0 is true.
 Tensor Equal(const Operand& a, const Operand& b, const Tensor& out = {});

@@ -23,6 +23,12 @@ struct EnteredScopes {
 
 }  // namespace internal
 
+// Where a sequence of random numbers stands.
+struct RandState {
+  uint64_t seed = 0;
+  uint64_t draws = 0;  // Functions that have drawn some since the seed was set.
+};
+
 // All that a thread has entered: a recording, streams, an Exec, and the settings below. A copy of
 // it lets another thread go on in the first one's place, as a framework's backward thread must.
 class ThreadContext {
@@ -38,6 +44,12 @@ class ThreadContext {
   // convolutions take their operands. It does the casting; C++ functions never do.
   std::optional<DType> cpu_autocast;
   std::optional<DType> opencl_autocast;
+
+  // For a front end with generators of its own. While it is set, random ops draw from it, and count
+  // its draws up as they are submitted, instead of the device's. Such an op cannot be recorded.
+  std::optional<RandState> rand_state;
+
+  uint64_t profile_tag = 0;  // For a profiler of your own, to tell whose work a record is.
 
   internal::EnteredScopes scopes;
 

@@ -39,7 +39,7 @@ struct AttentionOptions {
 
 // softmax(q * transpose(k) * scale) * v, for q[batch, heads, queries, size], and k and v[batch,
 // key heads, keys, size] of one type, with any strides. The scores are never stored. Consecutive
-// heads share a key head. `size` is at most 128, and a length at most 2^30.
+// heads share a key head. `size` is at most 256, and a length at most 2^30.
 //
 // A query that sees no key gives zeros. Hidden keys and values must be finite all the same. The
 // result lies in memory as [batch, queries, heads, size], so joining its heads copies nothing.

@@ -8,7 +8,6 @@ from cleat import _core
 from cleat._core import dtype as DType
 from cleat._dtypes import astype, iinfo
 from cleat._errors import InvalidArgument, Unsupported
-from cleat._exchange import asarray
 from cleat._manipulation import moveaxis, normalized
 from cleat._types import Shape, Tensor
 
@@ -142,5 +141,47 @@ def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
 
 
 def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
-    """For each axis, where the elements are that are not 0. It reads `x`, so it waits."""
-    return tuple(asarray(each, device=x.device) for each in np.nonzero(x.numpy()))
+    """For each axis, where the elements are that are not 0. It waits for their count."""
+    if x.ndim == 0:
+        raise InvalidArgument("nonzero: needs a tensor with an axis")
+    coordinates = _core.nonzero(x)
+    return tuple(_core.clone(coordinates[:, axis]) for axis in range(x.ndim))
+
+
+def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """The elements in order along an axis. NaN is the largest, and every sort is stable."""
+    return _core.sort(x, axis, descending)
+
+
+def argsort(
+    x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """Where each element of `sort` comes from."""
+    return _core.argsort(x, axis, descending)
+
+
+def searchsorted(
+    x1: Tensor, x2: Tensor, /, *, side: str = "left", sorter: Tensor | None = None
+) -> Tensor:
+    """Where in the ascending vector `x1` each of `x2` would go, before or after its equals."""
+    if side not in ("left", "right"):
+        raise InvalidArgument(f'searchsorted: the side is "left" or "right", got {side!r}')
+    return _core.search_sorted(x1 if sorter is None else take(x1, sorter), x2, side == "right")
+
+
+def cumulative_sum(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running sum along an axis, in int64 for integers. It may start with a 0."""
+    if axis is None and x.ndim != 1:
+        raise InvalidArgument(f"cumulative_sum: a tensor of shape {x.shape} needs an axis")
+    axis = normalized(axis or 0, x.ndim)
+    sums = _core.cumulative_sum(x if dtype is None else _core.cast(x, dtype), axis)
+    if include_initial:
+        sums = _core.pad(sums, [(int(each == axis), 0) for each in range(x.ndim)], 0)
+    return sums if dtype is None else _core.cast(sums, dtype)

@@ -223,31 +223,7 @@ class Tensor(_core.TensorBase):
         return function(self, other) if is_operand else cast("Tensor", NotImplemented)
 
     def __invert__(self) -> Tensor:
-        _require_truths(self)
-        return _core.logical_not(self)
-
-    def __and__(self, other: Tensor | builtins.bool) -> Tensor:
-        _require_truths(self, other)
-        return _core.logical_and(self, other)
-
-    def __or__(self, other: Tensor | builtins.bool) -> Tensor:
-        _require_truths(self, other)
-        return _core.logical_or(self, other)
-
-    def __xor__(self, other: Tensor | builtins.bool) -> Tensor:
-        _require_truths(self, other)
-        return _core.logical_xor(self, other)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
-
-    def __iand__(self, other: Tensor | builtins.bool) -> Tensor:
-        return self.copy_(self & other)
-
-    def __ior__(self, other: Tensor | builtins.bool) -> Tensor:
-        return self.copy_(self | other)
-
-    def __ixor__(self, other: Tensor | builtins.bool) -> Tensor:
-        return self.copy_(self ^ other)
+        return _core.bitwise_invert(self)
 
     def __bool__(self) -> builtins.bool:
         return builtins.bool(self.item())
@@ -319,8 +295,3 @@ def _restored(
     copy = None if isinstance(values, Tensor) else True
     x = kind(_exchange.asarray(values, dtype=dtype, device=device, copy=copy))
     return x.requires_grad_(requires_grad)
-
-
-def _require_truths(*operands: Tensor | bool) -> None:
-    if not all(isinstance(x, bool) or getattr(x, "dtype", None) is DType.bool for x in operands):
-        raise TypeError("& | ^ and ~ take truths; cleat has no bitwise functions of integers")

@@ -2,6 +2,7 @@
 #include <google/protobuf/text_format.h>
 #include <nanobind/stl/pair.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -46,6 +47,15 @@ class OpenDevices {
     std::erase_if(alive_, [&](const auto& other) { return other.device.expired(); });
     alive_.push_back({device, given});
     return device;
+  }
+
+  // For a device that another library has opened. It gets the short name, if that is still free.
+  void Adopt(const std::shared_ptr<Device>& device) {
+    const std::lock_guard lock(mutex_);
+    const auto is_it = [&](const Opened& known) { return known.device.lock() == device; };
+    if (std::ranges::any_of(alive_, is_it)) return;
+    named_.try_emplace(NameOf(*device), device);
+    alive_.push_back({device, TextOfSpec(device->spec())});
   }
 
   void Seed(uint64_t seed) {
@@ -284,6 +294,19 @@ void BindDevices(nb::module_& module) {
       .def("__repr__",
            [](Self self) { return "Device('" + OpenDevices::NameOf(*self.device) + "')"; });
 
+  // For cleat.torch, whose C++ cannot make Python's objects.
+  module.def(
+      "address_of", [](const TensorObject& x) { return reinterpret_cast<uintptr_t>(&x.tensor()); },
+      nb::sig("def address_of(x: cleat.Tensor, /) -> int"));
+  module.def(
+      "adopt_tensor",
+      [](uintptr_t address) {
+        const std::unique_ptr<Tensor> given(
+            reinterpret_cast<Tensor*>(address));  // NOLINT(performance-no-int-to-ptr)
+        OpenDevices::All().Adopt(given->device());
+        return *given;
+      },
+      kWithoutGil);
   module.def("open_devices", ListOpenDevices, kWithoutGil);
   module.def("devices", ListDevices, kWithoutGil,
              "The CPU, then the OpenCL devices, discrete GPUs first. Each serves as a `device`.");

@@ -57,6 +57,7 @@ constexpr auto kUnary = std::to_array<Row<Unary>>({
     {"sigmoid", Sigmoid, "`1 / (1 + exp(-x))`."},
     {"relu", Relu, "`maximum(x, 0)`."},
     {"logical_not", LogicalNot, "Where `x` is 0."},
+    {"bitwise_invert", BitwiseInvert, "`~x`, of integers or truths."},
     {"isnan", IsNan, "Where `x` is NaN."},
     {"isinf", IsInf, "Where `x` is infinite."},
     {"isfinite", IsFinite, "Where `x` is neither NaN nor infinite."},
@@ -85,6 +86,11 @@ constexpr auto kBinary = std::to_array<Row<Binary>>({
     {"less_equal", LessEqual, "`x1 <= x2`.", "le", Forms::kPlain},
     {"greater", Greater, "`x1 > x2`.", "gt", Forms::kPlain},
     {"greater_equal", GreaterEqual, "`x1 >= x2`.", "ge", Forms::kPlain},
+    {"bitwise_and", BitwiseAnd, "`x1 & x2`, of integers or truths.", "and"},
+    {"bitwise_or", BitwiseOr, "`x1 | x2`.", "or"},
+    {"bitwise_xor", BitwiseXor, "`x1 ^ x2`.", "xor"},
+    {"bitwise_left_shift", LeftShift, "`x1 << x2`.", "lshift"},
+    {"bitwise_right_shift", RightShift, "`x1 >> x2`, which keeps the sign.", "rshift"},
     {"logical_and", LogicalAnd, "Where neither is 0."},
     {"logical_or", LogicalOr, "Where either is not 0."},
     {"logical_xor", LogicalXor, "Where just one is not 0."},
@@ -134,7 +140,15 @@ void Update(TensorObject& self, Binary function, const Operand& other) {
 
 // Left to NumPy, an operator with an array would download the tensor and lose its gradient.
 using Other = nb::typed<nb::handle, Operand>;
-Operand OperandBeside(const TensorObject& self, Other other) {
+Operand OperandBeside(const TensorObject& self, Other other, Binary function) {
+  // As a number, a truth would make truths into integers.
+  if (PyBool_Check(other.ptr()) &&
+      (function == BitwiseAnd || function == BitwiseOr || function == BitwiseXor)) {
+    const Tensor like = self.tensor();
+    const bool truth = other.ptr() == Py_True;
+    const WithoutGil released;
+    return Fill(Tensor(like.device(), {}, DType::kBool), truth);
+  }
   if (std::optional<Operand> operand = ToOperand(other)) return *std::move(operand);
   if (PyLong_Check(other.ptr()))
     throw std::overflow_error("An integer operand must fit in 64 bits");
@@ -152,15 +166,15 @@ void DefineOperator(const std::string& name, const Method& method) {
 void BindOperators(const std::string& name, Binary function, Forms forms) {
   using Self = TensorObject&;
   DefineOperator(name, [=](Self self, Other other) {
-    return Apply(function, self.tensor(), OperandBeside(self, other));
+    return Apply(function, self.tensor(), OperandBeside(self, other, function));
   });
   if (forms == Forms::kPlain) return;
   DefineOperator("r" + name, [=](Self self, Other other) {
-    return Apply(function, OperandBeside(self, other), self.tensor());
+    return Apply(function, OperandBeside(self, other, function), self.tensor());
   });
   if (forms == Forms::kReflected) return;
   DefineOperator("i" + name, [=](nb::pointer_and_handle<TensorObject> self, Other other) {
-    Update(*self.p, function, OperandBeside(*self.p, other));
+    Update(*self.p, function, OperandBeside(*self.p, other, function));
     return nb::typed<nb::object, Tensor>(nb::borrow(self.h));
   });
 }
@@ -336,6 +350,11 @@ void BindFunctions(nb::module_& module) {
   DefineWithoutOut<X, int, X>(module, "gather", Gather);
   DefineWithoutOut<X, int, X>(module, "take", Take);
   DefineWithoutOut<X, int, X, X>(module, "scatter_add", ScatterAdd);
+  module.def("nonzero", Nonzero, kWithoutGil);
+  module.def("sort", Sort, kWithoutGil);
+  module.def("argsort", ArgSort, kWithoutGil);
+  module.def("search_sorted", SearchSorted, kWithoutGil);
+  module.def("cumulative_sum", CumulativeSum, kWithoutGil);
 }
 
 }  // namespace cleat::python

@@ -155,12 +155,17 @@ V Compute(D d, V a, V b, V c) {
   if constexpr (kPrimitive == kCos) return FullRangeWave<false>(d, a);
   if constexpr (kPrimitive == kTanh) return NanWhereNan(d, a, hn::Tanh(d, a));
   if constexpr (kPrimitive == kErf) return FullRangeErf(d, a);
+  if constexpr (kPrimitive == kErfc) return ByLanes(d, a, [](auto v) { return std::erfc(v); });
   if constexpr (kPrimitive == kSigmoid)
     return hn::Div(Splat(d, 1), hn::Add(Splat(d, 1), FullRangeExp(d, hn::Neg(a))));
   if constexpr (kPrimitive == kAdd) return hn::Add(a, b);
   if constexpr (kPrimitive == kSubtract) return hn::Sub(a, b);
   if constexpr (kPrimitive == kMultiply) return hn::Mul(a, b);
   if constexpr (kPrimitive == kDivide) return hn::Div(a, b);
+  if constexpr (kPrimitive == kCopySign) return hn::CopySign(a, b);
+  if constexpr (kPrimitive == kBitwiseAnd) return hn::And(a, b);
+  if constexpr (kPrimitive == kBitwiseOr) return hn::Or(a, b);
+  if constexpr (kPrimitive == kBitwiseXor) return hn::Xor(a, b);
   if constexpr (kPrimitive == kMaximum)
     return NanWhereNan(d, b, hn::IfThenElse(hn::Lt(a, b), b, a));
   if constexpr (kPrimitive == kMinimum)
@@ -191,6 +196,12 @@ void Elementwise(const void* first, const void* second, const void* third, void*
     std::transform(a, a + count, b, out, IntegerPower);
   } else if constexpr (kPrimitive == Primitive::kPower) {
     for (size_t i = 0; i < count; ++i) out[i] = std::pow(a[i], b[i]);
+  } else if constexpr (kPrimitive == Primitive::kAtan2) {
+    for (size_t i = 0; i < count; ++i) out[i] = std::atan2(a[i], b[i]);
+  } else if constexpr (kPrimitive == Primitive::kShiftLeft) {
+    for (size_t i = 0; i < count; ++i) out[i] = b[i] < 0 || b[i] > 63 ? 0 : a[i] << b[i];
+  } else if constexpr (kPrimitive == Primitive::kShiftRight) {
+    for (size_t i = 0; i < count; ++i) out[i] = a[i] >> std::min<uint64_t>(b[i], 63);
   } else if constexpr (kPrimitive == Primitive::kDivide && std::is_integral_v<T>) {
     std::transform(a, a + count, b, out, IntegerQuotient);
   } else if constexpr (kPrimitive == Primitive::kModulo && std::is_integral_v<T>) {
@@ -314,7 +325,7 @@ void AddPrimitives(SimdKernels<T>& kernels) {
   constexpr auto kPrimitive = static_cast<Primitive>(kIndex);
   constexpr PrimitiveInfo kInfo = InfoOf(kPrimitive);
   if constexpr (kInfo.arity > 0 && kPrimitive != Primitive::kConvert &&
-                (kInfo.takes_integers || !std::is_integral_v<T>)) {
+                kInfo.Accepts(DTypeOf<T>())) {
     kernels.primitives[kIndex] = &Elementwise<T, kPrimitive>;
   }
   if constexpr (kIndex + 1 < kPrimitiveCount) AddPrimitives<T, kIndex + 1>(kernels);

@@ -157,6 +157,8 @@ RandState Device::rand_state() {
   engine_->Download("rand_state", state.data(), DType::kI64, engine_->RandomState());
   return {state[0], state[1]};
 }
+void Device::SetProfiling(bool is_on) { engine_->SetProfiling(is_on); }
+
 std::vector<ProfileRecord> Device::TakeProfile() { return engine_->TakeProfile(); }
 void Device::TrimMemory() { engine_->TrimMemory(); }
 

@@ -47,12 +47,13 @@ Engine::Engine(Device& device, const DeviceSetup& setup)
       spec_(std::make_unique<DeviceSpec>(setup.spec)),
       address_space_(setup.address_space),
       reaper_(std::make_shared<Reaper>()),
-      profiler_(setup.spec.profiling() ? std::make_unique<Profiler>() : nullptr),
+      profiler_(std::make_unique<Profiler>()),
       host_generator_(setup.spec.seed()) {
   spec_->set_version(kSpecVersion);
   spec_->set_seed(spec_->seed());
   spec_->set_check_access(spec_->check_access());
   spec_->set_profiling(spec_->profiling());
+  SetProfiling(spec_->profiling());
   const uint64_t limit =
       std::min(setup.memory_bytes, ParseBytes(spec_->memory_limit()).value_or(setup.memory_bytes));
   if (!spec_->has_memory_limit()) spec_->set_memory_limit(fmt::format("{} MiB", limit >> 20));
@@ -226,7 +227,7 @@ Ticket Engine::SubmitNow(Step&& step) {
   const std::shared_ptr<Work> work = lane.number == 0
                                          ? std::shared_ptr<Work>(std::shared_ptr<Work>(), &own)
                                          : std::make_shared<Work>(std::move(own));
-  if (step.op && LaunchCache::Takes(*step.op) && !profiler_) {
+  if (step.op && LaunchCache::Takes(*step.op) && !is_profiling_) {
     launch_cache_.Prepare(*std::move(step.op), *this, *work);
   } else {
     Compile(std::move(step), *work);
@@ -251,10 +252,11 @@ void Engine::OfferInterrupts(const Work& work) {
 void Engine::Compile(Step&& step, Work& work, ScratchShelf* shelf) {
   if (step.is_fence) return;
   std::optional<ProfileRecord> record;
-  if (profiler_) {
+  if (is_profiling_) {
     record = step.op ? DescribeCost(*step.op)
                      : ProfileRecord{{}, std::string(step.work.launches[0].how)};
     record->name = step.work.name;
+    record->tag = ThreadContext::Current().profile_tag;
   }
   const size_t first = work.launches.size();
   std::move(step.work.launches.begin(), step.work.launches.end(),
@@ -264,8 +266,14 @@ void Engine::Compile(Step&& step, Work& work, ScratchShelf* shelf) {
   if (record) profiler_->Instrument(work, first, *std::move(record));
 }
 
+void Engine::SetProfiling(bool is_on) {
+  is_profiling_ = is_on;
+  if (is_on) has_profiled_ = true;
+}
+
 std::vector<ProfileRecord> Engine::TakeProfile() {
-  Require(profiler_ != nullptr, "TakeProfile: the device's spec must say `profiling: true`");
+  Require(has_profiled_,
+          "TakeProfile: the device's spec must say `profiling: true`, or SetProfiling be called");
   Sync();
   return profiler_->Take();
 }

@@ -79,6 +79,7 @@ class Engine {
   // Appends the launches of a step to `work`, and their scratch to its footprint.
   void Compile(Step&& step, Work& work, ScratchShelf* shelf = nullptr);
 
+  void SetProfiling(bool is_on);
   std::vector<ProfileRecord> TakeProfile();
 
   // Where the calling thread's work goes.
@@ -123,7 +124,9 @@ class Engine {
   const void* const address_space_;
   std::array<std::shared_ptr<Pool>, 3> pools_;  // Host, pinned and device.
   const std::shared_ptr<Reaper> reaper_;
-  const std::unique_ptr<Profiler> profiler_;  // Null unless the spec asks for it.
+  const std::unique_ptr<Profiler> profiler_;
+  std::atomic<bool> is_profiling_ = false;
+  std::atomic<bool> has_profiled_ = false;
   const std::shared_ptr<PendingFailure> failure_ = std::make_shared<PendingFailure>();
 
   LaunchCache launch_cache_;

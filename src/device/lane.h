@@ -13,8 +13,8 @@
 #include <mutex>
 #include <optional>
 
-#include "device/fault.h"
 #include "device/work.h"
+#include "ir/fault.h"
 #include "memory/timeline.h"
 
 struct _cl_command_queue;  // NOLINT(bugprone-reserved-identifier): OpenCL's name

@@ -15,6 +15,8 @@ void Attention::Visit(const ViewVisitor& visit) {
   for (View* view : {&q, &k, &v}) visit(*view, Access::kRead);
   if (mask) visit(*mask, Access::kRead);
   for (View* view : {&y, &log_sums}) visit(*view, gradient ? Access::kRead : Access::kWrite);
+  if (dropout) visit(dropout->seeds, Access::kRead);
+  if (dscores) visit(*dscores, Access::kRead), visit(*dscores, Access::kWrite);
   if (!gradient) return;
   auto& [dy, dq, dk, dv] = *gradient;
   visit(dy, Access::kRead);

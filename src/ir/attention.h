@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "ir/view.h"
@@ -10,7 +11,7 @@ namespace cleat::internal {
 // length, size], with any strides. None is empty, and those that are read have one type.
 struct Attention {
   static constexpr std::string_view kKind = "attention";
-  static constexpr int64_t kLargestHead = 128;
+  static constexpr int64_t kLargestHead = 256;
 
   void Visit(const ViewVisitor& visit);
   void Validate() const;
@@ -20,6 +21,26 @@ struct Attention {
     View dq;
     View dk;
     View dv;
+  };
+
+  // Multiplies each weight by 0 or by 1 / (1 - probability). Forward and backward kernels meet the
+  // weights in different orders, so the choice is a hash of the place, which is far cheaper than
+  // Philox.
+  struct Dropout {
+    uint32_t threshold() const {
+      return static_cast<uint32_t>(std::min(probability * 0x1p32, 0x1p32 - 1));
+    }
+    double kept_factor() const { return probability < 1 ? 1 / (1 - probability) : 0; }
+
+    // A weight is kept unless this is below the threshold. `place` is query * keys + key.
+    static uint32_t Hash(uint64_t seed, uint64_t place) {
+      uint32_t hash = static_cast<uint32_t>(place + seed) * 0x9e3779b1U;
+      hash = (hash ^ hash >> 16) * 0x21f0aaadU + static_cast<uint32_t>(seed >> 32);
+      return (hash ^ hash >> 15) * 0x735a2d97U;
+    }
+
+    double probability;
+    View seeds;  // Packed i64[batch, heads].
   };
 
   int64_t batch() const { return q.shape[0]; }
@@ -46,6 +67,10 @@ struct Attention {
   int64_t causal_offset;     // Query i sees no key past i + causal_offset. From -queries to keys.
   std::optional<View> mask;  // [batch, heads, queries, keys]
   std::optional<Gradient> gradient = std::nullopt;
+  std::optional<Dropout> dropout = std::nullopt;
+  // With a gradient, that of each score: packed, and of the mask's shape. Some of those that are
+  // past the causal offset are not written.
+  std::optional<View> dscores = std::nullopt;
 };
 
 }  // namespace cleat::internal

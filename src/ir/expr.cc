@@ -62,7 +62,7 @@ Expr Apply(Primitive primitive, std::initializer_list<Term> terms) {
   internal::Formula& formula = FormulaOf(lead->expr);
   const size_t conditions = primitive == Primitive::kSelect ? 1 : 0;
   Node node{primitive, WidestType(std::span(terms).subspan(conditions), lead->expr,
-                                  InfoOf(primitive).takes_integers)};
+                                  InfoOf(primitive).Accepts(DType::kI64))};
   size_t count = 0;
   for (const Term& term : terms) {
     Expr operand = term.is_number ? formula.Constant(term.number, node.type) : term.expr;

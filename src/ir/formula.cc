@@ -33,8 +33,8 @@ Expr Formula::Uniform(DType type) {
 }
 
 Expr Formula::Append(const Node& node) {
-  Require(IsFloating(node.type) || InfoOf(node.primitive).takes_integers,
-          "{}: needs a floating-point type, got integers", name);
+  Require(InfoOf(node.primitive).Accepts(node.type), "{}: needs {}", name,
+          IsFloating(node.type) ? "integers, got floats" : "a floating-point type, got integers");
   Require(nodes.size() < std::numeric_limits<NodeId>::max(), "{}: the formula is too long", name);
   nodes.push_back(node);
   return {this, static_cast<NodeId>(nodes.size() - 1)};

@@ -47,7 +47,7 @@ bool IsPlainMap(const Op& op) {
 
 bool IsCheap(const Formula& formula) {
   const auto is_slow = [](const Node& node) {
-    return node.primitive == Primitive::kDivide || !InfoOf(node.primitive).takes_integers ||
+    return node.primitive == Primitive::kDivide || !InfoOf(node.primitive).Accepts(DType::kI64) ||
            node.primitive == Primitive::kPower;
   };
   return formula.nodes.size() <= kMaxRepeatedNodes &&
@@ -82,7 +82,8 @@ bool IsFreeOfRaces(Op& op) {
   const auto* random = std::get_if<Random>(&op.value);
   std::vector<std::pair<const View*, Access>> views;
   VisitViews(op, ViewVisitor([&](View& view, Access access) {
-               if (random == nullptr || &view != &random->state) views.emplace_back(&view, access);
+               if (random == nullptr || !random->state || &view != &*random->state)
+                 views.emplace_back(&view, access);
              }));
   std::optional<Map>* epilogue = EpilogueOf(op);
   std::vector<const View*> in_epilogue;

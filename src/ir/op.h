@@ -21,20 +21,24 @@
 #include "ir/cross_entropy.h"
 #include "ir/gemm.h"
 #include "ir/index.h"
+#include "ir/magnitudes.h"
 #include "ir/map.h"
 #include "ir/map_batch.h"
 #include "ir/norm.h"
 #include "ir/pooling.h"
 #include "ir/random.h"
 #include "ir/reduce.h"
+#include "ir/resample.h"
+#include "ir/scan.h"
 #include "ir/softmax.h"
+#include "ir/sort.h"
 #include "memory/access.h"
 
 namespace cleat::internal {
 
 struct Op {
   std::variant<Copy, Map, Random, Reduce, Gemm, Index, Softmax, CrossEntropy, Conv, Pooling,
-               ChannelSums, Norm, Attention, MapBatch>
+               ChannelSums, Norm, Attention, MapBatch, Scan, Sort, Resample, Magnitudes>
       value;
 };
 

@@ -4,8 +4,9 @@ namespace cleat::internal {
 
 void Random::Visit(const ViewVisitor& visit) {
   map.Visit(visit);
-  visit(state, Access::kRead);
-  visit(state, Access::kWrite);
+  if (!state) return;
+  visit(*state, Access::kRead);
+  visit(*state, Access::kWrite);
 }
 
 void Random::Validate() const { map.Validate(); }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+
+#include "cleat/thread_context.h"
 #include "ir/map.h"
 
 namespace cleat::internal {
@@ -17,7 +20,8 @@ struct Random {
   void Validate() const;
 
   Map map;
-  View state;  // i64[2]: the seed and the draw count.
+  std::optional<View> state;  // i64[2]: the seed and the draw count.
+  RandState key = {};         // Without a state, these are they, and nothing is counted.
 };
 
 }  // namespace cleat::internal

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 #include <zlib.h>
 
+#include "cleat/functions.h"
 #include "job/reports/progress.h"
 #include "job/samples.h"
 
@@ -52,7 +53,10 @@ std::string DigestOfValues(const TensorFile& file, const std::string& name,
 
 std::string DigestOfWeights(const std::map<std::string, Tensor>& weights) {
   Hasher hasher;
-  for (const auto& [name, tensor] : weights) {
+  for (const auto& [name, stored] : weights) {
+    // The digests in checkpoints take these two as i32.
+    const bool is_narrow = stored.dtype() == DType::kI8 || stored.dtype() == DType::kI16;
+    const Tensor tensor = is_narrow ? Cast(stored, DType::kI32) : stored;
     const std::string title = fmt::format("{} {}{}", name, tensor.dtype(), tensor.shape());
     hasher.Add(title.data(), title.size());
     hasher.Add(tensor.block()->data(), tensor.count() * SizeOf(tensor.dtype()));

@@ -30,6 +30,8 @@ ir::Attention TakeInputs(Call& call, const AttentionInputs& inputs,
           q.shape[1]);
   Require(std::isfinite(options.scale.value_or(1)), "{}: the scale must be finite, got {}", name,
           options.scale.value_or(1));
+  Require(options.dropout >= 0 && options.dropout <= 1, "{}: the dropout must be in [0, 1], got {}",
+          name, options.dropout);
   const int64_t keys = k.shape[2];
   if (mask) {
     Require(!IsInteger(mask->dtype), "{}: the mask must be bools or floats, got {}", name, *mask);
@@ -69,6 +71,19 @@ void Attention(const Target& target, const AttentionInputs& inputs, const Attent
   } else {
     op.log_sums = call.New(arithmetic, LogSumsShape(op));
   }
+  if (options.dropout > 0) {
+    const Shape heads{op.batch(), op.heads()};
+    const ir::View seeds =
+        outputs.seeds.defined()
+            ? call.WrittenPackedAs(DType::kI64, OfType(DType::kI64, op, "seeds",
+                                                       call.Out("seeds", outputs.seeds, heads)))
+            : call.New(DType::kI64, heads);
+    op.dropout = {options.dropout, seeds};
+    op.Validate();
+    ir::Map drawing = call.NewMap(DType::kI64, heads);
+    drawing.Store(seeds, RandomBits(drawing.formula));
+    call.RunFormula(std::move(drawing));
+  }
   if (IsEmpty(op)) {
     call.Fill(op.y, 0);
     call.Fill(op.log_sums, INFINITY);
@@ -88,13 +103,22 @@ void AttentionBackward(const Target& target, const AttentionBackwardInputs& inpu
   op.y = OfType(dtype, op, "y", call.FloatsIn("y", inputs.y, op.q.shape));
   const ir::View log_sums = OfType(arithmetic, op, "log_sums",
                                    call.FloatsIn("log_sums", inputs.log_sums, LogSumsShape(op)));
+  if (options.dropout > 0) {
+    const ir::View seeds = OfType(DType::kI64, op, "seeds", call.In("seeds", inputs.seeds));
+    op.dropout = {
+        options.dropout,
+        call.PackedAs(DType::kI64, seeds.BroadcastTo(call.name(), {op.batch(), op.heads()}))};
+  }
   const auto dq = call.GradientOut("dq", gradients.dq, op.q.shape, kInterleaves, dtype);
   const auto dk = call.GradientOut("dk", gradients.dk, op.k.shape, kInterleaves, dtype);
   const auto dv = call.GradientOut("dv", gradients.dv, op.k.shape, kInterleaves, dtype);
-  if (!dq && !dk && !dv) return;
+  Require(!gradients.dmask.view.defined() || (op.mask && IsFloating(op.mask->dtype)),
+          "{}: only a mask of floats has a gradient", call.name());
+  const auto dmask = call.GradientOut("dmask", gradients.dmask, inputs.mask.shape());
+  if (!dq && !dk && !dv && !dmask) return;
 
   if (IsEmpty(op)) {
-    for (const std::optional<ir::View>& gradient : {dq, dk, dv}) {
+    for (const std::optional<ir::View>& gradient : {dq, dk, dv, dmask}) {
       if (gradient) call.Fill(*gradient, 0);
     }
     return call.Finish();
@@ -102,7 +126,16 @@ void AttentionBackward(const Target& target, const AttentionBackwardInputs& inpu
   op.log_sums = call.PackedAs(arithmetic, log_sums);
   op.gradient = {dy, dq ? *dq : call.New(dtype, op.q.shape), dk ? *dk : call.New(dtype, op.k.shape),
                  dv ? *dv : call.New(dtype, op.k.shape)};
+  const bool sums_scores = dmask && dmask->count() < op.mask->count();
+  if (dmask) {
+    const DType stored = dmask->dtype == dtype ? dtype : arithmetic;
+    op.dscores = sums_scores ? call.New(stored, op.mask->shape)
+                             : *call.WrittenPackedAs(stored, *dmask).Reshaped(op.mask->shape);
+    op.Validate();
+    if (options.causal) call.Fill(*op.dscores, 0);
+  }
   call.Run({op});
+  if (sums_scores) call.Sum(*op.dscores, *dmask);
   call.Finish();
 }
 

@@ -26,6 +26,15 @@ std::string_view Lasting(std::string_view name) {
 
 }  // namespace
 
+Shape WithAxisLast(int rank, int axis) {
+  Shape order;
+  for (int other = 0; other < rank; ++other) {
+    if (other != axis) order.push_back(other);
+  }
+  order.push_back(axis);
+  return order;
+}
+
 Call::Call(const Target& target, std::string_view own_name)
     : engine_(EngineOf(target, own_name)), name_(own_name) {
   if (target.name.empty()) return;

@@ -30,6 +30,12 @@ ir::Map& MapOf(Formula& formula);
 // A number as `storage` will hold it, so that no arithmetic type rounds it first.
 Scalar ForStorage(Scalar value, DType storage);
 
+// A new random i64 for each element, from 0 to 2^63 - 1.
+Expr RandomBits(ir::Formula& formula);
+
+// `order` for Permuted, which moves one axis to the end.
+Shape WithAxisLast(int rank, int axis);
+
 // What a function that needs floating point computes in, for an operand of this type.
 inline DType FloatingArithmeticOf(DType dtype) {
   return ArithmeticOf(IsFloating(dtype) ? dtype : DType::kF32);
@@ -109,6 +115,13 @@ class Call {
   // As ops::Reduce. kMean is a sum with a divisor.
   void Reduce(ir::Reduce::Kind kind, Expr value, const ir::View& output, int64_t divisor = 1);
   void Sum(const ir::View& input, const ir::View& output);
+
+  // As ops::SearchSorted, for views of one rank.
+  void SearchSorted(const ir::View& sorted, const ir::View& values, const ir::View& counts,
+                    bool counts_equal);
+
+  // Reports a fault for each of the indices that is not one of `limit`.
+  void CheckIndices(const ir::View& indices, int64_t limit, ir::Fault::Kind fault);
 
   // Runs make_op(result) and adds `bias`, which broadcasts to `y`.
   void RunWithBias(DType operands, const std::function<ir::Op(const ir::View&)>& make_op,

@@ -26,6 +26,11 @@ std::optional<Expr> PassBack(const Node& node, size_t which, Expr y, Expr dy) {
     case kUniform:
     case kAccumulator:
     case kFloor:
+    case kBitwiseAnd:
+    case kBitwiseOr:
+    case kBitwiseXor:
+    case kShiftLeft:
+    case kShiftRight:
     case kLess:
     case kEqual:
       return std::nullopt;
@@ -53,6 +58,8 @@ std::optional<Expr> PassBack(const Node& node, size_t which, Expr y, Expr dy) {
       return dy * (1 - y * y);
     case kErf:
       return dy * (2 * std::numbers::inv_sqrtpi * Exp(-(a * a)));
+    case kErfc:
+      return dy * (-2 * std::numbers::inv_sqrtpi * Exp(-(a * a)));
     case kSigmoid:
       return dy * (y * (1 - y));
     case kAdd:
@@ -68,6 +75,10 @@ std::optional<Expr> PassBack(const Node& node, size_t which, Expr y, Expr dy) {
     case kPower:
       return which == 0 ? Select(b, dy * (b * Power(a, b - 1)), 0)
                         : Select(IsEqual(a, 0) * IsAtMost(0, b), 0, dy * (y * Log(a)));
+    case kAtan2:
+      return dy * ((which == 0 ? b : -a) / (a * a + b * b));
+    case kCopySign:
+      return which == 0 ? std::optional(dy * (Sign(a) * Sign(y))) : std::nullopt;
     case kMaximum:
       return which == 0 ? share_of_larger(a, b) : share_of_larger(b, a);
     case kMinimum:

@@ -129,6 +129,12 @@ Expr Formula::Uniform(DType type) {
   return formula.Uniform(type);
 }
 
+Expr Formula::RandomBits() {
+  Require<Unsupported>(MapOf(*this).formula.uniforms + 3 <= kMostUniforms,
+                       "{}: takes at most {} uniforms", kName, kMostUniforms);
+  return ops::RandomBits(MapOf(*this).formula);
+}
+
 void Formula::Store(const View& view, Term value) {
   ir::Map& map = MapOf(*this);
   const ir::View output = ir::FormulaState::Of(*this).Hold(view);
@@ -148,7 +154,10 @@ void Call::Fill(const ir::View& destination, Scalar value) const {
 void Call::RunFormula(ir::Map&& map) const {
   Check(*this, map);
   if (map.formula.uniforms == 0) return Run({std::move(map)});
-  Run({ir::Random{std::move(map), engine_.RandomState()}});
+  std::optional<RandState>& own = ThreadContext::Current().rand_state;
+  if (!own) return Run({ir::Random{std::move(map), engine_.RandomState()}});
+  engine_.RequireNotRecording("Drawing from the thread's own state");
+  Run({ir::Random{std::move(map), std::nullopt, {own->seed, own->draws++}}});
 }
 
 void Call::RunWithEpilogue(ir::Op&& op, const ir::View& result, const Epilogue& epilogue) const {

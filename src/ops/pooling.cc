@@ -34,6 +34,47 @@ void RequireWinners(const ir::Pooling& op, const ir::View& winners, const Shape&
           op.WinnerType(), shape, winners);
 }
 
+// Where each window begins in the image, for a formula over [images, rows, columns, channels].
+// These come from two short vectors, since a formula with a Position could take neither its axes in
+// the order of memory nor a neighbour's work.
+std::array<Expr, 2> Corners(Call& call, const ir::Window& window, ir::Formula& formula) {
+  std::array<Expr, 2> corners;
+  for (const int axis : {0, 1}) {
+    const ir::View starts = call.New(DType::kI32, {formula.domain[1 + axis], 1});
+    ir::Map map = call.NewMap(DType::kI64, starts.shape);
+    map.Store(starts, map.formula.Position() * window[axis].stride - window[axis].padding);
+    call.Run({std::move(map)});
+    corners[axis] = formula.Input(axis == 0 ? starts.WithAxis(1) : starts);
+  }
+  return corners;
+}
+
+void StoreIndices(Call& call, const ir::Window& window, int64_t width, const ir::View& winners,
+                  const ir::View& indices) {
+  ir::Map map = call.NewMap(DType::kI64, winners.shape);
+  const auto [top, left] = Corners(call, window, map.formula);
+  const Expr winner = map.formula.Input(winners);
+  const Expr down = winner / window[1].taps;
+  const Expr column = left + (winner - down * window[1].taps) * window[1].dilation;
+  map.Store(indices, (top + down * window[0].dilation) * width + column);
+  call.Run({std::move(map)});
+}
+
+ir::View WinnersFrom(Call& call, const ir::Pooling& op, int64_t width, const ir::View& indices) {
+  const ir::View winners = call.New(op.WinnerType(), indices.shape);
+  ir::Map map = call.NewMap(DType::kI64, indices.shape);
+  const auto [top, left] = Corners(call, op.window, map.formula);
+  const Expr index = map.formula.Input(indices);
+  const Expr row = index / width;
+  const auto tap = [&](Expr distance, int axis) {
+    return op.window[axis].dilation == 1 ? distance : distance / op.window[axis].dilation;
+  };
+  const Expr across = tap(index - row * width - left, 1);
+  map.Store(winners, tap(row - top, 0) * op.window[1].taps + across);
+  call.Run({std::move(map)});
+  return winners;
+}
+
 void Forward(Call& call, Pooled kind, const View& x, const MaxPoolOutputs& outputs, Size2d size,
              const PoolOptions& options) {
   const ir::View input = call.In("x", x);
@@ -51,7 +92,13 @@ void Forward(Call& call, Pooled kind, const View& x, const MaxPoolOutputs& outpu
     RequireWinners(op, winners, shape);
     op.winners = call.WrittenPackedAs(op.WinnerType(), ChannelsAtEnd(winners));
   }
-  call.Run({std::move(op)});
+  std::optional<ir::View> indices;
+  if (outputs.indices.defined()) {
+    indices = ChannelsAtEnd(call.Out("indices", outputs.indices, shape));
+    if (!op.winners) op.winners = call.New(op.WinnerType(), indices->shape);
+  }
+  call.Run({op});
+  if (indices) StoreIndices(call, window, input.shape[3], *op.winners, *indices);
   call.Finish();
 }
 
@@ -61,14 +108,18 @@ void Backward(Call& call, Pooled kind, const MaxPoolBackwardInputs& inputs, cons
   const ir::Window window = WindowFor(call.name(), ToIr(dx.view), size, options);
   const Shape shape = ShapeOfPositions(call.name(), dx.view.shape(), window, options.ceil_mode);
   const ir::View dy = call.FloatsIn("dy", inputs.dy, shape);
-  const ir::View winners = kind == Pooled::kMax ? call.In("winners", inputs.winners) : ir::View{};
+  const bool has_indices = inputs.indices.defined() && !inputs.winners.defined();
+  const ir::View winners = kind == Pooled::kMax
+                               ? call.In("winners", has_indices ? inputs.indices : inputs.winners)
+                               : ir::View{};
   ir::Pooling op{call.name(),           kind,
                  /*backward=*/true,     ChannelsAtEnd(*call.GradientOut("dx", dx, dx.view.shape())),
                  ChannelsAtEnd(dy),     window,
                  ArithmeticOf(dy.dtype)};
   if (kind == Pooled::kMax) {
     RequireWinners(op, winners, shape);
-    op.winners = call.PackedAs(op.WinnerType(), ChannelsAtEnd(winners));
+    op.winners = has_indices ? WinnersFrom(call, op, dx.view.shape()[3], ChannelsAtEnd(winners))
+                             : call.PackedAs(op.WinnerType(), ChannelsAtEnd(winners));
   }
   call.Run({std::move(op)});
   call.Finish();

@@ -63,6 +63,16 @@ Expr Masked(Expr value, Expr is_kept, double probability) {
 
 }  // namespace
 
+Expr RandomBits(ir::Formula& formula) {
+  const auto piece = [&] { return Convert(formula.Uniform(DType::kF32) * 0x1p21, DType::kI64); };
+  Expr bits = piece();
+  for (int i = 0; i < 2; ++i) {
+    const Expr shifted = ShiftLeft(bits, 21);
+    bits = shifted | piece();
+  }
+  return bits;
+}
+
 void FillUniform(const Target& target, const View& y, double low, double high) {
   Call call(target, "FillUniform");
   Require(low <= high && std::isfinite(high - low),

@@ -1,6 +1,7 @@
 #include "cleat/ops/reduce.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/call.h"
 
@@ -111,6 +112,34 @@ void Reduce(const Target& target, ReduceOp op, const View& x, const View& y) {
                                             : ArithmeticFor(x.dtype());
   ir::Formula formula("Reduce", type, x.shape());
   Reduce(target, op, formula.Input(Given(formula.name, "x", x)), y);
+}
+
+void Norms(const Target& target, std::span<const View> xs, const View& y, double order) {
+  using enum ir::Magnitudes::Kind;
+  Call call(target, "Norms");
+  Require(order == 1 || order == 2 || order == INFINITY,
+          "{}: the order must be 1, 2 or infinity, got {}", call.name(), order);
+  ir::Magnitudes op{call.name(), order == 1 ? kSum : order == 2 ? kSumOfSquares : kLargest, {}, {}};
+  for (const View& x : xs) {
+    op.members.push_back(call.FloatsIn("xs", x, x.shape()));
+    Require(x.dtype() == xs[0].dtype(), "{}: operands must have one type, got {} and {}",
+            call.name(), xs[0].dtype(), x.dtype());
+  }
+  const ir::View output = call.FloatsOut("y", y, {std::ssize(xs)});
+  if (xs.empty()) return;
+  for (ir::View& member : op.members) {
+    SortAxes(std::array{&member});
+    member = call.PackedAs(member.dtype, member);
+    member = ir::View::Packed(member.block, member.dtype, {member.count()}, member.offset);
+  }
+  const ir::View sums = op.y = call.WrittenPackedAs(ArithmeticOf(xs[0].dtype()), output);
+  call.Run({std::move(op)});
+  if (order == 2) {
+    ir::Map roots = call.NewMap(sums.dtype, sums.shape);
+    roots.Store(sums, Sqrt(roots.formula.Input(sums)));
+    call.Run({std::move(roots)});
+  }
+  call.Finish();
 }
 
 void ReduceBackward(const Target& target, ReduceOp op, const ReduceBackwardInputs& inputs,

@@ -8,12 +8,7 @@ namespace {
 void Forward(Call call, bool logarithm, const View& x, const View& y, int axis) {
   const ir::View input = call.In("x", x);
   const ir::View output = call.Out("y", y, x.shape(), {.may_be = &x});
-  axis = ir::NormalizeAxis(call.name(), axis, x.rank());
-  Shape order;
-  for (int other = 0; other < x.rank(); ++other) {
-    if (other != axis) order.push_back(other);
-  }
-  order.push_back(axis);
+  const Shape order = WithAxisLast(x.rank(), ir::NormalizeAxis(call.name(), axis, x.rank()));
   call.Run({ir::Softmax{call.name(), input.Permuted(order), output.Permuted(order),
                         FloatingArithmeticOf(x.dtype()), logarithm}});
 }

@@ -1,4 +1,5 @@
 // Elementwise arithmetic. A derivative is written out where it can save less, or the result.
+#include "cleat/ops/rounding.h"
 #include "tensor/elementwise.h"
 
 namespace cleat {
@@ -17,32 +18,6 @@ using enum internal::ResultType;
 namespace {
 
 Expr NoSlope(Expr x, Expr /*dy*/) { return x.Constant(0); }
-
-// `value`, but a zero takes the sign of `model`, which is finite there.
-Expr WithZeroLike(Expr value, Expr model) {
-  return IsFloating(value.type()) ? Select(value, value, model * 0) : value;
-}
-
-Expr Nearest(Expr x) {
-  if (!IsFloating(x.type())) return x;
-  const Expr below = Floor(x);
-  const Expr rest = x - below;
-  const Expr is_odd = below - 2 * Floor(below * 0.5);
-  return WithZeroLike(below + Select(IsEqual(rest, 0.5), is_odd, IsLess(0.5, rest)), x);
-}
-
-// 1 where C's remainder has the wrong sign for Python's.
-Expr Overshoots(Expr rest, Expr b) {
-  return Select(IsLess(b, 0), IsLess(0, rest), IsLess(rest, 0));
-}
-
-// The floor of the rounded a / b would be 1 too large just below a whole number.
-Expr FlooredQuotient(Expr a, Expr b) {
-  const Expr rest = Modulo(a, b);
-  const Expr quotient = a / b;
-  const Expr whole = Nearest((a - rest) / b) - Overshoots(rest, b);
-  return Select(b, WithZeroLike(whole, quotient), quotient);
-}
 
 }  // namespace
 
@@ -98,16 +73,12 @@ Tensor Divide(const Operand& a, const Operand& b, const Tensor& out) {
 
 Tensor FloorDivide(const Operand& a, const Operand& b, const Tensor& out) {
   const auto flat = [](Expr p, Expr /*q*/, Expr dy) { return NoSlope(p, dy); };
-  return Binary("FloorDivide", kCompared, a, b, out, FlooredQuotient, flat, flat);
+  return Binary("FloorDivide", kCompared, a, b, out, ops::FlooredQuotient, flat, flat);
 }
 
 Tensor Remainder(const Operand& a, const Operand& b, const Tensor& out) {
   return Binary(
-      "Remainder", kCompared, a, b, out,
-      [](Expr p, Expr q) {
-        const Expr rest = Modulo(p, q);
-        return WithZeroLike(Select(Overshoots(rest, q), rest + q, rest), Sign(q));
-      },
+      "Remainder", kCompared, a, b, out, ops::FlooredRemainder,
       [](Expr, Expr, Expr dy) { return dy; },
       [](Expr p, Expr q, Expr dy) { return -dy * FlooredQuotient(p, q); });
 }
@@ -170,19 +141,15 @@ Tensor Sign(const Tensor& x, const Tensor& out) {
 }
 
 Tensor Floor(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Floor", kCommon, x, out, [](Expr p) { return IsFloating(p.type()) ? Floor(p) : p; },
-      From::kResult, NoSlope);
+  return Unary("Floor", kCommon, x, out, ops::RoundDown, From::kResult, NoSlope);
 }
 
 Tensor Ceil(const Tensor& x, const Tensor& out) {
-  return Unary(
-      "Ceil", kCommon, x, out, [](Expr p) { return IsFloating(p.type()) ? -Floor(-p) : p; },
-      From::kResult, NoSlope);
+  return Unary("Ceil", kCommon, x, out, ops::RoundUp, From::kResult, NoSlope);
 }
 
 Tensor Round(const Tensor& x, const Tensor& out) {
-  return Unary("Round", kCommon, x, out, Nearest, From::kResult, NoSlope);
+  return Unary("Round", kCommon, x, out, ops::RoundToNearest, From::kResult, NoSlope);
 }
 
 Tensor Sqrt(const Tensor& x, const Tensor& out) {

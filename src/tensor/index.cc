@@ -1,5 +1,6 @@
 #include "cleat/ops/index.h"
 
+#include "cleat/ops/masks.h"
 #include "cleat/transformers.h"
 #include "tensor/autograd.h"
 
@@ -52,6 +53,13 @@ Tensor Embed(const Tensor& table, const Tensor& indices) {
   const Tensor y(table.device(), TakeShape(inputs, 0, kName), table.dtype());
   ops::Embed(table.device(), inputs, y.view());
   return Chosen(kName, y, table, indices, &ops::EmbedBackward);
+}
+
+Tensor Nonzero(const Tensor& x) {
+  internal::RequireDefined("Nonzero", x);
+  Tensor y(x.device(), {Sum(NotEqual(x, 0)).Item<int64_t>(), x.rank()}, DType::kI64);
+  ops::Nonzero(x.device(), x.view(), y.view());
+  return y;
 }
 
 Tensor ScatterAdd(const Tensor& x, int axis, const Tensor& indices, const Tensor& source,

@@ -7,7 +7,7 @@
 namespace cleat::ops {
 
 // q[batch, heads, queries, size], and k and v[batch, key heads, keys, size], have one type, which y
-// and dy have too. Consecutive heads share a key head. `size` is at most 128, and a length at most
+// and dy have too. Consecutive heads share a key head. `size` is at most 256, and a length at most
 // 2^30. They may be slices of one matrix, as may their gradients.
 struct AttentionInputs {
   View q = {};
@@ -24,6 +24,8 @@ struct AttentionOutputs {
   // add up to log2 of the sum that the query's softmax divides by, or to infinity if it sees no
   // key. The first is the largest score times log2(e), which after a mask could absorb the second.
   View log_sums = {};
+  // Optional, for the backward pass with dropout: i64[batch, heads], from which that follows.
+  View seeds = {};
 };
 
 struct AttentionOptions {
@@ -32,6 +34,9 @@ struct AttentionOptions {
   bool causal = false;
   int64_t first_position = 0;
   std::optional<double> scale = std::nullopt;  // By default, 1 / sqrt(size).
+  // The probability that a weight is multiplied by 0, and not by 1 / (1 - dropout). One seed drops
+  // the same weights on every device.
+  double dropout = 0;
 };
 
 // y = softmax(q * transpose(k) * scale) * v. The scores are never stored.
@@ -46,12 +51,14 @@ struct AttentionBackwardInputs {
   View mask = {};
   View y = {};
   View log_sums = {};
+  View seeds = {};  // With dropout.
 };
 
 struct AttentionGradients {
   Gradient dq = {};
   Gradient dk = {};
   Gradient dv = {};
+  Gradient dmask = {};  // For a mask of floats. This one takes scratch memory for all the scores.
 };
 
 void AttentionBackward(const Target& target, const AttentionBackwardInputs& inputs,

@@ -34,6 +34,7 @@ enum class Primitive : uint8_t {
   kCos,
   kTanh,
   kErf,
+  kErfc,
   kSigmoid,  // Composed, it would take an exact division, which is slow on a GPU.
   kAdd,
   kSubtract,
@@ -41,6 +42,13 @@ enum class Primitive : uint8_t {
   kDivide,
   kModulo,
   kPower,
+  kAtan2,
+  kCopySign,
+  kBitwiseAnd,
+  kBitwiseOr,
+  kBitwiseXor,
+  kShiftLeft,
+  kShiftRight,
   kMaximum,
   kMinimum,
   kLess,
@@ -50,21 +58,60 @@ enum class Primitive : uint8_t {
 inline constexpr size_t kPrimitiveCount = static_cast<size_t>(Primitive::kSelect) + 1;
 
 struct PrimitiveInfo {
+  enum Takes : uint8_t { kFloats, kIntegers, kBoth };
+
+  constexpr bool Accepts(DType type) const {
+    return takes != (IsFloating(type) ? kIntegers : kFloats);
+  }
+
   std::string_view name;  // cl/programs/formula.cl defines op_NAME.
   int arity;
-  bool takes_integers;
+  Takes takes;
 };
 
-inline constexpr std::array<PrimitiveInfo, kPrimitiveCount> kPrimitives = {{
-    {"input", 0, true},        {"scalar", 0, true},   {"position", 0, true}, {"uniform", 0, false},
-    {"accumulator", 0, false}, {"convert", 1, true},  {"negate", 1, true},   {"abs", 1, true},
-    {"floor", 1, false},       {"sqrt", 1, false},    {"exp", 1, false},     {"expm1", 1, false},
-    {"log", 1, false},         {"log1p", 1, false},   {"sin", 1, false},     {"cos", 1, false},
-    {"tanh", 1, false},        {"erf", 1, false},     {"sigmoid", 1, false}, {"add", 2, true},
-    {"subtract", 2, true},     {"multiply", 2, true}, {"divide", 2, true},   {"modulo", 2, true},
-    {"power", 2, true},        {"maximum", 2, true},  {"minimum", 2, true},  {"less", 2, true},
-    {"equal", 2, true},        {"select", 3, true},
-}};
+inline constexpr auto kPrimitives = [] {
+  using enum PrimitiveInfo::Takes;
+  return std::array<PrimitiveInfo, kPrimitiveCount>{{
+      {"input", 0, kBoth},
+      {"scalar", 0, kBoth},
+      {"position", 0, kBoth},
+      {"uniform", 0, kFloats},
+      {"accumulator", 0, kFloats},
+      {"convert", 1, kBoth},
+      {"negate", 1, kBoth},
+      {"abs", 1, kBoth},
+      {"floor", 1, kFloats},
+      {"sqrt", 1, kFloats},
+      {"exp", 1, kFloats},
+      {"expm1", 1, kFloats},
+      {"log", 1, kFloats},
+      {"log1p", 1, kFloats},
+      {"sin", 1, kFloats},
+      {"cos", 1, kFloats},
+      {"tanh", 1, kFloats},
+      {"erf", 1, kFloats},
+      {"erfc", 1, kFloats},
+      {"sigmoid", 1, kFloats},
+      {"add", 2, kBoth},
+      {"subtract", 2, kBoth},
+      {"multiply", 2, kBoth},
+      {"divide", 2, kBoth},
+      {"modulo", 2, kBoth},
+      {"power", 2, kBoth},
+      {"atan2", 2, kFloats},
+      {"copy_sign", 2, kFloats},
+      {"and", 2, kIntegers},
+      {"or", 2, kIntegers},
+      {"xor", 2, kIntegers},
+      {"shift_left", 2, kIntegers},
+      {"shift_right", 2, kIntegers},
+      {"maximum", 2, kBoth},
+      {"minimum", 2, kBoth},
+      {"less", 2, kBoth},
+      {"equal", 2, kBoth},
+      {"select", 3, kBoth},
+  }};
+}();
 
 }  // namespace cleat::internal
 
@@ -132,6 +179,7 @@ inline Expr Sin(Expr x) { return Apply(internal::Primitive::kSin, {x}); }
 inline Expr Cos(Expr x) { return Apply(internal::Primitive::kCos, {x}); }
 inline Expr Tanh(Expr x) { return Apply(internal::Primitive::kTanh, {x}); }
 inline Expr Erf(Expr x) { return Apply(internal::Primitive::kErf, {x}); }
+inline Expr Erfc(Expr x) { return Apply(internal::Primitive::kErfc, {x}); }
 inline Expr Sigmoid(Expr x) { return Apply(internal::Primitive::kSigmoid, {x}); }
 inline Expr operator+(Term a, Term b) { return Apply(internal::Primitive::kAdd, {a, b}); }
 inline Expr operator-(Term a, Term b) { return Apply(internal::Primitive::kSubtract, {a, b}); }
@@ -145,6 +193,18 @@ inline Expr Modulo(Term a, Term b) { return Apply(internal::Primitive::kModulo, 
 
 // For integers, a negative exponent gives the truncated reciprocal.
 inline Expr Power(Term a, Term b) { return Apply(internal::Primitive::kPower, {a, b}); }
+
+inline Expr Atan2(Term y, Term x) { return Apply(internal::Primitive::kAtan2, {y, x}); }
+inline Expr CopySign(Term a, Term b) { return Apply(internal::Primitive::kCopySign, {a, b}); }
+
+// For integers only. A shift by less than 0 or more than 63 moves every bit out, and one to the
+// right keeps the sign.
+inline Expr operator&(Term a, Term b) { return Apply(internal::Primitive::kBitwiseAnd, {a, b}); }
+inline Expr operator|(Term a, Term b) { return Apply(internal::Primitive::kBitwiseOr, {a, b}); }
+inline Expr operator^(Term a, Term b) { return Apply(internal::Primitive::kBitwiseXor, {a, b}); }
+inline Expr operator~(Expr x) { return x ^ -1; }
+inline Expr ShiftLeft(Term a, Term b) { return Apply(internal::Primitive::kShiftLeft, {a, b}); }
+inline Expr ShiftRight(Term a, Term b) { return Apply(internal::Primitive::kShiftRight, {a, b}); }
 
 // These give 0 or 1.
 inline Expr IsLess(Term a, Term b) { return Apply(internal::Primitive::kLess, {a, b}); }

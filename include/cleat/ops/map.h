@@ -44,6 +44,9 @@ class Formula {
   // A new random number in [0, 1) for each element and each run, from the device's seed.
   Expr Uniform(DType type = DType::kF32);
 
+  // The same in i64, from 0 to 2^63 - 1.
+  Expr RandomBits();
+
   // `view` has the formula's shape and any type. It shares no element with another store, nor with
   // an input unless the two are identical, and then the input gives the old value. A float becomes
   // an integer by truncating and saturating, with NaN becoming 0; integers wrap.

@@ -1,6 +1,8 @@
 // Matrix products. Their operands, and dy, have one type. For a transposed one, pass the view.
 #pragma once
 
+#include <span>
+
 #include "cleat/ops/map.h"
 
 namespace cleat::ops {
@@ -21,6 +23,20 @@ void MatMul(const Target& target, const MatMulInputs& inputs, const Epilogue& ep
 // c = alpha * MatMul(a, b) + beta * c. What a factor of 0 multiplies is not read.
 void Gemm(const Target& target, const MatMulInputs& inputs, const View& c, double alpha,
           double beta);
+
+// One matmul of floats for each group, as for a mixture of experts. The groups lie one after
+// another along one axis, and `ends` says where each ends. The operands' ranks tell which axis that
+// is:
+//
+//   a[m, k]          b[groups, k, n]   y[m, n]           m
+//   a[groups, m, k]  b[k, n]           y[m, n]           n
+//   a[m, k]          b[k, n]           y[groups, m, n]   k
+//
+// What lies past the last group is 0 in `y`. The backward passes are others of these three.
+Shape GroupedMatMulShape(const MatMulInputs& inputs, std::span<const int64_t> ends,
+                         std::string_view name = "GroupedMatMul");
+void GroupedMatMul(const Target& target, const MatMulInputs& inputs, std::span<const int64_t> ends,
+                   const View& y);
 
 // Both operands are given, though da reads only `b`, and db only `a`.
 struct MatMulBackwardInputs {

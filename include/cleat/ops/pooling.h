@@ -30,6 +30,7 @@ struct MaxPoolOutputs {
   // Optional, for the backward pass: where in its window, in row-major order, each element of `y`
   // came from. The first of equal values wins. Integers, fastest channels-last and of WinnerType.
   View winners = {};
+  View indices = {};  // Optional: the same as places in the image, row * width + column.
 };
 
 void MaxPool2d(const Target& target, const View& x, const MaxPoolOutputs& outputs, Size2d size,
@@ -38,6 +39,7 @@ void MaxPool2d(const Target& target, const View& x, const MaxPoolOutputs& output
 struct MaxPoolBackwardInputs {
   View dy = {};
   View winners = {};  // As MaxPool2d left them. They are places in a window, not in the image.
+  View indices = {};  // In their stead.
 };
 
 void MaxPool2dBackward(const Target& target, const MaxPoolBackwardInputs& inputs,

@@ -11,6 +11,11 @@ void FillUniform(const Target& target, const View& y, double low = 0, double hig
 void FillNormal(const Target& target, const View& y, double mean = 0, double deviation = 1);
 void FillBernoulli(const Target& target, const View& y, double probability);  // `y` has any type.
 
+// Fills each row of y[rows, samples] with classes, drawn in proportion to weights[rows, classes].
+// Unless it `replaces`, no class comes twice, and those of no weight come last. If a row has a
+// weight that is negative or not finite, or only zeros, the next wait or read throws OutOfRange.
+void Multinomial(const Target& target, const View& weights, const View& y, bool replaces);
+
 struct DropoutOutputs {
   View y = {};     // May be `x`.
   View mask = {};  // Optional, for the backward pass: 1 where an element was kept. Of any type.

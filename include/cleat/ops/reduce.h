@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "cleat/ops/expr.h"
 #include "cleat/ops/view.h"
 
@@ -16,6 +18,10 @@ void Reduce(const Target& target, ReduceOp op, const View& x, const View& y);
 // The same for a value of a Formula, which is never stored. The formula's own stores are not made.
 // kMean divides by the count less `correction`, as a variance needs.
 void Reduce(const Target& target, ReduceOp op, Expr x, const View& y, int64_t correction = 0);
+
+// y[i] is the norm of all of xs[i], of order 1, 2 or infinity, in a few launches for all: for
+// clipping gradients, or finding one that is not finite. They have one floating-point type.
+void Norms(const Target& target, std::span<const View> xs, const View& y, double order = 2);
 
 struct ReduceBackwardInputs {
   View dy = {};

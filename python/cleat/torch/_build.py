@@ -52,7 +52,7 @@ def _build(library: Path) -> None:
     from torch.utils.cpp_extension import include_paths  # It is slow to import.
 
     compiler = _compiler()
-    flags = ["-std=c++20", "-O1", "-fPIC", "-fvisibility=hidden", "-w", "-c"]
+    flags = ["-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden", "-w", "-c"]
     flags += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
     flags += [f"-I{folder}" for folder in (_GLUE, _PACKAGE / "include", *include_paths())]
     folders = sorted(path for path in _GLUE.iterdir() if path.is_dir())

@@ -16,36 +16,16 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Without a factor of 1, so that the kernel is the same as other callers'.
 Expr Scaled(X x, size_t value, size_t factor) {
-  return x.call.real(factor) == 1 ? x[value] : x[value] * x[factor];
-}
-
-Expr Truncated(Expr x) { return Select(IsLess(x, 0), -Floor(-x), Floor(x)); }
-
-Expr NearestEven(Expr x) {
-  const Expr below = Floor(x);
-  const Expr rest = x - below;
-  const Expr is_odd = below - 2 * Floor(below * 0.5);
-  const Expr nearest = below + Select(IsEqual(rest, 0.5), is_odd, IsLess(0.5, rest));
-  return Select(nearest, nearest, x * 0);
-}
-
-// 1 where C's remainder has the wrong sign for Python's.
-Expr HasOtherSign(Expr rest, Expr b) {
-  return Select(IsLess(b, 0), IsLess(0, rest), IsLess(rest, 0));
-}
-
-Expr FlooredQuotient(Expr a, Expr b) {
-  const Expr rest = Modulo(a, b);
-  if (!IsFloating(a.type())) return a / b - HasOtherSign(rest, b);
-  const Expr whole = NearestEven((a - rest) / b) - HasOtherSign(rest, b);
-  return Select(b, Select(whole, whole, a / b * 0), a / b);
+  return !x.has(factor) || (!x.call[factor].isTensor() && x.call.real(factor) == 1)
+             ? x[value]
+             : x[value] * x[factor];
 }
 
 Expr Quotient(X x) {
   if (!x.has(2)) return x[0] / x[1];
   if (x.call[2].toStringView() == "floor") return FlooredQuotient(x[0], x[1]);
   Need(x.call[2].toStringView() == "trunc");
-  return x.is_floating() ? Truncated(x[0] / x[1]) : x[0] / x[1];
+  return RoundTowardZero(x[0] / x[1]);
 }
 
 Expr Raised(X x) {
@@ -78,10 +58,19 @@ Expr Chosen(X x, size_t condition, size_t if_true, size_t if_false) {
   return Select(x[condition], x[if_true], x[if_false]);
 }
 
-// Bitwise ops have no primitive, but on bools they are logic.
-Expr Bit(X x, size_t argument) {
-  Need(x.call[argument].isTensor() && x.call.tensor(argument).scalar_type() == at::kBool);
-  return x[argument];
+// sqrt(1 - x^2), which keeps its digits near the ends.
+Expr OtherLeg(Expr x) { return Sqrt((1 - x) * (1 + x)); }
+
+Expr Shifted(X x, Expr (*shift)(ops::Term, ops::Term)) {
+  Need(!x.call[0].isTensor() || x.call.tensor(0).scalar_type() != at::kBool);
+  return shift(x[0], x[1]);
+}
+
+Expr LogitBackward(X x) {
+  const double margin = std::max(x.has(2) ? x.call.real(2) : 0, 0.0);
+  const Expr p = x[1];
+  return Select(IsLess(p, margin) + IsLess(1 - margin, p), x.has(2) ? 0 : NAN,
+                x[0] / (p * (1 - p)));
 }
 
 // e^|x| / 2, which stays finite as long as sinh and cosh do.
@@ -155,11 +144,11 @@ Expr Logit(X x) {
 }
 
 Expr Rounded(X x) {
-  if (!x.has(1)) return x.is_floating() ? NearestEven(x[0]) : x[0];
+  if (!x.has(1)) return RoundToNearest(x[0]);
   Need(x.is_floating());
   const double decimals = x.call.real(1);
   const double scale = std::pow(10, std::abs(decimals));
-  return decimals < 0 ? NearestEven(x[0] / scale) * scale : NearestEven(x[0] * scale) / scale;
+  return decimals < 0 ? RoundToNearest(x[0] / scale) * scale : RoundToNearest(x[0] * scale) / scale;
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
@@ -172,12 +161,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
       {"mul", 2, kAny, [](X x) { return x[0] * x[1]; }},
       {"floor_divide", 2, kNumbers, [](X x) { return FlooredQuotient(x[0], x[1]); }},
       {"fmod", 2, kNumbers, [](X x) { return Modulo(x[0], x[1]); }},
-      {"remainder", 2, kNumbers,
-       [](X x) {
-         const Expr b = x[1];
-         const Expr rest = Modulo(x[0], b);
-         return Select(HasOtherSign(rest, b), rest + b, rest);
-       }},
+      {"remainder", 2, kNumbers, [](X x) { return FlooredRemainder(x[0], x[1]); }},
       {"pow", 2, kNumbers, Raised},
       {"addcmul", 3, kNumbers, [](X x) { return x[0] + Scaled(x, 1, 3) * x[2]; }},
       {"addcdiv", 3, kFloats, [](X x) { return x[0] + Scaled(x, 1, 3) / x[2]; }},
@@ -196,12 +180,12 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
       {"abs", 1, kNumbers, [](X x) { return Abs(x[0]); }},
       {"sign", 1, kNumbers, [](X x) { return IsLess(0, x[0]) - IsLess(x[0], 0); }},
       {"sgn", 1, kNumbers, [](X x) { return IsLess(0, x[0]) - IsLess(x[0], 0); }},
-      {"floor", 1, kNumbers, [](X x) { return x.is_floating() ? Floor(x[0]) : x[0]; }},
-      {"ceil", 1, kNumbers, [](X x) { return x.is_floating() ? -Floor(-x[0]) : x[0]; }},
-      {"trunc", 1, kNumbers, [](X x) { return x.is_floating() ? Truncated(x[0]) : x[0]; }},
+      {"floor", 1, kNumbers, [](X x) { return RoundDown(x[0]); }},
+      {"ceil", 1, kNumbers, [](X x) { return RoundUp(x[0]); }},
+      {"trunc", 1, kNumbers, [](X x) { return RoundTowardZero(x[0]); }},
       {"round", 1, kNumbers, Rounded},
       {"nan_to_num", 1, kAny, WithoutNans},
-      {"frac", 1, kFloats, [](X x) { return x[0] - Truncated(x[0]); }},
+      {"frac", 1, kFloats, [](X x) { return x[0] - RoundTowardZero(x[0]); }},
 
       {"reciprocal", 1, kToFloat, [](X x) { return 1 / x[0]; }},
       {"sqrt", 1, kToFloat, [](X x) { return Sqrt(x[0]); }},
@@ -216,6 +200,11 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
       {"sin", 1, kToFloat, [](X x) { return Sin(x[0]); }},
       {"cos", 1, kToFloat, [](X x) { return Cos(x[0]); }},
       {"tan", 1, kToFloat, [](X x) { return Sin(x[0]) / Cos(x[0]); }},
+      {"asin", 1, kToFloat, [](X x) { return Atan2(x[0], OtherLeg(x[0])); }},
+      {"acos", 1, kToFloat, [](X x) { return Atan2(OtherLeg(x[0]), x[0]); }},
+      {"atan", 1, kToFloat, [](X x) { return Atan2(x[0], 1); }},
+      {"atan2", 2, kToFloat, [](X x) { return Atan2(x[0], x[1]); }},
+      {"angle", 1, kToFloat, [](X x) { return Select(IsNan(x[0]), x[0], IsLess(x[0], 0) * pi); }},
       {"sinh", 1, kToFloat, [](X x) { return Sinh(x[0]); }},
       {"cosh", 1, kToFloat, [](X x) { return HalfExp(x[0]) + 0.25 / HalfExp(x[0]); }},
       {"tanh", 1, kToFloat, [](X x) { return Tanh(x[0]); }},
@@ -224,6 +213,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
       {"acosh", 1, kToFloat, [](X x) { return Acosh(x[0]); }},
       {"sinc", 1, kToFloat, [](X x) { return Select(x[0], Sin(x[0] * pi) / (x[0] * pi), 1); }},
       {"logit", 1, kToFloat, Logit},
+      {"logit_backward", 2, kFloats, LogitBackward},
       {"logaddexp", 2, kFloats, [](X x) { return LogOfSum(x[0], x[1]); }},
       {"logaddexp2", 2, kFloats, [](X x) { return LogOfSum(x[0] * ln2, x[1] * ln2) / ln2; }},
       {"xlogy", 2, kToFloat, [](X x) { return TimesLog(x[0], x[1], Log(x[1])); }},
@@ -232,6 +222,9 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
        [](X x) { return Select(IsLess(x[0], 0), -kInfinity, TimesLog(-x[0], x[0], Log(x[0]))); }},
       {"hypot", 2, kFloats, [](X x) { return Hypotenuse(x[0], x[1]); }},
       {"erf", 1, kToFloat, [](X x) { return Erf(x[0]); }},
+      {"erfc", 1, kToFloat, [](X x) { return Erfc(x[0]); }},
+      {"copysign", 2, kToFloat, [](X x) { return CopySign(x[0], x[1]); }},
+      {"heaviside", 2, kAny, [](X x) { return Select(x[0], IsLess(0, x[0]), x[1]); }},
 
       {"eq", 2, kCompared, [](X x) { return IsEqual(x[0], x[1]); }},
       {"ne", 2, kCompared, [](X x) { return 1 - IsEqual(x[0], x[1]); }},
@@ -246,10 +239,27 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
       {"logical_and", 2, kCompared, [](X x) { return IsTrue(x[0]) * IsTrue(x[1]); }},
       {"logical_or", 2, kCompared, [](X x) { return IsTrue(x[0]) + IsTrue(x[1]); }},
       {"logical_xor", 2, kCompared, [](X x) { return IsTrue(x[0]) - IsTrue(x[1]); }},
-      {"bitwise_not", 1, kAny, [](X x) { return 1 - Bit(x, 0); }},
-      {"bitwise_and", 2, kAny, [](X x) { return Bit(x, 0) * Bit(x, 1); }},
-      {"bitwise_or", 2, kAny, [](X x) { return Bit(x, 0) + Bit(x, 1); }},
-      {"bitwise_xor", 2, kAny, [](X x) { return Bit(x, 0) - Bit(x, 1); }},
+      {"signbit", 1, kCompared,
+       [](X x) { return IsLess(x.is_floating() ? CopySign(1, x[0]) : x[0], 0); }},
+
+      {"bitwise_not", 1, kIntegers,
+       [](X x) { return x[0] ^ (x.call.tensor(0).scalar_type() == at::kBool ? 1 : -1); }},
+      {"bitwise_and", 2, kIntegers, [](X x) { return x[0] & x[1]; }},
+      {"bitwise_or", 2, kIntegers, [](X x) { return x[0] | x[1]; }},
+      {"bitwise_xor", 2, kIntegers, [](X x) { return x[0] ^ x[1]; }},
+  });
+  // FormsOf takes the last underscore of a name for the mark of an op in place.
+  for (const char* name : {"bitwise_left_shift", "__lshift_", "__ilshift_"}) {
+    DefineElementwise({{name, 2, kIntegers, [](X x) { return Shifted(x, ops::ShiftLeft); }}});
+  }
+  for (const char* name : {"bitwise_right_shift", "__rshift_", "__irshift_"}) {
+    DefineElementwise({{name, 2, kIntegers, [](X x) { return Shifted(x, ops::ShiftRight); }}});
+  }
+  DefineForeach("div", [](const Call& call) {
+    return RunForeach(call, {"div", 2, kToFloat, Quotient});
+  });
+  DefineForeach("zero", [](const Call& call) {
+    return RunForeach(call, {"zero", 1, kAny, [](X x) { return x[0].Constant(0); }});
   });
   // Only without a rounding mode do integers give floats.
   DefineForms("div", 2, [](const Call& call) {

@@ -12,55 +12,66 @@
 #include <limits>
 
 #include "kernels/kernel.h"
+#include "runtime/generator.h"
 
 namespace cleat::glue {
 namespace {
 
-constexpr int64_t kLargestHead = 128;
+constexpr int64_t kLargestHead = 256;
 
 int64_t ChooseAttention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-                        const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                        const std::optional<at::Tensor>& mask, double /*dropout*/, bool is_causal,
                         std::optional<double> /*scale*/, bool shares_heads) {
   const bool has_mask = mask && mask->defined();
   const bool fits = q.dim() == 4 && k.dim() == 4 && !q.is_nested() && q.is_floating_point() &&
                     FindDType(q.scalar_type()) && q.numel() > 0 && k.numel() > 0 &&
                     k.sizes() == v.sizes() && q.size(0) == k.size(0) &&
                     (shares_heads ? q.size(1) % k.size(1) == 0 : q.size(1) == k.size(1)) &&
-                    q.size(3) == k.size(3) && q.size(3) <= kLargestHead && dropout == 0 &&
-                    !(has_mask && (mask->requires_grad() || is_causal));
+                    q.size(3) == k.size(3) && q.size(3) <= kLargestHead && !(has_mask && is_causal);
   const bool is_fused = fits && at::globalContext().userEnabledOverrideableSDP();
   return static_cast<int64_t>(is_fused ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }
 
 Results Attend(const Call& call) {
   const at::Tensor q = call.tensor(0);
-  Need(call.real(4) == 0);
   const at::Tensor y = at::empty_like(q);
   const at::Tensor log_sums =
       NewTensor({q.size(0), q.size(1), q.size(2), 2}, WideType(q.scalar_type()));
-  ops::Attention(call, {ViewOf(q), call.view(1), call.view(2), call.view(3)},
-                 {ViewOf(y), ViewOf(log_sums)},
-                 {.causal = call[5].toBool(), .scale = call[7].toOptional<double>()});
-  const at::Tensor unused = NewTensor({0}, at::kLong);
-  return {y,      log_sums, at::Tensor(), at::Tensor(), q.size(2), call.tensor(1).size(2),
-          unused, unused,   at::Tensor()};
+  const bool drops = call.real(4) > 0;
+  const at::Tensor seeds = NewTensor({q.size(0), drops ? q.size(1) : 0}, at::kLong);
+  std::optional<DrawingFrom> generator;
+  if (drops) generator.emplace(std::nullopt);
+  ops::Attention(
+      call, {ViewOf(q), call.view(1), call.view(2), call.view(3)},
+      {ViewOf(y), ViewOf(log_sums), ViewOf(seeds)},
+      {.causal = call[5].toBool(), .scale = call[7].toOptional<double>(), .dropout = call.real(4)});
+  return {y,
+          log_sums,
+          at::Tensor(),
+          at::Tensor(),
+          q.size(2),
+          call.tensor(1).size(2),
+          seeds,
+          NewTensor({0}, at::kLong),
+          at::Tensor()};
 }
 
 Results AttendBackward(const Call& call) {
   const c10::List<bool> asked = call[5].toBoolList();
-  Need(!asked.get(3) || !call.tensor(4).defined());
   const auto gradient = [&](size_t i) {
-    return asked.get(i) ? at::empty_like(call.tensor(i + 1)) : at::Tensor();
+    return asked.get(i) && call.tensor(i + 1).defined() ? at::empty_like(call.tensor(i + 1))
+                                                        : at::Tensor();
   };
-  const at::Tensor dq = gradient(0);
-  const at::Tensor dk = gradient(1);
-  const at::Tensor dv = gradient(2);
+  const std::array gradients = {gradient(0), gradient(1), gradient(2), gradient(3)};
+  const auto& [dq, dk, dv, dmask] = gradients;
   ops::AttentionBackward(call,
                          {call.view(0), call.view(1), call.view(2), call.view(3), call.view(4),
-                          call.view(6), call.view(7)},
-                         {ViewOf(dq), ViewOf(dk), ViewOf(dv)},
-                         {.causal = call[13].toBool(), .scale = call[16].toOptional<double>()});
-  return {dq, dk, dv, at::Tensor()};
+                          call.view(6), call.view(7), call.view(14)},
+                         {ViewOf(dq), ViewOf(dk), ViewOf(dv), ViewOf(dmask)},
+                         {.causal = call[13].toBool(),
+                          .scale = call[16].toOptional<double>(),
+                          .dropout = call.real(12)});
+  return {dq, dk, dv, dmask};
 }
 
 // What nn.MultiheadAttention calls in evaluation. A mask says what a query does not see.

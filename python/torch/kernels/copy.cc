@@ -4,7 +4,6 @@
 #include <torch/library.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "kernels/fallback.h"
 #include "kernels/kernel.h"
@@ -36,14 +35,6 @@ ops::View ElementsOf(const at::Tensor& tensor) {
   return is_aligned && FindDType(tensor.scalar_type()) ? ViewOf(tensor) : BitsOf(tensor);
 }
 
-// The axes from the slowest to the fastest. In that order a dense tensor is one range of bytes.
-at::DimVector OrderInMemory(const at::Tensor& tensor) {
-  at::DimVector axes(tensor.dim());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::stable_sort(axes, std::greater(), [&](int64_t axis) { return tensor.stride(axis); });
-  return axes;
-}
-
 bool IsLazy(const at::Tensor& tensor) { return tensor.is_conj() || tensor.is_neg(); }
 
 // The same memory, without a lazy conjugation or negation.
@@ -64,25 +55,53 @@ bool CanMoveDirectly(const at::Tensor& host, const at::Tensor& device) {
   return host.is_contiguous() && host.dtype() == device.dtype() && !IsLazy(host) && !IsLazy(device);
 }
 
-void UploadTensor(const at::Tensor& destination, const at::Tensor& source) {
+// The elements of `host` as a view like `like`, if the device can reach them by itself.
+std::optional<ops::View> PinnedView(const at::Tensor& host, const ops::View& like) {
+  const std::optional<Location> pinned = PinnedLocationOf(host.const_data_ptr());
+  const auto size = static_cast<int64_t>(SizeOf(like.dtype()));
+  if (!pinned || pinned->offset % size != 0) return std::nullopt;
+  return ops::View(pinned->block, like.dtype(), like.shape(), pinned->offset / size);
+}
+
+// Before the host reads or writes it: a copy that did not wait may still be under way.
+void AwaitIfPinned(const at::Tensor& host) {
+  if (const auto pinned = PinnedLocationOf(host.const_data_ptr())) pinned->block->shared_data();
+}
+
+void UploadTensor(const at::Tensor& destination, const at::Tensor& source, bool waits = true) {
   const at::DimVector order = OrderInMemory(destination);
   const at::Tensor to = destination.permute(order);
   at::Tensor from = source.permute(order);
-  if (!CanMoveDirectly(from, to)) from = HostTensorLike(to).copy_(from);
+  if (!CanMoveDirectly(from, to)) {
+    AwaitIfPinned(from);
+    from = HostTensorLike(to).copy_(from);
+  }
   const OnDevice on(to.device().index());
+  const ops::Target target(on.device(), "aten::copy_");
   const ops::View view = ElementsOf(Stored(to));
-  ops::Upload({on.device(), "aten::copy_"}, view, from.const_data_ptr(), view.dtype());
+  const std::optional<ops::View> pinned = PinnedView(from, view);
+  if (!pinned) return ops::Upload(target, view, from.const_data_ptr(), view.dtype());
+  ops::Copy(target, view, *pinned);
+  if (waits) AwaitIfPinned(from);
 }
 
-void DownloadTensor(const at::Tensor& destination, const at::Tensor& source) {
+void DownloadTensor(const at::Tensor& destination, const at::Tensor& source, bool waits = true) {
   const at::DimVector order = OrderInMemory(source);
   const at::Tensor to = destination.permute(order);
   const at::Tensor from = source.permute(order);
   const at::Tensor host = CanMoveDirectly(to, from) ? to : HostTensorLike(from);
   const OnDevice on(from.device().index());
+  const ops::Target target(on.device(), "aten::copy_");
   const ops::View view = ElementsOf(Stored(from));
-  ops::Download({on.device(), "aten::copy_"}, host.mutable_data_ptr(), view.dtype(), view);
-  if (!host.is_same(to)) to.copy_(host);
+  if (const std::optional<ops::View> pinned = PinnedView(host, view)) {
+    ops::Copy(target, *pinned, view);
+    if (waits) AwaitIfPinned(host);
+    return;
+  }
+  ops::Download(target, host.mutable_data_ptr(), view.dtype(), view);
+  if (host.is_same(to)) return;
+  AwaitIfPinned(to);
+  to.copy_(host);
 }
 
 void CopyOnDevice(const at::Tensor& destination, const at::Tensor& source) {
@@ -102,34 +121,38 @@ void CopyOnDevice(const at::Tensor& destination, const at::Tensor& source) {
 }
 
 // For tensors of one shape.
-void CopyElements(const at::Tensor& destination, const at::Tensor& source) {
+void CopyElements(const at::Tensor& destination, const at::Tensor& source, bool waits) {
   if (destination.dim() >= Shape::kMaxRank) {  // BitsOf needs one to spare.
     const IntArrayRef sizes = source.sizes();
     const int64_t shortest = std::ranges::min_element(sizes) - sizes.begin();
     for (int64_t i = 0; i < source.size(shortest); ++i) {
-      CopyElements(destination.select(shortest, i), source.select(shortest, i));
+      CopyElements(destination.select(shortest, i), source.select(shortest, i), waits);
     }
   } else if (!IsOnDevice(destination)) {
-    DownloadTensor(destination, source);
+    DownloadTensor(destination, source, waits);
   } else if (!IsOnDevice(source)) {
-    UploadTensor(destination, source.cpu());
+    UploadTensor(destination, source.cpu(), waits);
   } else {
     CopyOnDevice(destination, source);
   }
 }
 
-at::Tensor CopyFrom(const at::Tensor& source, const at::Tensor& destination,
-                    bool /*non_blocking*/) {
+at::Tensor CopyFrom(const at::Tensor& source, const at::Tensor& destination, bool non_blocking) {
   at::assert_no_internal_overlap(destination);
   const at::Tensor repeated =
       source.sizes() == destination.sizes() ? source : source.expand(destination.sizes());
-  if (destination.numel() > 0) Translating([&] { CopyElements(destination, repeated); });
+  if (destination.numel() > 0)
+    Translating([&] { CopyElements(destination, repeated, !non_blocking); });
   return destination;
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("_copy_from", CopyFrom);
   library.impl("_local_scalar_dense", [](const at::Tensor& self) { return self.cpu().item(); });
+  Define({"_assert_async", "_assert_async.msg"}, [](const Call& call) {
+    Need(call.tensor(0).numel() == 1 && call.tensor(0).is_nonzero());
+    return Results{};
+  });
 }
 
 // These keys would first make a copy, and so never end.

@@ -21,14 +21,32 @@ ScalarType CommonTypeOf(const Call& call, const ElementwiseOp& op) {
   }
   const ScalarType common = at::native::result_type(state);
   Need(op.types != Types::kFloats || c10::isFloatingType(common));
+  Need(op.types != Types::kIntegers || c10::isIntegralType(common, true));
   const bool widens = op.types == Types::kToFloat && c10::isIntegralType(common, true);
   return widens ? c10::get_default_dtype_as_scalartype() : common;
+}
+
+// Of the operands, if all are packed and alike but for single numbers.
+std::optional<IntArrayRef> PlainSizes(const Call& call) {
+  std::optional<IntArrayRef> sizes;
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (!call[i].isTensor()) continue;
+    const at::Tensor& x = call[i].toTensor();
+    if (!x.defined() || x.dim() == 0) continue;
+    // With several axes of size 1, a tensor can be packed and channels-last too.
+    if (!x.is_contiguous() || x.stride(-1) != 1 || (sizes && !sizes->equals(x.sizes())))
+      return std::nullopt;
+    sizes = x.sizes();
+  }
+  return sizes;
 }
 
 // TensorIterator checks shapes and overlaps, and chooses the strides, as it does on any device.
 at::Tensor ResultFor(const Call& call, ScalarType type) {
   const at::Tensor given = call.GivenResult();
   Need(!given.defined() || c10::canCast(type, given.scalar_type()));
+  if (const auto sizes = given.defined() ? std::nullopt : PlainSizes(call))
+    return NewTensor(*sizes, type);
   at::TensorIteratorConfig config;
   config.check_all_same_dtype(false).check_all_same_device(false).add_owned_output(given);
   config.declare_static_dtype_and_device(given.defined() ? given.scalar_type() : type,
@@ -41,18 +59,60 @@ at::Tensor ResultFor(const Call& call, ScalarType type) {
   return config.build().output();
 }
 
-}  // namespace
-
-Results RunElementwise(const Call& call, const ElementwiseOp& op) {
+std::pair<at::Tensor, ops::Formula> FormulaOf(const Call& call, const ElementwiseOp& op) {
   const ScalarType common = CommonTypeOf(call, op);
   const ScalarType type = op.types == Types::kCompared ? at::kBool : common;
   const DType dtype = DTypeFor(type);
-  const at::Tensor result = ResultFor(call, type);
+  at::Tensor result = ResultFor(call, type);
   ops::Formula formula(ShapeFor(result.sizes()));
   const Expr value = op.formula(Operands(call, formula, common, op.types));
   formula.Store(ViewOf(result), result.scalar_type() == type ? value : Convert(value, dtype));
+  return {std::move(result), std::move(formula)};
+}
+
+}  // namespace
+
+Results RunElementwise(const Call& call, const ElementwiseOp& op) {
+  auto [result, formula] = FormulaOf(call, op);
   ops::Map(call, std::move(formula));
-  return {result};
+  return {std::move(result)};
+}
+
+Results RunForeach(const Call& call, const ElementwiseOp& op) {
+  const size_t count = call[call[0].isList() ? 0 : 1].toListRef().size();
+  for (size_t i = 0; i < call.size(); ++i) {
+    Need(call[i].isList() ? call[i].toListRef().size() == count
+                          : !call[i].isTensor() || call.tensor(i).dim() == 0);
+  }
+  std::vector<at::Tensor> results;
+  std::vector<ops::Formula> formulas;
+  c10::SmallVector<c10::IValue, 4> member(call.size());
+  for (size_t which = 0; which < count; ++which) {
+    for (size_t i = 0; i < call.size(); ++i)
+      member[i] = call[i].isList() ? call[i].toListRef()[which] : call[i];
+    auto [result, formula] = FormulaOf(Call(call.schema(), member, call.device()), op);
+    results.push_back(std::move(result));
+    formulas.push_back(std::move(formula));
+  }
+  ops::Map(call, std::move(formulas));
+  if (!call.schema().returns().empty()) return {std::move(results)};
+  NoteWrites(results);
+  return {};
+}
+
+void Transform(const Call& call, const at::Tensor& y, const at::Tensor& x,
+               const std::function<Expr(Expr)>& fn) {
+  ops::Formula formula(ShapeFor(y.sizes()));
+  formula.Store(ViewOf(y), fn(formula.Input(ViewOf(x))));
+  ops::Map(call, std::move(formula));
+}
+
+at::Tensor Positions(int64_t count) {
+  at::Tensor positions = NewTensor({count}, at::kLong);
+  ops::Formula formula({count});
+  formula.Store(ViewOf(positions), formula.Position());
+  ops::Map({DeviceAt(CurrentIndex()), "aten::arange"}, std::move(formula));
+  return positions;
 }
 
 Expr Operands::operator[](size_t argument) const {
@@ -74,6 +134,7 @@ Expr Operands::operator[](size_t argument) const {
 void DefineElementwise(std::initializer_list<ElementwiseOp> table) {
   for (const ElementwiseOp& op : table) {
     DefineForms(op.name, op.operands, [op](const Call& call) { return RunElementwise(call, op); });
+    DefineForeach(op.name, [op](const Call& call) { return RunForeach(call, op); });
   }
 }
 

@@ -12,6 +12,7 @@ enum class Types {
   kAny,
   kNumbers,   // Not bool.
   kFloats,    // Neither bool nor integers.
+  kIntegers,  // Or bool.
   kToFloat,   // Those give the default floating-point type.
   kCompared,  // Any. It gives bool.
 };
@@ -47,7 +48,17 @@ struct ElementwiseOp {
 };
 
 Results RunElementwise(const Call& call, const ElementwiseOp& op);
+// The same for each member of the lists of a `_foreach_` op, in a few launches.
+Results RunForeach(const Call& call, const ElementwiseOp& op);
+
 void DefineElementwise(std::initializer_list<ElementwiseOp> table);
+
+// y = fn(x), element by element.
+void Transform(const Call& call, const at::Tensor& y, const at::Tensor& x,
+               const std::function<Expr(Expr)>& fn);
+
+// 0, 1, ... as i64.
+at::Tensor Positions(int64_t count);
 
 inline Expr IsTrue(Expr x) { return Select(x, 1, 0); }
 inline Expr IsNan(Expr x) { return 1 - IsEqual(x, x); }

@@ -39,15 +39,6 @@ at::Tensor CopyWithStrides(const at::Tensor& source, c10::Device device) {
   return copy;
 }
 
-c10::IValue MapTensors(const c10::IValue& value,
-                       const std::function<at::Tensor(const at::Tensor&)>& map) {
-  if (value.isTensor()) return value.toTensor().defined() ? map(value.toTensor()) : value;
-  if (!value.isList()) return value;
-  c10::impl::GenericList list(value.toList().elementType());
-  for (const c10::IValue& element : value.toListRef()) list.push_back(MapTensors(element, map));
-  return list;
-}
-
 bool IsWritten(const c10::FunctionSchema& schema, size_t argument) {
   const c10::Argument& declared = schema.arguments()[argument];
   // Batch norm's schemas do not declare that they write the running statistics.

@@ -1,11 +1,9 @@
-// Ops that write a tensor from numbers, positions or random draws.
+// Ops that write a tensor from numbers or positions.
 #include <ATen/ScalarOps.h>
 #include <ATen/native/RangeUtils.h>
-#include <ATen/ops/empty_like.h>
 #include <torch/library.h>
 
 #include "kernels/elementwise.h"
-#include "runtime/generator.h"
 
 namespace cleat::glue {
 namespace {
@@ -91,28 +89,6 @@ OpKernel KeepingTriangle(bool upper) {
   };
 }
 
-// For an op in place whose last argument is the generator.
-OpKernel Drawing(void (*fill)(const Call&, const ops::View&)) {
-  return [fill](const Call& call) -> Results {
-    const ops::View self = call.view(0);
-    if (self.count() > 0) {
-      DrawFrom(call[call.size() - 1].toOptional<at::Generator>(), [&] { fill(call, self); });
-    }
-    return {call[0]};
-  };
-}
-
-Results DropElements(const Call& call) {
-  const at::Tensor x = call.tensor(0);
-  Need(call[2].isNone() || call[2].toBool());
-  const at::Tensor y = at::empty_like(x);
-  const at::Tensor mask = at::empty_like(x, at::kBool);
-  if (x.numel() > 0) {
-    DrawFrom({}, [&] { ops::Dropout(call, ViewOf(x), {ViewOf(y), ViewOf(mask)}, call.real(1)); });
-  }
-  return {y, mask};
-}
-
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
   Define({"fill_.Scalar", "fill_.Tensor"}, FillWithNumber);
   Define({"arange.start_out"}, FillWithRange);
@@ -120,16 +96,12 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
   Define({"eye.out", "eye.m_out"}, FillIdentity);
   Define({"tril", "tril_", "tril.out"}, KeepingTriangle(/*upper=*/false));
   Define({"triu", "triu_", "triu.out"}, KeepingTriangle(/*upper=*/true));
-  Define({"uniform_"}, Drawing([](const Call& call, const ops::View& y) {
-           ops::FillUniform(call, y, call.real(1), call.real(2));
-         }));
-  Define({"normal_"}, Drawing([](const Call& call, const ops::View& y) {
-           ops::FillNormal(call, y, call.real(1), call.real(2));
-         }));
-  Define({"bernoulli_.float"}, Drawing([](const Call& call, const ops::View& y) {
-           ops::FillBernoulli(call, y, call.real(1));
-         }));
-  Define({"native_dropout"}, DropElements);
+  Define({"logspace.out"}, [](const Call& call) -> Results {
+    Need(call.GivenResult().scalar_type() == WideType(call.GivenResult().scalar_type()));
+    const at::Tensor y = FillEvenly(call)[0].toTensor();
+    Transform(call, y, y, [&](Expr exponent) { return Power(call.real(3), exponent); });
+    return {y};
+  });
 }
 
 }  // namespace

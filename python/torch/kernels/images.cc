@@ -1,7 +1,7 @@
 // Convolution and pooling, over one or two axes.
 #include <torch/library.h>
 
-#include "kernels/elementwise.h"
+#include "kernels/volumes.h"
 
 namespace cleat::glue {
 namespace {
@@ -31,6 +31,7 @@ at::MemoryFormat FormatOfConv(const at::Tensor& x, const at::Tensor& weight) {
 }
 
 Results Convolve(const Call& call) {
+  if (call.tensor(0).dim() == 5) return ConvolveVolumes(call);
   const at::Tensor x = call.tensor(0);
   const at::Tensor weight = call.tensor(1);
   const ops::ConvInputs inputs{ImagesOf(x), ImagesOf(weight), call.view(2)};
@@ -53,6 +54,7 @@ Results Convolve(const Call& call) {
 }
 
 Results ConvolveBackward(const Call& call) {
+  if (call.tensor(0).dim() == 5) return ConvolveVolumesBackward(call);
   const at::Tensor dy = call.tensor(0);
   const at::Tensor x = call.tensor(1);
   const at::Tensor weight = call.tensor(2);
@@ -92,14 +94,6 @@ struct PoolingCall {
     return NewTensor(x.sizes(), x.scalar_type(), x.suggest_memory_format());
   }
 
-  // The row and column at which each element's window begins.
-  std::pair<Expr, Expr> Corners(ops::Formula& formula, const at::Tensor& y) const {
-    const Size2d stride = options.stride.value_or(size);
-    const Expr position = formula.Position();
-    return {Modulo(position / y.size(-1), y.size(-2)) * stride.height - options.padding.height,
-            Modulo(position, y.size(-1)) * stride.width - options.padding.width};
-  }
-
   at::Tensor x;
   Size2d size;
   PoolOptions options;
@@ -120,39 +114,23 @@ PoolingCall AveragePoolingCall(const Call& call, size_t first) {
   return pooling;
 }
 
-// PyTorch's indices are places in the image, and cleat's winners places in a window.
 Results PoolLargest(const Call& call) {
   const PoolingCall pooling = MaxPoolingCall(call, 0);
-  const auto& [x, size, options] = pooling;
-  const at::Tensor y = pooling.NewPooled(x.scalar_type());
-  const at::Tensor winners = pooling.NewPooled(at::kInt);
+  const at::Tensor y = pooling.NewPooled(pooling.x.scalar_type());
   const at::Tensor indices = pooling.NewPooled(at::kLong);
-  ops::MaxPool2d(call, PoolingCall::Batched(x),
-                 {PoolingCall::Batched(y), PoolingCall::Batched(winners)}, size, options);
-  ops::Formula formula(ShapeFor(y.sizes()));
-  const auto [top, left] = pooling.Corners(formula, y);
-  const Expr winner = formula.Input(ViewOf(winners));
-  formula.Store(ViewOf(indices),
-                (top + winner / size.width * options.dilation.height) * x.size(-1) + left +
-                    Modulo(winner, size.width) * options.dilation.width);
-  ops::Map(call, std::move(formula));
+  ops::MaxPool2d(call, PoolingCall::Batched(pooling.x),
+                 {.y = PoolingCall::Batched(y), .indices = PoolingCall::Batched(indices)},
+                 pooling.size, pooling.options);
   return {y, indices};
 }
 
 Results PoolLargestBackward(const Call& call) {
   const PoolingCall pooling = MaxPoolingCall(call, 1);
-  const auto& [x, size, options] = pooling;
-  const at::Tensor winners = pooling.NewPooled(at::kInt);
-  ops::Formula formula(ShapeFor(winners.sizes()));
-  const auto [top, left] = pooling.Corners(formula, winners);
-  const Expr index = formula.Input(call.view(7));
-  formula.Store(ViewOf(winners), (index / x.size(-1) - top) / options.dilation.height * size.width +
-                                     (Modulo(index, x.size(-1)) - left) / options.dilation.width);
-  ops::Map(call, std::move(formula));
   const at::Tensor dx = pooling.NewGradient();
-  ops::MaxPool2dBackward(call,
-                         {PoolingCall::Batched(call.tensor(0)), PoolingCall::Batched(winners)},
-                         PoolingCall::Batched(dx), size, options);
+  ops::MaxPool2dBackward(
+      call,
+      {.dy = PoolingCall::Batched(call.tensor(0)), .indices = PoolingCall::Batched(call.tensor(7))},
+      PoolingCall::Batched(dx), pooling.size, pooling.options);
   return {dx};
 }
 

@@ -13,38 +13,83 @@
 namespace cleat::glue {
 namespace {
 
-class BoxedKernel final : public c10::OperatorKernel {
- public:
-  explicit BoxedKernel(OpKernel kernel) : kernel_(std::move(kernel)) {}
+// Replaces the arguments on the stack by the results, or else says why not.
+std::optional<std::string> TryKernel(const OpKernel& kernel, const c10::FunctionSchema& schema,
+                                     c10::Stack& stack) {
+  const auto arguments = torch::jit::last(stack, schema.arguments().size());
+  const OnDevice on(DeviceOfCall(schema, arguments));
+  // The ops that a kernel calls must keep their types.
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  Results results;
+  try {
+    results = Translating([&] { return kernel(Call(schema, arguments, on.device())); });
+  } catch (const Unsupported& refusal) {
+    return refusal.what();
+  } catch (const InvalidArgument& refusal) {
+    return refusal.what();
+  }
+  torch::jit::drop(stack, arguments.size());
+  std::ranges::move(results, std::back_inserter(stack));
+  return std::nullopt;
+}
+
+struct BoxedKernel final : c10::OperatorKernel {
+  explicit BoxedKernel(OpKernel given) : kernel(std::move(given)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
                   c10::Stack* stack) const {
-    const c10::FunctionSchema& schema = op.schema();
-    const auto arguments = torch::jit::last(*stack, schema.arguments().size());
-    const OnDevice on(DeviceOfCall(schema, arguments));
-    // The ops that a kernel calls must keep their types.
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    Results results;
-    try {
-      results = Translating([&] { return kernel_(Call(schema, arguments, on.device())); });
-    } catch (const Unsupported& refusal) {
-      return FallBack(op, *stack, refusal.what());
-    } catch (const InvalidArgument& refusal) {
-      return FallBack(op, *stack, refusal.what());
-    }
-    torch::jit::drop(*stack, arguments.size());
-    std::ranges::move(results, std::back_inserter(*stack));
+    if (const auto refusal = TryKernel(kernel, op.schema(), *stack)) FallBack(op, *stack, *refusal);
   }
 
- private:
-  OpKernel kernel_;
+  OpKernel kernel;
 };
 
+struct ForeachKernel final : c10::OperatorKernel {
+  explicit ForeachKernel(OpKernel given) : kernel(std::move(given)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
+                  c10::Stack* stack) const {
+    std::optional<c10::Device> common;
+    bool is_mixed = false;
+    for (const c10::IValue& argument : torch::jit::last(*stack, op.schema().arguments().size())) {
+      if (!argument.isList()) continue;
+      ForEachTensor(argument, [&](const at::Tensor& tensor) {
+        is_mixed |=
+            std::exchange(common, tensor.device()).value_or(tensor.device()) != tensor.device();
+      });
+    }
+    if (is_mixed || !common || common->type() != kDeviceType ||
+        TryKernel(kernel, op.schema(), *stack)) {
+      op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+    }
+  }
+
+  OpKernel kernel;
+};
+
+template <typename Boxed = BoxedKernel>
 void Register(const std::string& name, const OpKernel& kernel) {
   static auto* const library = new torch::Library(
       torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
   library->impl(name.c_str(),
-                torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>(kernel)));
+                torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Boxed>(kernel)));
+}
+
+// The overloads of `base` and of `base_`.
+std::vector<c10::OperatorHandle> FormsOf(const std::string& base) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  static const std::multimap<std::string, c10::OperatorName> kForms = [&] {
+    std::multimap<std::string, c10::OperatorName> forms;
+    for (const c10::OperatorName& op : dispatcher.getAllOpNames()) {
+      forms.emplace(op.name.substr(0, op.name.size() - (op.name.ends_with('_') ? 1 : 0)), op);
+    }
+    return forms;
+  }();
+  std::vector<c10::OperatorHandle> forms;
+  for (auto [form, end] = kForms.equal_range("aten::" + base); form != end; ++form) {
+    if (const auto op = dispatcher.findSchema(form->second)) forms.push_back(*op);
+  }
+  return forms;
 }
 
 bool IsOperand(const c10::Argument& argument) {
@@ -79,7 +124,7 @@ int Call::axis(size_t i, const at::Tensor& of) const {
 
 at::Tensor Call::GivenResult(size_t which) const {
   if (inputs_ < arguments_.size()) return tensor(inputs_ + which);
-  return schema_.returns()[which].alias_info() != nullptr ? tensor(0) : at::Tensor();
+  return which == 0 && IsDeclaredWritten(schema_.arguments()[0]) ? tensor(0) : at::Tensor();
 }
 
 at::Tensor Call::Result(IntArrayRef sizes, ScalarType type, size_t which,
@@ -97,23 +142,19 @@ void Define(std::initializer_list<std::string_view> names, const OpKernel& kerne
 }
 
 void DefineForms(std::string_view base, size_t operands, const OpKernel& kernel) {
-  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  static const std::multimap<std::string, c10::OperatorName> kForms = [&] {
-    std::multimap<std::string, c10::OperatorName> forms;
-    for (const c10::OperatorName& op : dispatcher.getAllOpNames()) {
-      forms.emplace(op.name.substr(0, op.name.size() - (op.name.ends_with('_') ? 1 : 0)), op);
-    }
-    return forms;
-  }();
-  const auto [begin, end] = kForms.equal_range("aten::" + std::string(base));
-  for (auto form = begin; form != end; ++form) {
-    const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(form->second);
-    if (!op || !op->hasKernelForDispatchKey(c10::DispatchKey::CPU)) continue;
-    const std::vector<c10::Argument>& arguments = op->schema().arguments();
-    if (arguments.size() >= operands &&
+  for (const c10::OperatorHandle& op : FormsOf(std::string(base))) {
+    const std::vector<c10::Argument>& arguments = op.schema().arguments();
+    if (op.hasKernelForDispatchKey(c10::DispatchKey::CPU) && arguments.size() >= operands &&
         std::all_of(arguments.data(), arguments.data() + operands, IsOperand)) {
-      Register(c10::toString(form->second), kernel);
+      Register(c10::toString(op.operator_name()), kernel);
     }
+  }
+}
+
+void DefineForeach(std::string_view base, const OpKernel& kernel) {
+  for (const c10::OperatorHandle& op : FormsOf("_foreach_" + std::string(base))) {
+    if (!op.schema().arguments().back().is_out())
+      Register<ForeachKernel>(c10::toString(op.operator_name()), kernel);
   }
 }
 
@@ -124,6 +165,16 @@ void ForEachTensor(const c10::IValue& argument,
   } else if (argument.isList()) {
     for (const c10::IValue& element : argument.toListRef()) ForEachTensor(element, visit);
   }
+}
+
+c10::IValue MapTensors(const c10::IValue& argument,
+                       const std::function<at::Tensor(const at::Tensor&)>& map) {
+  if (argument.isTensor())
+    return argument.toTensor().defined() ? map(argument.toTensor()) : argument;
+  if (!argument.isList()) return argument;
+  c10::impl::GenericList list(argument.toList().elementType());
+  for (const c10::IValue& element : argument.toListRef()) list.push_back(MapTensors(element, map));
+  return list;
 }
 
 c10::DeviceIndex DeviceOfCall(const c10::FunctionSchema& schema,

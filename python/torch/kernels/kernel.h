@@ -28,6 +28,7 @@ class Call {
   double real(size_t i) const { return ScalarFor(arguments_[i].toScalar()).real; }
   int axis(size_t i, const at::Tensor& of) const;
 
+  const c10::FunctionSchema& schema() const { return schema_; }
   Device& device() const { return device_; }
   operator ops::Target() const { return {device_, schema_.name()}; }
 
@@ -60,6 +61,17 @@ void Define(std::initializer_list<std::string_view> names, const OpKernel& kerne
 // with or without `out`. Forms that PyTorch composes from others are left to it.
 void DefineForms(std::string_view base, size_t operands, const OpKernel& kernel);
 
+// For each form of the op `_foreach_base`. A call that is refused, or that has tensors of several
+// devices, goes to PyTorch's own loop over the lists.
+void DefineForeach(std::string_view base, const OpKernel& kernel);
+
+// Tells autograd that such a kernel has written these, as PyTorch does for any other op.
+inline void NoteWrites(at::TensorList tensors) {
+  for (const at::Tensor& tensor : tensors) {
+    if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+  }
+}
+
 inline bool IsDeclaredWritten(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
@@ -71,5 +83,9 @@ c10::DeviceIndex DeviceOfCall(const c10::FunctionSchema& schema,
 // Calls `visit` with each tensor of an argument, which may be a list.
 void ForEachTensor(const c10::IValue& argument,
                    const std::function<void(const at::Tensor&)>& visit);
+
+// The argument with each of its tensors replaced.
+c10::IValue MapTensors(const c10::IValue& argument,
+                       const std::function<at::Tensor(const at::Tensor&)>& map);
 
 }  // namespace cleat::glue

@@ -87,21 +87,26 @@ struct Pairs {
   int64_t reduction;
 };
 
+// `losses` are of a formula over the elements of `x`.
+at::Tensor ReducedLoss(const Call& call, ops::Formula& formula, Expr losses, const at::Tensor& x,
+                       int64_t reduction) {
+  const bool reduces = reduction != at::Reduction::None;
+  at::Tensor y = NewTensor(reduces ? IntArrayRef() : x.sizes(), x.scalar_type());
+  if (reduces) {
+    ops::Reduce(call, reduction == at::Reduction::Mean ? ops::ReduceOp::kMean : ops::ReduceOp::kSum,
+                losses, ViewOf(y));
+  } else {
+    formula.Store(ViewOf(y), losses);
+    ops::Map(call, std::move(formula));
+  }
+  return y;
+}
+
 void DefineLoss(const std::string& name, PairFormula loss, PairFormula slope) {
   Define({name}, [loss](const Call& call) -> Results {
     Pairs pairs(call, 0);
     const Expr value = loss(pairs.prediction, pairs.wanted, pairs.setting);
-    const bool reduces = pairs.reduction != at::Reduction::None;
-    const at::Tensor y =
-        NewTensor(reduces ? IntArrayRef() : pairs.x.sizes(), pairs.x.scalar_type());
-    if (reduces) {
-      const bool is_mean = pairs.reduction == at::Reduction::Mean;
-      ops::Reduce(call, is_mean ? ops::ReduceOp::kMean : ops::ReduceOp::kSum, value, ViewOf(y));
-    } else {
-      pairs.formula.Store(ViewOf(y), value);
-      ops::Map(call, std::move(pairs.formula));
-    }
-    return {y};
+    return {ReducedLoss(call, pairs.formula, value, pairs.x, pairs.reduction)};
   });
   Define({name + "_backward"}, [slope](const Call& call) -> Results {
     Pairs pairs(call, 1);
@@ -126,12 +131,33 @@ Expr HuberSlope(Expr x, Expr target, double delta) {
   return Clamp(x - target, -delta, delta);
 }
 
+// Of the probability and the target at `first`, which the weight and the reduction follow.
+Results BinaryCrossEntropy(const Call& call, size_t first) {
+  const at::Tensor x = call.tensor(first);
+  const at::Tensor target = call.tensor(first + 1);
+  const int64_t reduction = call[first + 3].toInt();
+  Need(x.is_floating_point() && target.dtype() == x.dtype() && target.sizes() == x.sizes());
+  ops::Formula formula(ShapeFor(x.sizes()));
+  const Expr p = formula.Input(ViewOf(x));
+  const Expr wanted = formula.Input(ViewOf(target));
+  // The bounds are PyTorch's.
+  Expr value = first == 0
+                   ? (wanted - 1) * Maximum(Log1p(-p), -100) - wanted * Maximum(Log(p), -100)
+                   : formula.Input(call.view(0)) * (p - wanted) / Maximum((1 - p) * p, 1e-12) /
+                         (reduction == at::Reduction::Mean ? x.numel() : 1);
+  if (call.tensor(first + 2).defined()) value = value * formula.Input(call.view(first + 2));
+  return {ReducedLoss(call, formula, value, x, first == 0 ? reduction : at::Reduction::None)};
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
   Define({"nll_loss_forward", "nll_loss2d_forward"}, LabelLoss);
   Define({"nll_loss_backward", "nll_loss2d_backward"}, LabelLossBackward);
   DefineLoss(
       "mse_loss", [](Expr x, Expr target, double) { return (x - target) * (x - target); },
       [](Expr x, Expr target, double) { return 2 * (x - target); });
+  Define({"binary_cross_entropy"}, [](const Call& call) { return BinaryCrossEntropy(call, 0); });
+  Define({"binary_cross_entropy_backward"},
+         [](const Call& call) { return BinaryCrossEntropy(call, 1); });
   DefineLoss("huber_loss", Huber, HuberSlope);
   DefineLoss(
       "smooth_l1_loss",

@@ -1,5 +1,8 @@
 #include <torch/library.h>
 
+#include <deque>
+#include <mutex>
+
 #include "kernels/elementwise.h"
 
 namespace cleat::glue {
@@ -44,6 +47,59 @@ OpKernel MultiplyingAndAdding(int left_rank, int right_rank) {
   };
 }
 
+// The host needs the groups' ends, so it waits for them. A layer's matmuls share one tensor of
+// those.
+std::vector<int64_t> EndsIn(const at::Tensor& offsets) {
+  using Owner = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  struct Known {
+    Owner owner;
+    uint64_t version;
+    std::vector<int64_t> ends;
+  };
+  constexpr size_t kMostKnown = 256;
+  static std::mutex mutex;
+  static auto* const known = new std::deque<Known>;
+  const uint64_t version = ViewOf(offsets).bytes().version();
+  const std::lock_guard lock(mutex);
+  for (const Known& each : *known) {
+    if (each.owner._unsafe_get_target() == offsets.unsafeGetTensorImpl() && each.version == version)
+      return each.ends;
+  }
+  const at::Tensor host = offsets.cpu().to(at::kLong).contiguous();
+  const auto* ends = host.const_data_ptr<int64_t>();
+  if (known->size() == kMostKnown) known->pop_back();
+  return known
+      ->emplace_front(Known{Owner(offsets.getIntrusivePtr()), version, {ends, ends + host.numel()}})
+      .ends;
+}
+
+Results MultiplyGroups(const Call& call) {
+  const at::Tensor a = call.tensor(0);
+  const at::Tensor offsets = call.tensor(2);
+  Need(!call.tensor(3).defined() &&
+       call[4].toOptional<ScalarType>().value_or(a.scalar_type()) == a.scalar_type());
+  if (!offsets.defined()) return {a.bmm(call.tensor(1))};
+  Need(offsets.dim() == 1 && offsets.scalar_type() == at::kInt);
+  const std::vector<int64_t> ends = EndsIn(offsets);
+  const ops::MatMulInputs factors{ViewOf(a), call.view(1)};
+  const at::Tensor y = NewTensor(SizesOf(ops::GroupedMatMulShape(factors, ends)), a.scalar_type());
+  ops::GroupedMatMul(call, factors, ends, ViewOf(y));
+  return {y};
+}
+
+Results CrossProduct(const Call& call) {
+  const at::Tensor a = call.tensor(0);
+  const at::Tensor b = call.tensor(1);
+  const int axis = call.axis(2, a);
+  Need(a.dim() > 0 && a.dim() == b.dim() && a.size(axis) == 3 && b.size(axis) == 3 &&
+       a.dtype() == b.dtype());
+  const ScalarType type = a.is_floating_point() ? WideType(a.scalar_type()) : a.scalar_type();
+  const auto turned = [&](const at::Tensor& x, int64_t turns) {
+    return x.roll(-turns, axis).to(type);
+  };
+  return {turned(a, 1).mul(turned(b, 2)).sub_(turned(a, 2).mul(turned(b, 1))).to(a.scalar_type())};
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
   Define({"dot", "vdot"}, Multiplying(1, 1));
   Define({"mm", "mm.out"}, Multiplying(2, 2));
@@ -56,6 +112,13 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
                                  call.tensor(2).flatten(0, 1), call[3].toScalar(),
                                  call[4].toScalar())};
   });
+  Define({"_addmm_activation"}, [](const Call& call) -> Results {
+    const at::Tensor y = MultiplyingAndAdding(2, 2)(call)[0].toTensor();
+    Transform(call, y, y, call[5].toBool() ? ops::Gelu : ops::Relu);
+    return {y};
+  });
+  Define({"_grouped_mm"}, MultiplyGroups);
+  Define({"linalg_cross"}, CrossProduct);
   Define({"baddbmm", "baddbmm_", "baddbmm.out"}, MultiplyingAndAdding(3, 3));
 }
 

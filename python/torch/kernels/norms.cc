@@ -1,7 +1,8 @@
 // Softmax, and the norms of layers, batches and groups.
+#include <ATen/ops/linalg_vector_norm.h>
 #include <torch/library.h>
 
-#include "kernels/kernel.h"
+#include "kernels/elementwise.h"
 
 namespace cleat::glue {
 namespace {
@@ -48,6 +49,12 @@ at::Tensor GradientIfAsked(const Call& call, size_t which, const at::Tensor& mod
   return NewTensor(model.sizes(), model.scalar_type());
 }
 
+at::Tensor GradientOfImages(const Call& call, const at::Tensor& x) {
+  return call[9].toBoolList().get(0)
+             ? NewTensor(x.sizes(), x.scalar_type(), x.suggest_memory_format())
+             : at::Tensor();
+}
+
 Results NormaliseRows(const Call& call) {
   at::Tensor x = call.tensor(0);
   at::Tensor weight = call.tensor(2);
@@ -79,6 +86,38 @@ Results NormaliseRowsBackward(const Call& call) {
   return {dx, dweight, dbias};
 }
 
+Results NormaliseByRms(const Call& call) {
+  at::Tensor x = call.tensor(0);
+  at::Tensor weight = call.tensor(2);
+  const int64_t first = FirstNormalised(x, call[1], {weight});
+  at::DimVector sizes(x.sizes().slice(0, first));
+  sizes.resize(x.dim(), 1);
+  at::Tensor y = NewTensor(x.sizes(), x.scalar_type());
+  at::Tensor rstd = NewTensor(sizes, WideType(x.scalar_type()));
+  const double epsilon =
+      call[3].toOptional<double>().value_or(x.scalar_type() == at::kDouble ? 0x1p-52 : 0x1p-23);
+  ops::RmsNorm(call, {MatrixOf(x, first), Flat(weight)},
+               {.y = MatrixOf(y, first), .rstd = Flat(rstd)}, epsilon);
+  return {y, rstd};
+}
+
+Results NormaliseByRmsBackward(const Call& call) {
+  at::Tensor dy = call.tensor(0);
+  at::Tensor x = call.tensor(1);
+  at::Tensor rstd = call.tensor(3);
+  at::Tensor weight = call.tensor(4);
+  const int64_t first = FirstNormalised(x, call[2], {weight});
+  at::Tensor dx = GradientIfAsked(call, 0, x);
+  at::Tensor dweight = GradientIfAsked(call, 1, weight);
+  ops::RmsNormBackward(call,
+                       {.dy = MatrixOf(dy, first),
+                        .x = MatrixOf(x, first),
+                        .weight = Flat(weight),
+                        .rstd = Flat(rstd)},
+                       {dx.defined() ? MatrixOf(dx, first) : ops::View(), Flat(dweight)});
+  return {dx, dweight};
+}
+
 Results NormaliseChannels(const Call& call) {
   const at::Tensor x = call.tensor(0);
   Need(x.dim() >= 2);
@@ -99,9 +138,7 @@ Results NormaliseChannelsBackward(const Call& call) {
   const at::Tensor mean = call.tensor(is_training ? 5 : 3);
   const at::Tensor rstd =
       is_training ? call.tensor(6) : call.tensor(4).to(wide).add(call.real(8)).rsqrt();
-  const at::Tensor dx = call[9].toBoolList().get(0)
-                            ? NewTensor(x.sizes(), x.scalar_type(), x.suggest_memory_format())
-                            : at::Tensor();
+  const at::Tensor dx = GradientOfImages(call, x);
   const at::Tensor dweight = GradientIfAsked(call, 1, weight.defined() ? weight : mean);
   const at::Tensor dbias = GradientIfAsked(call, 2, weight.defined() ? weight : mean);
   ops::BatchNormBackward(call,
@@ -110,78 +147,64 @@ Results NormaliseChannelsBackward(const Call& call) {
   return {dx, dweight, dbias};
 }
 
-// A group is a row of layer norm. The weights are by channel, so they are applied apart.
-struct GroupedImages {
-  GroupedImages(const Call& call, size_t first)
-      : by_channel{call[first].toInt(), call[first + 1].toInt(), call[first + 2].toInt()},
-        groups(call[first + 3].toInt()) {
-    Need(groups > 0 && by_channel[1] % groups == 0);
-  }
-
-  // Of a packed tensor.
-  ops::View Rows(const at::Tensor& x) const {
-    return ViewOf(x.view({by_channel[0] * groups, by_channel[1] / groups * by_channel[2]}));
-  }
-  ops::View Channels(const at::Tensor& x) const { return ViewOf(x.view(SizesOf(by_channel))); }
-
-  Shape by_channel;
-  int64_t groups;
-};
-
 Results NormaliseGroups(const Call& call) {
-  const GroupedImages images(call, 3);
-  const at::Tensor x = call.tensor(0).contiguous();
-  const ScalarType wide = WideType(x.scalar_type());
-  const at::Tensor normal = NewTensor(x.sizes(), wide);
-  at::Tensor mean = NewTensor({images.by_channel[0], images.groups}, wide);
-  at::Tensor rstd = NewTensor(mean.sizes(), wide);
-  ops::LayerNorm(call, {images.Rows(x)}, {images.Rows(normal), Flat(mean), Flat(rstd)},
-                 call.real(7));
-  const at::Tensor y =
-      NewTensor(x.sizes(), x.scalar_type(), call.tensor(0).suggest_memory_format());
-  ops::Formula formula(images.by_channel);
-  ops::Expr value = formula.Input(images.Channels(normal));
-  if (call.view(1).defined()) value = value * formula.Input(call.view(1).WithAxis(1));
-  if (call.view(2).defined()) value = value + formula.Input(call.view(2).WithAxis(1));
-  formula.Store(images.Channels(y), value);
-  ops::Map(call, std::move(formula));
+  const at::Tensor x = call.tensor(0);
+  const at::Tensor y = NewTensor(x.sizes(), x.scalar_type(), x.suggest_memory_format());
   const ScalarType saved = (call.tensor(1).defined() ? call.tensor(1) : x).scalar_type();
-  return {y, mean.to(saved), rstd.to(saved)};
+  const at::Tensor mean = NewTensor({call[3].toInt(), call[6].toInt()}, saved);
+  const at::Tensor rstd = NewTensor(mean.sizes(), saved);
+  ops::GroupNorm(call, {ViewOf(x), call.view(1), call.view(2)},
+                 {ViewOf(y), ViewOf(mean), ViewOf(rstd)}, call[6].toInt(), call.real(7));
+  return {y, mean, rstd};
 }
 
 Results NormaliseGroupsBackward(const Call& call) {
-  const GroupedImages images(call, 5);
-  const auto [batch, channels, pixels] =
-      std::array{images.by_channel[0], images.by_channel[1], images.by_channel[2]};
-  const at::Tensor x = call.tensor(1).contiguous();
-  const at::Tensor dy = call.tensor(0).reshape({batch, channels, pixels});
-  at::Tensor mean = call.tensor(2).to(WideType(x.scalar_type()));
-  at::Tensor rstd = call.tensor(3).to(mean.scalar_type());
+  const at::Tensor x = call.tensor(1);
   const at::Tensor weight = call.tensor(4);
-  const at::Tensor dx = GradientIfAsked(call, 0, x);
-  const at::Tensor by_channel = weight.defined() ? weight : x.new_empty({channels});
+  const at::Tensor dx = GradientOfImages(call, x);
+  const at::Tensor by_channel = weight.defined() ? weight : x.new_empty({call[6].toInt()});
   const at::Tensor dweight = GradientIfAsked(call, 1, by_channel);
   const at::Tensor dbias = GradientIfAsked(call, 2, by_channel);
-  if (dx.defined()) {
-    const at::Tensor slopes = (weight.defined() ? dy.mul(weight.unsqueeze(1)) : dy).contiguous();
-    ops::LayerNormBackward(call, {images.Rows(slopes), images.Rows(x), {}, Flat(mean), Flat(rstd)},
-                           {images.Rows(dx)});
-  }
-  if (dweight.defined()) {
-    const Shape shape{batch, images.groups, channels / images.groups, pixels};
-    ops::Formula formula(shape);
-    const auto each = [&](const at::Tensor& t) {
-      return formula.Input(ViewOf(t.view(SizesOf(shape))));
-    };
-    const auto by_group = [&](const at::Tensor& t) {
-      return formula.Input(ViewOf(t).WithAxis(2).WithAxis(3));
-    };
-    ops::Reduce(call, ops::ReduceOp::kSum, each(dy) * ((each(x) - by_group(mean)) * by_group(rstd)),
-                ViewOf(dweight.view({shape[1], shape[2], 1})));
-  }
-  if (dbias.defined())
-    ops::Reduce(call, ops::ReduceOp::kSum, ViewOf(dy), ViewOf(dbias).WithAxis(1));
+  ops::GroupNormBackward(call,
+                         {call.view(0), ViewOf(x), ViewOf(weight), call.view(2), call.view(3)},
+                         {ViewOf(dx), ViewOf(dweight), ViewOf(dbias)}, call[8].toInt());
   return {dx, dweight, dbias};
+}
+
+// The norm of each slice along one axis, which it keeps.
+at::Tensor NormsOfSlices(const at::Tensor& x, int axis, const at::Scalar& order) {
+  at::DimVector sizes(x.dim(), 1);
+  sizes[axis] = x.size(axis);
+  const at::Tensor rows = x.movedim(axis, 0).reshape({x.size(axis), -1});
+  return at::linalg_vector_norm(rows, order, IntArrayRef{1}, false, WideType(x.scalar_type()))
+      .view(sizes);
+}
+
+Results NormaliseWeights(const Call& call) {
+  const at::Tensor v = call.tensor(0);
+  Need(v.numel() > 0 && v.dim() > 0 && v.is_floating_point());
+  const at::Tensor norms = NormsOfSlices(v, call.axis(2, v), 2);
+  return {v.mul(call.tensor(1).div(norms)).to(v.scalar_type()), norms};
+}
+
+Results NormaliseWeightsBackward(const Call& call) {
+  const at::Tensor norms = call.tensor(3);
+  const at::Tensor direction = call.tensor(1).div(norms);
+  const at::Tensor dlength = call.tensor(0).mul(direction).sum_to_size(norms.sizes());
+  const at::Tensor dv =
+      call.tensor(0).addcmul(direction, dlength, -1).mul_(call.tensor(2).div(norms));
+  return {dv.to(call.tensor(1).scalar_type()), dlength.to(call.tensor(2).scalar_type())};
+}
+
+Results LimitNorms(const Call& call) {
+  const at::Tensor x = call.tensor(0);
+  Need(x.dim() > 1 && x.numel() > 0 && x.is_floating_point() && call.real(1) > 0 &&
+       call.real(3) >= 0);
+  const at::Tensor factors = NormsOfSlices(x, call.axis(2, x), call[1].toScalar());
+  Transform(call, factors, factors, [&](Expr norm) {
+    return Select(IsLess(call.real(3), norm), call.real(3) / (norm + 1e-7), 1);
+  });
+  return {call.Result(x.sizes(), x.scalar_type()).copy_(x.mul(factors))};
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
@@ -195,6 +218,11 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
   Define({"native_layer_norm_backward"}, NormaliseRowsBackward);
   Define({"native_batch_norm", "_native_batch_norm_legit"}, NormaliseChannels);
   Define({"native_batch_norm_backward"}, NormaliseChannelsBackward);
+  Define({"_fused_rms_norm"}, NormaliseByRms);
+  Define({"_fused_rms_norm_backward"}, NormaliseByRmsBackward);
+  Define({"_weight_norm_interface"}, NormaliseWeights);
+  Define({"_weight_norm_interface_backward"}, NormaliseWeightsBackward);
+  Define({"renorm.out"}, LimitNorms);
   Define({"native_group_norm"}, NormaliseGroups);
   Define({"native_group_norm_backward"}, NormaliseGroupsBackward);
 }

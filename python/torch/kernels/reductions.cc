@@ -59,13 +59,6 @@ ScalarType AskedType(const Call& call, ScalarType otherwise) {
   return given.defined() ? given.scalar_type() : otherwise;
 }
 
-void Transform(const Call& call, const at::Tensor& y, const at::Tensor& x,
-               const std::function<Expr(Expr)>& fn) {
-  ops::Formula formula(ShapeFor(y.sizes()));
-  formula.Store(ViewOf(y), fn(formula.Input(ViewOf(x))));
-  ops::Map(call, std::move(formula));
-}
-
 OpKernel Summing(ReduceOp op) {
   return [op](const Call& call) -> Results {
     const ReducedAxes axes(call, 1, 2);
@@ -158,41 +151,6 @@ Results VectorNorm(const Call& call) {
   return {y};
 }
 
-// Each element is compared with each candidate, which suits a few of those.
-Results IsAmong(const Call& call) {
-  constexpr int64_t kMostCandidates = 4096;
-  const at::Tensor x = call.tensor(0);
-  const at::Tensor candidates = call.tensor(1).reshape(-1);
-  Need(candidates.numel() <= kMostCandidates && x.scalar_type() == candidates.scalar_type() &&
-       x.scalar_type() != at::kBool);
-  const at::Tensor count = NewTensor(x.sizes(), at::kLong);
-  const ops::View column = ViewOf(x).WithAxis(static_cast<int>(x.dim()));
-  Shape pairs = column.shape();
-  pairs[column.rank() - 1] = candidates.numel();
-  ops::Formula formula(pairs);
-  ops::Reduce(call, ReduceOp::kSum,
-              IsEqual(formula.Input(column), formula.Input(ViewOf(candidates))),
-              ViewOf(count).WithAxis(column.rank() - 1));
-  return {call[3].toBool() ? count.eq(0) : count.ne(0)};
-}
-
-// Programs count integers so wherever they are not on the CPU, whose kernel refuses them.
-Results CountIntegers(const Call& call) {
-  const at::Tensor x = call.tensor(0).reshape(-1);
-  const int64_t bins = call[1].toInt();
-  Need(!x.is_floating_point() && bins > 0 && call.real(2) < call.real(3));
-  const int64_t least = call[2].toScalar().toLong();
-  const int64_t most = call[3].toScalar().toLong();
-  const at::Tensor counts = NewTensor({bins}, x.scalar_type());
-  ops::Formula formula({bins, x.numel()});
-  const Expr value = formula.Input(ViewOf(x));
-  const Expr bin = Minimum((value - least) * bins / (most - least), bins - 1);
-  const Expr is_inside = IsAtMost(least, value) * IsAtMost(value, most);
-  ops::Reduce(call, ReduceOp::kSum, is_inside * IsEqual(bin, formula.Position() / x.numel()),
-              ViewOf(counts).WithAxis(1));
-  return {counts};
-}
-
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
   Define({"sum.dim_IntList", "sum.IntList_out"}, Summing(ReduceOp::kSum));
   Define({"mean.dim", "mean.out"}, Summing(ReduceOp::kMean));
@@ -202,8 +160,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
   Define({"argmin", "argmin.out"}, Choosing(ReduceOp::kArgMin));
   Define({"max.dim", "max.dim_max"}, ChoosingWithIndex(ReduceOp::kMax, ReduceOp::kArgMax));
   Define({"min.dim", "min.dim_min"}, ChoosingWithIndex(ReduceOp::kMin, ReduceOp::kArgMin));
-  Define({"any.all_out", "any.out", "any.dims_out"}, Testing(ReduceOp::kMax));
-  Define({"all.all_out", "all.out", "all.dims_out"}, Testing(ReduceOp::kMin));
+  Define({"any", "any.dim", "any.all_out", "any.out", "any.dims_out"}, Testing(ReduceOp::kMax));
+  Define({"all", "all.dim", "all.all_out", "all.out", "all.dims_out"}, Testing(ReduceOp::kMin));
   Define({"var.correction", "var.correction_out"}, Spreading(false, false));
   Define({"std.correction", "std.correction_out"}, Spreading(true, false));
   Define({"var_mean.correction"}, Spreading(false, true));
@@ -234,8 +192,6 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, unused) {
     Need(call.tensor(0).dim() == 2);
     return {call.tensor(0).diagonal().sum()};
   });
-  Define({"isin.Tensor_Tensor"}, IsAmong);
-  Define({"histc"}, CountIntegers);
   Define({"equal"}, [](const Call& call) -> Results {
     const at::Tensor a = call.tensor(0);
     return {a.sizes() == call.tensor(1).sizes() && a.eq(call.tensor(1)).all().item<bool>()};

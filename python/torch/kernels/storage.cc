@@ -100,8 +100,9 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("_has_compatible_shallow_copy_type", CanTakeDataOf);
   library.impl("record_stream", [](at::Tensor& /*self*/, c10::Stream /*stream*/) {});
   // These touch no element themselves, but only call other ops.
-  for (const char* name : {"unfold", "view_as_real", "view_as_complex", "is_set_to", "roll",
-                           "zero_", "set_.source_Storage", "set_.source_Tensor"}) {
+  for (const char* name :
+       {"unfold", "view_as_real", "view_as_complex", "is_set_to", "roll", "zero_",
+        "set_.source_Storage", "set_.source_Tensor", "_transformer_encoder_layer_fwd"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<&UseKernelOfCpu>());
   }
 }

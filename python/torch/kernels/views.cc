@@ -3,6 +3,9 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/util/accumulate.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include "runtime/allocators.h"
 #include "runtime/devices.h"
 
@@ -31,6 +34,10 @@ std::optional<DType> FindDType(ScalarType type) {
       return DType::kI64;
     case at::kInt:
       return DType::kI32;
+    case at::kShort:
+      return DType::kI16;
+    case at::kChar:
+      return DType::kI8;
     case at::kByte:
       return DType::kU8;
     case at::kBool:
@@ -67,6 +74,13 @@ ops::View MatrixOf(at::Tensor& tensor, int64_t axis) {
   if (const std::optional<ops::View> matrix = ViewOf(tensor).Reshaped(shape)) return *matrix;
   tensor = tensor.contiguous();
   return MatrixOf(tensor, axis);
+}
+
+at::DimVector OrderInMemory(const at::Tensor& tensor) {
+  at::DimVector axes(tensor.dim());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::stable_sort(axes, std::greater(), [&](int64_t axis) { return tensor.stride(axis); });
+  return axes;
 }
 
 ops::Scalar ScalarFor(const at::Scalar& number) {

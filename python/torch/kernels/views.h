@@ -22,9 +22,17 @@ DType DTypeFor(ScalarType type);
 Shape ShapeFor(IntArrayRef sizes);
 ops::View ViewOf(const at::Tensor& tensor);  // No view for an undefined tensor.
 
+// PyTorch takes a tensor with no axes for one with a single element.
+inline ops::View WithAnAxis(const at::Tensor& tensor) {
+  return tensor.dim() == 0 ? ViewOf(tensor).WithAxis(0) : ViewOf(tensor);
+}
+
 // The same, as the matrix that the axes before `axis` and those from it on make. It may be a view
 // of a copy, which `tensor` then becomes.
 ops::View MatrixOf(at::Tensor& tensor, int64_t axis);
+
+// The axes from the slowest to the fastest. In that order a dense tensor is one range of bytes.
+at::DimVector OrderInMemory(const at::Tensor& tensor);
 
 ops::Scalar ScalarFor(const at::Scalar& number);
 

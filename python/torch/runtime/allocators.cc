@@ -21,6 +21,7 @@ constexpr uintptr_t kAddressAlignment = 512;
 struct Allocation {
   uintptr_t end() const { return address + block.get()->size(); }
 
+  std::shared_ptr<Device> owner;  // Of a block that is not this allocator's own.
   SharedBlock block;
   c10::DeviceIndex index;
   uintptr_t address;
@@ -44,11 +45,15 @@ class BlockAllocator final : public c10::DeviceAllocator {
   }
 
   c10::DataPtr allocate(size_t size) override {
+    return Adopt(Translating([&] { return DeviceAt(CurrentIndex()).NewSharedBlock(size); }));
+  }
+
+  c10::DataPtr Adopt(SharedBlock block, std::shared_ptr<Device> owner = nullptr) {
     const c10::DeviceIndex index = CurrentIndex();
-    SharedBlock block = Translating([&] { return DeviceAt(index).NewSharedBlock(size); });
+    const size_t size = block.get()->size();
     const std::lock_guard lock(mutex_);
     const uintptr_t address = TakeAddresses(size);
-    Allocation& allocation = live_[address] = {std::move(block), index, address};
+    Allocation& allocation = live_[address] = {std::move(owner), std::move(block), index, address};
     usage_[index].blocks.increase(1);
     usage_[index].bytes.increase(size);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced.
@@ -126,11 +131,12 @@ class BlockAllocator final : public c10::DeviceAllocator {
   static void Free(void* context) {
     BlockAllocator& self = Instance();
     const auto& allocation = *static_cast<const Allocation*>(context);
-    const SharedBlock block = allocation.block;  // So that it goes outside the lock.
+    Allocations::node_type freed;  // So that it goes outside the lock.
     const std::lock_guard lock(self.mutex_);
-    self.usage_[allocation.index].blocks.decrease(1);
-    self.usage_[allocation.index].bytes.decrease(block.get()->size());
-    self.live_.erase(uintptr_t{allocation.address});
+    Usage& usage = self.usage_[allocation.index];
+    usage.blocks.decrease(1);
+    usage.bytes.decrease(allocation.block.get()->size());
+    freed = self.live_.extract(allocation.address);
   }
 
   Location Locate(const void* data) {
@@ -182,7 +188,7 @@ class PinnedBlockAllocator final : public c10::Allocator {
     void* data = block.get()->shared_data();
     const auto address = reinterpret_cast<uintptr_t>(data);
     const std::lock_guard lock(mutex_);
-    live_[address] = {std::move(block), CurrentIndex(), address};
+    live_[address] = {nullptr, std::move(block), CurrentIndex(), address};
     return {data, data, Free, c10::kCPU};
   }
 
@@ -190,10 +196,12 @@ class PinnedBlockAllocator final : public c10::Allocator {
     default_copy_data(destination, source, size);
   }
 
-  bool Holds(const void* data) {
+  std::optional<Location> Locate(const void* data) {
+    const auto address = reinterpret_cast<uintptr_t>(data);
     const std::lock_guard lock(mutex_);
     const Allocation* allocation = Containing(live_, data);
-    return allocation != nullptr && reinterpret_cast<uintptr_t>(data) < allocation->end();
+    if (allocation == nullptr || address == allocation->end()) return std::nullopt;
+    return Location{allocation->block.get(), static_cast<int64_t>(address - allocation->address)};
   }
 
  private:
@@ -212,7 +220,16 @@ REGISTER_ALLOCATOR(kDeviceType, &BlockAllocator::Instance())
 
 c10::Allocator* DeviceAllocator() { return &BlockAllocator::Instance(); }
 c10::Allocator* PinnedAllocator() { return &PinnedBlockAllocator::Instance(); }
-bool IsPinned(const void* data) { return PinnedBlockAllocator::Instance().Holds(data); }
+
+std::optional<Location> PinnedLocationOf(const void* data) {
+  return PinnedBlockAllocator::Instance().Locate(data);
+}
+
+c10::Storage StorageOver(Block* block, std::shared_ptr<Device> owner) {
+  return {c10::Storage::use_byte_size_t(), block->size(),
+          BlockAllocator::Instance().Adopt(SharedBlock(block), std::move(owner)), DeviceAllocator(),
+          /*resizable=*/false};
+}
 
 Location LocationOf(const c10::Storage& storage) {
   return BlockAllocator::Instance().Locate(storage.data_ptr());

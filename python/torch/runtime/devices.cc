@@ -71,7 +71,9 @@ Stream& PooledStream(c10::DeviceIndex index, c10::StreamId id) {
 
 c10::DeviceIndex DeviceCount() { return static_cast<c10::DeviceIndex>(Slots().size()); }
 
-Device& DeviceAt(c10::DeviceIndex index) { return *OpenSlot(index).device; }
+const std::shared_ptr<Device>& SharedDeviceAt(c10::DeviceIndex index) {
+  return OpenSlot(index).device;
+}
 
 c10::DeviceIndex& CurrentIndex() {
   thread_local c10::DeviceIndex index = 0;

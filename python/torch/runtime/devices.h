@@ -14,9 +14,10 @@ namespace cleat::glue {
 
 inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
 
-// The first call of either looks for devices, which starts OpenCL.
+// The first call of any of these looks for devices, which starts OpenCL.
 c10::DeviceIndex DeviceCount();
-Device& DeviceAt(c10::DeviceIndex index);
+const std::shared_ptr<Device>& SharedDeviceAt(c10::DeviceIndex index);
+inline Device& DeviceAt(c10::DeviceIndex index) { return *SharedDeviceAt(index); }
 
 c10::DeviceIndex& CurrentIndex();  // This thread's.
 inline c10::DeviceIndex IndexOrCurrent(c10::DeviceIndex index) {

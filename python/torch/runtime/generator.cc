@@ -95,19 +95,12 @@ void SeedDefaultGenerators(uint64_t seed) {
   }
 }
 
-void DrawFrom(const std::optional<at::Generator>& generator, const std::function<void()>& draw) {
-  // The device has one state, which is set only when generators take turns, or one was reset.
-  static std::mutex mutex;
-  static auto* const on_device = new std::map<c10::DeviceIndex, std::optional<RandState>>;
-  const std::lock_guard lock(mutex);
-  const RandState wanted = TakeDraw(generator);
-  std::optional<RandState>& known = (*on_device)[CurrentIndex()];
-  const bool is_set = known && known->seed == wanted.seed && known->draws == wanted.draws;
-  known.reset();
-  if (!is_set) DeviceAt(CurrentIndex()).SetRandState(wanted);
-  draw();
-  known = {wanted.seed, wanted.draws + 1};
+// No op draws more than once.
+DrawingFrom::DrawingFrom(const std::optional<at::Generator>& generator) {
+  ThreadContext::Current().rand_state = TakeDraw(generator);
 }
+
+DrawingFrom::~DrawingFrom() { ThreadContext::Current().rand_state.reset(); }
 
 at::Generator HostGeneratorFrom(const std::optional<at::Generator>& generator) {
   const auto [seed, draws] = TakeDraw(generator);

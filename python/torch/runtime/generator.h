@@ -3,7 +3,6 @@
 
 #include <ATen/core/Generator.h>
 
-#include <functional>
 #include <optional>
 
 namespace cleat::glue {
@@ -12,9 +11,14 @@ at::Generator NewGenerator(c10::DeviceIndex index);
 const at::Generator& DefaultGenerator(c10::DeviceIndex index);
 void SeedDefaultGenerators(uint64_t seed);  // Also those of devices that are yet to be found.
 
-// Runs `draw`, which calls one random op on the current device, with the numbers of `generator`, or
-// else of the default one.
-void DrawFrom(const std::optional<at::Generator>& generator, const std::function<void()>& draw);
+// While it lives, this thread's random ops draw from `generator`, or else from the default one.
+class DrawingFrom {
+ public:
+  explicit DrawingFrom(const std::optional<at::Generator>& generator);
+  DrawingFrom(const DrawingFrom&) = delete;
+  DrawingFrom& operator=(const DrawingFrom&) = delete;
+  ~DrawingFrom();
+};
 
 // A generator for the CPU, whose seed counts as one draw.
 at::Generator HostGeneratorFrom(const std::optional<at::Generator>& generator);

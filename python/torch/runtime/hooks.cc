@@ -27,7 +27,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
 
   c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator(); }
-  bool isPinnedPtr(const void* data) const override { return IsPinned(data); }
+  bool isPinnedPtr(const void* data) const override { return PinnedLocationOf(data).has_value(); }
 
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t size) const override {
     ResizeStorage(storage, size);

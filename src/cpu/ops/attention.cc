@@ -32,17 +32,19 @@ class Head {
  public:
   static constexpr int64_t kScores = kBlockQueries * kBlockKeys;
   static constexpr int64_t kScratch =
-      2 * kScores + BlockScratchBytes(kBlockKeys, kBlockKeys, sizeof(T)) / sizeof(T);
+      2 * kScores + BlockScratchBytes(kBlockKeys, Attention::kLargestHead, sizeof(T)) / sizeof(T);
 
   // `number` counts the heads of all samples.
   Head(const Attention& op, int64_t number, T* scratch)
       : op_(op),
+        number_(number),
         sample_(number / op.heads()),
         head_(number % op.heads()),
         log_sums_(reinterpret_cast<T*>(op.log_sums.host()) + 2 * number * op.queries()),
         weights_{scratch, kBlockKeys, 1},
         slopes_{scratch + kScores, kBlockKeys, 1},
         packing_(scratch + 2 * kScores) {
+    if (op.dscores) dscores_.emplace(*op.dscores, DTypeOf<T>());
     if (!op.mask) return;
     const View sample = op.mask->Sliced(0, sample_, sample_ + 1);
     mask_.emplace(sample.Sliced(1, head_, head_ + 1), DTypeOf<T>());
@@ -66,6 +68,7 @@ class Head {
         Exponentiate(row, columns, shift, 0);
         sums[i] = sums[i] * correction + simd_.sum(row, columns);
         if (correction != 1) Scale(y.At(i, 0).data, correction);
+        Drop(top + i, left, {row, columns + 0UL});
       }
       Multiply(weights_, RowsOf(op_.v, left), y, {rows, op_.size(), columns}, 1, 1);
     });
@@ -108,7 +111,11 @@ class Head {
         T* const slopes = slopes_.At(i, 0).data;
         Exponentiate(weights, columns, log_sums_[2 * (top + i)], log_sums_[2 * (top + i) + 1]);
         const T mean = mean_slopes[i];
+        Drop(top + i, left, {slopes, columns + 0UL});
         for (int64_t j = 0; j < columns; ++j) slopes[j] = weights[j] * (slopes[j] - mean);
+        Drop(top + i, left, {weights, columns + 0UL});
+        if (dscores_)
+          dscores_->Store((number_ * op_.queries() + top + i) * op_.keys() + left, columns, slopes);
       }
       Multiply(slopes_, RowsOf(op_.k, left), dq, {rows, size, columns}, scale, 1);
       Multiply(Turned(slopes_), RowsOf(op_.q, top), RowsOf(gradient.dk, left),
@@ -147,6 +154,15 @@ class Head {
                   : mask[j] != 0 ? scores[j]
                                  : -kInfinity;
     }
+  }
+
+  void Drop(int64_t query, int64_t left, std::span<T> row) const {
+    if (!op_.dropout) return;
+    const uint64_t seed = reinterpret_cast<const uint64_t*>(op_.dropout->seeds.host())[number_];
+    const uint32_t threshold = op_.dropout->threshold();
+    const auto factor = static_cast<T>(op_.dropout->kept_factor());
+    uint64_t place = query * op_.keys() + left;
+    for (T& value : row) value *= Attention::Dropout::Hash(seed, place++) < threshold ? 0 : factor;
   }
 
   // Weights below the least normal number would slow the matmuls down, and add nothing to them.
@@ -190,6 +206,7 @@ class Head {
 
   const SimdKernels<T>& simd_ = Simd<T>();
   const Attention& op_;
+  int64_t number_;
   int64_t sample_;
   int64_t head_;
   T* log_sums_;
@@ -197,6 +214,7 @@ class Head {
   Matrix<T> slopes_;  // Of the weights, and then of the scores.
   T* packing_;
   std::optional<Elements> mask_;
+  std::optional<Elements> dscores_;
 };
 
 // A task is a block of queries, or backward all the heads that share their keys.

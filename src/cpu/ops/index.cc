@@ -38,12 +38,12 @@ Fault ForEachPair(const Index& op, int split, int64_t begin, int64_t end, const 
     T* value = reinterpret_cast<T*>(values.host()) + RowOffset(values, values.shape, row);
     T* line = reinterpret_cast<T*>(table.host()) + RowOffset(table, values.shape, row, op.axis);
     for (int64_t i = 0; i < width; ++i) {
-      const int64_t index = chosen[i] < 0 && op.wraps ? chosen[i] + limit : chosen[i];
+      const int64_t index = chosen[i] < 0 && op.wraps() ? chosen[i] + limit : chosen[i];
       const bool is_valid = index >= 0 && index < limit;
       if (!is_valid && fault.kind == Fault::kNone) {
         const int64_t element =
             begin * numbering.strides[split] + RowOffset(numbering, values.shape, row) + i;
-        fault = {op.wraps ? Fault::kIndex : Fault::kToken, element, chosen[i], limit};
+        fault = {op.fault, element, chosen[i], limit};
       }
       use(is_valid ? line + i * table_step + index * table.strides[op.axis] : nullptr,
           value[i * values.strides[last]]);
@@ -53,23 +53,20 @@ Fault ForEachPair(const Index& op, int split, int64_t begin, int64_t end, const 
 }
 
 Fault Run(const Index& op, int split, int64_t begin, int64_t end) {
-  const auto gather = [&]<typename T>(T) {
-    return ForEachPair<T>(op, split, begin, end,
-                          [](const T* from, T& to) { to = from != nullptr ? *from : 0; });
-  };
-  const auto scatter = [&]<typename T>(T) {
-    return ForEachPair<T>(op, split, begin, end, [](T* to, T from) {
-      if (to != nullptr) *to += from;
+  const auto move = [&]<typename T>(T) {
+    return ForEachPair<T>(op, split, begin, end, [gathers = !op.scatters](T* chosen, T& value) {
+      if (gathers) value = chosen != nullptr ? *chosen : 0;
+      if (!gathers && chosen != nullptr) *chosen = value;
     });
   };
-  const DType dtype = op.values.dtype;
-  if (op.scatters) {
-    // Unsigned, so that overflow wraps.
-    if (dtype == DType::kI64) return scatter(uint64_t{});
-    return dtype == DType::kF64 ? scatter(double{}) : scatter(float{});
-  }
-  if (SizeOf(dtype) >= 4) return SizeOf(dtype) == 8 ? gather(uint64_t{}) : gather(uint32_t{});
-  return SizeOf(dtype) == 2 ? gather(uint16_t{}) : gather(uint8_t{});
+  const size_t size = SizeOf(op.values.dtype);
+  if (op.moves_bits() && size >= 4) return size == 8 ? move(uint64_t{}) : move(uint32_t{});
+  if (op.moves_bits()) return size == 2 ? move(uint16_t{}) : move(uint8_t{});
+  return WithArithmeticType(op.values.dtype, [&]<typename T>(T) {
+    return ForEachPair<T>(op, split, begin, end, [how = *op.scatters](T* chosen, T value) {
+      if (chosen != nullptr) *chosen = Combine(how, *chosen, value);
+    });
+  });
 }
 
 }  // namespace

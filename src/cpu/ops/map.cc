@@ -26,12 +26,13 @@ void EvaluateTiles(const Program& program, PhiloxKey key, int64_t count, int64_t
   }
 }
 
-void PrepareMap(Map& map, const std::optional<View>& random_state, int threads, Plan& plan) {
+void PrepareMap(Map& map, const std::optional<View>& random_state, PhiloxKey given, int threads,
+                Plan& plan) {
   const int64_t count = map.formula.domain.count();
   if (count == 0) return;
   SimplifyAxes(map);
   plan.Add("highway", [=, program = Program(map.formula, map.outputs)](Lane&) {
-    const PhiloxKey key = random_state ? NextDraw(*random_state) : PhiloxKey{};
+    const PhiloxKey key = random_state ? NextDraw(*random_state) : given;
     ParallelFor(
         threads, CeilDiv(count, kTileSize), kTilesPerThread,
         [&](int64_t begin, int64_t end) { EvaluateTiles(program, key, count, begin, end); });
@@ -42,11 +43,11 @@ void PrepareMap(Map& map, const std::optional<View>& random_state, int threads, 
 
 template <>
 void Prepare(Map& op, int threads, Plan& plan) {
-  PrepareMap(op, std::nullopt, threads, plan);
+  PrepareMap(op, std::nullopt, {}, threads, plan);
 }
 template <>
 void Prepare(Random& op, int threads, Plan& plan) {
-  PrepareMap(op.map, op.state, threads, plan);
+  PrepareMap(op.map, op.state, {op.key.seed, op.key.draws}, threads, plan);
 }
 
 template <>

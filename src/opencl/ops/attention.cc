@@ -100,6 +100,7 @@ class Kernels {
       call.With(statistics);
     }
     AddMatrix(calls[0], dq);
+    if (op_.dscores) calls[0].With(*op_.dscores, op_.dscores->offset);
     AddMatrix(calls[1], dk);
     AddMatrix(calls[1], dv);
     calls[1].Over(Groups(op_.key_heads(), op_.keys()), blocks_.items);
@@ -122,10 +123,13 @@ class Kernels {
     return op_.batch() * heads * CeilDiv(rows, blocks_.own_rows);
   }
 
-  std::string NameOf(const char* kernel) const {
+  std::string NameOf(std::string_view kernel) const {
     std::string name = fmt::format("{}: {}, {} in {}, heads of {}, by {}", blocks_.name, kernel,
                                    op_.q.dtype, op_.arithmetic(), head(), blocks_.items);
     if (op_.mask) name += fmt::format(", {} mask{}", op_.mask->dtype, mask_has_rows() ? "s" : "");
+    if (op_.dropout) name += ", dropout";
+    if (op_.dscores && kernel != "pass_to_keys")
+      name += fmt::format(", {} slopes", op_.dscores->dtype);
     return name;
   }
 
@@ -142,6 +146,10 @@ class Kernels {
     for (const View* matrix : {&op_.q, &op_.k, &op_.v}) AddMatrix(call, *matrix);
     AddMatrix(call, op_.mask.value_or(op_.q));
     call.With(op_.log_sums, op_.log_sums.offset);
+    if (const auto& dropout = op_.dropout) {
+      call.With(dropout->seeds, dropout->seeds.offset, dropout->threshold())
+          .WithScalar(op_.arithmetic(), dropout->kept_factor());
+    }
     return call;
   }
 
@@ -152,6 +160,8 @@ class Kernels {
     source.Define("ITEMS", blocks_.items);
     source.Define("IS_GPU", backend_.device.type == "GPU");
     source.Define(fmt::format("WANTS_{}", kernel), true);
+    source.Define("DROPS", op_.dropout.has_value());
+    if (op_.dscores && kernel != "pass_to_keys") source.Define("DSCORES", op_.dscores->dtype);
     if (op_.mask) {
       source.Define("MASK", op_.mask->dtype);
       source.Define("MASK_ADDS", op_.mask->dtype != DType::kBool);

@@ -14,10 +14,12 @@ constexpr int64_t kHeads = 2;
 constexpr int64_t kQueries = 67;
 constexpr int64_t kKeys = 70;
 constexpr int64_t kCausalOffset = 5;
+const Attention::Dropout kKnownDropout{0.25, {}};  // The seeds are 1 and 2.
 
 struct Case {
   explicit Case(const Attention& like)
-      : size(like.size()),
+      : drops(like.dropout.has_value()),
+        size(like.size()),
         scale(0.25 / std::sqrt(size)),
         mask_rows(like.mask && like.mask->strides[2] != 0 ? kQueries : 1),
         mask(SmallIntegers(mask_rows * kKeys, 5)) {
@@ -49,18 +51,25 @@ struct Case {
     double total = 0;
     for (double& weight : weights) total += weight = std::exp(weight - largest);
     log_sums.insert(log_sums.end(), {largest * std::numbers::log2e, std::log2(total)});
+    const auto factor = [&](int64_t key) {
+      const uint32_t hash =
+          Attention::Dropout::Hash(1 + row / kQueries, row % kQueries * kKeys + key);
+      return !drops ? 1 : hash < kKnownDropout.threshold() ? 0 : kKnownDropout.kept_factor();
+    };
     for (int64_t key = 0; key < std::ssize(weights); ++key) {
-      AddScaled(y, row, weights[key] /= total, v, key);
+      AddScaled(y, row, (weights[key] /= total) * factor(key), v, key);
     }
     const double mean = Dot(dy, row, y, row);
     for (int64_t key = 0; key < std::ssize(weights); ++key) {
-      const double slope = scale * weights[key] * (Dot(dy, row, v, key) - mean);
-      AddScaled(dq, row, slope, k, key);
-      AddScaled(dk, key, slope, q, row);
-      AddScaled(dv, key, weights[key], dy, row);
+      const double slope = weights[key] * (Dot(dy, row, v, key) * factor(key) - mean);
+      dscores[row * kKeys + key] = slope;
+      AddScaled(dq, row, scale * slope, k, key);
+      AddScaled(dk, key, scale * slope, q, row);
+      AddScaled(dv, key, weights[key] * factor(key), dy, row);
     }
   }
 
+  bool drops;
   int64_t size;
   double scale;
   int64_t mask_rows;
@@ -73,6 +82,7 @@ struct Case {
   Values dq = Values(q.size());
   Values dk = Values(k.size());
   Values dv = Values(k.size());
+  Values dscores = Values(kHeads * kQueries * kKeys);
   Values log_sums;  // To the base 2, as cl/ops/attention.cl keeps them.
 };
 
@@ -98,6 +108,8 @@ void CheckAttention(const Attention& lowered, const Backend& backend,
   Attention op{lowered.name,    q.view(),    k.view(),      v.view(),    y.view(),
                log_sums.view(), known.scale, kCausalOffset, std::nullopt};
   if (lowered.mask) op.mask = mask.view().BroadcastTo(op.name, {1, kHeads, kQueries, kKeys});
+  const KnownTensor seeds(backend, DType::kI64, {1, kHeads}, {1, 2});
+  if (known.drops) op.dropout = {kKnownDropout.probability, seeds.view()};
   if (!is_backward) {
     run(op);
     y.Expect("result", known.y, tolerance);
@@ -108,7 +120,11 @@ void CheckAttention(const Attention& lowered, const Backend& backend,
   const KnownTensor dk(backend, dtype, by_key);
   const KnownTensor dv(backend, dtype, by_key);
   op.gradient = {dy.view(), dq.view(), dk.view(), dv.view()};
+  const KnownTensor dscores(backend, lowered.dscores.value_or(lowered.q).dtype,
+                            {1, kHeads, kQueries, kKeys}, Values(known.dscores.size()));
+  if (lowered.dscores) op.dscores = dscores.view();
   run(op);
+  if (lowered.dscores) dscores.Expect("gradient of the scores", known.dscores, tolerance);
   dq.Expect("gradient of the queries", known.dq, tolerance);
   dk.Expect("gradient of the keys", known.dk, tolerance);
   dv.Expect("gradient of the values", known.dv, tolerance);

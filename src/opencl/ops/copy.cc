@@ -14,7 +14,7 @@ bool IsOnDevice(const View& view) { return view.block->place() == Place::kDevice
 size_t ByteOffset(const View& view) { return view.offset * SizeOf(view.dtype); }
 size_t ByteSize(const View& view) { return view.count() * SizeOf(view.dtype); }
 
-cl_event* EventFor(Lane& lane) { return static_cast<QueueLane&>(lane).profiling_event(); }
+QueueLane::Command CommandOn(Lane& lane) { return static_cast<QueueLane&>(lane).TakeCommand(); }
 
 // A queue is ordered behind conflicting work, but the host is not. It has to wait only for memory
 // that some queue may be using.
@@ -45,8 +45,9 @@ void BringIndices(std::string_view name, std::optional<View>& indices, const Vie
 void PrepareOnDevice(Copy op, const Backend& backend, Plan& plan) {
   if (op.IsPlain()) {
     return plan.Add("on the device", [to = op.destination, from = op.source](Lane& lane) {
-      Check(clEnqueueCopyBuffer(lane.queue(), BufferOf(from), BufferOf(to), ByteOffset(from),
-                                ByteOffset(to), ByteSize(from), 0, nullptr, EventFor(lane)),
+      const auto [queue, event] = CommandOn(lane);
+      Check(clEnqueueCopyBuffer(queue, BufferOf(from), BufferOf(to), ByteOffset(from),
+                                ByteOffset(to), ByteSize(from), 0, nullptr, event),
             "clEnqueueCopyBuffer");
     });
   }
@@ -63,11 +64,11 @@ void PrepareOnDevice(Copy op, const Backend& backend, Plan& plan) {
 void PrepareDirectTransfer(const View& host, const View& device, bool is_upload, Plan& plan) {
   host.block->memory().known_to_queues = true;
   plan.Add(is_upload ? "upload" : "download", [=](Lane& lane) {
-    Check(is_upload
-              ? clEnqueueWriteBuffer(lane.queue(), BufferOf(device), CL_FALSE, ByteOffset(device),
-                                     ByteSize(host), host.host(), 0, nullptr, EventFor(lane))
-              : clEnqueueReadBuffer(lane.queue(), BufferOf(device), CL_FALSE, ByteOffset(device),
-                                    ByteSize(host), host.host(), 0, nullptr, EventFor(lane)),
+    const auto [queue, event] = CommandOn(lane);
+    Check(is_upload ? clEnqueueWriteBuffer(queue, BufferOf(device), CL_FALSE, ByteOffset(device),
+                                           ByteSize(host), host.host(), 0, nullptr, event)
+                    : clEnqueueReadBuffer(queue, BufferOf(device), CL_FALSE, ByteOffset(device),
+                                          ByteSize(host), host.host(), 0, nullptr, event),
           is_upload ? "clEnqueueWriteBuffer" : "clEnqueueReadBuffer");
   });
 }

@@ -58,17 +58,16 @@ bool TryTransposing(Map& map, const Backend& backend, Plan& plan) {
   return true;
 }
 
-void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& plan) {
+void PrepareMap(Map& map, const Random* random, const Backend& backend, Plan& plan) {
   SimplifyAxes(map);
-  if (random_state == nullptr && TryTransposing(map, backend, plan)) return;
+  if (random == nullptr && TryTransposing(map, backend, plan)) return;
   FormulaKernel formula(map, /*allow_vectors=*/true);
   if (formula.operands().size() >= kFewestOperandsToShareBuffers) formula.ShareBuffers();
 
   const int64_t count = map.formula.domain.count();
   // With one small load for each work-item, too few are in flight to keep the memory busy.
   const bool is_unrolled = formula.width() == 1 && count >= kFewestElementsToUnroll &&
-                           map.formula.nodes.size() <= kMostNodesToUnroll &&
-                           random_state == nullptr;
+                           map.formula.nodes.size() <= kMostNodesToUnroll && random == nullptr;
 
   CompiledKernel& kernel =
       backend.Kernel(formula.Key(is_unrolled ? 'u' : 'm', map.outputs), "map", [&] {
@@ -84,7 +83,9 @@ void PrepareMap(Map& map, _cl_mem* random_state, const Backend& backend, Plan& p
   KernelCall call = formula.Call(kernel);
   const int64_t group = call.group_size();
   call.With(count);
-  if (map.formula.uniforms > 0) call.With(random_state);
+  if (map.formula.uniforms > 0)
+    call.With(random->state ? BufferOf(*random->state) : nullptr, random->key.seed,
+              random->key.draws);
   call.Over(CeilDiv(count, group * (is_unrolled ? 4 : formula.width())), group);
   call.AddTo(plan, "ops/map.cl");
 }
@@ -99,13 +100,14 @@ void Prepare(Map& op, const Backend& backend, Plan& plan) {
 template <>
 void Prepare(Random& op, const Backend& backend, Plan& plan) {
   if (op.map.formula.domain.count() == 0) return;
-  PrepareMap(op.map, BufferOf(op.state), backend, plan);
+  PrepareMap(op.map, &op, backend, plan);
+  if (!op.state) return;
   CompiledKernel& next_draw = backend.Kernel("next_draw", "next_draw", [] {
     ProgramSource source{"next_draw"};
     source.Include({"ops/next_draw.cl"});
     return source;
   });
-  KernelCall(next_draw).With(op.state).AddTo(plan, "ops/next_draw.cl");
+  KernelCall(next_draw).With(*op.state).AddTo(plan, "ops/next_draw.cl");
 }
 
 }  // namespace cleat::internal::opencl

@@ -118,13 +118,13 @@ void KernelCall::Enqueue(cl_command_queue queue, cl_event* event) {
 void KernelCall::Enqueue(Lane& lane) {
   auto& queue_lane = static_cast<QueueLane&>(lane);
   if (may_fault_) queue_lane.ExpectFaults();
-  cl_event* const event = queue_lane.profiling_event();
+  const auto [queue, event] = queue_lane.TakeCommand();
   try {
-    return Enqueue(queue_lane.queue(), event);
+    return Enqueue(queue, event);
   } catch (const OutOfMemory&) {
     if (!queue_lane.ReleaseIdleMemory()) throw;
   }
-  Enqueue(queue_lane.queue(), event);
+  Enqueue(queue, event);
 }
 
 void KernelCall::AddTo(Plan& plan, std::string_view how) {

@@ -72,6 +72,7 @@ QueueLane::QueueLane(std::shared_ptr<PendingFailure> failure, std::shared_ptr<Ru
       runtime_(std::move(runtime)),
       faults_(std::move(faults)),
       queue_(std::move(queue)),
+      keeps_time_((InfoOf<CL_QUEUE_PROPERTIES>(queue_) & CL_QUEUE_PROFILING_ENABLE) != 0),
       staging_(std::make_unique<Staging>(runtime_, queue_())) {}
 
 // Blocks remember a lane long after its stream has gone, so its pinned memory goes now.
@@ -81,9 +82,12 @@ void QueueLane::Close() noexcept {
   staging_.reset();
 }
 
-// Markers time any launch, but they include the gaps around it.
+// The times before and after it serve for any launch, but they include the gaps around it.
 Lane::Span QueueLane::RunTimed(const std::function<void(Lane&)>& launch) {
-  const cl::Event before = EnqueueMarker();
+  const auto now = [&] {
+    return keeps_time_ ? TimeOf(EnqueueMarker(), CL_PROFILING_COMMAND_END) : Now();
+  };
+  Timestamp before = now();
   cl::Event own;
   profiling_event_ = &own();
   try {
@@ -93,10 +97,23 @@ Lane::Span QueueLane::RunTimed(const std::function<void(Lane&)>& launch) {
     throw;
   }
   profiling_event_ = nullptr;
-  if (own() != nullptr)
-    return {TimeOf(own, CL_PROFILING_COMMAND_START), TimeOf(own, CL_PROFILING_COMMAND_END)};
-  return {TimeOf(before, CL_PROFILING_COMMAND_END),
-          TimeOf(EnqueueMarker(), CL_PROFILING_COMMAND_END)};
+  if (own() == nullptr) return {std::move(before), now()};
+  if (!keeps_time_) {
+    Check(clock_queue_.flush(), "clFlush");
+    Check(clEnqueueBarrierWithWaitList(queue_(), 1, &own(), nullptr),
+          "clEnqueueBarrierWithWaitList");
+  }
+  return {TimeOf(own, CL_PROFILING_COMMAND_START), TimeOf(own, CL_PROFILING_COMMAND_END)};
+}
+
+// If this queue keeps no time, the command takes its turn on the one that does.
+QueueLane::Command QueueLane::TakeCommand() {
+  cl_event* const event = std::exchange(profiling_event_, nullptr);
+  if (event == nullptr || keeps_time_) return {queue_(), event};
+  const cl::Event before = EnqueueMarker();
+  Check(clEnqueueBarrierWithWaitList(clock_queue_(), 1, &before(), nullptr),
+        "clEnqueueBarrierWithWaitList");
+  return {clock_queue_(), event};
 }
 
 // A queue that keeps time may do so for every command, and an adopted one may keep none. So the

@@ -61,8 +61,13 @@ class QueueLane final : public Lane {
   Span RunTimed(const std::function<void(Lane&)>& launch) override;
   Timestamp Now() override;
 
-  // Where a launch that is one command puts its event; null unless it is being timed.
-  cl_event* profiling_event() { return std::exchange(profiling_event_, nullptr); }
+  // Where a launch that is one command enqueues it, and puts its event, which is null unless it is
+  // being timed.
+  struct Command {
+    cl_command_queue queue;
+    cl_event* event;
+  };
+  Command TakeCommand();
 
   // For launches only.
   Staging& staging() { return *staging_; }
@@ -96,6 +101,7 @@ class QueueLane final : public Lane {
   const std::shared_ptr<Runtime> runtime_;
   const std::shared_ptr<FaultBuffer> faults_;
   cl::CommandQueue queue_;
+  const bool keeps_time_;
   cl::CommandQueue clock_queue_;  // These two are made by the first Now().
   cl::Buffer clock_buffer_;
   std::unique_ptr<Staging> staging_;

@@ -18,19 +18,16 @@ static_assert(std::endian::native == std::endian::little);
 
 using enum DType;
 
-// Integers that are loaded as wider ones, for as long as no DType stores them.
-constexpr std::array kWidenedTypes = {
-    FileType{"I8", "i1", 0x09, kI32, 1, true}, FileType{"I16", "i2", 0x0b, kI32, 2, true},
-    FileType{"U16", "u2", 0, kI32, 2}, FileType{"U32", "u4", 0, kI64, 4}};
+// Unsigned integers that no DType stores, and that are loaded as wider ones.
+constexpr std::array kWidenedTypes = {FileType{"U16", "u2", 0, kI32, 2},
+                                      FileType{"U32", "u4", 0, kI64, 4}};
 
 std::vector<FileType> ListFileTypes() {
   std::vector<FileType> types;
   types.reserve(kDTypes.size() + kWidenedTypes.size());
   for (const DTypeInfo& type : kDTypes)
     types.push_back({type.safetensors, type.npy, type.idx, type.dtype});
-  for (const FileType& type : kWidenedTypes) {
-    if (std::ranges::count(kDTypes, type.numpy, &DTypeInfo::npy) == 0) types.push_back(type);
-  }
+  types.insert(types.end(), kWidenedTypes.begin(), kWidenedTypes.end());
   return types;
 }
 
@@ -53,10 +50,8 @@ void Widen(std::byte* bytes, size_t count, const FileType& type) {
   const size_t wide = SizeOf(type.loaded);
   for (size_t i = count; i-- > 0;) {
     const std::byte* from = bytes + i * type.size;
-    const bool is_negative = type.is_signed && from[type.size - 1] >= std::byte{0x80};
     std::copy_backward(from, from + type.size, bytes + i * wide + type.size);
-    std::fill(bytes + i * wide + type.size, bytes + (i + 1) * wide,
-              is_negative ? std::byte{0xff} : std::byte{0});
+    std::fill(bytes + i * wide + type.size, bytes + (i + 1) * wide, std::byte{0});
   }
 }
 

@@ -20,7 +20,6 @@ struct FileType {
   uint8_t idx;             // 0 if it has none.
   DType loaded;
   size_t size = SizeOf(loaded);
-  bool is_signed = false;  // Of an integer that is widened.
 };
 
 std::span<const FileType> FileTypes();

@@ -8,7 +8,7 @@ namespace cleat::internal {
 
 // A wrong value that an op found in its data as it ran. cl/programs/fault.cl repeats the layout.
 struct Fault {
-  enum Kind : int32_t { kNone, kLabel, kRowIndex, kIndex, kToken };
+  enum Kind : int32_t { kNone, kLabel, kRowIndex, kIndex, kPosition, kWeights };
 
   Kind kind = kNone;
   int64_t position = 0;

@@ -1,4 +1,4 @@
-#include "device/fault.h"
+#include "ir/fault.h"
 
 #include <fmt/format.h>
 
@@ -9,14 +9,15 @@ OutOfRange ToError(const Fault& fault) {
     return OutOfRange(fmt::format("CopyRows: row indices must be in [0, {}), got {} at position {}",
                                   fault.limit, fault.value, fault.position));
   }
-  if (fault.kind == Fault::kToken) {
-    return OutOfRange(
-        fmt::format("Embed: indices must be in [0, {}), got {}", fault.limit, fault.value));
-  }
-  if (fault.kind == Fault::kIndex) {
+  if (fault.kind == Fault::kPosition || fault.kind == Fault::kIndex) {
     return OutOfRange(fmt::format(
-        "Gather, Take or ScatterAdd: indices must be in [{}, {}), got {} for element {}",
-        -fault.limit, fault.limit, fault.value, fault.position));
+        "A gather or scatter: indices must be in [{}, {}), got {} for element {}",
+        fault.kind == Fault::kIndex ? -fault.limit : 0, fault.limit, fault.value, fault.position));
+  }
+  if (fault.kind == Fault::kWeights) {
+    return OutOfRange(fmt::format(
+        "Multinomial: weights must be finite, not negative and not all 0, unlike those of row {}",
+        fault.position));
   }
   return OutOfRange(fmt::format("CrossEntropy: labels must be in [0, {}), got {} in row {}",
                                 fault.limit, fault.value, fault.position));

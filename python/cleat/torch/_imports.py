@@ -1,0 +1,43 @@
+"""Running a function once another package's module has been imported, whenever that is."""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+Hook = Callable[[ModuleType], None]
+
+
+class _Watcher:
+    def __init__(self, hooks: dict[str, Hook]) -> None:
+        self._hooks = hooks
+        self._being_found: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self._hooks or name in self._being_found:
+            return None
+        self._being_found.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._being_found.remove(name)
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_hook(module: ModuleType) -> None:
+                execute(module)
+                self._hooks[name](module)
+
+            spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
+        return spec
+
+
+def after_import(hooks: Mapping[str, Hook]) -> None:
+    """Calls each with the module of its name: now if that is loaded, and otherwise when it is."""
+    waiting = {name: hook for name, hook in hooks.items() if name not in sys.modules}
+    for name in hooks.keys() - waiting.keys():
+        hooks[name](sys.modules[name])
+    sys.meta_path.insert(0, _Watcher(waiting))
