@@ -26,7 +26,7 @@
 
 typedef struct {
   bits boxes[2][2][BOXES][TILE_ROWS][BOX_COLUMNS];  // By stage and matrix.
-  float2 statistics[2][TILE_ROWS];
+  Statistics statistics[2][TILE_ROWS];
 } Shared;
 
 // Pairs, numbered as sums are. Each four are the fragment that multiplies 16 columns.
@@ -106,9 +106,9 @@ INLINE void fetch(__local Shared* shared, Tile tile, bool has_statistics) {
     copy_chunk(chunk_at(shared, tile, which, row, column), address_in(rows, row, column),
                is_inside(rows, row, column));
   }
-  if (has_statistics && item < TILE_ROWS / 2) {
-    copy_chunk(shared_address(&statistics_of(shared, tile, 2 * item)), tile.statistics + 2 * item,
-               true);
+  const uint query = item * (16 / sizeof(Statistics));
+  if (has_statistics && query < TILE_ROWS) {
+    copy_chunk(shared_address(&statistics_of(shared, tile, query)), tile.statistics + query, true);
   }
 }
 

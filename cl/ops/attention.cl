@@ -87,15 +87,14 @@ INLINE long head_number(Sizes sizes, Share share) {
 #define LOG_SUMS_OF(share, query) \
   (log_sums + log_sums_offset + 2 * (head_number(sizes, share) * sizes.queries + (query)))
 
-// Backward, a score's weight is WEIGHT(score, shift). Only under a mask that adds are the two terms
-// of the log_sum kept apart, which costs a load.
+// Backward, a score's weight is WEIGHT(score, statistics). Only under a mask that adds are the two
+// terms of the log_sum kept apart.
 #if defined(MASK) && MASK_ADDS
-#define SHIFT_FROM(pair) (pair)[0]
-#define WEIGHT(score, shift, share, query) \
-  two_to_the(((score) - (shift)) - LOG_SUMS_OF(share, min(query, sizes.queries - 1))[1])
+#define STATISTICS_FROM(first, second, mean) (Statistics)(first, mean, second, 0)
+#define WEIGHT(score, statistics) two_to_the(((score) - (statistics).x) - (statistics).z)
 #else
-#define SHIFT_FROM(pair) ((pair)[0] + (pair)[1])
-#define WEIGHT(score, shift, share, query) two_to_the((score) - (shift))
+#define STATISTICS_FROM(first, second, mean) (Statistics)((first) + (second), mean)
+#define WEIGHT(score, statistics) two_to_the((score) - (statistics).x)
 #endif
 
 // As Attention::Dropout::Hash.
@@ -127,21 +126,51 @@ INLINE void store_scaled(Rows rows, const real sums[SUMS], real factor) {
   store(rows, sums, factors);
 }
 
-// Makes powers of two of the scores of the queries from `queries` on, against the keys from
-// `first_key` on. Those that are hidden become -infinity.
+// The place of score i in its block.
+#define QUERY_IN_BLOCK(i) (own_are_keys ? score_column(i) : own_row(ROW_OF(i)))
+#define KEY_IN_BLOCK(i) (own_are_keys ? own_row(ROW_OF(i)) : score_column(i))
+
+#ifdef MASK
+typedef JOIN(bits_, MASK) MaskBits;
+
+// For the queries from `queries` on, against the keys from `first_key` on. This comes before the
+// wait for their scores, which then hides the wait for memory. The mask's keys are adjacent.
+INLINE void load_mask(MaskBits terms[SCORES], bool own_are_keys, Share queries, int first_key,
+                      Sizes sizes, __global void* mask, Layout layout) {
+  const __global MaskBits* corner = (__global MaskBits*)mask + layout.offset +
+                                    queries.sample * layout.batch + queries.head * layout.head +
+                                    queries.top * layout.row + first_key;
+  const size_t pitch = MASK_HAS_ROWS ? (uint)layout.row : 0;
+  const int last_query = sizes.queries - 1 - queries.top, last_key = sizes.keys - 1 - first_key;
+  if (last_key >= (own_are_keys ? OWN_ROWS : TILE_ROWS) - 1) {
+    FOR_EACH(i, SCORES)
+    terms[i] = (corner + min(QUERY_IN_BLOCK(i), last_query) * pitch)[KEY_IN_BLOCK(i)];
+  } else {
+    FOR_EACH(i, SCORES)
+    terms[i] =
+        (corner + min(QUERY_IN_BLOCK(i), last_query) * pitch)[min(KEY_IN_BLOCK(i), last_key)];
+  }
+}
+
+#define LOAD_MASK(own_are_keys, queries, first_key) \
+  MaskBits terms[SCORES];                           \
+  load_mask(terms, own_are_keys, queries, first_key, sizes, mask, mask_layout)
+#else
+typedef uchar MaskBits;
+#define LOAD_MASK(own_are_keys, queries, first_key) const MaskBits* terms = 0
+#endif
+
+// Makes powers of two of those scores. The ones that are hidden become -infinity.
 INLINE void hide(real scores[SCORES], bool own_are_keys, Share queries, int first_key, Sizes sizes,
-                 real scale, __global void* mask, Layout layout) {
-#define QUERY(i) (queries.top + (own_are_keys ? score_column(i) : own_row(ROW_OF(i))))
-#define KEY(i) (first_key + (own_are_keys ? own_row(ROW_OF(i)) : score_column(i)))
+                 real scale, const MaskBits* terms) {
+#define QUERY(i) (queries.top + QUERY_IN_BLOCK(i))
+#define KEY(i) (first_key + KEY_IN_BLOCK(i))
   FOR_EACH(i, SCORES) scores[i] *= scale * LOG2_E;
 #ifdef MASK
-  const long start = layout.offset + queries.sample * layout.batch + queries.head * layout.head;
   FOR_EACH(i, SCORES) {
-    const long row = MASK_HAS_ROWS ? min(QUERY(i), sizes.queries - 1) * layout.row : 0;
-    const real value =
-        LOAD(MASK, REAL, , mask, start + row + min(KEY(i), sizes.keys - 1) * layout.column);
+    const real value = UNPACK(MASK, REAL, , terms[i]);
     // The lowest number, a common mask, must not overflow.
-    const real term = value < -HALF_OF_LARGEST && isfinite(value) ? -HALF_OF_LARGEST : value;
+    const real term = value < -HALF_OF_LARGEST && value > -INFINITY ? -HALF_OF_LARGEST : value;
     scores[i] = MASK_ADDS ? scores[i] + term * LOG2_E : value != 0 ? scores[i] : -INFINITY;
   }
 #endif
@@ -153,7 +182,7 @@ INLINE void hide(real scores[SCORES], bool own_are_keys, Share queries, int firs
 }
 
 #define HIDE(own_are_keys, queries, first_key) \
-  hide(scores, own_are_keys, queries, first_key, sizes, scale, mask, mask_layout)
+  hide(scores, own_are_keys, queries, first_key, sizes, scale, terms)
 
 // ---- For the kernels that keep queries ----
 
@@ -197,6 +226,7 @@ KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y)) {
     await_tile();
     score(&shared, scores, queries, tile, 0);
     if (step + 1 < steps) fetch(&shared, KEY_TILE(step + 1), false);
+    LOAD_MASK(false, share, step * TILE_ROWS);
     await_scores(scores);
     HIDE(false, share, step * TILE_ROWS);
 
@@ -244,7 +274,7 @@ KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y)) {
 
 // Also writes each query's statistics for `pass_to_keys`: its shift, and the mean of the slopes
 // of its weights, weighted by them, which is dy . y.
-KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global real2* statistics,
+KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global Statistics* statistics,
                        MATRIX(dq) DSCORES_PARAMETERS) {
   __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
   const Share share = share_of(sizes, false);
@@ -253,7 +283,7 @@ KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global rea
   const Rows results = QUERY_ROWS(y, share), given = QUERY_ROWS(dy, share);
   const Held queries = hold(QUERY_ROWS(q, share)), result_slopes = hold(given);
 
-  real means[ROWS], shifts[ROWS];
+  real means[ROWS];
   FOR_EACH(r, ROWS) means[r] = 0;
   FOR_EACH(run, SUMS / RUN) {
     const int i = run * RUN, row = own_row(ROW_OF(i)), column = sum_column(i);
@@ -264,10 +294,12 @@ KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global rea
   }
   combine_rows(&shared, means, false);
   statistics += head_number(sizes, share) * sizes.padded_queries;
+  Statistics own[ROWS];
   FOR_EACH(r, ROWS) {
     const int query = share.top + own_row(r);
-    shifts[r] = query < sizes.queries ? SHIFT_FROM(LOG_SUMS_OF(share, query)) : INFINITY;
-    if (score_column(0) == 0) statistics[query] = (real2)(shifts[r], means[r]);
+    const __global real* pair = LOG_SUMS_OF(share, min(query, sizes.queries - 1));
+    own[r] = STATISTICS_FROM(query < sizes.queries ? pair[0] : INFINITY, pair[1], means[r]);
+    if (score_column(0) == 0) statistics[query] = own[r];
   }
 
   real sums[SUMS];
@@ -279,11 +311,10 @@ KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global rea
     score(&shared, scores, queries, tile, 0);
     score(&shared, slopes, result_slopes, tile, 1);
     if (step + 1 < steps) fetch(&shared, KEY_TILE(step + 1), false);
+    LOAD_MASK(false, share, step * TILE_ROWS);
     await_earlier_scores(scores);
     HIDE(false, share, step * TILE_ROWS);
-    FOR_EACH(i, SCORES) {
-      scores[i] = WEIGHT(scores[i], shifts[ROW_OF(i)], share, share.top + own_row(ROW_OF(i)));
-    }
+    FOR_EACH(i, SCORES) scores[i] = WEIGHT(scores[i], own[ROW_OF(i)]);
     await_scores(slopes);
     DROP(slopes);
     FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - means[ROW_OF(i)]);
@@ -303,7 +334,7 @@ KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global rea
 
 #elif defined(WANTS_pass_to_keys)
 
-INLINE Tile query_tile(Sizes sizes, MATRIX(q), MATRIX(dy), const __global real2* statistics,
+INLINE Tile query_tile(Sizes sizes, MATRIX(q), MATRIX(dy), const __global Statistics* statistics,
                        Share queries, uint step) {
   return (Tile){{QUERY_ROWS(q, queries), QUERY_ROWS(dy, queries)},
                 statistics + head_number(sizes, queries) * sizes.padded_queries + queries.top,
@@ -313,7 +344,7 @@ INLINE Tile query_tile(Sizes sizes, MATRIX(q), MATRIX(dy), const __global real2*
 #define QUERY_TILE(queries, step) \
   query_tile(sizes, q, q_layout, dy, dy_layout, statistics, queries, step)
 #define KEY_PARAMETERS \
-  ATTENTION_PARAMETERS, MATRIX(dy), const __global real2 *statistics, MATRIX(dk), MATRIX(dv)
+  ATTENTION_PARAMETERS, MATRIX(dy), const __global Statistics *statistics, MATRIX(dk), MATRIX(dv)
 
 // Goes through the queries that see these keys, in all the heads that share them.
 INLINE void sum_over_queries(KEY_PARAMETERS, __local Shared* shared, bool for_keys,
@@ -340,13 +371,12 @@ INLINE void sum_over_queries(KEY_PARAMETERS, __local Shared* shared, bool for_ke
     score(shared, scores, keys, tile, 0);
     if (for_keys) score(shared, slopes, values, tile, 1);
     if (step + 1 < steps) fetch(shared, QUERY_TILE(next, step + 1), true);
+    LOAD_MASK(true, queries, share.top);
     if (for_keys) await_earlier_scores(scores);
     if (!for_keys) await_scores(scores);
     HIDE(true, queries, share.top);
 #define STATISTICS(i) statistics_of(shared, tile, score_column(i))
-    FOR_EACH(i, SCORES) {
-      scores[i] = WEIGHT(scores[i], STATISTICS(i).x, queries, queries.top + score_column(i));
-    }
+    FOR_EACH(i, SCORES) scores[i] = WEIGHT(scores[i], STATISTICS(i));
     if (for_keys) await_scores(slopes);
 #if DROPS
     const uint2 seed = SEED_OF(queries);

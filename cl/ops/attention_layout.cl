@@ -23,11 +23,19 @@ INLINE __global bits* address_in(Rows rows, int row, int column) {
   return rows.first + (row * rows.pitch + column);
 }
 
+// A query's shift, and the mean of the slopes of its weights. Under a mask that adds, the shift's
+// second term comes third.
+#if defined(MASK) && MASK_ADDS
+typedef real4 Statistics;
+#else
+typedef real2 Statistics;
+#endif
+
 // What one step streams past a work-group's own rows: keys and values, or queries and the slopes of
-// their results. Queries also have a pair of statistics each, which are padded to whole tiles.
+// their results. Queries also have statistics, which are padded to whole tiles.
 typedef struct {
   Rows matrices[2];
-  const __global real2* statistics;  // Null for keys.
+  const __global Statistics* statistics;  // Null for keys.
   uint step;
 } Tile;
 

@@ -78,7 +78,13 @@ __kernel void scatter_sorted(BUFFERS const Arguments arguments, long lines, long
   if (index < 0) return;
   const index_t chosen = at[2] + (index_t)index * (index_t)step;
   JOIN(bits_, VALUES) total = ELEMENT(VALUES, , buffer2, chosen);
-  for (long i = first; i < end && SORTED(i) == key; ++i) {
+  // With the end known, loads need not wait for each other.
+  long last = first;
+  for (long bit = 1L << 63 - clz(end - first); bit > 0; bit /= 2) {
+    if (last + bit < end && SORTED(last + bit) == key) last += bit;
+  }
+#pragma unroll 16
+  for (long i = first; i <= last; ++i) {
     COMBINE_INTO(total, ELEMENT(VALUES, , buffer1, ALONG(1, SOURCE(i))));
   }
   ELEMENT(VALUES, , buffer2, chosen) = total;

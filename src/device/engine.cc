@@ -227,7 +227,7 @@ Ticket Engine::SubmitNow(Step&& step) {
   const std::shared_ptr<Work> work = lane.number == 0
                                          ? std::shared_ptr<Work>(std::shared_ptr<Work>(), &own)
                                          : std::make_shared<Work>(std::move(own));
-  if (step.op && LaunchCache::Takes(*step.op) && !is_profiling_) {
+  if (step.op && LaunchCache::Takes(*step.op, *this) && !is_profiling_) {
     launch_cache_.Prepare(*std::move(step.op), *this, *work);
   } else {
     Compile(std::move(step), *work);

@@ -7,12 +7,13 @@
 #include <bit>
 #include <utility>
 
+#include "device/engine.h"
 #include "device/plan.h"
 
 namespace cleat::internal {
 namespace {
 
-using Key = absl::InlinedVector<int64_t, 48>;
+using Key = absl::InlinedVector<int64_t, 64>;
 
 // Everything that a backend reads from the op, but for its name.
 void FillKey(const Op& op, Key& key) {
@@ -21,6 +22,12 @@ void FillKey(const Op& op, Key& key) {
     add(view.block->memory().id, view.dtype, view.offset, view.rank());
     for (const int64_t stride : view.strides) add(stride);
   };
+  if (const auto* copy = std::get_if<Copy>(&op.value)) {
+    add(op.value.index(), copy->source.rank());
+    for (const int64_t size : copy->source.shape) add(size);
+    add_view(copy->source);
+    return add_view(copy->destination);
+  }
   const Map* map = std::get_if<Map>(&op.value);
   const Formula& formula = map != nullptr ? map->formula : std::get<Reduce>(op.value).formula;
   add(op.value.index(), formula.domain.rank(), formula.nodes.size());
@@ -43,22 +50,35 @@ void FillKey(const Op& op, Key& key) {
 
 }  // namespace
 
+bool LaunchCache::Takes(const Op& op, const Engine& engine) {
+  const auto* copy = std::get_if<Copy>(&op.value);
+  if (copy == nullptr)
+    return std::holds_alternative<Map>(op.value) || std::holds_alternative<Reduce>(op.value);
+  // A conversion on the device is a Map. Other copies keep their blocks.
+  return !engine.is_host() && !copy->has_indices() && !copy->IsPlain() &&
+         engine.ComputesOn(*copy->source.block) && engine.ComputesOn(*copy->destination.block);
+}
+
 void LaunchCache::Prepare(Op&& op, Engine& engine, Work& work) {
   Key key;
   FillKey(op, key);
-  const size_t slot = XXH3_64bits(key.data(), key.size() * sizeof(int64_t)) % entries_.size();
+  const uint64_t hash = XXH3_64bits(key.data(), key.size() * sizeof(int64_t));
+  Slot& slot = slots_[hash % slots_.size()];
   std::unique_lock lock(mutex_);
-  std::shared_ptr<const Entry> entry = entries_[slot];
+  std::shared_ptr<const Entry> entry = slot.hash == hash ? slot.entry : nullptr;
+  const bool has_come_before = std::exchange(slot.latest, hash) == hash;
   lock.unlock();
 
   if (!entry || !std::equal(key.begin(), key.end(), entry->key.begin(), entry->key.end())) {
     const size_t blocks = work.footprint.writes.size();
     Plan(engine, work).Add(std::move(op));
-    if (work.footprint.writes.size() > blocks) return;  // Scratch belongs to this run alone.
+    // Scratch belongs to this run alone.
+    if (!has_come_before || work.footprint.writes.size() > blocks) return;
     entry =
         std::make_shared<Entry>(Entry{{key.begin(), key.end()}, std::exchange(work.launches, {})});
     lock.lock();
-    entries_[slot] = entry;
+    slot.entry = entry;
+    slot.hash = hash;
   }
   const std::vector<Launch>* launches = &entry->launches;
   work.cached_launches = {std::move(entry), launches};

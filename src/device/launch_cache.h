@@ -1,6 +1,6 @@
 // Eager loops repeat their elementwise ops and sums on the same memory, since the pool hands it out
-// in the same order each time. Preparing one costs about a quarter of a launch, so the latest are
-// kept.
+// in the same order each time. Preparing one costs about a quarter of a launch, so those that have
+// come twice are kept.
 #pragma once
 
 #include <array>
@@ -17,9 +17,7 @@ class Engine;
 
 class LaunchCache {
  public:
-  static bool Takes(const Op& op) {
-    return std::holds_alternative<Map>(op.value) || std::holds_alternative<Reduce>(op.value);
-  }
+  static bool Takes(const Op& op, const Engine& engine);
 
   // Gives `work` what such an op comes to. Two users of one entry write the same memory, so their
   // launches never run at once.
@@ -32,8 +30,14 @@ class LaunchCache {
     std::vector<Launch> launches;
   };
 
+  struct Slot {
+    std::shared_ptr<const Entry> entry;
+    uint64_t hash = 0;
+    uint64_t latest = 0;  // The hash that came here last. Only if it comes again does it take over.
+  };
+
   std::mutex mutex_;
-  std::array<std::shared_ptr<const Entry>, 1024> entries_;  // By the key's hash.
+  std::array<Slot, 8192> slots_;  // By the key's hash.
 };
 
 }  // namespace cleat::internal

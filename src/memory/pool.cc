@@ -59,15 +59,15 @@ void Pool::Lend(Memory& memory, size_t size) {
 
 std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t rounded) {
   const std::lock_guard lock(mutex_);
-  const auto fit = cache_.lower_bound(size);
+  const auto fit = cache_.lower_bound({size, 0});
   if (fit == cache_.end()) return nullptr;
-  if (fit->first > rounded + rounded / 4) {
+  if (fit->first.first > rounded + rounded / 4) {
     // Not near the limit, where what is wasted could make a later request fail.
     const size_t bound = BoundWith(size);
     const bool is_at_bound = counters_.in_use + counters_.cached + rounded > bound;
-    if (!is_at_bound || fit->first > 2 * size || bound > settings_.limit / 2) return nullptr;
+    if (!is_at_bound || fit->first.first > 2 * size || bound > settings_.limit / 2) return nullptr;
   }
-  counters_.cached -= fit->first;
+  counters_.cached -= fit->first.first;
   Lend(*fit->second, size);
   spare_node_ = cache_.extract(fit);
   return std::move(spare_node_.mapped());
@@ -98,13 +98,13 @@ std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t size, size_t capacity) 
 }
 
 Pool::Cache::iterator Pool::LeastUseful(size_t new_size) {
-  const auto larger = cache_.lower_bound(new_size);
-  if (larger != cache_.begin() && 2 * std::prev(larger)->first >= new_size)
+  const auto larger = cache_.lower_bound({new_size, 0});
+  if (larger != cache_.begin() && 2 * std::prev(larger)->first.first >= new_size)
     return std::prev(larger);
-  // The last of each size has been idle for longest, and there are few sizes.
+  // The last of each size is used least, and there are few sizes.
   auto oldest = cache_.begin();
   for (auto next = oldest; next != cache_.end();) {
-    next = cache_.upper_bound(next->first);
+    next = cache_.upper_bound({next->first.first, UINT64_MAX});
     if (std::prev(next)->second->idle_since < oldest->second->idle_since) oldest = std::prev(next);
   }
   return oldest;
@@ -132,13 +132,14 @@ void Pool::Recycle(std::unique_ptr<Memory> memory) noexcept {
     return;
   }
   counters_.cached += capacity;
-  // In front of its equals: the most recently used memory is the likeliest to be in a cache.
-  const auto place = cache_.lower_bound(capacity);
-  if (spare_node_.empty())
-    return static_cast<void>(cache_.emplace_hint(place, capacity, std::move(memory)));
-  spare_node_.key() = capacity;
+  // On the host, the most recently used memory is the likeliest to be in a cache. A device's keeps
+  // one order, so that each step of a loop gets the same buffers, and what was prepared for them
+  // serves again.
+  const Cache::key_type key{capacity, settings_.place == Place::kDevice ? memory->id : ~returns_};
+  if (spare_node_.empty()) return static_cast<void>(cache_.emplace(key, std::move(memory)));
+  spare_node_.key() = key;
   spare_node_.mapped() = std::move(memory);
-  cache_.insert(place, std::move(spare_node_));
+  cache_.insert(std::move(spare_node_));
 }
 
 bool Pool::Trim() noexcept {

@@ -58,7 +58,8 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   Counters counters() const;
 
  private:
-  using Cache = std::multimap<size_t, std::unique_ptr<Memory>>;
+  // By capacity, and then in the order in which equals are handed out.
+  using Cache = std::map<std::pair<size_t, uint64_t>, std::unique_ptr<Memory>>;
 
   std::unique_ptr<Memory> TakeCached(size_t size, size_t rounded);
   std::unique_ptr<Memory> AllocateWithinLimit(size_t size, size_t capacity);

@@ -20,6 +20,7 @@ struct AttentionCase {
   int64_t key_heads = 2;
   Layout layout = kPitched;
   double spread = 1.5;  // Of the queries and keys.
+  double dropout = 0;
 };
 
 constexpr int64_t kBatch = 2;
@@ -42,7 +43,8 @@ struct Result {
 
 class AttentionReference {
  public:
-  AttentionReference(const AttentionCase& given, DType dtype)
+  // `factors` are what dropout multiplies each weight by, if anything.
+  AttentionReference(const AttentionCase& given, DType dtype, Values factors = {})
       : q_shape{kBatch, given.heads, given.queries, given.size},
         k_shape{kBatch, given.key_heads, given.keys, given.size},
         q(RandomValues(q_shape.count(), dtype, -given.spread, given.spread, 1)),
@@ -50,14 +52,15 @@ class AttentionReference {
         v(RandomValues(k_shape.count(), dtype, -1, 1, 3)),
         dy(RandomValues(q_shape.count(), dtype, -1, 1, 4)),
         mask(RandomValues(given.mask_shape.count(), given.mask_type, -3, 3, 5)),
-        case_(given) {
+        case_(given),
+        factors_(std::move(factors)) {
     for (int64_t row = 0; row < q_shape.count() / given.size; ++row) AddQuery(row);
   }
 
   Shape q_shape;
   Shape k_shape;
   Values q, k, v, dy, mask;
-  Result y{q.size()}, dq{q.size()}, dk{k.size()}, dv{k.size()};
+  Result y{q.size()}, dq{q.size()}, dk{k.size()}, dv{k.size()}, dmask{mask.size()};
 
  private:
   double Dot(const double* a, const double* b) const {
@@ -66,12 +69,15 @@ class AttentionReference {
     return sum;
   }
 
+  int64_t MaskIndex(int64_t row, int64_t key) const {
+    return BroadcastIndex(row * case_.keys + key, {kBatch, case_.heads, case_.queries, case_.keys},
+                          case_.mask_shape);
+  }
+
   double Bias(int64_t row, int64_t key) const {
     if (key > row % case_.queries + case_.first_position.value_or(case_.keys)) return -INFINITY;
     if (case_.mask_shape.rank() == 0) return 0;
-    const double value =
-        mask[BroadcastIndex(row * case_.keys + key,
-                            {kBatch, case_.heads, case_.queries, case_.keys}, case_.mask_shape)];
+    const double value = mask[MaskIndex(row, key)];
     return case_.mask_type != kBool ? value : value != 0 ? 0 : -INFINITY;
   }
 
@@ -88,22 +94,28 @@ class AttentionReference {
     if (largest == -INFINITY) return;
     double total = 0;
     for (double& weight : weights) total += weight = std::exp(weight - largest);
+    const auto factor = [&](int64_t j) {
+      return factors_.empty() ? 1 : factors_[row * case_.keys + j];
+    };
     for (int64_t j = 0; j < case_.keys; ++j) {
       weights[j] /= total;
-      y.Add(own, weights[j], weights[j], &v[first + j * size], size);
+      y.Add(own, weights[j] * factor(j), weights[j] * factor(j), &v[first + j * size], size);
     }
     const double mean = Dot(&dy[own], &y.values[own]);
     for (int64_t j = 0; j < case_.keys; ++j) {
       const int64_t other = first + j * size;
-      const double slope = weights[j] * (Dot(&dy[own], &v[other]) - mean) * scale;
+      const double slope = weights[j] * (Dot(&dy[own], &v[other]) * factor(j) - mean) * scale;
       const double bound = std::fabs(slope) + weights[j];  // The mean is of rounded results.
-      dv.Add(other, weights[j], weights[j], &dy[own], size);
+      const double one = 1;
+      dmask.Add(MaskIndex(row, j), slope / scale, bound / scale, &one, 1);
+      dv.Add(other, weights[j] * factor(j), weights[j] * factor(j), &dy[own], size);
       dq.Add(own, slope, bound, &k[other], size);
       dk.Add(other, slope, bound, &q[own], size);
     }
   }
 
   AttentionCase case_;
+  Values factors_;
 };
 
 class AttentionTest : public DeviceTest {
@@ -148,6 +160,66 @@ class AttentionTest : public DeviceTest {
     EXPECT_TRUE(are_near(dk.Read(), expected.dk));
     EXPECT_TRUE(are_near(dv.Read(), expected.dv));
   }
+
+  // What dropout multiplies each weight by, after the seed 1. With even weights, and values that
+  // are rows of the identity, the result shows that.
+  Values DropoutFactors(const AttentionCase& given) {
+    const Tensor factors(device, {kBatch, given.heads, given.queries, given.keys});
+    const Tensor zeros =
+        Zeros(device, {kBatch, given.heads, std::max(given.queries, given.keys), given.size});
+    const Tensor y(device, {kBatch, given.heads, given.queries, given.size});
+    for (int64_t first = 0; first < given.keys; first += given.size) {
+      const Tensor v =
+          Slice(Identity(device, given.keys + given.size), 1, first, first + given.size);
+      const ops::View k = zeros.view().Sliced(2, 0, given.keys);
+      device->SetRandSeed(1);
+      ops::Attention(device,
+                     {zeros.view().Sliced(2, 0, given.queries), k,
+                      v.view().Sliced(0, 0, given.keys).BroadcastTo(k.shape())},
+                     {y.view()}, {.dropout = given.dropout});
+      Copy(Slice(factors, 3, first, first + given.size), Slice(y, 3, 0, given.keys - first));
+    }
+    Values values = factors.ToVector<double>();
+    for (double& value : values) value = value == 0 ? 0 : 1 / (1 - given.dropout);
+    return values;
+  }
+
+  // What tensors do not offer.
+  void CheckDropoutAndMaskGradient(const AttentionCase& given, DType dtype) {
+    const AttentionReference expected(given, dtype,
+                                      given.dropout > 0 ? DropoutFactors(given) : Values());
+    const auto matrix = [&](const Shape& shape, const Values& values = {}) {
+      return Guarded(device, shape, dtype, given.layout, values);
+    };
+    const Guarded q = matrix(expected.q_shape, expected.q), y = matrix(expected.q_shape),
+                  dq = matrix(expected.q_shape);
+    const Guarded k = matrix(expected.k_shape, expected.k), dk = matrix(expected.k_shape);
+    const Guarded v = matrix(expected.k_shape, expected.v), dv = matrix(expected.k_shape);
+    const Guarded mask(device, given.mask_shape, given.mask_type, kShifted, expected.mask);
+    const Guarded dmask(device, given.mask_shape, given.mask_type, kShifted);
+    const Tensor log_sums(device, {kBatch, given.heads, given.queries, 2}),
+        seeds(device, {kBatch, given.heads}, kI64);
+    const ops::AttentionOptions options{given.first_position.has_value(),
+                                        given.first_position.value_or(0), std::nullopt,
+                                        given.dropout};
+    device->SetRandSeed(1);
+    ops::Attention(device, {q.view(), k.view(), v.view(), mask.view()},
+                   {y.view(), log_sums.view(), seeds.view()}, options);
+    ops::AttentionBackward(device,
+                           {matrix(expected.q_shape, expected.dy).view(), q.view(), k.view(),
+                            v.view(), mask.view(), y.view(), log_sums.view(), seeds.view()},
+                           {dq.view(), dk.view(), dv.view(), dmask.view()}, options);
+    const double error = 3 * Epsilon(dtype) + 64 * Epsilon(kF32);
+    for (const auto& [found, result] : {std::pair{&y, &expected.y},
+                                        {&dq, &expected.dq},
+                                        {&dk, &expected.dk},
+                                        {&dv, &expected.dv},
+                                        {&dmask, &expected.dmask}}) {
+      EXPECT_TRUE(AreNear(
+          found->Read(), result->values,
+          [&, sizes = &result->magnitudes](size_t i) { return error * (*sizes)[i] + 1e-20; }));
+    }
+  }
 };
 
 TEST_P(AttentionTest, TakesAnyLengths) {
@@ -165,7 +237,7 @@ TEST_P(AttentionTest, CausalQueriesSeeOnlyEarlierKeys) {
 }
 
 TEST_P(AttentionTest, TakesEveryHeadSize) {
-  for (const int64_t size : {3, 32, 40, 80, 128}) Check({70, 133, size, 50});
+  for (const int64_t size : {3, 32, 40, 80, 128, 256}) Check({70, 133, size, 50});
 }
 
 LABELED_TEST_P(AttentionTest, HeadsShareKeys, label::kSmallWorkGroups) {
@@ -201,6 +273,40 @@ TEST_P(AttentionTest, MasksHideOrAdd) {
   Check({70, 133, 32, std::nullopt, {kBatch, 1, 1, 133}});
   Check({70, 70, 64, 0, {70, 70}});
   Check({70, 133, 32, std::nullopt, {2, 70, 133}, kF32});
+}
+
+TEST_P(AttentionTest, DropsTheSameWeightsBackwardAndGivesTheGradientOfAMask) {
+  for (const DType dtype : {kF32, kBF16}) {
+    if (dtype == kBF16 && device->info().type != "GPU") continue;
+    CheckDropoutAndMaskGradient({.queries = 70,
+                                 .keys = 133,
+                                 .mask_shape = {2, 70, 133},
+                                 .mask_type = dtype,
+                                 .key_heads = 1,
+                                 .dropout = 0.3},
+                                dtype);
+    CheckDropoutAndMaskGradient({.queries = 133,
+                                 .keys = 130,
+                                 .first_position = 0,
+                                 .mask_shape = {kBatch, 2, 133, 130},
+                                 .mask_type = dtype,
+                                 .dropout = 0.1},
+                                dtype);
+  }
+}
+
+TEST_P(AttentionTest, DropoutTakesEachWeightByItself) {
+  constexpr int64_t kLength = 128;
+  const Values factors = DropoutFactors({.queries = kLength, .keys = kLength, .dropout = 0.25});
+  const auto count = static_cast<double>(factors.size());
+  EXPECT_NEAR(std::ranges::count(factors, 0), count / 4, 5 * std::sqrt(count * 3 / 16));
+  // Neighbouring keys, queries and heads.
+  for (const int64_t apart : {int64_t{1}, int64_t{2}, kLength, kLength + 1, kLength * kLength}) {
+    double both = 0;
+    for (size_t i = 0; i < factors.size(); ++i)
+      both += factors[i] + factors[(i + apart) % factors.size()] == 0 ? 1 : 0;
+    EXPECT_NEAR(both, count / 16, 5 * std::sqrt(count / 12)) << apart;
+  }
 }
 
 // As in PyTorch, such a mask absorbs the scores, so that a query which it covers weighs all alike.

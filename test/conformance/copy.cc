@@ -15,7 +15,7 @@ TEST_P(CopyTest, FloatsRoundOrSaturateIntoEveryType) {
                    65519,   65520,    1e-7,      0x1p-25, 1 + 0x1p-8,  1 + 0x3p-8,  3e9,   -3e9,
                    3.4e38F, 1e19,     -1e19,     0x3p-25, 1 + 0x1p-11, 1 + 0x3p-11, 256,   0x1p31};
   for (double& value : values) value = RoundTo(kF32, value);
-  for (const DType dtype : {kF64, kF16, kBF16, kI64, kI32, kU8, kBool}) {
+  for (const DType dtype : {kF64, kF16, kBF16, kI64, kI32, kI16, kI8, kU8, kBool}) {
     if (!Has(dtype)) continue;
     Values expected = values;
     for (double& value : expected) value = RoundTo(dtype, value);

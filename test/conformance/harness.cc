@@ -45,6 +45,8 @@ uint64_t Encode(DType dtype, double value) {
 
 double Decode(DType dtype, uint64_t word) {
   if (dtype == DType::kI32) return static_cast<int32_t>(word);
+  if (dtype == DType::kI16) return static_cast<int16_t>(word);
+  if (dtype == DType::kI8) return static_cast<int8_t>(word);
   if (!IsFloating(dtype)) return static_cast<double>(static_cast<int64_t>(word));
   const FloatFormat format = FormatOf(dtype);
   const int bits = format.fraction_bits;
@@ -78,7 +80,8 @@ std::string ToString(Layout layout) {
 double RoundTo(DType dtype, double value) {
   if (dtype == DType::kBool) return value != 0 ? 1 : 0;
   if (!IsFloating(dtype)) {
-    const double largest = dtype == DType::kU8 ? 255 : dtype == DType::kI32 ? 0x1p31 - 1 : 0x1p63;
+    const double largest =
+        std::ldexp(1, 8 * static_cast<int>(SizeOf(dtype)) - (dtype == DType::kU8 ? 0 : 1)) - 1;
     const double smallest = dtype == DType::kU8 ? 0 : -largest - 1;
     return std::isnan(value) ? 0
                              : std::clamp(std::trunc(value), smallest, largest) + 0.0;  // No -0.

@@ -47,6 +47,8 @@ class Guarded {
   // Fails the test if a guard byte has changed.
   Values Read() const;
 
+  ops::View view() const { return tensor.view(); }
+
   Tensor tensor;
 };
 

@@ -1,4 +1,6 @@
 #include <array>
+#include <cmath>
+#include <numeric>
 
 #include "conformance/harness.h"
 
@@ -154,6 +156,87 @@ LABELED_TEST_P(IndexTest, AnIndexOutOfRangeIsThrownByTheNextRead, label::kOtherD
   Fill(Slice(many, 0, 39999, 40000), 3);
   const Tensor sums = ScatterAdd(Zeros(device, {3}), 0, many, Zeros(device, {40000}));
   EXPECT_ERROR(InvalidArgument, sums.ToVector<float>(), "got 3", "element 39999");
+}
+
+// Lines of more than 1,024 indices are sorted first, unless they choose whole rows.
+TEST_P(IndexTest, OtherScattersTakeTheirValuesInOrder) {
+  using enum ops::ScatterOp;
+  for (const auto& [op, length, width] : {std::tuple{kAssign, 30, 3},
+                                          {kAssign, 40000, 3},
+                                          {kAssign, 5000, 33},
+                                          {kMultiply, 30, 3},
+                                          {kMax, 1025, 3},
+                                          {kMin, 30, 3}}) {
+    const Values rows = RandomValues(length, kI64, -20, 19, 1);
+    Values source = RandomValues(int64_t{length} * width, kI32, -4, 4, 2);
+    source[1] = NAN;
+    Values expected = RandomValues(int64_t{21} * width, kI32, -4, 4, 3);
+    const Guarded x(device, {21, width}, kF32, kShifted, expected);
+    const Guarded chooser(device, {length}, kI64, kAligned, rows);
+    ops::PutAt(device, op, {x.view(), {chooser.view()}},
+               Guarded(device, {length, width}, kF32, kShifted, source).view());
+    for (size_t i = 0; i < source.size(); ++i) {
+      double& own = expected[(static_cast<int64_t>(rows[i / width]) + 21) % 21 * width + i % width];
+      if (op == kMultiply) own *= source[i];
+      if (op == kAssign || std::isnan(source[i]) || (op == kMax && source[i] > own) ||
+          (op == kMin && source[i] < own))
+        own = source[i];
+    }
+    EXPECT_TRUE(AreNear(x.Read(), expected)) << static_cast<int>(op) << " " << length;
+  }
+}
+
+TEST_P(IndexTest, SeveralIndicesBroadcastTogether) {
+  Values values(24);
+  std::iota(values.begin(), values.end(), 0);
+  const Guarded x(device, {2, 3, 4}, kF32, kTransposed, values);
+  const Tensor rows = Tensor::FromVector<int64_t>(device, {2, -3}, {2, 1});
+  const Tensor columns = Tensor::FromVector<int64_t>(device, {1, -1}, {2});
+  const ops::MultiIndexInputs inputs{x.view(), {rows.view(), columns.view()}, 1};
+  const Tensor y(device, ops::TakeAtShape(inputs));
+  ops::TakeAt(device, inputs, y.view());
+  EXPECT_EQ(y.shape(), (Shape{2, 2, 2}));
+  EXPECT_EQ(y.ToVector<double>(), (Values{9, 11, 1, 3, 21, 23, 13, 15}));
+  ops::PutAt(device, ops::ScatterOp::kAdd, inputs, y.view());
+  for (const double chosen : y.ToVector<double>()) values[static_cast<size_t>(chosen)] *= 2;
+  EXPECT_EQ(x.Read(), values);
+
+  // Merged, row 0 and column 4 would be row 1 and column 0.
+  Fill(columns, 4);
+  ops::PutAt(device, ops::ScatterOp::kAdd, inputs, y.view());
+  EXPECT_ERROR(OutOfRange, device->Sync(), "[-4, 4), got 4");
+  EXPECT_EQ(x.Read(), values);
+}
+
+TEST_P(IndexTest, MasksChooseInRowMajorOrder) {
+  const Shape shape{70, 90};
+  const Values mask = RandomValues(shape.count(), kBool, 0, 1, 1);
+  const Values x = RandomValues(shape.count(), kF32, -1, 1, 2);
+  Values coordinates;
+  Values chosen;
+  Values doubled = x;
+  for (int64_t i = 0; i < shape.count(); ++i) {
+    if (mask[i] == 0) continue;
+    const auto [row, column] = std::div(i, shape[1]);
+    coordinates.insert(coordinates.end(), {static_cast<double>(row), static_cast<double>(column)});
+    chosen.push_back(x[i]);
+    doubled[i] *= 2;
+  }
+  const Guarded truths(device, shape, kBool, kTransposed, mask);
+  const Guarded input(device, shape, kF32, kTransposed, x);
+  EXPECT_EQ(Nonzero(truths.tensor).ToVector<double>(), coordinates);
+  Tensor y;
+  for (const int64_t count : {int64_t{5}, std::ssize(chosen) + 2}) {
+    y = Tensor(device, {count});
+    ops::MaskedSelect(device, {input.view(), truths.view()}, y.view());
+    Values expected = chosen;
+    expected.resize(count);
+    EXPECT_EQ(y.ToVector<double>(), expected);
+  }
+  ops::MaskedScatter(device, {input.view(), truths.view()}, (y * 2).view(), input.view());
+  EXPECT_EQ(input.Read(), doubled);
+  ops::MaskedScatter(device, {input.view(), truths.view()}, Slice(y, 0, 0, 5).view(), input.view());
+  EXPECT_ERROR(OutOfRange, device->Sync(), "indices must be in");
 }
 
 CLEAT_ON_EVERY_DEVICE(IndexTest);

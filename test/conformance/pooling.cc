@@ -132,6 +132,23 @@ TEST_P(PoolingTest, EpiloguesChangeNoBit) {
     EXPECT_EQ(results[i].ToVector<float>(), results[i + 2].ToVector<float>());
 }
 
+TEST_P(PoolingTest, IndicesArePlacesInTheImage) {
+  const Shape shape{2, 3, 9, 11};
+  const PoolOptions options{.stride = Size2d{2, 3}, .padding = 1, .dilation = Size2d{2, 1}};
+  const Tensor x = FillNormal(Tensor(device, shape)).RequireGrad();
+  const Tensor y = MaxPool2d(x, 3, options);
+  const Tensor dy = FillNormal(Tensor(device, y.shape()));
+  y.Backward(dy);
+  const Tensor indices(device, y.shape(), DType::kI64), dx(device, shape);
+  ops::MaxPool2d(device, x.view(),
+                 {.y = Tensor(device, y.shape()).view(), .indices = indices.view()}, 3, options);
+  ops::MaxPool2dBackward(device, {.dy = dy.view(), .indices = indices.view()}, dx.view(), 3,
+                         options);
+  EXPECT_EQ(Gather(Reshape(x.Detach(), {6, -1}), 1, Reshape(indices, {6, -1})).ToVector<float>(),
+            y.ToVector<float>());
+  EXPECT_EQ(dx.ToVector<float>(), x.grad().ToVector<float>());
+}
+
 CLEAT_ON_EVERY_DEVICE(PoolingTest);
 
 }  // namespace

@@ -145,6 +145,20 @@ LABELED_TEST_P(RandomTest, EachRunOfASequenceDrawsAgain, label::kOtherDrivers) {
   }
 }
 
+TEST_P(RandomTest, AThreadsOwnStateTakesThePlaceOfTheDevices) {
+  const Tensor x(device, {9});
+  device->SetRandState({7, 3});
+  ThreadContext context;
+  context.rand_state = {7, 3};
+  std::vector<float> own;
+  {
+    const ThreadContextScope scope(context);
+    own = FillUniform(x).ToVector<float>();
+    EXPECT_EQ(ThreadContext::Current().rand_state.value_or(RandState()).draws, 4);
+  }
+  EXPECT_EQ(FillUniform(x).ToVector<float>(), own);
+}
+
 CLEAT_ON_EVERY_DEVICE(RandomTest);
 
 }  // namespace

@@ -96,7 +96,7 @@ TEST_P(TransferTest, EveryPairOfPlacesPlainAndPermutedBlockingAndOnAStream) {
 LABELED_TEST_P(TransferTest, EveryTypeConvertsOnTheWay, label::kAvx2) {
   const Values values = RandomValues(70001, kBool, 0, 1, 1);
   const auto chunked = Variants()[0];
-  for (const DType dtype : {kF64, kF32, kF16, kBF16, kI64, kI32, kU8, kBool}) {
+  for (const DType dtype : {kF64, kF32, kF16, kBF16, kI64, kI32, kI16, kI8, kU8, kBool}) {
     const Guarded there(chunked, {70001}, kF32, kShifted);
     const Guarded back(chunked, {70001}, dtype, kStrided, {}, Place::kBorrowed);
     Copy(there.tensor, Guarded(chunked, {70001}, dtype, kShifted, values, Place::kBorrowed).tensor);

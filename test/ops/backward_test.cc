@@ -64,6 +64,38 @@ std::vector<Case> Cases(const std::shared_ptr<Device>& device) {
        [](O o, V dy, G d) {
          ops::MatMulBackward(o.on, {dy, o.x[0], o.x[1]}, {d[0], d[1]});
        }},
+      {"LstmCell",
+       {{2, 12}, {2, 3}},
+       {2, 3},
+       [=](O o) {
+         ops::LstmCell(o.on, {o.x[0], weights.view().Selected(0, 0).BroadcastTo({2, 12}), o.x[1]},
+                       {o.y, o.kept[0], o.kept[1]});
+       },
+       [](O o, V dy, G d) {
+         ops::LstmCellBackward(o.on, {dy, {}, o.x[1], o.kept[0], o.kept[1]}, {d[0], d[1]});
+       },
+       {{{2, 3}, kF64}, {{2, 12}, kF64}}},
+      {"GruCell",
+       {{2, 9}, {2, 9}, {2, 3}},
+       {2, 3},
+       [](O o) {
+         ops::GruCell(o.on, {o.x[0], o.x[1], o.x[2]}, {o.y, o.kept[0]});
+       },
+       [](O o, V dy, G d) {
+         ops::GruCellBackward(o.on, {dy, o.kept[0]}, {d[0], d[1], d[2]});
+       },
+       {{{2, 15}, kF64}}},
+      {"GroupNorm",
+       {{2, 4, 3}, {4}, {4}},
+       {2, 4, 3},
+       [](O o) {
+         ops::GroupNorm(o.on, {o.x[0], o.x[1], o.x[2]}, {o.y, o.kept[0], o.kept[1]}, 2);
+       },
+       [](O o, V dy, G d) {
+         ops::GroupNormBackward(o.on, {dy, o.x[0], o.x[1], o.kept[0], o.kept[1]},
+                                {d[0], d[1], d[2]}, 2);
+       },
+       {{{2, 2}, kF64}, {{2, 2}, kF64}}},
       {"MatMul by a vector",
        {{2, 3, 4}, {4}},
        {2, 3},

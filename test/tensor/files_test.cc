@@ -64,7 +64,7 @@ TEST_P(FilesTest, EveryTypeAndShapeComesBack) {
   Safetensors saved{{{"scalar", Tensor::FromVector<float>(device, {7}, {})},
                      {"empty \"é\"\n", Tensor(device, {0, 3})}},
                     {{"note", "a \"quoted\" \\ line\n"}}};
-  for (const DType dtype : {kF64, kF32, kF16, kBF16, kI64, kI32, kU8, kBool}) {
+  for (const DType dtype : {kF64, kF32, kF16, kBF16, kI64, kI32, kI16, kI8, kU8, kBool}) {
     saved.tensors[std::string(ToString(dtype))] =
         Tensor::FromVector<double>(device, {0, 1, 2.5, 3, 200}, {5}, dtype);
   }

@@ -1,5 +1,6 @@
 // Copies to, from and on the device, of any of PyTorch's types and any number of axes.
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ops/_to_copy_native.h>
 #include <ATen/ops/empty.h>
 #include <torch/library.h>
 
@@ -146,7 +147,29 @@ at::Tensor CopyFrom(const at::Tensor& source, const at::Tensor& destination, boo
   return destination;
 }
 
+// Autocast makes so many conversions that the three further dispatches of the general way would
+// show.
+at::Tensor CopyAs(const at::Tensor& self, std::optional<ScalarType> type,
+                  std::optional<at::Layout> layout, std::optional<c10::Device> device,
+                  std::optional<bool> pins, bool non_blocking,
+                  std::optional<at::MemoryFormat> format) {
+  const ScalarType wanted = type.value_or(self.scalar_type());
+  const bool is_plain = IsOnDevice(self) && device.value_or(self.device()) == self.device() &&
+                        layout.value_or(at::kStrided) == at::kStrided && !pins.value_or(false) &&
+                        format.value_or(at::MemoryFormat::Preserve) == at::MemoryFormat::Preserve &&
+                        self.is_non_overlapping_and_dense() && self.dim() < Shape::kMaxRank &&
+                        !IsLazy(self) && FindDType(wanted) && FindDType(self.scalar_type()) &&
+                        LocationOf(self.storage()).offset == 0;
+  if (!is_plain)
+    return at::native::_to_copy(self, type, layout, device, pins, non_blocking, format);
+  const OnDevice on(self.device().index());
+  at::Tensor copy = NewTensor(self.sizes(), self.strides(), wanted);
+  Translating([&] { ops::Copy({on.device(), "aten::_to_copy"}, ViewOf(copy), ViewOf(self)); });
+  return copy;
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("_to_copy", CopyAs);
   library.impl("_copy_from", CopyFrom);
   library.impl("_local_scalar_dense", [](const at::Tensor& self) { return self.cpu().item(); });
   Define({"_assert_async", "_assert_async.msg"}, [](const Call& call) {

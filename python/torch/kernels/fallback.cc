@@ -124,9 +124,12 @@ void FallBack(const c10::OperatorHandle& op, c10::Stack& stack, std::string_view
           MapTensors(arguments[i], [&](const at::Tensor& x) { return copies.Of(x); }));
     }
   }
-  {
+  try {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &on_host);
+  } catch (const c10::NotImplementedError& error) {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, schema.name(), ": ", why,
+                                "; and on the CPU: ", error.what_without_backtrace());
   }
   // Only now, since a call that is simply wrong should get PyTorch's error and no other.
   NoteFallback(c10::toString(op.operator_name()), why);

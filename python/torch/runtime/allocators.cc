@@ -3,7 +3,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include <algorithm>
-#include <cstring>
+#include <deque>
 #include <map>
 #include <mutex>
 
@@ -13,29 +13,17 @@ namespace cleat::glue {
 namespace {
 
 // PyTorch does arithmetic on data pointers, and an OpenCL buffer has none. So each block gets a
-// range of addresses that no process can map, and a stray access faults.
-constexpr uintptr_t kFirstAddress = uintptr_t{1} << 60;
-constexpr uintptr_t kLastAddress = uintptr_t{1} << 62;
-constexpr uintptr_t kAddressAlignment = 512;
+// slot of addresses that no process can map, and a stray access faults.
+constexpr uintptr_t kFirstAddress = uintptr_t{1} << 62;
+constexpr int kSlotBits = 40;
+constexpr size_t kSlots = kFirstAddress >> kSlotBits;
 
 struct Allocation {
-  uintptr_t end() const { return address + block.get()->size(); }
-
-  std::shared_ptr<Device> owner;  // Of a block that is not this allocator's own.
-  SharedBlock block;
-  c10::DeviceIndex index;
   uintptr_t address;
+  c10::DeviceIndex index = 0;
+  std::shared_ptr<Device> owner = nullptr;  // Of a block that is not this allocator's own.
+  SharedBlock block = {};
 };
-
-using Allocations = std::map<uintptr_t, Allocation>;
-
-const Allocation* Containing(const Allocations& allocations, const void* data) {
-  const auto address = reinterpret_cast<uintptr_t>(data);
-  const auto after = allocations.upper_bound(address);
-  if (after == allocations.begin()) return nullptr;
-  const Allocation& allocation = std::prev(after)->second;
-  return address <= allocation.end() ? &allocation : nullptr;
-}
 
 class BlockAllocator final : public c10::DeviceAllocator {
  public:
@@ -52,12 +40,20 @@ class BlockAllocator final : public c10::DeviceAllocator {
     const c10::DeviceIndex index = CurrentIndex();
     const size_t size = block.get()->size();
     const std::lock_guard lock(mutex_);
-    const uintptr_t address = TakeAddresses(size);
-    Allocation& allocation = live_[address] = {std::move(owner), std::move(block), index, address};
-    usage_[index].blocks.increase(1);
-    usage_[index].bytes.increase(size);
+    TORCH_CHECK_WITH(OutOfMemoryError,
+                     size >> kSlotBits == 0 && (!free_.empty() || slots_.size() < kSlots),
+                     "cleat holds at most 2^22 storages at once, each of less than 1 TiB");
+    if (free_.empty())
+      free_.push_back(
+          &slots_.emplace_back(Allocation{kFirstAddress + (slots_.size() << kSlotBits)}));
+    Allocation& allocation = *free_.back();
+    free_.pop_back();
+    allocation = {allocation.address, index, std::move(owner), std::move(block)};
+    Usage& usage = usage_[index];
+    usage.blocks.increase(1);
+    usage.bytes.increase(size);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced.
-    void* data = size > 0 ? reinterpret_cast<void*>(address) : nullptr;
+    void* data = size > 0 ? reinterpret_cast<void*>(allocation.address) : nullptr;
     return {data, &allocation, Free, {kDeviceType, index}};
   }
 
@@ -130,36 +126,23 @@ class BlockAllocator final : public c10::DeviceAllocator {
 
   static void Free(void* context) {
     BlockAllocator& self = Instance();
-    const auto& allocation = *static_cast<const Allocation*>(context);
-    Allocations::node_type freed;  // So that it goes outside the lock.
+    auto* allocation = static_cast<Allocation*>(context);
+    const Allocation freed =
+        std::exchange(*allocation, {allocation->address});  // It goes outside the lock.
     const std::lock_guard lock(self.mutex_);
-    Usage& usage = self.usage_[allocation.index];
+    Usage& usage = self.usage_[freed.index];
     usage.blocks.decrease(1);
-    usage.bytes.decrease(allocation.block.get()->size());
-    freed = self.live_.extract(allocation.address);
+    usage.bytes.decrease(freed.block.get()->size());
+    self.free_.push_back(allocation);
   }
 
   Location Locate(const void* data) {
+    const auto address = reinterpret_cast<uintptr_t>(data);
+    const size_t slot = (address - kFirstAddress) >> kSlotBits;
     const std::lock_guard lock(mutex_);
-    const Allocation* allocation = Containing(live_, data);
-    TORCH_CHECK(allocation != nullptr, "this tensor's memory was not allocated by cleat");
-    return {allocation->block.get(),
-            static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) - allocation->address)};
-  }
-
-  // The next range that is free. A long run goes round all addresses.
-  uintptr_t TakeAddresses(size_t size) {
-    const auto past = [](uintptr_t end) {
-      return (end / kAddressAlignment + 1) * kAddressAlignment;
-    };
-    while (true) {
-      if (next_ + size >= kLastAddress) next_ = kFirstAddress;
-      const auto above = live_.lower_bound(next_);
-      if (above == live_.end() || past(next_ + size) <= above->first) {
-        return std::exchange(next_, past(next_ + size));
-      }
-      next_ = past(above->second.end());
-    }
+    TORCH_CHECK(slot < slots_.size() && slots_[slot].block.get() != nullptr,
+                "this tensor's memory was not allocated by cleat");
+    return {slots_[slot].block.get(), static_cast<int64_t>(address - slots_[slot].address)};
   }
 
   void ForEachStat(c10::DeviceIndex index, void (Stat::*reset)()) {
@@ -169,8 +152,8 @@ class BlockAllocator final : public c10::DeviceAllocator {
   }
 
   std::mutex mutex_;
-  Allocations live_;
-  uintptr_t next_ = kFirstAddress;
+  std::deque<Allocation> slots_;
+  std::vector<Allocation*> free_;
   std::map<c10::DeviceIndex, Usage> usage_;
 };
 
@@ -186,9 +169,8 @@ class PinnedBlockAllocator final : public c10::Allocator {
     SharedBlock block =
         Translating([&] { return DeviceAt(CurrentIndex()).NewSharedBlock(size, Place::kPinned); });
     void* data = block.get()->shared_data();
-    const auto address = reinterpret_cast<uintptr_t>(data);
     const std::lock_guard lock(mutex_);
-    live_[address] = {nullptr, std::move(block), CurrentIndex(), address};
+    live_[reinterpret_cast<uintptr_t>(data)] = std::move(block);
     return {data, data, Free, c10::kCPU};
   }
 
@@ -199,9 +181,11 @@ class PinnedBlockAllocator final : public c10::Allocator {
   std::optional<Location> Locate(const void* data) {
     const auto address = reinterpret_cast<uintptr_t>(data);
     const std::lock_guard lock(mutex_);
-    const Allocation* allocation = Containing(live_, data);
-    if (allocation == nullptr || address == allocation->end()) return std::nullopt;
-    return Location{allocation->block.get(), static_cast<int64_t>(address - allocation->address)};
+    const auto after = live_.upper_bound(address);
+    if (after == live_.begin()) return std::nullopt;
+    const auto& [start, block] = *std::prev(after);
+    if (address - start >= block.get()->size()) return std::nullopt;
+    return Location{block.get(), static_cast<int64_t>(address - start)};
   }
 
  private:
@@ -211,7 +195,7 @@ class PinnedBlockAllocator final : public c10::Allocator {
   }
 
   std::mutex mutex_;
-  Allocations live_;
+  std::map<uintptr_t, SharedBlock> live_;
 };
 
 REGISTER_ALLOCATOR(kDeviceType, &BlockAllocator::Instance())

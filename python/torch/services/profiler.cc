@@ -104,8 +104,9 @@ class DeviceProfiler final : public libkineto::IActivityProfiler {
 
   std::unique_ptr<libkineto::IActivityProfilerSession> configure(
       const std::set<ActivityType>& asked, const libkineto::Config& /*config*/) override {
-    return asked.contains(ActivityType::PRIVATEUSE1_RUNTIME) ? std::make_unique<ProfilerSession>()
-                                                             : nullptr;
+    const bool is_wanted = asked.contains(ActivityType::PRIVATEUSE1_RUNTIME) &&
+                           asked.contains(ActivityType::CONCURRENT_KERNEL);
+    return is_wanted ? std::make_unique<ProfilerSession>() : nullptr;
   }
 
   std::unique_ptr<libkineto::IActivityProfilerSession> configure(

@@ -107,7 +107,10 @@ class Kernels {
     return calls;
   }
 
-  Shape StatisticsShape() const { return {op_.batch(), op_.heads(), padded_queries(), 2}; }
+  Shape StatisticsShape() const {
+    return {op_.batch(), op_.heads(), padded_queries(),
+            op_.mask && IsFloating(op_.mask->dtype) ? 4 : 2};
+  }
   int64_t padded_queries() const {
     return RoundUp(op_.queries(), std::max(blocks_.own_rows, blocks_.tile_rows));
   }
@@ -178,6 +181,18 @@ class Kernels {
   const Backend& backend_;
 };
 
+// The kernels take a mask whose keys are adjacent, and whose rows are not too far apart.
+View LowerMask(std::string_view name, const View& mask, Plan& plan) {
+  if ((mask.strides[3] == 1 || mask.shape[3] == 1) && mask.strides[2] <= UINT32_MAX) return mask;
+  View distinct = mask;
+  for (const int axis : {0, 1, 2}) {
+    if (distinct.strides[axis] == 0) distinct.shape[axis] = 1;
+  }
+  const View copy = plan.Scratch(mask.dtype, distinct.shape);
+  plan.Add({ConversionMap(name, copy, distinct)});
+  return copy.BroadcastTo(name, mask.shape);
+}
+
 // Gives the reason if it adds nothing.
 std::string TryPrepare(const Attention& op, const AttentionBlocks& blocks, const Backend& backend,
                        Plan& plan) {
@@ -197,6 +212,7 @@ std::string TryPrepare(const Attention& op, const AttentionBlocks& blocks, const
 
 template <>
 void Prepare(Attention& op, const Backend& backend, Plan& plan) {
+  if (op.mask) op.mask = LowerMask(op.name, *op.mask, plan);
   const bool is_half = SizeOf(op.q.dtype) == 2 && op.arithmetic() == DType::kF32;
   const std::span families = GemmFamilies();
   for (auto family = families.rbegin(); is_half && family != families.rend(); ++family) {

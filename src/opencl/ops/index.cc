@@ -13,7 +13,7 @@ constexpr int64_t kItemsPerGpuUnit = 1024;
 constexpr int64_t kMostIndicesPerLaunch = 1 << 15;
 
 // Past this, it is quicker to sort a line than to have many work-items read all of it.
-constexpr int64_t kLongestUnsortedLine = 4096;
+constexpr int64_t kLongestUnsortedLine = 1024;
 
 // To move bits, one type of each size will do.
 DType BitsOf(DType dtype) {

@@ -15,7 +15,7 @@ void Prepare(Resample& op, const Backend& backend, Plan& plan) {
                         shares_weights && step % kVectorWidth == 0);
   formula.Reach(op.x);
   formula.Reach(op.weights);
-  KernelCall call = formula.Call(backend.Kernel(formula.Key('b'), "resample", [&] {
+  KernelCall call = formula.Call(backend.Kernel(formula.Key('R'), "resample", [&] {
     ProgramSource source = formula.Source(backend, "resample");
     source.Include({"ops/resample.cl"});
     return source;

@@ -19,7 +19,7 @@ constexpr int kBoxSide = 64;
 constexpr int kWarpgroupSize = 4 * kWarpSize;
 constexpr int64_t kMostLocalBytes = 227 << 10;  // Far more than the driver reports.
 constexpr int64_t kTensorMapsBytes = 256;
-constexpr size_t kMaxCachedMaps = 1024;
+constexpr size_t kMaxCachedMaps = 8192;
 
 void IncludeHopper(ProgramSource& source, DType operands) {
   source.rewrite_binary = RetargetToSm90a;
