@@ -19,6 +19,7 @@
 // Parameters: WANTS_ and the name of the one kernel to build. MASK, the mask's storage type, if
 // there is one. MASK_ADDS, unless that is bool. MASK_HAS_ROWS, unless all queries share one.
 // DROPS, for dropout. DSCORES, the storage type of the scores' gradient, if that is wanted.
+// ONE_TILE, if that holds all the keys.
 
 typedef JOIN(REAL, RUN) Run;
 
@@ -317,7 +318,21 @@ KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global Sta
     FOR_EACH(i, SCORES) scores[i] = WEIGHT(scores[i], own[ROW_OF(i)]);
     await_scores(slopes);
     DROP(slopes);
+#if ONE_TILE
+    // With a whole row in hand, take back what rounding y and the mean lost. Where one key has
+    // nearly all the weight, that is most of the gradient.
+    real excesses[ROWS];
+    FOR_EACH(r, ROWS) excesses[r] = 0;
+    FOR_EACH(i, SCORES) excesses[ROW_OF(i)] += scores[i] * (slopes[i] -= means[ROW_OF(i)]);
+    combine_rows(&shared, excesses, false);
+    FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - excesses[ROW_OF(i)]);
+    FOR_EACH(r, ROWS) {
+      own[r].y += excesses[r];
+      if (score_column(0) == 0) statistics[share.top + own_row(r)] = own[r];
+    }
+#else
     FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - means[ROW_OF(i)]);
+#endif
 #ifdef DSCORES
     FOR_EACH(i, SCORES) {
       const int query = share.top + own_row(ROW_OF(i)), key = step * TILE_ROWS + score_column(i);

@@ -53,12 +53,12 @@ void Check(const Call& call, ir::Map& map) {
 }
 
 // Whether none writes what another uses, so that their order does not matter.
-bool AreIndependent(std::vector<ir::Map>& maps) {
-  using Range = std::tuple<const ir::BlockImpl*, int64_t, int64_t, const ir::Map*>;
+bool AreIndependent(std::vector<ir::Op>& maps) {
+  using Range = std::tuple<const ir::BlockImpl*, int64_t, int64_t, const ir::Op*>;
   std::vector<Range> reads;
   std::vector<Range> writes;
-  for (ir::Map& map : maps) {
-    map.Visit([&](const ir::View& view, ir::Access access) {
+  for (ir::Op& map : maps) {
+    std::get<ir::Map>(map.value).Visit([&](const ir::View& view, ir::Access access) {
       const auto [begin, end] = view.ByteRange();
       if (begin == end) return;
       (access == ir::Access::kRead ? reads : writes).emplace_back(view.block, begin, end, &map);
@@ -186,20 +186,19 @@ void Map(const Target& target, Formula formula) {
 
 void Map(const Target& target, std::vector<Formula> formulas) {
   const Call call(target, "Map");
-  std::vector<ir::Map> maps;
+  std::vector<ir::Op> maps;
   maps.reserve(formulas.size());
   for (Formula& formula : formulas) {
-    ir::Map& map = maps.emplace_back(std::move(MapOf(formula)));
-    Check(call, map);
-    ir::Validate({map});
+    Check(call, MapOf(formula));
+    ir::Validate(maps.emplace_back(ir::Op{std::move(MapOf(formula))}));
   }
   // A sequence makes its own batches, once it has fused each Map with its neighbours.
   const bool batches = !call.engine().IsRecording() && AreIndependent(maps);
   std::vector<ir::MapBatch> kinds;
-  for (ir::Map& map : maps) {
-    std::optional<ir::Map> member = batches ? ir::AsBatchMember({map}) : std::nullopt;
+  for (ir::Op& map : maps) {
+    std::optional<ir::Map> member = batches ? ir::AsBatchMember(map) : std::nullopt;
     if (!member) {
-      call.RunFormula(std::move(map));
+      call.RunFormula(std::get<ir::Map>(std::move(map.value)));
       continue;
     }
     const auto kind = std::ranges::find_if(

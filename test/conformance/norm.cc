@@ -41,6 +41,8 @@ struct Expected {
         y.push_back(normal(c) * weights[c] + biases[c]);
         dx.push_back((slope(c) - by_mean - normal(c) * by_variance) / deviation);
         by_weight.Add(static_cast<int64_t>(c), dys[first + c] * normal(c));
+        // The mean's rounding stays, however near to it an element is.
+        by_weight.magnitudes[c] += std::abs(dys[first + c]) / 64;
         by_bias.Add(static_cast<int64_t>(c), dys[first + c]);
       }
     }

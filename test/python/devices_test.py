@@ -73,7 +73,7 @@ class DevicesTest(Test):
             with self.assertRaisesRegex(kind, pattern) as caught:
                 call()
             self.assertIsInstance(caught.exception, cleat.Error)
-        for call in lambda: x + "1", lambda: x & 1, lambda: cleat.Device(3):
+        for call in lambda: x + "1", lambda: x & "1", lambda: cleat.Device(3):
             self.assertRaises(TypeError, call)
         for call in lambda: x + 2**64, lambda: cleat.asarray([2**40], dtype=cleat.int32):
             self.assertRaises(OverflowError, call)

@@ -55,7 +55,7 @@ class ArraysTest(Test):
         for array in arrays:
             self.same(cleat.asarray(array, device=device), array)
         self.same(cleat.asarray(base.astype(">f4"), device=device), base)
-        for narrow, wide in ("int8", "int32"), ("uint16", "int32"), ("uint64", "int64"):
+        for narrow, wide in ("int8", "int8"), ("uint16", "int32"), ("uint64", "int64"):
             self.same(cleat.asarray(base.astype(narrow), device=device), base.astype(wide))
         self.same(cleat.asarray(base, device=device, dtype=cleat.int32), base.astype(np.int32))
         self.same(cleat.asarray(base, device=device).bfloat16().float(), base, 2**-8)

@@ -114,7 +114,7 @@ class LayersTest(Test):
 class MistakesTest(Test):
     def test_each_is_named(self):
         x, attend = cleat.zeros((1, 2, 3, 8)), F.scaled_dot_product_attention
-        wide, mask = cleat.zeros((1, 1, 1, 129)), cleat.zeros((3, 3), requires_grad=True)
+        wide, mask = cleat.zeros((1, 1, 1, 257)), cleat.zeros((3, 3), requires_grad=True)
         rows, layer = x[0], nn.MultiheadAttention(8, 2, batch_first=True)
 
         def masked(**masks):
@@ -132,7 +132,7 @@ class MistakesTest(Test):
             (ValueError, "bools or floats", lambda: attend(x, x, x, mask.long())),
             (ValueError, "broadcast", lambda: attend(x, x, x, cleat.zeros((2, 5)))),
             (cleat.Unsupported, "no gradient", lambda: attend(x, x, x, mask)),
-            (cleat.Unsupported, "at most 128", lambda: attend(wide, wide, wide)),
+            (cleat.Unsupported, "at most 256", lambda: attend(wide, wide, wide)),
             (cleat.Unsupported, "dropout", lambda: attend(x, x, x, dropout_p=0.1)),
         ):
             with self.subTest(words), self.assertRaisesRegex(error, words):

@@ -96,7 +96,7 @@ TEST_P(FilesTest, SafetensorsMayComeInAnyOrderAndAlignment) {
                                R"(,"__metadata__":null} )",
                            "\x01\xff\x80\0\0\xc0\x3f"s));
   EXPECT_EQ(loaded.tensors.at("a").Item<float>(), 1.5);
-  ExpectEqual(loaded.tensors.at("b"), Tensor::FromVector<int32_t>(device, {1, -1, -128}, {3}));
+  ExpectEqual(loaded.tensors.at("b"), Tensor::FromVector<int8_t>(device, {1, -1, -128}, {3}));
   EXPECT_TRUE(Load(SafetensorsFile("{}", "")).tensors.empty());
 }
 

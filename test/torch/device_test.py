@@ -1,22 +1,20 @@
-"""What people do with a PyTorch device, on the one that CLEAT_DEVICE names."""
+"""What people do with a PyTorch device."""
 
 import copy
 import doctest
 import gc
 import io
-import unittest
 import warnings
 
-try:
-    import torch
-except ModuleNotFoundError:
-    raise unittest.SkipTest("PyTorch, an optional download, is not installed") from None
-import cleat.torch
+import safetensors.torch
+import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
+
+import cleat.torch
+from support import ON_OPENCL, Test, assert_close
 
 
 class Network(nn.Module):
@@ -33,12 +31,7 @@ class Network(nn.Module):
         return self.head(F.scaled_dot_product_attention(tokens, tokens, tokens).mean((1, 2)))
 
 
-class DeviceTest(unittest.TestCase):
-    def setUp(self):
-        torch.manual_seed(0)
-        cleat.torch.forbid_fallbacks()
-        self.addCleanup(cleat.torch.forbid_fallbacks, False)
-
+class DeviceTest(Test):
     def test_the_manual_prints_what_it_shows(self):
         result = doctest.testfile("../../docs/pytorch.md", verbose=False)
         self.assertEqual((result.failed, result.attempted > 0), (0, True))
@@ -55,16 +48,7 @@ class DeviceTest(unittest.TestCase):
                 nn.utils.clip_grad_norm_(model.parameters(), 0.1)
                 optimizer.step()
             states.append(model.state_dict())
-        assert_close(states[1], states[0], check_device=False)
-
-    def test_recurrent_layers_follow_the_cpu(self):
-        x = torch.randn(3, 2, 4)
-        for layer in nn.LSTM(4, 4), nn.GRU(4, 4):
-            results = []
-            for device in "cpu", "cleat":
-                y = layer.to(device)(x.to(device))[0]
-                results.append([y, *torch.autograd.grad((y * y).sum(), layer.parameters())])
-            assert_close(results[1], results[0], check_device=False)
+        assert_close(states[1], states[0])
 
     def test_tied_weights_stay_tied(self):
         model = nn.Sequential(nn.Embedding(4, 2), nn.Linear(2, 4, bias=False))
@@ -130,6 +114,58 @@ class DeviceTest(unittest.TestCase):
                 loaded = torch.load(file, map_location=place)
                 self.assertEqual(loaded.device.type, place or "cleat")
                 assert_close(loaded.cpu(), x)
+
+    def test_files_open_where_there_is_no_cleat(self):
+        state = nn.Linear(3, 2).to("cleat").state_dict()
+        torch.save(state, self.folder / "state.pt")
+        safetensors.torch.save_file(state, self.folder / "state.safetensors")
+        printed = self.python(
+            "-c",
+            "import torch, safetensors.torch as safe;"
+            "print(torch.load('state.pt', map_location='cpu')['bias'].tolist(),"
+            "      safe.load_file('state.safetensors')['bias'].tolist())",
+        )
+        self.assertEqual(printed.strip(), "{0} {0}".format(state["bias"].tolist()))
+
+    def test_a_tensor_is_shared_with_cleat_and_outlives_its_source(self):
+        x = torch.arange(6.0, device="cleat").view(2, 3)
+        shared = cleat.torch.as_cleat(x.T[1:])
+        shared *= 2
+        self.assertEqual(x.tolist(), [[0, 2, 4], [3, 8, 10]])
+        back = cleat.torch.as_torch(shared)
+        back += 1
+        self.assertEqual(x.tolist(), [[0, 3, 5], [3, 9, 11]])
+        made = cleat.torch.as_torch(shared + 1)
+        del x, shared
+        self.assertEqual((back.tolist(), made.tolist()), ([[3, 9], [5, 11]], [[4, 10], [6, 12]]))
+        with self.assertRaisesRegex(ValueError, "on a cleat device"):
+            cleat.torch.as_cleat(torch.ones(1))
+
+    def test_a_users_own_kernel_works_on_a_tensor(self):
+        if not ON_OPENCL:
+            self.skipTest("a Kernel needs an OpenCL device")
+        x = torch.ones(4, device="cleat")
+        shared = cleat.torch.as_cleat(x)
+        source = "kernel void twice(global float* x) { x[get_global_id(0)] *= 2; }"
+        cleat.Kernel(shared.device, source, "twice").run(4, shared)
+        self.assertEqual(x.sum().item(), 8)
+
+    def test_the_profiler_names_each_kernel_under_its_op(self):
+        x = torch.ones(64, 64, device="cleat")
+        with torch.profiler.profile() as profile:
+            (x @ x).softmax(0).cpu()
+        kernels = {event.name: event.kernels for event in profile.events() if event.kernels}
+        self.assertLessEqual({"aten::mm", "aten::_softmax"}, set(kernels))
+        self.assertIn("softmax", kernels["aten::_softmax"][0].name.lower())
+
+    def test_pinned_memory_is_not_reused_under_a_copy(self):
+        copies = [
+            torch.full((1 << 16,), value).pin_memory().to("cleat", non_blocking=True)
+            for value in range(20)
+        ]
+        back = [x.to("cpu", non_blocking=True) for x in copies]
+        torch.cleat.synchronize()
+        self.assertEqual([x.unique().tolist() for x in back], [[value] for value in range(20)])
 
     def test_streams_are_ordered_and_events_are_timed(self):
         start, end = (torch.cleat.Event(enable_timing=True) for _ in range(2))

@@ -1,22 +1,17 @@
 """PyTorch's own database of ops, with seeded samples, against its CPU."""
 
-import os
 import random
 import unittest
 import warnings
 
-try:
-    import torch
-except ModuleNotFoundError:
-    raise unittest.SkipTest("PyTorch, an optional download, is not installed") from None
-import cleat.torch
-from torch.testing import assert_close
+import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-# On OpenCL, nearly each sample compiles a kernel.
-IS_QUICK = os.environ.get("CLEAT_DEVICE") != "cpu"
-ENTRIES, SAMPLES = (12, 1) if IS_QUICK else (None, 3)
+import cleat.torch
+from support import ON_OPENCL, assert_close
+
+ENTRIES, SAMPLES = (12, 1) if ON_OPENCL else (None, 3)
 # These are random or uninitialised, leave a sign, an order or a saved form open, or need a storage.
 OPEN_ENDED = (
     "empty rand normal uniform bernoulli cauchy exponential geometric multinomial dropout rrelu "
@@ -66,8 +61,7 @@ class OpInfoTest(unittest.TestCase):
                     assert_close(
                         results(op, sample, "cleat"),
                         results(op, sample, "cpu"),
-                        check_device=False,
                         equal_nan=True,
                     )
             native += cleat.torch.fallbacks() == before
-        self.assertGreater(native, (ENTRIES or len(ops)) // 3)
+        self.assertGreater(native, (ENTRIES or len(ops)) // 2)

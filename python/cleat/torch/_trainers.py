@@ -29,7 +29,8 @@ def _adapt_accelerate(state: Any) -> None:
     # To accelerate, ranks on cleat are ranks on CPUs: they exchange through the host.
     @_wraps(state.PartialState, "_prepare_backend")
     def choose_backend(original: Any, self: Any, cpu: bool, sagemaker: bool, backend: Any) -> Any:
-        return original(self, True, sagemaker, backend or (None if cpu else "gloo"))
+        chosen, kind = original(self, True, sagemaker, backend)
+        return (chosen if cpu or backend or not chosen else "gloo"), kind
 
     @_wraps(state.PartialState, "set_device")
     def choose_device(original: Any, self: Any) -> None:
@@ -68,6 +69,18 @@ def _adapt_trainer(module: Any) -> None:
         original(self, folder)
         if folder is not None and path(self, folder).exists():
             _device_module.set_rng_state(torch.load(path(self, folder)))
+
+
+def _adapt_hub_kernels(module: Any) -> None:
+    """The `kernels` package refuses a name that it does not know, but takes any `torch.device`."""
+    if not hasattr(module, "_kernels_kernelize"):
+        return
+
+    @_wraps(module, "_kernels_kernelize")
+    def kernelize(original: Any, *args: Any, device: Any = None, **options: Any) -> Any:
+        return original(
+            *args, device=torch.device(device) if device == "cleat" else device, **options
+        )
 
 
 class _LightningDevices:
@@ -141,6 +154,7 @@ def adapt_on_import() -> None:
         "accelerate.state": _adapt_accelerate,
         "transformers.training_args": _adapt_training_arguments,
         "transformers.trainer": _adapt_trainer,
+        "transformers.integrations.hub_kernels": _adapt_hub_kernels,
     }
     for package in "lightning.pytorch", "pytorch_lightning":
         hooks[f"{package}.trainer.connectors.accelerator_connector"] = functools.partial(

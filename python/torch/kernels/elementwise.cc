@@ -26,27 +26,43 @@ ScalarType CommonTypeOf(const Call& call, const ElementwiseOp& op) {
   return widens ? c10::get_default_dtype_as_scalartype() : common;
 }
 
-// Of the operands, if all are packed and alike but for single numbers.
-std::optional<IntArrayRef> PlainSizes(const Call& call) {
-  std::optional<IntArrayRef> sizes;
+// The first operand, if all are dense and laid out alike but for single numbers.
+const at::Tensor* PlainOperand(const Call& call) {
+  const at::Tensor* first = nullptr;
   for (size_t i = 0; i < call.size(); ++i) {
     if (!call[i].isTensor()) continue;
     const at::Tensor& x = call[i].toTensor();
     if (!x.defined() || x.dim() == 0) continue;
-    // With several axes of size 1, a tensor can be packed and channels-last too.
-    if (!x.is_contiguous() || x.stride(-1) != 1 || (sizes && !sizes->equals(x.sizes())))
-      return std::nullopt;
-    sizes = x.sizes();
+    if (first == nullptr) first = &x;
+    if (x.sizes() != first->sizes() || x.strides() != first->strides()) return nullptr;
   }
-  return sizes;
+  return first != nullptr && first->is_non_overlapping_and_dense() ? first : nullptr;
 }
 
-// TensorIterator checks shapes and overlaps, and chooses the strides, as it does on any device.
+// Whether the call writes a dense `self` in place, and its other operands are elsewhere and have
+// that shape or none.
+bool IsPlainInPlace(const Call& call, const at::Tensor& given) {
+  if (!call[0].isTensor() || !given.is_same(call[0].toTensor())) return false;
+  for (size_t i = 1; i < call.size(); ++i) {
+    if (!call[i].isTensor() || !call[i].toTensor().defined()) continue;
+    const at::Tensor& x = call[i].toTensor();
+    if (x.is_alias_of(given) || (x.dim() > 0 && x.sizes() != given.sizes())) return false;
+  }
+  return given.is_non_overlapping_and_dense();
+}
+
+// TensorIterator checks shapes and overlaps, and chooses the strides, as it does on any device. It
+// costs a third of a launch, so the plain cases do without.
 at::Tensor ResultFor(const Call& call, ScalarType type) {
-  const at::Tensor given = call.GivenResult();
-  Need(!given.defined() || c10::canCast(type, given.scalar_type()));
-  if (const auto sizes = given.defined() ? std::nullopt : PlainSizes(call))
-    return NewTensor(*sizes, type);
+  at::Tensor given = call.GivenResult();
+  if (given.defined()) {
+    Need(c10::canCast(type, given.scalar_type()));
+    if (IsPlainInPlace(call, given)) return given;
+  } else if (const at::Tensor* x = PlainOperand(call)) {
+    if (x->is_contiguous()) return NewTensor(x->sizes(), type);
+    // The stride of an axis of size 1 is for TensorIterator to choose.
+    if (std::ranges::count(x->sizes(), 1) == 0) return NewTensor(x->sizes(), x->strides(), type);
+  }
   at::TensorIteratorConfig config;
   config.check_all_same_dtype(false).check_all_same_device(false).add_owned_output(given);
   config.declare_static_dtype_and_device(given.defined() ? given.scalar_type() : type,

@@ -11,7 +11,8 @@ namespace {
 
 Expr LoadScalar(ops::Formula& formula, const c10::IValue& value, DType type) {
   if (value.isTensor() && IsOnDevice(value.toTensor())) {
-    return formula.Input(ViewOf(value.toTensor().view(IntArrayRef())), type);
+    const at::Tensor& number = value.toTensor();
+    return formula.Input(ViewOf(number.dim() == 0 ? number : number.view(IntArrayRef())), type);
   }
   return formula.Constant(ScalarFor(value.isTensor() ? value.toTensor().item() : value.toScalar()),
                           type);

@@ -112,7 +112,12 @@ class Head {
         Exponentiate(weights, columns, log_sums_[2 * (top + i)], log_sums_[2 * (top + i) + 1]);
         const T mean = mean_slopes[i];
         Drop(top + i, left, {slopes, columns + 0UL});
-        for (int64_t j = 0; j < columns; ++j) slopes[j] = weights[j] * (slopes[j] - mean);
+        // With a whole row in hand, take back what rounding y and the mean lost.
+        T excess = 0;
+        if (op_.keys() <= kBlockKeys) {
+          for (int64_t j = 0; j < columns; ++j) excess += weights[j] * (slopes[j] - mean);
+        }
+        for (int64_t j = 0; j < columns; ++j) slopes[j] = weights[j] * (slopes[j] - mean - excess);
         Drop(top + i, left, {weights, columns + 0UL});
         if (dscores_)
           dscores_->Store((number_ * op_.queries() + top + i) * op_.keys() + left, columns, slopes);

@@ -120,6 +120,9 @@ class Kernels {
                                static_cast<int64_t>(SizeOf(op_.q.dtype));
     return std::clamp<int64_t>(kBandBytes / head_bytes, 1, op_.batch() * op_.heads());
   }
+  bool has_one_tile() const {
+    return op_.gradient && op_.arithmetic() == DType::kF32 && op_.keys() <= kFewKeys;
+  }
   bool mask_has_rows() const { return op_.mask->strides[2] != 0; }
 
   int64_t Groups(int64_t heads, int64_t rows) const {
@@ -131,6 +134,7 @@ class Kernels {
                                    op_.q.dtype, op_.arithmetic(), head(), blocks_.items);
     if (op_.mask) name += fmt::format(", {} mask{}", op_.mask->dtype, mask_has_rows() ? "s" : "");
     if (op_.dropout) name += ", dropout";
+    if (has_one_tile() && kernel != "pass_to_keys") name += ", one tile";
     if (op_.dscores && kernel != "pass_to_keys")
       name += fmt::format(", {} slopes", op_.dscores->dtype);
     return name;
@@ -163,6 +167,7 @@ class Kernels {
     source.Define("ITEMS", blocks_.items);
     source.Define("IS_GPU", backend_.device.type == "GPU");
     source.Define(fmt::format("WANTS_{}", kernel), true);
+    source.Define("ONE_TILE", has_one_tile() && kernel != "pass_to_keys");
     source.Define("DROPS", op_.dropout.has_value());
     if (op_.dscores && kernel != "pass_to_keys") source.Define("DSCORES", op_.dscores->dtype);
     if (op_.mask) {

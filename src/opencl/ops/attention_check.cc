@@ -12,23 +12,24 @@ namespace {
 // hides part of some tiles and nothing of another.
 constexpr int64_t kHeads = 2;
 constexpr int64_t kQueries = 67;
-constexpr int64_t kKeys = 70;
+constexpr int64_t kManyKeys = 70;
 constexpr int64_t kCausalOffset = 5;
 const Attention::Dropout kKnownDropout{0.25, {}};  // The seeds are 1 and 2.
 
 struct Case {
   explicit Case(const Attention& like)
       : drops(like.dropout.has_value()),
+        keys(like.keys() <= kFewKeys ? kFewKeys - 3 : kManyKeys),
         size(like.size()),
         scale(0.25 / std::sqrt(size)),
         mask_rows(like.mask && like.mask->strides[2] != 0 ? kQueries : 1),
-        mask(SmallIntegers(mask_rows * kKeys, 5)) {
+        mask(SmallIntegers(mask_rows * keys, 5)) {
     for (double& value : mask) value = std::fabs(value);
     for (int64_t row = 0; row < kHeads * kQueries; ++row) {
       const int64_t query = row % kQueries;
-      Values scores(std::min(query + kCausalOffset + 1, kKeys));
+      Values scores(std::min(query + kCausalOffset + 1, keys));
       for (int64_t key = 0; key < std::ssize(scores); ++key) {
-        const double masked = mask[query % mask_rows * kKeys + key];
+        const double masked = mask[query % mask_rows * keys + key];
         scores[key] = scale * Dot(q, row, k, key);
         if (!like.mask) continue;
         scores[key] += like.mask->dtype != DType::kBool ? masked : masked != 0 ? 0 : -INFINITY;
@@ -53,7 +54,7 @@ struct Case {
     log_sums.insert(log_sums.end(), {largest * std::numbers::log2e, std::log2(total)});
     const auto factor = [&](int64_t key) {
       const uint32_t hash =
-          Attention::Dropout::Hash(1 + row / kQueries, row % kQueries * kKeys + key);
+          Attention::Dropout::Hash(1 + row / kQueries, row % kQueries * keys + key);
       return !drops ? 1 : hash < kKnownDropout.threshold() ? 0 : kKnownDropout.kept_factor();
     };
     for (int64_t key = 0; key < std::ssize(weights); ++key) {
@@ -62,7 +63,7 @@ struct Case {
     const double mean = Dot(dy, row, y, row);
     for (int64_t key = 0; key < std::ssize(weights); ++key) {
       const double slope = weights[key] * (Dot(dy, row, v, key) * factor(key) - mean);
-      dscores[row * kKeys + key] = slope;
+      dscores[row * keys + key] = slope;
       AddScaled(dq, row, scale * slope, k, key);
       AddScaled(dk, key, scale * slope, q, row);
       AddScaled(dv, key, weights[key] * factor(key), dy, row);
@@ -70,19 +71,20 @@ struct Case {
   }
 
   bool drops;
+  int64_t keys;
   int64_t size;
   double scale;
   int64_t mask_rows;
   Values mask;
   Values q = SmallIntegers(kHeads * kQueries * size, 1);
-  Values k = SmallIntegers(kKeys * size, 2);
-  Values v = SmallIntegers(kKeys * size, 3);
+  Values k = SmallIntegers(keys * size, 2);
+  Values v = SmallIntegers(keys * size, 3);
   Values dy = SmallIntegers(kHeads * kQueries * size, 4);
   Values y = Values(q.size());
   Values dq = Values(q.size());
   Values dk = Values(k.size());
   Values dv = Values(k.size());
-  Values dscores = Values(kHeads * kQueries * kKeys);
+  Values dscores = Values(kHeads * kQueries * keys);
   Values log_sums;  // To the base 2, as cl/ops/attention.cl keeps them.
 };
 
@@ -95,7 +97,7 @@ void CheckAttention(const Attention& lowered, const Backend& backend,
   // Tensor cores round the weights to halves.
   const double tolerance = SizeOf(dtype) == 2 ? 0x1p-5 : 0x1p-12;
   const Shape by_query{1, kHeads, kQueries, known.size};
-  const Shape by_key{1, 1, kKeys, known.size};
+  const Shape by_key{1, 1, known.keys, known.size};
   const bool is_backward = lowered.gradient.has_value();
   const KnownTensor q(backend, dtype, by_query, known.q);
   const KnownTensor k(backend, dtype, by_key, known.k);
@@ -103,11 +105,11 @@ void CheckAttention(const Attention& lowered, const Backend& backend,
   const KnownTensor y(backend, dtype, by_query, is_backward ? known.y : Values());
   const KnownTensor log_sums(backend, lowered.arithmetic(), {1, kHeads, kQueries, 2},
                              is_backward ? known.log_sums : Values());
-  const KnownTensor mask(backend, lowered.mask.value_or(lowered.q).dtype, {known.mask_rows, kKeys},
-                         known.mask);
+  const KnownTensor mask(backend, lowered.mask.value_or(lowered.q).dtype,
+                         {known.mask_rows, known.keys}, known.mask);
   Attention op{lowered.name,    q.view(),    k.view(),      v.view(),    y.view(),
                log_sums.view(), known.scale, kCausalOffset, std::nullopt};
-  if (lowered.mask) op.mask = mask.view().BroadcastTo(op.name, {1, kHeads, kQueries, kKeys});
+  if (lowered.mask) op.mask = mask.view().BroadcastTo(op.name, {1, kHeads, kQueries, known.keys});
   const KnownTensor seeds(backend, DType::kI64, {1, kHeads}, {1, 2});
   if (known.drops) op.dropout = {kKnownDropout.probability, seeds.view()};
   if (!is_backward) {
@@ -121,7 +123,7 @@ void CheckAttention(const Attention& lowered, const Backend& backend,
   const KnownTensor dv(backend, dtype, by_key);
   op.gradient = {dy.view(), dq.view(), dk.view(), dv.view()};
   const KnownTensor dscores(backend, lowered.dscores.value_or(lowered.q).dtype,
-                            {1, kHeads, kQueries, kKeys}, Values(known.dscores.size()));
+                            {1, kHeads, kQueries, known.keys}, Values(known.dscores.size()));
   if (lowered.dscores) op.dscores = dscores.view();
   run(op);
   if (lowered.dscores) dscores.Expect("gradient of the scores", known.dscores, tolerance);

@@ -6,6 +6,9 @@
 
 namespace cleat::internal::opencl {
 
+// Any kernel's tile holds so many. The backward pass has a more exact variant for them.
+inline constexpr int64_t kFewKeys = 32;
+
 // Has `run` do a small op with the types, the head, the kind of mask and the direction of
 // `lowered`, on the service queue. Throws LastingFailure if the results are not those of plain
 // loops.

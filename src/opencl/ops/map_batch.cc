@@ -17,7 +17,7 @@ constexpr size_t kMostMembers = 32;
 struct Column {
   bool is_pointer;
   std::vector<int64_t> values = {};
-  std::vector<std::string> variables = {};  // That take it.
+  std::vector<uint8_t> variables = {};  // That take it, by their place in NameOf.
   bool is_common = false;
 };
 
@@ -45,6 +45,21 @@ bool LiesAsVectors(const FormulaKernel& member, const FormulaKernel& model) {
   });
 }
 
+// A member's variables: where its work-groups begin, its FormulaKernel's words, how many of its
+// elements lie as vectors, and its buffers.
+std::string NameOf(size_t variable, const FormulaKernel& model) {
+  const size_t operands = model.operands().size();
+  const size_t words = model.Words().size();
+  if (variable == 0) return "first_group";
+  const size_t i = variable - 1;
+  if (i > words) return fmt::format("buffer{}", i - words - 1);
+  if (i == words) return "vector_count";
+  if (i == 0) return "arguments.size[0]";
+  if (i <= operands) return fmt::format("arguments.offset[{}]", i - 1);
+  if (i <= 2 * operands) return fmt::format("arguments.stride[{}].along[0]", i - 1 - operands);
+  return fmt::format("arguments.scalar[{}]", i - 1 - 2 * operands);
+}
+
 // The first column says where each member's work-groups begin, which depends on the launch.
 std::vector<Column> ColumnsOf(const std::vector<Map>& maps, const FormulaKernel& model) {
   const size_t operands = model.operands().size();
@@ -56,26 +71,19 @@ std::vector<Column> ColumnsOf(const std::vector<Map>& maps, const FormulaKernel&
     for (const View* view : formula.operands()) {
       values.push_back(reinterpret_cast<intptr_t>(BufferOf(*view)));
     }
-    while (all.size() < values.size()) all.push_back({all.size() + operands >= values.size()});
+    while (all.size() < values.size()) {
+      all.emplace_back(Column{all.size() + operands >= values.size()}).values.reserve(maps.size());
+    }
     for (size_t i = 0; i < values.size(); ++i) all[i].values.push_back(values[i]);
   }
-  const auto variable = [&](size_t i) {
-    if (all[i].is_pointer) return fmt::format("buffer{}", i + operands - all.size());
-    if (all[i + 1].is_pointer) return std::string("vector_count");
-    if (i == 0) return std::string("arguments.size[0]");
-    if (i <= operands) return fmt::format("arguments.offset[{}]", i - 1);
-    if (i <= 2 * operands) return fmt::format("arguments.stride[{}].along[0]", i - 1 - operands);
-    return fmt::format("arguments.scalar[{}]", i - 1 - 2 * operands);
-  };
-
-  std::vector<Column> columns = {{.is_pointer = false, .variables = {"first_group"}}};
+  std::vector<Column> columns = {{.is_pointer = false, .variables = {0}}};
   for (size_t i = 0; i < all.size(); ++i) {
     auto same = std::ranges::find_if(columns, [&](const Column& known) {
       return known.is_pointer == all[i].is_pointer && known.values == all[i].values;
     });
-    if (same == columns.end()) same = columns.insert(same, all[i]);
+    if (same == columns.end()) same = columns.insert(same, std::move(all[i]));
     same->is_common = std::ranges::count(same->values, same->values[0]) == std::ssize(maps);
-    same->variables.push_back(variable(i));
+    same->variables.push_back(static_cast<uint8_t>(i + 1));
   }
   return columns;
 }
@@ -89,18 +97,29 @@ size_t MembersThatFit(const std::vector<Column>& columns, const PhysicalDevice& 
 // The macros of cl/ops/map_batch.cl.
 class Macros {
  public:
-  Macros(const std::vector<Column>& columns, size_t members) : columns_(columns) {
+  Macros(const std::vector<Column>& columns, size_t members, const FormulaKernel& model)
+      : columns_(columns), model_(model) {
     for (const Column& column : columns) {
       size_t& used = column.is_pointer ? pointers_ : words_;
       firsts_.push_back(std::exchange(used, used + (column.is_common ? 1 : members)));
       if (!column.is_pointer) continue;
-      for (const std::string& name : column.variables) choice_ += "__global void* " + name + "; ";
+      for (const size_t variable : column.variables) {
+        choice_ += "__global void* " + NameOf(variable, model) + "; ";
+      }
     }
     Assign(/*common=*/true, 0);
     Choose(0, members);
   }
 
-  const std::string& choice() const { return choice_; }
+  // Equal if the macros would be, and much quicker to make.
+  static std::string Key(const std::vector<Column>& columns, size_t members) {
+    std::string key(1, static_cast<char>(members));
+    for (const Column& column : columns) {
+      key += {column.is_common ? 'c' : 'm', static_cast<char>(column.variables.size())};
+      key.append(column.variables.begin(), column.variables.end());
+    }
+    return key;
+  }
 
   void DefineIn(ProgramSource& source) const {
     std::string pointers;
@@ -114,10 +133,10 @@ class Macros {
   void Assign(bool common, size_t member) {
     for (size_t i = 0; i < columns_.size(); ++i) {
       if (columns_[i].is_common != common) continue;
-      for (const std::string& name : columns_[i].variables) {
+      for (const size_t variable : columns_[i].variables) {
         choice_ += fmt::format(
             fmt::runtime(columns_[i].is_pointer ? "{} = pointer{}; " : "{} = table.word[{}]; "),
-            name, firsts_[i] + member);
+            NameOf(variable, model_), firsts_[i] + member);
       }
     }
   }
@@ -134,6 +153,7 @@ class Macros {
   }
 
   const std::vector<Column>& columns_;
+  const FormulaKernel& model_;
   std::vector<size_t> firsts_;  // Of each column, among the pointers or the words.
   size_t pointers_ = 0;
   size_t words_ = 0;
@@ -167,6 +187,7 @@ void AddLaunch(CompiledKernel& kernel, const std::vector<Map>& maps,
 template <>
 void Prepare(MapBatch& op, const Backend& backend, Plan& plan) {
   std::vector<Map> maps;
+  maps.reserve(op.maps.size());
   for (Map& map : op.maps) {
     const bool is_large = map.formula.domain.count() >= kFewestElementsAlone;
     is_large ? plan.Add({std::move(map)}) : maps.push_back(std::move(map));
@@ -184,12 +205,11 @@ void Prepare(MapBatch& op, const Backend& backend, Plan& plan) {
   if (room < 2) return launch_each();
 
   const size_t members = CeilDiv(maps.size(), CeilDiv(maps.size(), room));
-  const Macros macros(columns, members);
-  CompiledKernel& kernel =
-      backend.Kernel(formula.Key('b', model.outputs) + macros.choice(), "map_batch", [&] {
+  CompiledKernel& kernel = backend.Kernel(
+      formula.Key('b', model.outputs) + Macros::Key(columns, members), "map_batch", [&] {
         ProgramSource source = formula.Source(backend, "batch of maps");
         source.Define("STORE_OUTPUTS", formula.StoreStatements(model.outputs));
-        macros.DefineIn(source);
+        Macros(columns, members, formula).DefineIn(source);
         source.Include({"ops/map_batch.cl"});
         return source;
       });
