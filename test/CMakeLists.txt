@@ -133,9 +133,9 @@ set_tests_properties(${tests} PROPERTIES TIMEOUT 1800)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT "XDG_DATA_HOME=${CMAKE_CURRENT_BINARY_DIR}/data")
 
 # The longest start first, so that no core idles at the end of a first run. COST is in seconds, roughly.
-set(long_tests conformance_0 conformance_1 conformance_2 python ranks unit torch_cpu train
-  command small_work_groups tune package torch_opencl language)
-set(costs 300 300 220 180 170 140 80 70 70 60 50 50 45 40)
+set(long_tests conformance_0 conformance_1 conformance_2 torch_opencl python ranks unit torch_cpu train
+  command small_work_groups tune package language)
+set(costs 300 300 220 250 180 170 140 130 70 70 60 50 50 40)
 foreach(name cost IN ZIP_LISTS long_tests costs)
   if(TEST ${name})
     set_tests_properties(${name} PROPERTIES COST ${cost})

@@ -35,6 +35,18 @@ TEST_P(ProfilerTest, EveryOpCopyAndExecHasItsTimesStreamAndCost) {
   EXPECT_TRUE(profiled->TakeProfile().empty());
 }
 
+TEST_P(ProfilerTest, ItCanBeTurnedOnAndOff) {
+  const auto switched = Reopen("");
+  const Tensor x = Zeros(switched, {8});
+  switched->SetProfiling(true);
+  Exp(x);
+  switched->SetProfiling(false);
+  Log(x);
+  const std::vector<ProfileRecord> records = switched->TakeProfile();
+  ASSERT_EQ(records.size(), 1);
+  EXPECT_EQ(records[0].name, "Exp");
+}
+
 CLEAT_ON_EVERY_DEVICE(ProfilerTest);
 
 }  // namespace

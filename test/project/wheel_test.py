@@ -44,10 +44,17 @@ class WheelTest(FolderTest):
     def test_it_shares_a_process_in_either_order(self):
         for other in "google.protobuf", "torch":
             with self.subTest(other):
-                if importlib.util.find_spec(other) is None:
-                    self.skipTest(f"{other}, an optional download, is not installed")
                 for order in itertools.permutations([WORK["cleat"], WORK[other]]):
                     self.succeed(sys.executable, "-c", "".join(order * 2))
+
+    def test_it_is_a_device_of_pytorch(self):
+        program = """
+import torch, cleat.torch
+x = torch.ones(3, 3, device="cleat", requires_grad=True)
+(x @ x).sum().backward()
+assert cleat.torch.as_cleat(x.grad).sum().item() == 54
+"""
+        self.succeed(sys.executable, "-c", program, XDG_CACHE_HOME=self.folder)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,13 @@ m ^ True; xp.logical_and(m, m); xp.logical_or(m, ~m); xp.logical_xor(m, i > 0); 
 xp.where(m, x, v); xp.where(m, 0, i); xp.where(m, m, True); xp.sum(x); xp.sum(x, axis=1)
 xp.sum(t, axis=(0, -1), keepdims=True); xp.sum(i, dtype=xp.float32); xp.sum(x, axis=()); xp.sum(i)
 xp.mean(t, axis=1); xp.var(x, axis=0, correction=1); xp.std(t); xp.max(x, axis=-1); xp.min(i)
+xp.sort(x); xp.sort(odd); xp.sort(i, axis=0, descending=True); xp.argsort(i); xp.argsort(x, axis=0)
+xp.argsort(i // 4, descending=True); xp.searchsorted(xp.sort(v), x); xp.nonzero(i)[1]
+xp.searchsorted(xp.sort(v), v, side="right"); xp.nonzero(m)[0]; xp.cumulative_sum(v)
+xp.cumulative_sum(i, axis=1); xp.cumulative_sum(x, axis=0, include_initial=True); i & 5; 6 | i
+i ^ (i + 1); ~i; i << 3; i >> 1; xp.bitwise_and(m, m); xp.bitwise_or(i, i * 2); xp.bitwise_xor(i, 9)
+xp.bitwise_invert(m); xp.bitwise_left_shift(i, i * i % 5); xp.bitwise_right_shift(i, 2)
+xp.astype(i, xp.int8) * 100; xp.astype(i, xp.int16) << 13; xp.sum(xp.astype(i, xp.int8))
 xp.max(odd); xp.argmax(x); xp.argmin(t, axis=1, keepdims=True); xp.all(m); xp.any(m, axis=0)
 xp.all(i, axis=1, keepdims=True); xp.all(x[:0, :]); xp.any(x[:0, :]); x @ x.T; xp.matmul(t, v)
 xp.matmul(i, i.mT); v @ v; xp.vecdot(t, v); xp.vecdot(x, t, axis=-2); xp.reshape(t, (-1, 6))

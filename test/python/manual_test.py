@@ -15,7 +15,8 @@ class ManualTest(Test):
         attempted = 0
         released = SOURCE.glob("test/releases/*/manual/*.md")
         for page in SOURCE / "README.md", *SOURCE.glob("docs/*.md"), *released:
-            self.assertNotIn("```python", page.read_text(), "only pycon blocks are run")
+            unrun = page.read_text().replace("```python\nimport torch, cleat.torch", "")
+            self.assertNotIn("```python", unrun, "only pycon blocks are run, and PyTorch's")
             if page.name == "pytorch.md":  # test/torch runs it, in a process of its own.
                 continue
             with contextlib.chdir(self.folder()):

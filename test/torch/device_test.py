@@ -4,6 +4,8 @@ import copy
 import doctest
 import gc
 import io
+import re
+import runpy
 import warnings
 
 import safetensors.torch
@@ -14,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import cleat.torch
-from support import ON_OPENCL, Test, assert_close
+from support import ON_OPENCL, SOURCE, Test, assert_close
 
 
 class Network(nn.Module):
@@ -35,6 +37,25 @@ class DeviceTest(Test):
     def test_the_manual_prints_what_it_shows(self):
         result = doctest.testfile("../../docs/pytorch.md", verbose=False)
         self.assertEqual((result.failed, result.attempted > 0), (0, True))
+
+    def test_the_list_of_ops_is_current(self):
+        native, on_cpu = runpy.run_path(SOURCE / "tools/torch_ops.py")["names"]()
+        page = (SOURCE / "docs/pytorch-ops.md").read_text().split("\n## ")
+        said_native, said_on_cpu = (set(re.findall(r"`(\w+)`", part)) for part in page[1:])
+        self.assertGreater(len(said_native & native), 200)
+        # Which ops there are at all depends on PyTorch's version.
+        self.assertFalse(said_native & on_cpu | said_on_cpu & native, "run tools/torch_ops.py")
+
+    def test_batches_of_varying_length_hold_flat_memory(self):
+        layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).to("cleat")
+        optimizer, used = torch.optim.AdamW(layer.parameters(), fused=True), []
+        for length in [64, *torch.randint(33, 64, (40,)).tolist()]:
+            layer(torch.ones(2, length, 16, device="cleat")).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            used.append((torch.cleat.memory_allocated(), torch.cleat.memory_reserved()))
+        self.assertLessEqual(used[-1][0], used[0][0])
+        self.assertLess(used[-1][1], used[0][1] + 2**22)
 
     def test_training_follows_the_cpu(self):
         images, labels, original = torch.randn(4, 3, 8, 8), torch.randint(5, (4,)), Network()

@@ -26,8 +26,12 @@ class PretrainedTest(Test):
 
         self.follows_the_cpu(compute, rtol=1e-4, atol=1e-3)
 
-    def test_gpt2(self):
-        model = load(transformers.AutoModelForCausalLM, "openai-community/gpt2")
+    def test_gpt2_as_the_readme_loads_it(self):
+        load(transformers.AutoModelForCausalLM, "openai-community/gpt2")
+        names = {}
+        exec((SOURCE / "README.md").read_text().split("```python")[1].split("```")[0], names)
+        model = names["model"]
+        self.assertEqual(model.device.type, "cleat")
         tokens = load(transformers.AutoTokenizer, "openai-community/gpt2")(
             "A cleat is a fitting that", return_tensors="pt"
         )

@@ -10,10 +10,10 @@ import runpy
 import sys
 from pathlib import Path
 
+import torch
 import transformers
 
 import cleat
-import torch
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/python/finetune_gpt2.py"
 

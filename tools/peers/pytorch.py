@@ -15,9 +15,8 @@ import sys
 import time
 from collections.abc import Callable
 
-from networks import NETWORKS
-
 import torch
+from networks import NETWORKS
 
 Step = Callable[[], object]
 

@@ -1,6 +1,7 @@
 """Importing this makes cleat a PyTorch device: `model.to("cleat")`."""
 
 import torch
+
 from cleat import _core
 from cleat._types import Tensor
 from cleat.torch import _build, _device_module, _trainers

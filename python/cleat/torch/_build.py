@@ -12,8 +12,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-import cleat
 import torch
+
+import cleat
 
 _PACKAGE = Path(cleat.__file__).parent
 _GLUE = _PACKAGE / "torch" / "glue"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from cleat.torch import _device_module
 from cleat.torch._imports import after_import
 
