@@ -112,9 +112,9 @@ class DeviceTest(Test):
             return torch.rand(4, device="cleat", **generator).tolist()
 
         torch.manual_seed(5)
-        first, state, second = draw(), torch.cleat.get_rng_state(), draw()
+        first, state, second = draw(), torch.cleat.get_rng_state_all(), draw()
         self.assertNotEqual(first, second)
-        torch.cleat.set_rng_state(state)
+        torch.cleat.set_rng_state_all(state)
         self.assertEqual(draw(generator=torch.Generator("cleat").manual_seed(5)), first)
         self.assertEqual(draw(), second)
 
@@ -147,6 +147,30 @@ class DeviceTest(Test):
             "      safe.load_file('state.safetensors')['bias'].tolist())",
         )
         self.assertEqual(printed.strip(), "{0} {0}".format(state["bias"].tolist()))
+
+    def test_safetensors_loads_onto_the_device(self):
+        path = self.folder / "state.safetensors"
+        safetensors.torch.save_file({"x": torch.arange(4)}, path)
+        with safetensors.safe_open(path, "pt", device="cleat:0") as file:
+            found = [file.get_tensor(*file.keys()), file.get_slice("x")[:]]
+        for x in *found, safetensors.torch.load_file(path, "cleat")["x"]:
+            self.assertEqual((x.device.type, x.tolist()), ("cleat", [0, 1, 2, 3]))
+
+    def test_an_expanded_tensor_can_be_filled(self):
+        x = torch.ones(2, 1, device="cleat")
+        self.assertEqual(x.expand(2, 2).zero_().tolist(), [[0, 0], [0, 0]])
+        x.expand(2, 2).fill_(3)
+        self.assertEqual(x.tolist(), [[3], [3]])
+
+    def test_whole_floats_make_a_range_of_integers(self):
+        self.follows_the_cpu(lambda at: torch.arange(5, -2, -1.0, dtype=torch.int64, device=at))
+
+    def test_the_older_profiler_times_each_op(self):
+        x = torch.ones(64, 64, device="cleat")
+        with torch.autograd.profiler.profile(use_device="cleat") as profile:
+            x @ x
+        times = {event.key: event.device_time_total for event in profile.key_averages()}
+        self.assertGreater(times["aten::mm"], 0)
 
     def test_a_tensor_is_shared_with_cleat_and_outlives_its_source(self):
         x = torch.arange(6.0, device="cleat").view(2, 3)
@@ -196,6 +220,7 @@ class DeviceTest(Test):
             start.record()
             x = pinned.to("cleat", non_blocking=True) * 2
             end.record()
+        self.assertEqual(torch.cleat.current_stream(), torch.cleat.default_stream())
         self.assertEqual(x.sum().item(), 2000)
         end.synchronize()
         self.assertGreaterEqual(start.elapsed_time(end), 0)
@@ -204,9 +229,10 @@ class DeviceTest(Test):
         gc.collect()
         before = torch.cleat.memory_allocated()
         x = torch.ones(1024, device="cleat")
-        with self.assertRaises(torch.OutOfMemoryError):
+        with self.assertRaisesRegex(torch.OutOfMemoryError, r" out of memory\."):
             x.resize_(2**42)
         self.assertEqual(torch.cleat.memory_allocated(), before + 4096)
+        self.assertGreater(torch.cleat.get_device_properties().total_memory, before)
         self.assertEqual(x.sum().item(), 1024)
         del x
         self.assertEqual(torch.cleat.memory_allocated(), before)

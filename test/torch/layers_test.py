@@ -62,6 +62,15 @@ class LayersTest(Test):
         _, dq, dk, _ = with_gradients(F.scaled_dot_product_attention(*inputs), inputs)
         self.assertLess(max(dq.abs().max(), dk.abs().max()).item(), 1e-8)
 
+    def test_attention_under_vmap_and_when_another_fused_kernel_is_asked_for(self):
+        def attend(x):
+            return F.scaled_dot_product_attention(x, x, x)
+
+        x = torch.randn(3, 1, 2, 4, 8)
+        self.follows_the_cpu(lambda device: torch.vmap(attend)(x.to(device)))
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            self.assertIn("Fused", attend(x[0].to("cleat").requires_grad_()).grad_fn.name())
+
     def test_attention_drops_the_same_shares_in_both_passes(self):
         q = torch.zeros(1, 2, 32, 32, device="cleat")
         v = torch.eye(32).repeat(1, 2, 1, 1).to("cleat").requires_grad_()

@@ -2,6 +2,7 @@
 
 import unittest
 
+import peft
 import torch
 import transformers
 
@@ -66,3 +67,13 @@ class PretrainedTest(Test):
             return [float(loss) for loss in printed.split("Losses:")[1].split()]
 
         self.follows_the_cpu(compute, rtol=1e-3, atol=0)
+        model = load(transformers.AutoModelForCausalLM, name).to("cleat")
+        tuned = peft.PeftModel.from_pretrained(model, self.folder / "finetuned-lora")
+        self.assertTrue(all(x.any() for key, x in tuned.named_parameters() if "lora_B" in key))
+
+    def test_a_pipeline_chooses_the_device(self):
+        name = "openai-community/gpt2"
+        load(transformers.AutoModelForCausalLM, name)
+        for device, expected in (None, "cleat"), (0, "cleat"), (-1, "cpu"):
+            pipeline = transformers.pipeline("text-generation", name, device=device)
+            self.assertEqual(pipeline.model.device.type, expected)

@@ -3,18 +3,26 @@
 import torch
 from torch import distributed, nn
 
+import cleat.torch
 from support import Test, assert_close
 
 
 def train(wrap, rows):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1)).to("cleat")
-    wrapped, optimizer = wrap(model), torch.optim.SGD(model.parameters(), lr=0.1)
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.BatchNorm1d(4), nn.Linear(4, 1)).to(
+        "cleat"
+    )
+    wrapped = wrap(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for batch in torch.randn(3, 8, 4):
         optimizer.zero_grad()
         wrapped(batch[rows].to("cleat")).square().mean().backward()
         optimizer.step()
     return model.state_dict()
+
+
+def share(model):
+    return nn.parallel.DistributedDataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(model))
 
 
 def check_collectives(rank):
@@ -40,11 +48,12 @@ def check_collectives(rank):
 
 
 def main():
-    distributed.init_process_group()
+    distributed.init_process_group(device_id=torch.device("cleat:0"))
     rank = distributed.get_rank()
     check_collectives(rank)
-    shared = train(nn.parallel.DistributedDataParallel, slice(4 * rank, 4 * rank + 4))
+    shared = train(share, slice(4 * rank, 4 * rank + 4))
     assert_close(shared, train(lambda model: model, slice(8)))
+    assert not cleat.torch.fallbacks()
     print("matches")
     distributed.destroy_process_group()
 

@@ -6,34 +6,23 @@ the strategy and autocast look at the old list, so these adapters wrap the metho
 
 import functools
 import importlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from cleat.torch import _device_module
-from cleat.torch._imports import after_import
-
-
-def _wraps(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Has a method call the decorated function, which gets the original as its first argument."""
-    original = getattr(owner, name)
-
-    def install(wrapper: Callable[..., Any]) -> None:
-        setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
-
-    return install
+from cleat.torch._adapting import after_import, wraps
 
 
 def _adapt_accelerate(state: Any) -> None:
     # To accelerate, ranks on cleat are ranks on CPUs: they exchange through the host.
-    @_wraps(state.PartialState, "_prepare_backend")
+    @wraps(state.PartialState, "_prepare_backend")
     def choose_backend(original: Any, self: Any, cpu: bool, sagemaker: bool, backend: Any) -> Any:
         chosen, kind = original(self, True, sagemaker, backend)
         return (chosen if cpu or backend or not chosen else "gloo"), kind
 
-    @_wraps(state.PartialState, "set_device")
+    @wraps(state.PartialState, "set_device")
     def choose_device(original: Any, self: Any) -> None:
         if self.device is None and not self._cpu:
             index = self.local_process_index % _device_module.device_count()
@@ -45,7 +34,7 @@ def _adapt_accelerate(state: Any) -> None:
 def _adapt_training_arguments(module: Any) -> None:
     module.is_torch_bf16_gpu_available = _device_module.is_bf16_supported
 
-    @_wraps(vars(module.TrainingArguments)["_setup_devices"], "func")
+    @wraps(vars(module.TrainingArguments)["_setup_devices"], "func")
     def choose_device(original: Any, self: Any) -> Any:
         device = original(self)
         if self.distributed_state is None or self.distributed_state.device.type != "cleat":
@@ -60,28 +49,16 @@ def _adapt_trainer(module: Any) -> None:
     def path(trainer: Any, folder: str) -> Path:
         return Path(folder, f"cleat_rng_state_{trainer.args.process_index}.pth")
 
-    @_wraps(module.Trainer, "_save_rng_state")
+    @wraps(module.Trainer, "_save_rng_state")
     def save(original: Any, self: Any, folder: str) -> None:
         original(self, folder)
         torch.save(_device_module.get_rng_state(), path(self, folder))
 
-    @_wraps(module.Trainer, "_load_rng_state")
+    @wraps(module.Trainer, "_load_rng_state")
     def load(original: Any, self: Any, folder: str | None) -> None:
         original(self, folder)
         if folder is not None and path(self, folder).exists():
             _device_module.set_rng_state(torch.load(path(self, folder)))
-
-
-def _adapt_hub_kernels(module: Any) -> None:
-    """The `kernels` package refuses a name that it does not know, but takes any `torch.device`."""
-    if not hasattr(module, "_kernels_kernelize"):
-        return
-
-    @_wraps(module, "_kernels_kernelize")
-    def kernelize(original: Any, *args: Any, device: Any = None, **options: Any) -> Any:
-        return original(
-            *args, device=torch.device(device) if device == "cleat" else device, **options
-        )
 
 
 class _LightningDevices:
@@ -126,16 +103,16 @@ def _adapt_lightning(package: str, connector_name: str, module: Any) -> None:
     for choice in "_choose_auto_accelerator", "_choose_gpu_accelerator_backend":
         setattr(connector, choice, staticmethod(lambda: "cleat"))
 
-    @_wraps(connector, "_choose_strategy")
+    @wraps(connector, "_choose_strategy")
     def choose_strategy(original: Any, self: Any) -> Any:
         strategy = original(self)
         if self._accelerator_flag == "cleat" and isinstance(strategy, module.SingleDeviceStrategy):
             return module.SingleDeviceStrategy(self._parallel_devices[0])
         return strategy
 
-    @_wraps(connector, "_check_and_init_precision")
+    @wraps(connector, "_check_and_init_precision")
     def choose_precision(original: Any, self: Any) -> Any:
-        flag = getattr(self, "_precision_flag", None) or getattr(self, "_precision_input", "")
+        flag = str(getattr(self, "_precision_flag", None) or getattr(self, "_precision_input", ""))
         given = getattr(self, "_precision_plugin_flag", getattr(self, "_precision_instance", None))
         if self._accelerator_flag == "cleat" and given is None and flag.endswith("-mixed"):
             return module.MixedPrecision(flag, "cleat")
@@ -145,9 +122,15 @@ def _adapt_lightning(package: str, connector_name: str, module: Any) -> None:
     ddp = importlib.import_module(f"{package}.strategies").DDPStrategy
     name = "determine_ddp_device_ids"
 
-    @_wraps(ddp, name if hasattr(ddp, name) else f"_{name}")
+    @wraps(ddp, name if hasattr(ddp, name) else f"_{name}")
     def choose_ids(original: Any, self: Any) -> Any:
         return None if self.root_device.type == "cleat" else original(self)
+
+
+def _adapt_batch_size_finder(module: Any) -> None:
+    @wraps(module, "is_cuda_out_of_memory")
+    def is_out_of_memory(original: Any, error: BaseException) -> Any:
+        return isinstance(error, torch.OutOfMemoryError) or original(error)
 
 
 def adapt_on_import() -> None:
@@ -155,12 +138,12 @@ def adapt_on_import() -> None:
         "accelerate.state": _adapt_accelerate,
         "transformers.training_args": _adapt_training_arguments,
         "transformers.trainer": _adapt_trainer,
-        "transformers.integrations.hub_kernels": _adapt_hub_kernels,
     }
     for package in "lightning.pytorch", "pytorch_lightning":
         hooks[f"{package}.trainer.connectors.accelerator_connector"] = functools.partial(
             _adapt_lightning, package, "_AcceleratorConnector"
         )
+        hooks[f"{package}.utilities.memory"] = _adapt_batch_size_finder
     for package in "lightning.fabric", "lightning_fabric":
         hooks[f"{package}.connector"] = functools.partial(_adapt_lightning, package, "_Connector")
     after_import(hooks)

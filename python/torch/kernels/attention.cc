@@ -28,7 +28,14 @@ int64_t ChooseAttention(const at::Tensor& q, const at::Tensor& k, const at::Tens
                     k.sizes() == v.sizes() && q.size(0) == k.size(0) &&
                     (shares_heads ? q.size(1) % k.size(1) == 0 : q.size(1) == k.size(1)) &&
                     q.size(3) == k.size(3) && q.size(3) <= kLargestHead && !(has_mask && is_causal);
-  const bool is_fused = fits && at::globalContext().userEnabledOverrideableSDP();
+  // cleat's kernel stands in for any of the fused ones that a program may ask for.
+  const at::Context& settings = at::globalContext();
+  const bool is_allowed = settings.userEnabledOverrideableSDP() || settings.userEnabledFlashSDP() ||
+                          settings.userEnabledMemEfficientSDP() || settings.userEnabledCuDNNSDP();
+  // PyTorch has no rules for it under vmap and the other transforms.
+  const bool is_transformed =
+      c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode);
+  const bool is_fused = fits && is_allowed && !is_transformed;
   return static_cast<int64_t>(is_fused ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }
 

@@ -69,7 +69,7 @@ class HostCopies {
       const auto bytes = at::detail::computeStorageNbytes(copy.sizes(), copy.strides(), 1);
       tensor.resize_({static_cast<int64_t>(bytes)}).as_strided_(copy.sizes(), copy.strides());
     }
-    if (!tensor.is_same(copy)) tensor.copy_(copy);
+    if (!tensor.is_same(copy)) Unexpanded(tensor).copy_(Unexpanded(copy));
   }
 
  private:

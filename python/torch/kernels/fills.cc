@@ -3,32 +3,42 @@
 #include <ATen/native/RangeUtils.h>
 #include <torch/library.h>
 
+#include <cmath>
+
 #include "kernels/elementwise.h"
 
 namespace cleat::glue {
 namespace {
 
 Results FillWithNumber(const Call& call) {
-  const at::Tensor self = call.tensor(0);
+  const at::Tensor self = Unexpanded(call.tensor(0));
   if (call[1].isTensor()) {
     Need(call.tensor(1).dim() == 0);
-    return {self.copy_(call.tensor(1))};
+    self.copy_(call.tensor(1));
+    return {call[0]};
   }
   // On the CPU, so that a number that the type cannot hold gets PyTorch's treatment.
   const at::Tensor value =
       at::detail::scalar_tensor_static(call[1].toScalar(), self.scalar_type(), at::kCPU);
   if (!FindDType(self.scalar_type()) || self.dim() > Shape::kMaxRank) {
-    return {self.copy_(value.to(self.device()))};
+    self.copy_(value.to(self.device()));
+  } else {
+    ops::Fill(call, ViewOf(self), ScalarFor(value.item()));
   }
-  ops::Fill(call, ViewOf(self), ScalarFor(value.item()));
-  return {self};
+  return {call[0]};
 }
 
 Results FillWithRange(const Call& call) {
   const ScalarType type = call.GivenResult().scalar_type();
-  const at::Scalar start = call[0].toScalar();
+  const auto number = [&](size_t i) {
+    const at::Scalar given = call[i].toScalar();
+    const bool is_integer = !c10::isFloatingType(type) && given.isFloatingPoint() &&
+                            given.toDouble() == std::trunc(given.toDouble());
+    return is_integer ? at::Scalar(given.toLong()) : given;
+  };
+  const at::Scalar start = number(0);
   const at::Scalar end = call[1].toScalar();
-  const at::Scalar step = call[2].toScalar();
+  const at::Scalar step = number(2);
   const bool is_whole = start.isIntegral(true) && step.isIntegral(true);
   Need(type != at::kBool && (is_whole || c10::isFloatingType(type)));
   const int64_t count = type == at::kLong

@@ -83,6 +83,13 @@ at::DimVector OrderInMemory(const at::Tensor& tensor) {
   return axes;
 }
 
+at::Tensor Unexpanded(at::Tensor tensor) {
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.stride(axis) == 0 && tensor.size(axis) > 1) tensor = tensor.narrow(axis, 0, 1);
+  }
+  return tensor;
+}
+
 ops::Scalar ScalarFor(const at::Scalar& number) {
   if (number.isComplex()) throw Unsupported("cleat does not compute with complex numbers");
   return number.isFloatingPoint() ? ops::Scalar(number.toDouble()) : ops::Scalar(number.toLong());

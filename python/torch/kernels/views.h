@@ -34,6 +34,9 @@ ops::View MatrixOf(at::Tensor& tensor, int64_t axis);
 // The axes from the slowest to the fastest. In that order a dense tensor is one range of bytes.
 at::DimVector OrderInMemory(const at::Tensor& tensor);
 
+// With each axis that repeats one element cut down to that element.
+at::Tensor Unexpanded(at::Tensor tensor);
+
 ops::Scalar ScalarFor(const at::Scalar& number);
 
 // An uninitialised tensor on the current device.

@@ -50,7 +50,8 @@ auto Translating(const Fn& fn) {
   try {
     return fn();
   } catch (const OutOfMemory& error) {
-    C10_THROW_ERROR(OutOfMemoryError, error.what());
+    // accelerate knows such an error by these words.
+    C10_THROW_ERROR(OutOfMemoryError, c10::str("cleat is out of memory. ", error.what()));
   } catch (const OutOfRange& error) {
     C10_THROW_ERROR(IndexError, error.what());
   }

@@ -2,6 +2,7 @@
 #include <kineto/libkineto.h>
 #include <kineto/output_base.h>
 #include <kineto/time_since_epoch.h>
+#include <torch/csrc/profiler/stubs/base.h>
 #include <torch/library.h>
 
 #include <chrono>
@@ -121,7 +122,43 @@ class DeviceProfiler final : public libkineto::IActivityProfiler {
                                         ActivityType::CONCURRENT_KERNEL, ActivityType::GPU_MEMCPY};
 };
 
+// For the older torch.autograd.profiler, which times each op between two events.
+class EventTimer final : public torch::profiler::impl::ProfilerStubs {
+ public:
+  using Stub = torch::profiler::impl::ProfilerVoidEventStub;
+
+  void record(c10::DeviceIndex* index, Stub* event, int64_t* host_ns) const override {
+    const OnDevice on(CurrentIndex());
+    if (index != nullptr) *index = CurrentIndex();
+    if (host_ns != nullptr) *host_ns = libkineto::timeSinceEpoch(std::chrono::system_clock::now());
+    *event = std::make_shared<Event>(MarkCurrentStream(on.device(), Timing::kOn));
+  }
+
+  float elapsed(const Stub* start, const Stub* end) const override {
+    const std::chrono::duration<float, std::micro> time =
+        TimeBetween(*static_cast<Event*>(start->get()), *static_cast<Event*>(end->get()));
+    return time.count();
+  }
+
+  void onEachDevice(std::function<void(int)> work) const override {
+    for (c10::DeviceIndex index = 0; index < DeviceCount(); ++index) {
+      const OnDevice on(index);
+      work(index);
+    }
+  }
+
+  void synchronize() const override { DeviceAt(CurrentIndex()).Sync(); }
+  bool enabled() const override { return true; }
+
+  // These are for a vendor's own tracing tool.
+  void mark(const char* /*name*/) const override {}
+  void rangePush(const char* /*name*/) const override {}
+  void rangePop() const override {}
+};
+
 TORCH_LIBRARY_FRAGMENT(cleat, unused) {
+  static EventTimer timer;
+  torch::profiler::impl::registerPrivateUse1Methods(&timer);
   libkineto::api().registerProfilerFactory([] { return std::make_unique<DeviceProfiler>(); });
 }
 

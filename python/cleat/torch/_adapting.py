@@ -1,10 +1,12 @@
-"""Running a function once another package's module has been imported, whenever that is."""
+"""Changing another package's module once it has been imported, whenever that is."""
 
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 Hook = Callable[[ModuleType], None]
 
@@ -41,3 +43,17 @@ def after_import(hooks: Mapping[str, Hook]) -> None:
     for name in hooks.keys() - waiting.keys():
         hooks[name](sys.modules[name])
     sys.meta_path.insert(0, _Watcher(waiting))
+
+
+def wraps(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Has a method call the decorated function, which gets the original as its first argument."""
+    original = getattr(owner, name)
+
+    def install(wrapper: Callable[..., Any]) -> None:
+        @functools.wraps(original)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        setattr(owner, name, wrapped)
+
+    return install
