@@ -144,10 +144,10 @@ Operand OperandBeside(const TensorObject& self, Other other, Binary function) {
   // As a number, a truth would make truths into integers.
   if (PyBool_Check(other.ptr()) &&
       (function == BitwiseAnd || function == BitwiseOr || function == BitwiseXor)) {
-    const Tensor like = self.tensor();
+    const std::shared_ptr<Device> device = self.tensor().device();
     const bool truth = other.ptr() == Py_True;
     const WithoutGil released;
-    return Fill(Tensor(like.device(), {}, DType::kBool), truth);
+    return Fill(Tensor(device, {}, DType::kBool), truth);
   }
   if (std::optional<Operand> operand = ToOperand(other)) return *std::move(operand);
   if (PyLong_Check(other.ptr()))

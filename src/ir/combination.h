@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -14,7 +15,7 @@ T Combine(Combination how, T a, T b) {
   using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
   if (how == Combination::kSum) return static_cast<T>(static_cast<Wrapping>(a) + b);
   if (how == Combination::kProduct) return static_cast<T>(static_cast<Wrapping>(a) * b);
-  if (how == Combination::kLast || b != b) return b;
+  if (how == Combination::kLast || std::isnan(b)) return b;
   return (how == Combination::kMax ? a < b : b < a) ? b : a;
 }
 

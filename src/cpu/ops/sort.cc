@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "cpu/ops.h"
@@ -12,7 +13,7 @@ void SortRows(const Sort& op, int64_t begin, int64_t end) {
   using Entry = std::pair<T, int64_t>;
   const auto precedes = [descends = op.descends](T a, T b) {
     if (descends) std::swap(a, b);
-    return a < b || (a == a && b != b);
+    return a < b || (!std::isnan(a) && std::isnan(b));
   };
   const auto is_before = [&](const Entry& a, const Entry& b) {
     return precedes(a.first, b.first) || (!precedes(b.first, a.first) && a.second < b.second);
