@@ -1,6 +1,5 @@
 """Layers and optimizers that have kernels of their own, beyond what the op database tries."""
 
-import copy
 import itertools
 
 import torch
@@ -106,7 +105,7 @@ class LayersTest(Test):
             def compute(device, kind=kind, options=options):
                 starts = [torch.randn(shape) for shape in [(), (0,), (3, 5), (1000,)] * 10]
                 weights = [x.to(device).t().requires_grad_() for x in starts]
-                optimizer = kind(weights, lr=0.1, weight_decay=0.1, **copy.copy(options))
+                optimizer = kind(weights, lr=0.1, weight_decay=0.1, **options)
                 for _ in range(3):
                     for weight in weights:
                         weight.grad = torch.empty_like(weight).copy_(torch.randn(weight.shape))

@@ -89,6 +89,15 @@ class TrainersTest(Test):
             ).fit(model, DataLoader(ROWS, 2))
             self.check(model, dtype)
 
+    def test_a_version_that_cannot_be_adapted_still_imports(self):
+        (self.folder / "accelerate").mkdir()
+        for name in "__init__.py", "state.py":
+            (self.folder / "accelerate" / name).touch()
+        printed = self.python(
+            "-c", "import sys, cleat.torch; sys.stderr = sys.stdout; import accelerate.state"
+        )
+        self.assertIn("does not know this version of accelerate.state", printed)
+
     def test_fabric(self):
         fabric, model = lightning.Fabric(), Regression()
         prepared, optimizer = fabric.setup(model, model.configure_optimizers())

@@ -3,12 +3,25 @@
 import functools
 import importlib.util
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 Hook = Callable[[ModuleType], None]
+
+
+def _apply(hook: Hook, module: ModuleType) -> None:
+    """Hooks use private names. A version that lacks one must still import."""
+    try:
+        hook(module)
+    except (AttributeError, KeyError) as error:
+        warnings.warn(
+            f"cleat does not know this version of {module.__name__}, "
+            f"which may therefore not choose or accept the device: {error!r}",
+            stacklevel=1,
+        )
 
 
 class _Watcher:
@@ -31,7 +44,7 @@ class _Watcher:
 
             def execute_and_hook(module: ModuleType) -> None:
                 execute(module)
-                self._hooks[name](module)
+                _apply(self._hooks[name], module)
 
             spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec
@@ -41,7 +54,7 @@ def after_import(hooks: Mapping[str, Hook]) -> None:
     """Calls each with the module of its name: now if that is loaded, and otherwise when it is."""
     waiting = {name: hook for name, hook in hooks.items() if name not in sys.modules}
     for name in hooks.keys() - waiting.keys():
-        hooks[name](sys.modules[name])
+        _apply(hooks[name], sys.modules[name])
     sys.meta_path.insert(0, _Watcher(waiting))
 
 
