@@ -17,14 +17,15 @@ LABELED_TEST_P(BitwiseTest, KeepAll64BitsAndTakeAnyShift, label::kOtherDrivers) 
   for (const int64_t count : {7, 8}) {
     const Tensor p = Tensor::FromVector(device, a, {8}), q = Tensor::FromVector(device, b, {8});
     const Tensor results(device, {6, 8}, kI64);
-    ops::Formula formula({count});
-    const ops::Expr x = formula.Input(p.view().Sliced(0, 0, count)),
-                    y = formula.Input(q.view().Sliced(0, 0, count));
-    int64_t row = 0;
-    for (const ops::Expr value : {x & y, x | y, x ^ y, ~x, ShiftLeft(x, y), ShiftRight(x, y)}) {
-      formula.Store(results.view().Selected(0, row++).Sliced(0, 0, count), value);
+    // Each by itself: Oclgrind 21.10 goes wrong when two selections of vectors share a condition.
+    for (int64_t row = 0; row < 6; ++row) {
+      ops::Formula formula({count});
+      const ops::Expr x = formula.Input(p.view().Sliced(0, 0, count));
+      const ops::Expr y = formula.Input(q.view().Sliced(0, 0, count));
+      const std::array values = {x & y, x | y, x ^ y, ~x, ShiftLeft(x, y), ShiftRight(x, y)};
+      formula.Store(results.view().Selected(0, row).Sliced(0, 0, count), values.at(row));
+      ops::Map(device, formula);
     }
-    ops::Map(device, formula);
     const std::vector<int64_t> found = results.ToVector<int64_t>();
     for (int64_t i = 0; i < count; ++i) {
       const bool is_out = b[i] < 0 || b[i] > 63;
