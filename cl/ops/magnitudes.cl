@@ -9,6 +9,7 @@
 typedef struct {
   long offset[MEMBERS], count[MEMBERS];
   int first_piece[MEMBERS + 1];
+  int padding;  // rusticl does not count what the compiler would add.
 } Members;
 
 INLINE void store_total(__global real* to, real value, __local real* shared) {
@@ -29,7 +30,7 @@ __kernel void measure_pieces(Members members, __global real* pieces EACH_MEMBER(
   const __global JOIN(bits_, IN)* x = pointer0;
   long count = 0;
   int first = 0;
-  // With an index that varies, every work-item would copy the whole table.
+  // With an index that varies, every work-item would copy the whole table, and rusticl crashes.
 #define CHOOSE(m)                                                        \
   if (piece >= members.first_piece[m]) {                                 \
     x = (const __global JOIN(bits_, IN)*)pointer##m + members.offset[m]; \
@@ -52,10 +53,12 @@ __kernel void measure_pieces(Members members, __global real* pieces EACH_MEMBER(
 __kernel void join_pieces(Members members, const __global real* pieces, __global real* y,
                           long y_offset) {
   __local real shared[MAX_GROUP_SIZE];
-  const int end = members.first_piece[get_group_id(0) + 1];
+  int begin = 0, end = 0;
+#define FIND(m) \
+  if (get_group_id(0) == m) begin = members.first_piece[m], end = members.first_piece[m + 1];
+  EACH_MEMBER(FIND)
   real total = 0;
-  for (int i = members.first_piece[get_group_id(0)] + get_local_id(0); i < end;
-       i += get_local_size(0)) {
+  for (int i = begin + get_local_id(0); i < end; i += get_local_size(0)) {
     total = combine(total, pieces[i]);
   }
   store_total(y + y_offset, total, shared);

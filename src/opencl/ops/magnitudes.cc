@@ -14,6 +14,7 @@ struct MeasuredMembers {
   std::array<int64_t, kCount> offset{};
   std::array<int64_t, kCount> count{};
   std::array<int32_t, kCount + 1> first_piece{};
+  int32_t padding = 0;
 };
 
 KernelCall MeasuringCall(const char* kernel, const Magnitudes& op, const Backend& backend) {
