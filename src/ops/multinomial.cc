@@ -78,8 +78,11 @@ void Multinomial(const Target& target, const View& weights, const View& y, bool 
           input.shape[1]);
   if (output.count() == 0) return;
   const ir::View largest = CheckedLargest(call, input);
-  replaces&& output.shape[1] > 1 ? DrawWithRepeats(call, input, largest, output)
-                                 : DrawDistinct(call, input, output);
+  if (replaces && output.shape[1] > 1) {
+    DrawWithRepeats(call, input, largest, output);
+  } else {
+    DrawDistinct(call, input, output);
+  }
   call.Finish();
 }
 

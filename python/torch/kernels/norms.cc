@@ -55,16 +55,21 @@ at::Tensor GradientOfImages(const Call& call, const at::Tensor& x) {
              : at::Tensor();
 }
 
+// One number for each row of x, whose axes from `first` on are normalised.
+at::Tensor NewStatistic(const at::Tensor& x, int64_t first) {
+  at::DimVector sizes(x.sizes().slice(0, first));
+  sizes.resize(x.dim(), 1);
+  return NewTensor(sizes, WideType(x.scalar_type()));
+}
+
 Results NormaliseRows(const Call& call) {
   at::Tensor x = call.tensor(0);
   at::Tensor weight = call.tensor(2);
   at::Tensor bias = call.tensor(3);
   const int64_t first = FirstNormalised(x, call[1], {weight, bias});
-  at::DimVector sizes(x.sizes().slice(0, first));
-  sizes.resize(x.dim(), 1);
   at::Tensor y = NewTensor(x.sizes(), x.scalar_type());
-  at::Tensor mean = NewTensor(sizes, WideType(x.scalar_type()));
-  at::Tensor rstd = NewTensor(sizes, WideType(x.scalar_type()));
+  at::Tensor mean = NewStatistic(x, first);
+  at::Tensor rstd = NewStatistic(x, first);
   ops::LayerNorm(call, {MatrixOf(x, first), Flat(weight), Flat(bias)},
                  {MatrixOf(y, first), Flat(mean), Flat(rstd)}, call.real(4));
   return {y, mean, rstd};
@@ -90,10 +95,8 @@ Results NormaliseByRms(const Call& call) {
   at::Tensor x = call.tensor(0);
   at::Tensor weight = call.tensor(2);
   const int64_t first = FirstNormalised(x, call[1], {weight});
-  at::DimVector sizes(x.sizes().slice(0, first));
-  sizes.resize(x.dim(), 1);
   at::Tensor y = NewTensor(x.sizes(), x.scalar_type());
-  at::Tensor rstd = NewTensor(sizes, WideType(x.scalar_type()));
+  at::Tensor rstd = NewStatistic(x, first);
   const double epsilon =
       call[3].toOptional<double>().value_or(x.scalar_type() == at::kDouble ? 0x1p-52 : 0x1p-23);
   ops::RmsNorm(call, {MatrixOf(x, first), Flat(weight)},

@@ -2,21 +2,13 @@
 #include <vector>
 
 #include "cpu/ops.h"
+#include "cpu/ops/row_offset.h"
 #include "device/lane.h"
 #include "device/parallel.h"
 #include "ir/elements.h"
 
 namespace cleat::internal::cpu {
 namespace {
-
-// Offset of the first element of the row-th run along the last axis, leaving out axis `skipped`.
-int64_t RowOffset(const View& view, const Shape& shape, int64_t row, int skipped = -1) {
-  int64_t offset = 0;
-  for (int axis = shape.rank() - 2; axis >= 0; row /= shape[axis--]) {
-    if (axis != skipped) offset += row % shape[axis] * view.strides[axis];
-  }
-  return offset;
-}
 
 // Calls use(element of the table or null, value) in row-major order, for positions [begin, end) of
 // axis `split`. Returns the first fault.

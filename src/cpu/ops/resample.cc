@@ -1,4 +1,5 @@
 #include "cpu/ops.h"
+#include "cpu/ops/row_offset.h"
 #include "device/parallel.h"
 
 namespace cleat::internal::cpu {
@@ -9,9 +10,7 @@ void ResampleRow(const Resample& op, const std::array<View, 4>& operands, int64_
   const Shape& shape = operands[0].shape;
   const int last = shape.rank() - 1;
   std::array<int64_t, 4> at{};
-  for (int axis = last - 1; axis >= 0; row /= shape[axis--]) {
-    for (size_t j = 0; j < at.size(); ++j) at[j] += row % shape[axis] * operands[j].strides[axis];
-  }
+  for (size_t j = 0; j < at.size(); ++j) at[j] = RowOffset(operands[j], shape, row);
   T* const y = reinterpret_cast<T*>(op.y.host());
   const T* const x = reinterpret_cast<const T*>(op.x.host());
   const auto* const firsts = reinterpret_cast<const int64_t*>(op.firsts.host());
