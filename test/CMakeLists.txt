@@ -24,7 +24,7 @@ endforeach()
 
 # The sanitizers' presets build and run these alone. They need only libcleat's code.
 add_executable(cleat-core-tests EXCLUDE_FROM_ALL support/main.cc base/base_test.cc
-  device/device_test.cc device/fusion_test.cc device/ordering_test.cc device/parallel_test.cc
+  device/deferral_test.cc device/device_test.cc device/fusion_test.cc device/ordering_test.cc device/parallel_test.cc
   device/sequence_test.cc device/thread_context_test.cc ops/backward_test.cc ops/formula_test.cc
   ops/view_test.cc tensor/arena_test.cc
   memory/pool_test.cc tensor/files_test.cc conformance/harness.cc conformance/map.cc conformance/reduce.cc)

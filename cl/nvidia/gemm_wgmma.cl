@@ -57,13 +57,13 @@ INLINE void copy_im2col_boxes(uint boxes, const __global bits* images, Im2col im
 #endif
 
 // `turn` counts stages across shares, so the next tile loads while the consumers finish this one.
-INLINE void produce(__local Shared* shared, const __global TensorMap* maps, Sizes sizes,
-                    Operand a_layout, Operand b_layout,
+INLINE void produce(__local Shared* shared, const __global TensorMap* maps, uint2 places,
+                    Sizes sizes, Operand a_layout, Operand b_layout,
                     const __global bits* images IM2COL_PARAMETER) {
   const bool leads = get_local_id(0) == CONSUMER_WARPS * WARP_SIZE;
   if (!HAS_IM2COL && !leads) return;
-  if (leads && !A_IS_IM2COL) acquire_map(maps);
-  if (leads && !B_IS_IM2COL) acquire_map(maps + 1);
+  if (leads && !A_IS_IM2COL) acquire_map(maps + places.x);
+  if (leads && !B_IS_IM2COL) acquire_map(maps + places.y);
   const int a_boxes = A_IS_IM2COL ? 0 : A_BOXES, b_boxes = B_IS_IM2COL ? 0 : B_BOXES;
   uint turn = 0;
   for (uint number = get_group_id(0); number < share_count(sizes); number += get_num_groups(0)) {
@@ -74,9 +74,9 @@ INLINE void produce(__local Shared* shared, const __global TensorMap* maps, Size
       mbarrier_wait(shared_address(&shared->empty[turn % STAGES]), (turn / STAGES + 1) % 2);
       if (leads) {
         mbarrier_arrive_expecting(full, (a_boxes + b_boxes) * BOX_BYTES);
-        load_boxes(boxes, a_boxes, maps, A_K_MAJOR,
+        load_boxes(boxes, a_boxes, maps + places.x, A_K_MAJOR,
                    (int3)(p, share.top, a_layout.batch_step != 0 ? share.batch : 0), full);
-        load_boxes(boxes + A_BOXES * BOX_BYTES, b_boxes, maps + 1, B_K_MAJOR,
+        load_boxes(boxes + A_BOXES * BOX_BYTES, b_boxes, maps + places.y, B_K_MAJOR,
                    (int3)(p, share.left, b_layout.batch_step != 0 ? share.batch : 0), full);
       }
 #if HAS_IM2COL
@@ -128,7 +128,7 @@ INLINE uint multiply(__local Shared* shared, uint consumer, Share share, uint tu
 // A and B are reached through the maps only, but they are arguments too, so that the OpenCL runtime
 // knows that the launch uses them.
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
-    GEMM_PARAMETERS, const __global TensorMap* maps) {
+    GEMM_PARAMETERS, const __global TensorMap* maps, uint2 places) {
   // Far more than the 48 KB that the driver reports: allowed for a static variable only.
   __local Shared shared __attribute__((aligned(SWIZZLE_BYTES)));
 
@@ -154,9 +154,9 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
                : "r"((uint)get_local_id(0) / WARP_SIZE));
   if (warp >= CONSUMER_WARPS) {
 #if HAS_IM2COL
-    produce(&shared, maps, sizes, a_layout, b_layout, A_IS_IM2COL ? a : b, im2col);
+    produce(&shared, maps, places, sizes, a_layout, b_layout, A_IS_IM2COL ? a : b, im2col);
 #else
-    produce(&shared, maps, sizes, a_layout, b_layout, 0);
+    produce(&shared, maps, places, sizes, a_layout, b_layout, 0);
 #endif
     return;
   }

@@ -13,8 +13,8 @@ INLINE void encode(__global TensorMap* map, const __global uchar* buffer, Stored
 }
 
 __kernel void encode_maps(const __global uchar* a, Stored a_stored, const __global uchar* b,
-                          Stored b_stored, __global TensorMap* maps) {
-  encode(maps, a, a_stored);
-  encode(maps + 1, b, b_stored);
+                          Stored b_stored, __global TensorMap* maps, uint2 places) {
+  encode(maps + places.x, a, a_stored);
+  encode(maps + places.y, b, b_stored);
   release_maps();
 }

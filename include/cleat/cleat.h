@@ -15,6 +15,7 @@
 #include "cleat/ops.h"
 #include "cleat/platform.h"
 #include "cleat/recording.h"
+#include "cleat/routine.h"
 #include "cleat/sequence.h"
 #include "cleat/stream.h"
 #include "cleat/tensor.h"

@@ -12,6 +12,7 @@ class CppCPU final : public Device {
 
   // Throws InvalidArgument if `spec` is wrong or names another backend.
   explicit CppCPU(const DeviceSpec& spec);
+  ~CppCPU() override;
 
   DeviceInfo info() const override;
 

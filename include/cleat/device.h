@@ -53,6 +53,7 @@ struct MemoryStats {
   size_t peak = 0;            // The most that in_use has been.
   size_t limit = 0;           // The most that in_use + cached may be.
   uint64_t driver_calls = 0;  // Allocations that the cache could not serve.
+  size_t recent_peak = 0;     // As peak, but before any rounding, and since ResetRecentPeak.
 };
 
 // One run of an op, a copy, an Exec or a Kernel.
@@ -95,7 +96,8 @@ class Device {
   Block* NewBlock(size_t size, Place place = Place::kDevice);
 
   // The same, for a block that gives itself back. Under Sequence::Record, one that nobody owns at
-  // the end is a temporary, as a tensor is.
+  // the end is a temporary, as a tensor is. A device that defers work may likewise give it memory
+  // only when that is needed.
   SharedBlock NewSharedBlock(size_t size, Place place = Place::kDevice);
 
   // Whether this device's math can work on the block. Copies reach others too.
@@ -164,6 +166,7 @@ class Device {
   RandState rand_state();  // Waits.
 
   MemoryStats memory_stats(Place place = Place::kDevice) const;
+  void ResetRecentPeak(Place place = Place::kDevice);
 
   // Starts or stops profiling the work that is submitted or recorded from now on. The spec's
   // `profiling: true` starts it at once, and then leaves much shorter gaps between OpenCL's
@@ -187,6 +190,8 @@ class Device {
   virtual std::shared_ptr<internal::Lane> MakeLane(bool is_default) = 0;
   // Adds the launches that carry out a valid op to `plan`.
   virtual void Prepare(internal::Op&& op, internal::Plan& plan) = 0;
+  // Whether Prepare might throw Unsupported. The caller must hear that, so the op is not deferred.
+  virtual bool MayRefuse(const internal::Op& /*op*/) const { return false; }
 
   std::unique_ptr<internal::Engine> engine_;
 };

@@ -44,6 +44,7 @@ class OpenclDevice final : public Device {
   std::unique_ptr<internal::Memory> Allocate(Place place, size_t size) override;
   std::shared_ptr<internal::Lane> MakeLane(bool is_default) override;
   void Prepare(internal::Op&& op, internal::Plan& plan) override;
+  bool MayRefuse(const internal::Op& op) const override;
 
   std::unique_ptr<internal::opencl::Backend> backend_;
 };

@@ -46,7 +46,7 @@ class ThreadContext {
   std::optional<DType> opencl_autocast;
 
   // For a front end with generators of its own. While it is set, random ops draw from it, and count
-  // its draws up as they are submitted, instead of the device's. Such an op cannot be recorded.
+  // its draws up as they are submitted, instead of the device's. Only a Routine records such ops.
   std::optional<RandState> rand_state;
 
   uint64_t profile_tag = 0;  // For a profiler of your own, to tell whose work a record is.

@@ -84,6 +84,8 @@ int ForkCount() {
   return forks;
 }
 
+void AroundFork(void (*before)(), void (*after)()) { pthread_atfork(before, after, after); }
+
 void RunOnCores(const std::vector<int>& cores) {
   cpu_set_t mask;
   CPU_ZERO(&mask);

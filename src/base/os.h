@@ -22,6 +22,9 @@ int ProcessId();
 // Changes in the child at each fork. Much cheaper than asking for the process id.
 int ForkCount();
 
+// Has `before` called ahead of each fork, and `after` in both processes.
+void AroundFork(void (*before)(), void (*after)());
+
 // Lets the calling thread run on just these.
 void RunOnCores(const std::vector<int>& cores);
 

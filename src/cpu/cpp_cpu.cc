@@ -56,6 +56,8 @@ CppCPU::CppCPU(const DeviceSpec& spec)
     : Device(SetupFor(spec)),
       packed_limit_(*internal::ParseBytes(this->spec().cpu().packed_weights())) {}
 
+CppCPU::~CppCPU() { internal::Engine::Of(*this).CloseQueue(); }
+
 DeviceInfo CppCPU::info() const {
   DeviceInfo info;
   info.name = internal::os::ProcessorName();

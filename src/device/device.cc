@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "device/deferral/queue.h"
 #include "device/engine.h"
 #include "memory/pool.h"
 
@@ -72,7 +73,7 @@ Block* Device::NewBlock(size_t size, Place place) {
 }
 
 SharedBlock Device::NewSharedBlock(size_t size, Place place) {
-  return SharedBlock(engine_->NewBlock(size, place));
+  return SharedBlock(engine_->NewPromisedBlock(size, place));
 }
 
 bool Device::ComputesOn(const Block& block) const { return engine_->ComputesOn(Impl(block)); }
@@ -164,9 +165,15 @@ void Device::TrimMemory() { engine_->TrimMemory(); }
 
 MemoryStats Device::memory_stats(Place place) const {
   const internal::Pool& pool = engine_->PoolFor(place);
+  engine_->queue().FlushWhatFits();  // Or blocks that have been freed would count.
   const internal::Pool::Counters counters = pool.counters();
-  return {counters.in_use, counters.cached, counters.peak, pool.settings().limit,
-          counters.driver_calls};
+  return {counters.in_use,       counters.cached,       counters.peak,
+          pool.settings().limit, counters.driver_calls, counters.recent_peak};
+}
+
+void Device::ResetRecentPeak(Place place) {
+  engine_->queue().FlushWhatFits();
+  engine_->PoolFor(place).ResetRecentPeak();
 }
 
 _cl_command_queue* Context::queue() const { return lane_.queue(); }

@@ -7,6 +7,7 @@
 
 #include "base/os.h"
 #include "base/text.h"
+#include "device/deferral/queue.h"
 #include "device/host_copy.h"
 #include "device/profiler.h"
 #include "device/read_check.h"
@@ -25,8 +26,10 @@ struct ScopedStream {
 
 namespace {
 
+// On the CPU, deferring a smaller op costs more than fusing it saves.
+constexpr int64_t kFewestElementsToDeferOnHost = 1 << 15;
+
 Step StepOf(Op&& op) {
-  Validate(op);
   Step step;  // Braces would first clear all of it, which shows in the cost of a small op.
   step.work.name = NameOf(op);
   step.work.footprint = FootprintOf(op);
@@ -48,11 +51,17 @@ Engine::Engine(Device& device, const DeviceSetup& setup)
       address_space_(setup.address_space),
       reaper_(std::make_shared<Reaper>()),
       profiler_(std::make_unique<Profiler>()),
+      queue_(std::make_shared<DeferredQueue>(*this)),
+      may_defer_(setup.spec.deferral() == DeviceSpec::AUTO
+                     ? setup.gains_by_deferral
+                     : setup.spec.deferral() == DeviceSpec::ON),
+      defers_while_profiling_(setup.spec.deferral() == DeviceSpec::ON),
       host_generator_(setup.spec.seed()) {
   spec_->set_version(kSpecVersion);
   spec_->set_seed(spec_->seed());
   spec_->set_check_access(spec_->check_access());
   spec_->set_profiling(spec_->profiling());
+  spec_->set_deferral(spec_->deferral());
   SetProfiling(spec_->profiling());
   const uint64_t limit =
       std::min(setup.memory_bytes, ParseBytes(spec_->memory_limit()).value_or(setup.memory_bytes));
@@ -71,7 +80,10 @@ Engine::Engine(Device& device, const DeviceSetup& setup)
               make_pool({Place::kPinned, host_memory, setup.largest_block}),
               make_pool({Place::kDevice, limit, setup.largest_block, address_space_})};
   }
+  pools_.back()->backlog = queue_;
 }
+
+void Engine::CloseQueue() noexcept { queue_->Close(); }
 
 // The backend is gone by now; lanes and memory need nothing of it.
 Engine::~Engine() {
@@ -94,10 +106,16 @@ BlockHandle Engine::NewBlock(size_t size, Place place) {
   return block;
 }
 
+BlockHandle Engine::NewPromisedBlock(size_t size, Place place) {
+  const bool waits = place == Place::kDevice && Defers() && queue_->MakeRoom(size);
+  return waits ? NewDeferredBlock(size, place) : NewBlock(size, place);
+}
+
 BlockHandle Engine::NewDeferredBlock(size_t size, Place place) {
   Pool& pool = PoolFor(place);
-  return NoteMaking(size == 0 ? pool.NewBlock(size)
-                              : std::make_shared<BlockImpl>(size, pool.shared_from_this()));
+  if (size == 0) return NoteMaking(pool.NewBlock(size));
+  const bool is_promised = may_defer_ && !IsRecording();
+  return NoteMaking(std::make_shared<BlockImpl>(size, pool.shared_from_this(), is_promised));
 }
 
 void Engine::GiveMemory(const BlockImpl& block) {
@@ -105,9 +123,10 @@ void Engine::GiveMemory(const BlockImpl& block) {
     block.memory();
     return;
   } catch (const OutOfMemory&) {
-    if (!is_host() || WorkScope::Innermost() != nullptr) throw;
+    if (!(is_host() || may_defer_) || WorkScope::Innermost() != nullptr) throw;
   }
-  // Work that is queued on the CPU holds its blocks, even those that are otherwise dead.
+  // Deferred ops, and work that is queued on the CPU, hold blocks that are otherwise dead.
+  queue_->FlushWhatFits();
   for (const std::shared_ptr<Lane>& lane : Lanes()) lane->AwaitRelease();
   block.memory();
 }
@@ -122,6 +141,7 @@ BlockHandle Engine::Borrow(std::unique_ptr<Memory> memory, Place place,
 }
 
 void Engine::TrimMemory() {
+  queue_->FlushWhatFits();
   for (const std::shared_ptr<Pool>& pool : pools_) pool->Trim();
 }
 
@@ -146,13 +166,45 @@ void Engine::RequireReachable(std::string_view op, const BlockImpl& block) const
           "{}: {} is in the memory of another device", op, block);
 }
 
-Ticket Engine::Run(Op&& op) { return Submit(StepOf(std::move(op))); }
+Ticket Engine::Run(Op&& op) {
+  Validate(op);
+  return TryDeferring(op) ? Ticket{} : Submit(StepOf(std::move(op)));
+}
+
+bool Engine::Defers() {
+  if (!may_defer_ || (is_profiling_ && !defers_while_profiling_)) return false;
+  const EnteredScopes& scopes = ThreadContext::Current().scopes;
+  return scopes.recorder == nullptr && scopes.work == nullptr &&
+         (scopes.stream == nullptr || CurrentLane().number == 0) && queue_->is_open();
+}
+
+bool Engine::TryDeferring(Op& op) {
+  if (!Defers()) return false;
+  const Pool& pool = *pools_.back();
+  bool is_unseen = true;  // Whether nobody can reach its blocks but through this device.
+  int64_t elements = 0;
+  VisitViews(std::as_const(op), [&](const View& view, Access access) {
+    is_unseen &= view.block->IsFrom(pool) && !view.block->was_addressed;
+    if (access == Access::kRead) RequireComputed(*view.block);
+    if (is_host()) elements = std::max(elements, view.count());
+  });
+  if (!is_unseen || (is_host() && elements < kFewestElementsToDeferOnHost && queue_->is_empty()))
+    return false;
+  return !device_.MayRefuse(op) && queue_->MakeRoom(0) && queue_->TryAdd(op);
+}
+
+void Engine::IssueDeferredBefore(const Footprint& footprint) {
+  if (!queue_->is_empty() && CurrentLane().number == 0) queue_->FlushAndTellOnce();
+  footprint.ForEach(IssueDeferredConflicts);
+}
 
 void Engine::Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint,
                   bool use_rand) {
   if (use_rand) footprint.Add(*RandomState().block, Access::kWrite);
   if (!is_host()) {
-    footprint.ForEach([](BlockImpl& block, Access) { block.memory().known_to_queues = true; });
+    footprint.ForEach([](BlockImpl& block, Access) {
+      if (block.place() != Place::kDevice) block.memory().known_to_queues = true;
+    });
   }
   // A scope of its own, because in a sequence the enclosing one lists the blocks of every step.
   auto run = [this, name, fn = std::move(fn), footprint,
@@ -190,6 +242,7 @@ void Engine::Download(std::string_view name, void* destination, DType dtype, con
   const BlockHandle block = BorrowBlock(destination, size);
   // Even under another device's recording, for which this is one more value of the host's.
   Step step = StepOf({Copy{name, View::Packed(block.get(), dtype, source.shape), source}});
+  Validate(*step.op);
   CheckSubmission(step.work.footprint);
   const Ticket end = SubmitNow(std::move(step));
   end.timeline->Wait(end.serial);
@@ -220,6 +273,7 @@ Ticket Engine::Submit(Step&& step) {
 }
 
 Ticket Engine::SubmitNow(Step&& step) {
+  IssueDeferredBefore(step.work.footprint);
   step.work.footprint.ForEach([&](BlockImpl& block, Access) { GiveMemory(block); });
   Lane& lane = CurrentLane();
   // Only a worker keeps the work past the call, and the default stream never is one.
@@ -227,7 +281,7 @@ Ticket Engine::SubmitNow(Step&& step) {
   const std::shared_ptr<Work> work = lane.number == 0
                                          ? std::shared_ptr<Work>(std::shared_ptr<Work>(), &own)
                                          : std::make_shared<Work>(std::move(own));
-  if (step.op && LaunchCache::Takes(*step.op, *this) && !is_profiling_) {
+  if (step.op && LaunchCache::Takes(*step.op) && !is_profiling_) {
     launch_cache_.Prepare(*std::move(step.op), *this, *work);
   } else {
     Compile(std::move(step), *work);
@@ -267,6 +321,7 @@ void Engine::Compile(Step&& step, Work& work, ScratchShelf* shelf) {
 }
 
 void Engine::SetProfiling(bool is_on) {
+  queue_->FlushWhatFits();
   is_profiling_ = is_on;
   if (is_on) has_profiled_ = true;
 }
@@ -344,6 +399,7 @@ void Engine::Sync() {
     lane.Wait(lane.submitted());
     return;
   }
+  queue_->Flush();
   // A failure must not cut the wait short.
   for (const std::shared_ptr<Lane>& lane : Lanes()) {
     const uint64_t last = lane->submitted();

@@ -16,6 +16,7 @@
 
 namespace cleat::internal {
 
+class DeferredQueue;
 class Pool;
 class Profiler;
 class Reaper;
@@ -34,6 +35,9 @@ class Engine {
   Engine(Device& device, const DeviceSetup& setup);
   ~Engine();
 
+  // For a backend's destructor, since deferred ops need the backend.
+  void CloseQueue() noexcept;
+
   static Engine& Of(const Device& device) { return *device.engine_; }
 
   int id() const { return id_; }
@@ -43,6 +47,7 @@ class Engine {
 
   // Under Sequence::Record a block of the device's own is deferred, since it may be a temporary.
   BlockHandle NewBlock(size_t size, Place place);
+  BlockHandle NewPromisedBlock(size_t size, Place place);  // Also wherever ops are deferred.
   BlockHandle NewDeferredBlock(size_t size, Place place);  // Gets memory when work needs it.
   void GiveMemory(const BlockImpl& block);
   BlockHandle Borrow(std::unique_ptr<Memory> memory, Place place, std::function<void()> release);
@@ -64,10 +69,10 @@ class Engine {
 
   void Exec(std::string name, std::function<void(Context*)> fn, Footprint footprint, bool use_rand);
 
-  // Validates, then records or submits. Returns the end of the work, unless it was recorded.
+  // Validates, then records, defers or submits. Returns the end of the work, if it was submitted.
   Ticket Run(Op&& op);
 
-  // The same for work that needs no validating.
+  // Records or submits work that needs no validating.
   Ticket Submit(Step&& step);
 
   // Copies between a view and packed elements of `dtype`, which are the caller's again on return.
@@ -75,6 +80,16 @@ class Engine {
   void Download(std::string_view name, void* destination, DType dtype, const View& source);
 
   void Prepare(Op&& op, Plan& plan) { device_.Prepare(std::move(op), plan); }
+
+  DeferredQueue& queue() const { return *queue_; }
+
+  // Whether the calling thread's ops may join the queue now.
+  bool Defers();
+
+  // Issues the deferred ops that work on the current stream must follow.
+  void IssueDeferredBefore(const Footprint& footprint);
+
+  bool is_profiling() const { return is_profiling_; }
 
   // Appends the launches of a step to `work`, and their scratch to its footprint.
   void Compile(Step&& step, Work& work, ScratchShelf* shelf = nullptr);
@@ -115,6 +130,7 @@ class Engine {
   void SetRandSeed(uint64_t seed, uint64_t draws);
 
  private:
+  bool TryDeferring(Op& op);
   Ticket SubmitNow(Step&& step);
   std::vector<std::shared_ptr<Lane>> Lanes();
 
@@ -129,6 +145,9 @@ class Engine {
   std::atomic<bool> has_profiled_ = false;
   const std::shared_ptr<PendingFailure> failure_ = std::make_shared<PendingFailure>();
 
+  const std::shared_ptr<DeferredQueue> queue_;
+  const bool may_defer_;
+  const bool defers_while_profiling_;
   LaunchCache launch_cache_;
   std::mt19937 host_generator_;  // In write lists, random_state_ stands for it too.
 

@@ -32,6 +32,15 @@ void Lane::Report(const Fault& fault) {
   failure_->Set(std::make_exception_ptr(ToError(fault)));
 }
 
+void Lane::ReportFailedOp(std::exception_ptr failure) noexcept {
+  failure_->Set(std::move(failure));
+  try {
+    CountFault();
+  } catch (const Error& error) {
+    Log(LogLevel::kInfo, "a failed op is not counted: {}", error.what());
+  }
+}
+
 std::unique_ptr<Memory> Lane::FaultCountMemory() const {
   return CallersMemory(&failure_->faults, sizeof failure_->faults);
 }

@@ -80,6 +80,12 @@ class Lane : public Timeline, public std::enable_shared_from_this<Lane> {
   // wait or read, as a kernel's is.
   void Report(const Fault& fault);
 
+  // The same for a deferred op that could not be launched, so that optimizers skip their update.
+  void ReportFailedOp(std::exception_ptr failure) noexcept;
+
+  // Has the processor begin on the issued work, which a driver may hold back until there is more.
+  virtual void Commence() {}
+
   // Begins with Engine::FaultCount.
   virtual std::unique_ptr<Memory> FaultCountMemory() const;
 

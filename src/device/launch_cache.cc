@@ -22,12 +22,6 @@ void FillKey(const Op& op, Key& key) {
     add(view.block->memory().id, view.dtype, view.offset, view.rank());
     for (const int64_t stride : view.strides) add(stride);
   };
-  if (const auto* copy = std::get_if<Copy>(&op.value)) {
-    add(op.value.index(), copy->source.rank());
-    for (const int64_t size : copy->source.shape) add(size);
-    add_view(copy->source);
-    return add_view(copy->destination);
-  }
   const Map* map = std::get_if<Map>(&op.value);
   const Formula& formula = map != nullptr ? map->formula : std::get<Reduce>(op.value).formula;
   add(op.value.index(), formula.domain.rank(), formula.nodes.size());
@@ -50,13 +44,8 @@ void FillKey(const Op& op, Key& key) {
 
 }  // namespace
 
-bool LaunchCache::Takes(const Op& op, const Engine& engine) {
-  const auto* copy = std::get_if<Copy>(&op.value);
-  if (copy == nullptr)
-    return std::holds_alternative<Map>(op.value) || std::holds_alternative<Reduce>(op.value);
-  // A conversion on the device is a Map. Other copies keep their blocks.
-  return !engine.is_host() && !copy->has_indices() && !copy->IsPlain() &&
-         engine.ComputesOn(*copy->source.block) && engine.ComputesOn(*copy->destination.block);
+bool LaunchCache::Takes(const Op& op) {
+  return std::holds_alternative<Map>(op.value) || std::holds_alternative<Reduce>(op.value);
 }
 
 void LaunchCache::Prepare(Op&& op, Engine& engine, Work& work) {

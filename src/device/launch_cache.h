@@ -17,7 +17,7 @@ class Engine;
 
 class LaunchCache {
  public:
-  static bool Takes(const Op& op, const Engine& engine);
+  static bool Takes(const Op& op);
 
   // Gives `work` what such an op comes to. Two users of one entry write the same memory, so their
   // launches never run at once.

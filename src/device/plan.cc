@@ -33,7 +33,9 @@ void Plan::AddSideBySide(std::string_view how, int parts, const std::function<vo
 bool Plan::Attempt(const std::function<bool()>& add) {
   const size_t launches = work_.launches.size();
   const size_t writes = work_.footprint.writes.size();
+  const size_t stand_ins = stand_ins_ != nullptr ? stand_ins_->size() : 0;
   if (add()) return true;
+  if (stand_ins_ != nullptr) stand_ins_->resize(stand_ins);
   work_.launches.resize(launches);
   work_.footprint.writes.resize(writes);
   return false;
@@ -43,14 +45,16 @@ View Plan::Scratch(DType dtype, const Shape& shape, Place place) {
   const size_t size = shape.count() * SizeOf(dtype);
   const bool is_shared = shelf_ != nullptr && place == Place::kDevice && size > 0;
   BlockHandle block;
-  if (is_shared && shelf_->lower_bound(size) != shelf_->end()) {
+  if (stand_ins_ != nullptr) {
+    block = stand_ins_->emplace_back(BlockImpl::NewStandIn(size, engine_.PoolFor(place)));
+  } else if (is_shared && shelf_->lower_bound(size) != shelf_->end()) {
     block = std::move(shelf_->extract(shelf_->lower_bound(size)).mapped());
   } else {
-    block = engine_.NewBlock(size, place);
+    block = engine_.NewDeferredBlock(size, place);
     engine_.GiveMemory(*block);
   }
   if (is_shared) borrowed_.emplace(block->size(), block);
-  Writes(*block);
+  work_.footprint.Add(*block, Access::kWrite);
   return View::Packed(block.get(), dtype, shape);
 }
 

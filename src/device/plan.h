@@ -20,6 +20,9 @@ class Plan {
  public:
   Plan(Engine& engine, Work& work, ScratchShelf* shelf = nullptr)
       : engine_(engine), work_(work), shelf_(shelf) {}
+  // Its scratch is stand-ins, which it lists in `stand_ins`. The op may be over stand-ins too.
+  Plan(Engine& engine, Work& work, std::vector<BlockHandle>& stand_ins)
+      : engine_(engine), work_(work), stand_ins_(&stand_ins) {}
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
   ~Plan();
@@ -44,9 +47,6 @@ class Plan {
   // Adds two copies in place of `op`, by way of packed scratch.
   void AddCopyVia(const Copy& op, DType dtype, Place place);
 
-  // Declares a block of the backend's own that the launches write.
-  void Writes(BlockImpl& block) { work_.footprint.Add(block, Access::kWrite); }
-
   void EndInEvent() { work_.likely_awaited = true; }
 
   void Stall() { work_.stalls = true; }
@@ -56,7 +56,8 @@ class Plan {
  private:
   Engine& engine_;
   Work& work_;
-  ScratchShelf* shelf_;
+  ScratchShelf* shelf_ = nullptr;
+  std::vector<BlockHandle>* stand_ins_ = nullptr;
   ScratchShelf borrowed_;  // Goes to the shelf afterwards.
 };
 

@@ -26,6 +26,8 @@ class Recorder final : public Recording {
   // the last that they must follow.
   void MoveEarly(size_t first);
 
+  bool has_effects() const { return !effects_.empty(); }
+
   // Those that are left when it goes are undone.
   std::vector<std::unique_ptr<HostEffect>> TakeEffects() { return std::exchange(effects_, {}); }
 
@@ -33,6 +35,7 @@ class Recorder final : public Recording {
   const uint64_t number;  // From 1.
   std::vector<Step> steps;
   Footprint footprint;
+  bool is_of_routine = false;
 };
 
 }  // namespace cleat::internal

@@ -66,14 +66,14 @@ struct Sequence::State {
     return {};
   }
 
-  void PrepareEffects() const {
-    for (size_t i = 0; i < effects.size(); ++i) {
-      try {
-        effects[i]->BeforeRun();
-      } catch (...) {
-        while (i-- > 0) effects[i]->Undo();
-        throw;
-      }
+  void PrepareEffects(const internal::Footprint& footprint) const {
+    size_t prepared = 0;
+    try {
+      for (; prepared < effects.size(); ++prepared) effects[prepared]->BeforeRun();
+      if (prepared > 0) Engine::Of(*device).IssueDeferredBefore(footprint);  // They may run ops.
+    } catch (...) {
+      while (prepared-- > 0) effects[prepared]->Undo();
+      throw;
     }
   }
 
@@ -81,7 +81,7 @@ struct Sequence::State {
   const std::shared_ptr<const Work>& Compiled() {
     if (compiled) return compiled;
     Engine& engine = Engine::Of(*device);
-    std::vector<Step> fused = FuseSteps(steps, engine);
+    std::vector<Step> fused = FuseSteps(steps, engine, internal::IsTemporary);
     const internal::SharedMemory shared(fused, engine);
     auto work = std::make_shared<Work>();
     work->name = NameOf(steps);
@@ -137,8 +137,9 @@ Event Sequence::Submit() {
                     change);
   const std::shared_ptr<const Work>& work = state_->Compiled();
   engine.CheckSubmission(work->footprint);
+  engine.IssueDeferredBefore(work->footprint);
   engine.OfferInterrupts(*work);
-  state_->PrepareEffects();
+  state_->PrepareEffects(work->footprint);
   internal::Lane& lane = engine.CurrentLane();
   const uint64_t serial = lane.Submit(work);
   for (const auto& effect : state_->effects) effect->AfterRun();

@@ -46,6 +46,8 @@ void ValidateSpec(const DeviceSpec& spec) {
   }
   RequireField(DeviceSpec::Cpu::Gemm_IsValid(spec.cpu().gemm()), "cpu.gemm", "has no value {}",
                static_cast<int>(spec.cpu().gemm()));
+  RequireField(DeviceSpec::Deferral_IsValid(spec.deferral()), "deferral", "has no value {}",
+               static_cast<int>(spec.deferral()));
   const DeviceSpec::Opencl& opencl = spec.opencl();
   if (opencl.has_transfer_workers()) {
     RequireField(opencl.transfer_workers() >= 1 && opencl.transfer_workers() <= 64,

@@ -23,6 +23,7 @@ struct DeviceSetup {
   uint64_t largest_block = 0;
   // Shared by the devices that can reach each other's kDevice blocks. Null if the host can.
   const void* address_space = nullptr;
+  bool gains_by_deferral = false;  // What the spec's AUTO comes to.
 };
 
 }  // namespace cleat::internal

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "device/deferral/queue.h"
 #include "device/recorder.h"
 
 namespace cleat {
@@ -54,6 +55,7 @@ bool Event::WaitFor(std::chrono::nanoseconds timeout) const {
 Event MarkCurrentStream(Device& device, Timing timing) {
   Engine& engine = Engine::Of(device);
   engine.RequireNotRecording("MarkCurrentStream");
+  if (engine.CurrentLane().number == 0) engine.queue().Flush();
   return {engine.CurrentLane(), timing};
 }
 

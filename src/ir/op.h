@@ -8,6 +8,7 @@
 //   multiply_adds()  its cost, beside that of its views
 //   may_fault()      whether it checks its data, and so has an effect even if nobody reads it
 //   epilogue         a Map that fusion may extend, with Epilogue() for what it comes to
+// ir/structure.cc lists its fields.
 #pragma once
 
 #include <functional>

@@ -94,6 +94,14 @@ View View::WithAxis(int axis) const {
   return result;
 }
 
+View View::WithoutRepeats(int kept_axis) const {
+  View result = *this;
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (axis != kept_axis && strides[axis] == 0) result.shape[axis] = 1;
+  }
+  return result;
+}
+
 std::optional<View> View::Reshaped(const Shape& target) const {
   if (IsPacked()) return Packed(block, dtype, target, offset);
   View result = Packed(block, dtype, target, offset);

@@ -50,6 +50,9 @@ struct View {
   View WithoutAxis(int axis) const;  // Keeps position 0 of it.
   View WithAxis(int axis) const;     // A new one, of size 1.
 
+  // With each other axis that repeats one element cut down to that element.
+  View WithoutRepeats(int kept_axis) const;
+
   // The same elements in the same order, if strides can express that.
   std::optional<View> Reshaped(const Shape& target) const;
 

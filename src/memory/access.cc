@@ -4,12 +4,17 @@
 #include <mutex>
 #include <utility>
 
+#include "base/os.h"
 #include "cleat/thread_context.h"
 
 namespace cleat::internal {
 namespace {
 
 std::mutex tracking_mutex;
+
+// A child may go on with the CPU, and the parent's other threads do not live to release the lock.
+[[maybe_unused]] const bool kIsHeldAcrossForks =
+    (os::AroundFork([] { tracking_mutex.lock(); }, [] { tracking_mutex.unlock(); }), true);
 
 using Use = Footprint::Use;
 
@@ -103,7 +108,7 @@ std::vector<Ticket> Track(const Footprint& footprint, const Ticket& ticket) {
   const BlockImpl* previous = nullptr;
   for (const auto& [block, begin, end] : footprint.writes) {
     if (is_nested && WorkScope::Listing(*block, Access::kWrite) != nullptr) continue;
-    block->NoteWrite(begin, end);
+    if (!footprint.is_counted) block->NoteWrite(begin, end);
     if (std::exchange(previous, block.get()) == block.get()) continue;
     Memory& memory = block->memory();
     AddConflicts(memory, Access::kWrite, ticket.timeline.get(), conflicts);
@@ -111,6 +116,12 @@ std::vector<Ticket> Track(const Footprint& footprint, const Ticket& ticket) {
     memory.last_write = ticket;
   }
   return conflicts;
+}
+
+void IssueDeferredConflicts(const BlockImpl& block, Access access) {
+  // What the work in hand conflicts with was issued before it. Anything later would wait for it.
+  Backlog* backlog = block.BacklogAgainst(access);
+  if (backlog != nullptr && InnermostScope() == nullptr) backlog->FlushFor(block);
 }
 
 void AwaitHostAccess(BlockImpl& block, Access access) {
@@ -121,12 +132,14 @@ void AwaitHostAccess(BlockImpl& block, Access access) {
   }
   RequireNotRecorded(block, access);
   if (access == Access::kRead) RequireComputed(block);
+  IssueDeferredConflicts(block, access);
   for (const Ticket& ticket : Conflicts(block.memory(), access)) {
     ticket.timeline->Wait(ticket.serial);
   }
 }
 
 std::optional<uint64_t> SettledVersion(const BlockImpl& block) {
+  if (block.BacklogAgainst(Access::kRead) != nullptr) return std::nullopt;
   const Memory& memory = block.memory();
   const std::lock_guard lock(tracking_mutex);
   if (block.is_exposed() || !memory.last_write.Reached()) return std::nullopt;

@@ -14,8 +14,6 @@
 
 namespace cleat::internal {
 
-enum class Access { kRead, kWrite };
-
 // The blocks that a piece of work touches. A block in both lists is written. Work is ordered by
 // whole blocks; the ranges are for their versions.
 struct Footprint {
@@ -27,6 +25,7 @@ struct Footprint {
 
   std::vector<Use> reads;
   std::vector<Use> writes;
+  bool is_counted = false;  // Whether the versions have its writes already, as for a deferred op.
 
   void Add(BlockImpl& block, Access access, int64_t begin = 0, int64_t end = INT64_MAX);
   void Add(const Footprint& other);
@@ -46,6 +45,9 @@ std::vector<Ticket> Track(const Footprint& footprint, const Ticket& ticket);
 
 // What an access to `memory` would have to follow, were it made now.
 std::vector<Ticket> Conflicts(const Memory& memory, Access access);
+
+// Puts the deferred ops that conflict with an access into the block's history.
+void IssueDeferredConflicts(const BlockImpl& block, Access access);
 
 // Waits until the calling thread may touch the block's bytes.
 void AwaitHostAccess(BlockImpl& block, Access access);

@@ -14,6 +14,7 @@ void* HostAddress(const Block& block, internal::Access access) {
                     "Block::data: the host cannot address {}; copy it to the host, or get its "
                     "buffer from the Context of an Exec",
                     impl);
+  impl.was_addressed = true;
   internal::AwaitHostAccess(impl, access);
   if (access == internal::Access::kWrite) impl.Expose();
   return impl.host();
@@ -66,21 +67,45 @@ BlockImpl::BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory,
   WorkScope::AdoptNewBlock(*this);
 }
 
-BlockImpl::BlockImpl(size_t size, const std::shared_ptr<Pool>& pool)
-    : BlockImpl(size, pool->settings().place, nullptr, pool, pool->settings().address_space) {}
+BlockImpl::BlockImpl(size_t size, const std::shared_ptr<Pool>& pool, bool is_promised)
+    : BlockImpl(size, pool->settings().place, nullptr, pool, pool->settings().address_space) {
+  is_promised_ = is_promised;
+  if (is_promised) pool->Promise(size);
+}
+
+BlockHandle BlockImpl::NewStandIn(size_t size, const Pool& pool) {
+  BlockHandle block = std::make_shared<BlockImpl>(size, pool.settings().place, nullptr, nullptr,
+                                                  pool.settings().address_space);
+  block->is_stand_in_ = true;
+  return block;
+}
 
 BlockImpl::~BlockImpl() {
+  if (is_stand_in_) return;
   AwaitIfBorrowed();
   std::unique_ptr<Memory> memory(memory_.load());
+  if (is_promised_ && !memory) static_cast<Pool&>(*recycler_).EndPromise(size());
   if (recycler_ && memory) recycler_->Recycle(std::move(memory));
 }
 
 Memory& BlockImpl::TakeMemory() const {
-  std::unique_ptr<Memory> taken = static_cast<Pool&>(*recycler_).Acquire(size());
+  Require<Error>(!is_stand_in_, "A stand-in has memory only during a launch");
+  auto& pool = static_cast<Pool&>(*recycler_);
+  std::unique_ptr<Memory> taken = pool.Acquire(size());
   Memory* other = nullptr;
-  if (memory_.compare_exchange_strong(other, taken.get())) return *taken.release();
-  recycler_->Recycle(std::move(taken));  // Another thread came first.
-  return *other;
+  if (!memory_.compare_exchange_strong(other, taken.get())) {
+    pool.Recycle(std::move(taken));  // Another thread came first.
+    return *other;
+  }
+  if (is_promised_) pool.EndPromise(size());
+  return *taken.release();
+}
+
+Backlog* BlockImpl::BacklogAgainst(Access access) const {
+  const uint64_t serial = access == Access::kRead ? last_deferred_write_ : last_deferred_;
+  if (serial == 0) return nullptr;
+  Backlog* backlog = static_cast<Pool&>(*recycler_).backlog.get();
+  return serial > backlog->issued() ? backlog : nullptr;
 }
 
 void BlockImpl::AwaitIfBorrowed() const noexcept {

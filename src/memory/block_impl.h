@@ -7,6 +7,7 @@
 
 #include "base/require.h"
 #include "cleat/block.h"
+#include "memory/backlog.h"
 #include "memory/memory.h"
 #include "memory/versions.h"
 
@@ -20,6 +21,8 @@ namespace cleat::internal {
 
 class Pool;
 
+enum class Access { kRead, kWrite };
+
 // What every Block really is. Whatever may touch one later holds a BlockHandle, and the memory goes
 // back to its pool with the last handle.
 class BlockImpl final : public Block, public std::enable_shared_from_this<BlockImpl> {
@@ -28,9 +31,17 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   BlockImpl(size_t size, Place place, std::unique_ptr<Memory> memory,
             std::shared_ptr<Recycler> recycler, const void* address_space);
 
-  // A deferred block, which takes its memory from `pool` only when it is asked for it.
-  BlockImpl(size_t size, const std::shared_ptr<Pool>& pool);
+  // A deferred block, which takes its memory from `pool` only when it is asked for it. Until then,
+  // the pool counts it as in use if it is `promised`.
+  BlockImpl(size_t size, const std::shared_ptr<Pool>& pool, bool is_promised);
   ~BlockImpl();
+
+  // A stand-in has no memory of its own, so work that is prepared over it serves any block.
+  static std::shared_ptr<BlockImpl> NewStandIn(size_t size, const Pool& pool);
+  bool is_stand_in() const { return is_stand_in_; }
+  void StandFor(Memory* memory) { memory_.store(memory, std::memory_order_relaxed); }
+
+  bool IsFrom(const Recycler& pool) const { return recycler_.get() == &pool; }
 
   bool has_memory() const { return memory_.load(std::memory_order_acquire) != nullptr; }
 
@@ -59,6 +70,19 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   bool is_exposed() const { return is_exposed_ || place() == Place::kBorrowed; }
   void Expose() { is_exposed_ = true; }
 
+  // Whether the user has had its address at all, and so may read it at any time.
+  std::atomic<bool> was_addressed = false;
+
+  // For the Backlog of its pool, with the serial number of an op.
+  void NoteDeferred(Access access, uint64_t serial) {
+    last_deferred_.store(serial, std::memory_order_relaxed);
+    if (access == Access::kWrite) last_deferred_write_.store(serial, std::memory_order_relaxed);
+  }
+  bool was_deferred() const { return last_deferred_.load(std::memory_order_relaxed) != 0; }
+
+  // The Backlog, if it has an op that conflicts with this access.
+  Backlog* BacklogAgainst(Access access) const;
+
   Versions versions;
   std::atomic<int> owners = 0;  // SharedBlocks.
 
@@ -74,6 +98,10 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
   std::shared_ptr<Recycler> recycler_;
   const void* address_space_;
   std::atomic<bool> is_exposed_ = false;
+  bool is_promised_ = false;
+  bool is_stand_in_ = false;
+  std::atomic<uint64_t> last_deferred_ = 0;
+  std::atomic<uint64_t> last_deferred_write_ = 0;
 };
 
 using BlockHandle = std::shared_ptr<BlockImpl>;

@@ -40,7 +40,9 @@ std::unique_ptr<Memory> Pool::Acquire(size_t size) {
   // Rounding must not be what makes a request fail.
   if (auto memory = rounded > size ? AllocateWithinLimit(size, size) : nullptr) return memory;
 
-  const size_t in_use = counters().in_use;
+  std::unique_lock lock(mutex_);
+  const size_t in_use = counters_.in_use;
+  lock.unlock();
   Fail<OutOfMemory>("Out of {} memory: asked for {}, with {} in use and a limit of {}{}",
                     settings_.place, ByteCount{size}, ByteCount{in_use}, ByteCount{settings_.limit},
                     in_use + size <= settings_.limit ? "; the driver has no more" : "");
@@ -54,7 +56,16 @@ size_t Pool::BoundWith(size_t size) const {
 void Pool::Lend(Memory& memory, size_t size) {
   memory.asked_for = size;
   most_needed_ = std::max(most_needed_, needed_ += size);
+  counters_.recent_peak = std::max(counters_.recent_peak, needed_);
   counters_.peak = std::max(counters_.peak, counters_.in_use += memory.capacity);
+  Promise(memory.capacity);
+}
+
+bool Pool::HasRoomToPromise(size_t size) const {
+  // The rest is for scratch, for rounding, and for what the driver itself takes.
+  const size_t most = settings_.limit - settings_.limit / 16;
+  return size <= std::min(settings_.largest_block, most) &&
+         claimed_.load(std::memory_order_relaxed) <= most - size;
 }
 
 std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t rounded) {
@@ -121,9 +132,15 @@ bool Pool::ReleaseCached(size_t new_size) noexcept {
 }
 
 void Pool::Recycle(std::unique_ptr<Memory> memory) noexcept {
+  // A forked child cannot use it, and the thread that issues deferred ops may have held the lock.
+  if (settings_.place == Place::kDevice && fork_count_ != os::ForkCount()) {
+    static_cast<void>(memory.release());
+    return;
+  }
   std::unique_lock lock(mutex_);
   const size_t capacity = memory->capacity;
   counters_.in_use -= capacity;
+  EndPromise(capacity);
   needed_ -= memory->asked_for;
   memory->idle_since = ++returns_;
   if (closed_) {
@@ -158,7 +175,15 @@ void Pool::Close() noexcept {
 
 Pool::Counters Pool::counters() const {
   const std::lock_guard lock(mutex_);
-  return counters_;
+  Counters counters = counters_;
+  counters.in_use = claimed_;
+  counters.peak = std::max(counters.peak, counters.in_use);
+  return counters;
+}
+
+void Pool::ResetRecentPeak() {
+  const std::lock_guard lock(mutex_);
+  counters_.recent_peak = needed_;
 }
 
 }  // namespace cleat::internal

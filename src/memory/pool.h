@@ -17,6 +17,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/os.h"
 #include "memory/block_impl.h"
 
 namespace cleat::internal {
@@ -38,6 +39,7 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
     size_t cached = 0;
     size_t peak = 0;
     uint64_t driver_calls = 0;
+    size_t recent_peak = 0;
   };
 
   Pool(const Settings& settings, Allocator allocate);
@@ -48,6 +50,12 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
 
   void Recycle(std::unique_ptr<Memory> memory) noexcept override;
 
+  // For blocks that take their memory later. With the promises, the pool can still say at once
+  // whether that will be within its limit.
+  void Promise(size_t size) { claimed_.fetch_add(size, std::memory_order_relaxed); }
+  void EndPromise(size_t size) { claimed_.fetch_sub(size, std::memory_order_relaxed); }
+  bool HasRoomToPromise(size_t size) const;
+
   // Releases the cache, once the work on it has ended. Returns whether there was any.
   bool Trim() noexcept;
 
@@ -55,7 +63,10 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   void Close() noexcept;
 
   const Settings& settings() const { return settings_; }
-  Counters counters() const;
+  Counters counters() const;  // What is promised counts as in use.
+  void ResetRecentPeak();
+
+  std::shared_ptr<Backlog> backlog;  // Of the ops on its blocks. Set once, by the Engine.
 
  private:
   // By capacity, and then in the order in which equals are handed out.
@@ -81,6 +92,8 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   Counters counters_;
   size_t needed_ = 0;  // As in_use and peak, without any rounding.
   size_t most_needed_ = 0;
+  std::atomic<size_t> claimed_ = 0;  // What is in use or promised.
+  const int fork_count_ = os::ForkCount();
   uint64_t returns_ = 0;
   bool closed_ = false;
 };

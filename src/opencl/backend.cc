@@ -75,6 +75,8 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
       std::min(device.memory_bytes, device.shares_host_memory ? os::UsableMemory() : UINT64_MAX);
   setup = std::make_unique<DeviceSetup>(
       DeviceSetup{device.index, spec, memory, device.largest_block, runtime.get()});
+  // The owner of a queue may wait on it directly. On a CPU, launching competes with computing.
+  setup->gains_by_deferral = queue == nullptr && device.type == "GPU" && !device.cuts_loops;
   DeviceSpec::Opencl& settings = *setup->spec.mutable_opencl();
   FillDefaults(device, settings);
   program_cache = {settings.program_cache(), *ParseBytes(settings.program_cache_limit())};

@@ -64,7 +64,8 @@ struct Backend {
   ProgramCache program_cache;
   bool uses_ptx = false;  // Whether kernels may have inline PTX.
   TransferSettings transfers;
-  std::shared_ptr<_cl_command_queue> adopted_queue;  // The default stream, if not null.
+  std::shared_ptr<_cl_command_queue> adopted_queue;       // The default stream, if not null.
+  mutable std::atomic<uint64_t> prepared_attentions = 0;  // A bit for each kind.
 };
 
 inline _cl_mem* BufferOf(const View& view) {
@@ -84,6 +85,9 @@ void Prepare(Kind& op, const Backend& backend, Plan& plan);
 // The Conv is not empty, and has no channel sums. It adds nothing, and gives false, if its kernel
 // fails its check.
 bool TryDepthwise(const Conv& op, const Backend& backend, Plan& plan);
+
+// Whether the device has had room for the kernels of such heads, in this type and direction.
+bool HasPreparedLike(const Attention& op, const Backend& backend);
 
 // A Copy with indices, all in the device's memory, whose views do not overlap.
 void PrepareCopyRows(const Copy& op, const Backend& backend, Plan& plan);

@@ -4,6 +4,7 @@
 
 #include "device/engine.h"
 #include "device/spec.h"
+#include "ir/structure.h"
 #include "opencl/backend.h"
 #include "opencl/gemm/dispatcher.h"
 #include "opencl/runtime/buffers.h"
@@ -56,7 +57,7 @@ OpenclDevice::OpenclDevice(cl_context context, cl_command_queue queue)
 OpenclDevice::OpenclDevice(cl_context context, cl_command_queue queue, const DeviceSpec& spec)
     : OpenclDevice(Adopt(context, queue, spec)) {}
 
-OpenclDevice::~OpenclDevice() = default;
+OpenclDevice::~OpenclDevice() { internal::Engine::Of(*this).CloseQueue(); }
 
 cl_context OpenclDevice::context() const { return backend_->runtime->context()(); }
 
@@ -96,6 +97,23 @@ std::shared_ptr<internal::Lane> OpenclDevice::MakeLane(bool is_default) {
 void OpenclDevice::Prepare(internal::Op&& op, internal::Plan& plan) {
   RequireComputable(op, backend_->device);
   std::visit([&](auto& value) { internal::opencl::Prepare(value, *backend_, plan); }, op.value);
+}
+
+bool OpenclDevice::MayRefuse(const internal::Op& op) const {
+  // Kernels count in 32 bits, and a convolution may pad its channels to four times as many.
+  constexpr int64_t kLargeImages = int64_t{1} << 29;
+  constexpr int64_t kFewestItems = 64;
+  const internal::opencl::PhysicalDevice& device = backend_->device;
+  if (!device.has_f64 && UsesType(op, DType::kF64)) return true;
+  if (const auto* attention = std::get_if<internal::Attention>(&op.value))
+    return !HasPreparedLike(*attention, *backend_);
+  const auto* gemm = std::get_if<internal::Gemm>(&op.value);
+  const auto* conv = std::get_if<internal::Conv>(&op.value);
+  if (gemm == nullptr && conv == nullptr) return false;
+  return device.cuts_loops || device.largest_group < kFewestItems ||
+         spec().opencl().gemm() == DeviceSpec::Opencl::TENSOR_CORES ||
+         (gemm != nullptr ? gemm->c.count() > INT32_MAX
+                          : std::max(conv->x.count(), conv->y.count()) >= kLargeImages);
 }
 
 }  // namespace cleat

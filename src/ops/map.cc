@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "device/recorder.h"
 #include "ir/elements.h"
 #include "ir/fuse.h"
 #include "ops/call.h"
@@ -156,7 +157,8 @@ void Call::RunFormula(ir::Map&& map) const {
   if (map.formula.uniforms == 0) return Run({std::move(map)});
   std::optional<RandState>& own = ThreadContext::Current().rand_state;
   if (!own) return Run({ir::Random{std::move(map), engine_.RandomState()}});
-  engine_.RequireNotRecording("Drawing from the thread's own state");
+  if (engine_.IsRecording() && !ir::Recorder::Current()->is_of_routine)
+    engine_.RequireNotRecording("Drawing from the thread's own state");
   Run({ir::Random{std::move(map), std::nullopt, {own->seed, own->draws++}}});
 }
 

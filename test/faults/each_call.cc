@@ -46,6 +46,17 @@ Values Train(const std::shared_ptr<Device>& device) {
   return result;
 }
 
+// The last steps are fused, and the long one goes to the queue's own thread.
+Values RepeatEagerSteps(const std::shared_ptr<Device>& device) {
+  Tensor x = Tensor::FromVector<float>(device, {1, 0, 2, 1}, {2, 2});
+  for (int step = 0; step < 4; ++step) {
+    x = Relu(MatMul(x, x) * 0.5 + step);
+    AwaitFusedKernels(device);
+  }
+  for (int step = 0; step < 33; ++step) x = MatMul(x, Identity(device, 2)) + 1;
+  return x.ToVector<float>();
+}
+
 Values AddOne(const std::shared_ptr<Device>& device) {
   return (Tensor::FromVector<float>(device, {1, 2}, {2}) + 1).ToVector<float>();
 }
@@ -110,13 +121,13 @@ bool InAChild(const std::function<bool()>& body) {
 }
 
 // With programs built already.
-void FailEachCall(const std::string& spec, bool is_loss) {
+void FailEachCall(const std::string& spec, bool is_loss, Workload workload = Train) {
   InAChild([&] {
-    const Values expected = Train(OpenDevice(spec));
+    const Values expected = workload(OpenDevice(spec));
     const int64_t references = Control().references;
     Control().is_loss = is_loss;
     int64_t call = 0;
-    for (; FailOneCall(call, spec, Train, expected); ++call) {
+    for (; FailOneCall(call, spec, workload, expected); ++call) {
       EXPECT_EQ(Control().references.exchange(references), references) << "call " << call;
     }
     EXPECT_GT(call, 100) << "the OpenCL loader may have no layers";
@@ -128,6 +139,11 @@ TEST(Faults, EachCallOfATrainingRun) { FailEachCall("opencl { gemm: PORTABLE }",
 
 TEST(Faults, EachCallWithClblastAndStagedTransfers) {
   FailEachCall("opencl { gemm: CLBLAST map_transfers: false }", false);
+}
+
+TEST(Faults, EachCallWithDeferral) {
+  FailEachCall("deferral: ON opencl { gemm: PORTABLE }", false);
+  FailEachCall("deferral: ON opencl { gemm: PORTABLE }", false, RepeatEagerSteps);
 }
 
 TEST(Faults, TheDeviceIsLostAtEachCall) { FailEachCall("opencl { map_transfers: false }", true); }
@@ -147,6 +163,30 @@ TEST(Faults, ADriverThatRunsOutAtFirstUseGetsIdleMemoryBack) {
     sum_of_ones(7 * kMiB);
     Control().room = kMiB;
     EXPECT_EQ(Add(x, 1, x).ToVector<float>(), Values(4, 1));
+    return false;
+  });
+}
+
+TEST(Faults, DeferredWorkThatFindsNoMemoryGoesOnLaterOrIsDropped) {
+  InAChild([] {
+    constexpr int64_t kMiB = 1 << 20;
+    const auto device = OpenDevice("deferral: ON opencl {}");
+    const auto ones = [&](int64_t bytes) { return Fill(Tensor(device, {bytes}, DType::kU8), 1); };
+    const Tensor apart = ones(4);
+    Control().room = 10 * kMiB;
+    Tensor hog = ones(7 * kMiB);
+    const Tensor waiting = Sum(ones(5 * kMiB));
+    for (int attempt = 0; attempt < 2; ++attempt)
+      EXPECT_ERROR(OutOfMemory, waiting.Item<int64_t>(), "the driver has no more", "Deferred");
+    EXPECT_EQ(apart.ToVector<float>(), Values(4, 1));
+    hog = {};
+    EXPECT_EQ(waiting.Item<int64_t>(), 5 * kMiB);
+
+    Tensor hopeless = Sum(ones(11 * kMiB));
+    const Tensor behind = Sum(ones(kMiB));
+    EXPECT_ERROR(OutOfMemory, device->Sync(), "the driver has no more");
+    hopeless = {};
+    EXPECT_EQ(behind.Item<int64_t>(), kMiB);
     return false;
   });
 }

@@ -4,7 +4,7 @@ import torch
 
 from cleat import _core
 from cleat._types import Tensor
-from cleat.torch import _build, _device_module, _libraries, _trainers
+from cleat.torch import _build, _compile, _device_module, _libraries, _trainers
 
 __all__ = ["as_cleat", "as_torch", "fallbacks", "forbid_fallbacks"]
 
@@ -14,6 +14,7 @@ torch._register_device_module("cleat", _device_module)
 torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
 torch.distributed.Backend.default_device_backend_map["cleat"] = "gloo"
 torch.distributed.Backend.backend_capability["gloo"].append("cleat")
+_compile.register_on_import()
 _libraries.adapt_on_import()
 _trainers.adapt_on_import()
 

@@ -23,11 +23,16 @@ int64_t ChooseAttention(const at::Tensor& q, const at::Tensor& k, const at::Tens
                         const std::optional<at::Tensor>& mask, double /*dropout*/, bool is_causal,
                         std::optional<double> /*scale*/, bool shares_heads) {
   const bool has_mask = mask && mask->defined();
-  const bool fits = q.dim() == 4 && k.dim() == 4 && !q.is_nested() && q.is_floating_point() &&
-                    FindDType(q.scalar_type()) && q.numel() > 0 && k.numel() > 0 &&
-                    k.sizes() == v.sizes() && q.size(0) == k.size(0) &&
-                    (shares_heads ? q.size(1) % k.size(1) == 0 : q.size(1) == k.size(1)) &&
-                    q.size(3) == k.size(3) && q.size(3) <= kLargestHead && !(has_mask && is_causal);
+  // Under torch.compile, sizes may be symbols.
+  const auto agree = [&](const at::Tensor& x, int64_t axis) {
+    return x.sym_size(axis) == k.sym_size(axis);
+  };
+  const bool fits = q.dim() == 4 && k.dim() == 4 && v.dim() == 4 && !q.is_nested() &&
+                    q.is_floating_point() && FindDType(q.scalar_type()) && q.sym_numel() > 0 &&
+                    k.sym_numel() > 0 && k.sym_sizes() == v.sym_sizes() && agree(q, 0) &&
+                    agree(q, 3) &&
+                    (shares_heads ? q.sym_size(1) % k.sym_size(1) == 0 : agree(q, 1)) &&
+                    q.sym_size(3) <= kLargestHead && !(has_mask && is_causal);
   // cleat's kernel stands in for any of the fused ones that a program may ask for.
   const at::Context& settings = at::globalContext();
   const bool is_allowed = settings.userEnabledOverrideableSDP() || settings.userEnabledFlashSDP() ||

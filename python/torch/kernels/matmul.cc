@@ -3,6 +3,7 @@
 #include <deque>
 #include <mutex>
 
+#include "cleat/sequence.h"
 #include "kernels/elementwise.h"
 
 namespace cleat::glue {
@@ -59,6 +60,7 @@ std::vector<int64_t> EndsIn(const at::Tensor& offsets) {
   constexpr size_t kMostKnown = 256;
   static std::mutex mutex;
   static auto* const known = new std::deque<Known>;
+  Need(!Sequence::IsRecording());  // Each run would have ends of its own.
   const uint64_t version = ViewOf(offsets).bytes().version();
   const std::lock_guard lock(mutex);
   for (const Known& each : *known) {

@@ -95,6 +95,8 @@ class BlockAllocator final : public c10::DeviceAllocator {
     const std::lock_guard lock(mutex_);
     Usage& usage = usage_[IndexOrCurrent(index)];
     usage.reserved.current = static_cast<int64_t>(pool.in_use + pool.cached);
+    // Scratch and the temporaries of compiled graphs have no tensors.
+    usage.bytes.peak = std::max(usage.bytes.peak, static_cast<int64_t>(pool.recent_peak));
     usage.reserved.peak = std::max({usage.reserved.peak, usage.reserved.current, usage.bytes.peak});
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocation[0] = stats.active[0] = usage.blocks;
@@ -108,7 +110,10 @@ class BlockAllocator final : public c10::DeviceAllocator {
     ForEachStat(index, &Stat::reset_accumulated);
   }
 
-  void resetPeakStats(c10::DeviceIndex index) override { ForEachStat(index, &Stat::reset_peak); }
+  void resetPeakStats(c10::DeviceIndex index) override {
+    DeviceAt(index).ResetRecentPeak();
+    ForEachStat(index, &Stat::reset_peak);
+  }
 
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
     const MemoryStats pool = DeviceAt(index).memory_stats();

@@ -22,9 +22,9 @@ class CountingGenerator final : public c10::GeneratorImpl {
 
   static c10::DeviceType device_type() { return kDeviceType; }
 
-  RandState TakeDraw() {
+  RandState TakeDraws(uint64_t count) {
     const std::lock_guard lock(mutex_);
-    return {state_.seed, state_.draws++};
+    return {state_.seed, std::exchange(state_.draws, state_.draws + count)};
   }
 
   void set_current_seed(uint64_t seed) override { state_ = {seed}; }
@@ -65,9 +65,9 @@ struct DefaultGenerators {
 };
 DefaultGenerators& defaults = *new DefaultGenerators;  // Python may hold them until its very end.
 
-RandState TakeDraw(const std::optional<at::Generator>& generator) {
+RandState TakeDraws(const std::optional<at::Generator>& generator, uint64_t count) {
   return at::get_generator_or_default<CountingGenerator>(generator, DefaultGenerator(-1))
-      ->TakeDraw();
+      ->TakeDraws(count);
 }
 
 }  // namespace
@@ -95,15 +95,14 @@ void SeedDefaultGenerators(uint64_t seed) {
   }
 }
 
-// No op draws more than once.
-DrawingFrom::DrawingFrom(const std::optional<at::Generator>& generator) {
-  ThreadContext::Current().rand_state = TakeDraw(generator);
+DrawingFrom::DrawingFrom(const std::optional<at::Generator>& generator, uint64_t draws) {
+  ThreadContext::Current().rand_state = TakeDraws(generator, draws);
 }
 
 DrawingFrom::~DrawingFrom() { ThreadContext::Current().rand_state.reset(); }
 
 at::Generator HostGeneratorFrom(const std::optional<at::Generator>& generator) {
-  const auto [seed, draws] = TakeDraw(generator);
+  const auto [seed, draws] = TakeDraws(generator, 1);
   std::seed_seq mixer{seed, seed >> 32, draws, draws >> 32};
   std::array<uint32_t, 2> words{};
   mixer.generate(words.begin(), words.end());

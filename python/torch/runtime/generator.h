@@ -14,7 +14,8 @@ void SeedDefaultGenerators(uint64_t seed);  // Also those of devices that are ye
 // While it lives, this thread's random ops draw from `generator`, or else from the default one.
 class DrawingFrom {
  public:
-  explicit DrawingFrom(const std::optional<at::Generator>& generator);
+  // No op draws more than once.
+  explicit DrawingFrom(const std::optional<at::Generator>& generator, uint64_t draws = 1);
   DrawingFrom(const DrawingFrom&) = delete;
   DrawingFrom& operator=(const DrawingFrom&) = delete;
   ~DrawingFrom();

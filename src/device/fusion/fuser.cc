@@ -8,8 +8,6 @@
 #include <utility>
 
 #include "base/text.h"
-#include "device/fusion/temporaries.h"
-#include "ir/fuse.h"
 
 namespace cleat::internal {
 namespace {
@@ -55,7 +53,8 @@ struct Group {
 
 class Fuser {
  public:
-  Fuser(std::span<const Step> steps, const Engine& engine) {
+  Fuser(std::span<const Step> steps, const Engine& engine, const IsPrivate& is_temporary)
+      : is_temporary_(is_temporary) {
     // From the end, so that it is known who reads a result.
     std::vector<std::unique_ptr<Group>> live;
     for (size_t i = steps.size(); i-- > 0;) {
@@ -95,7 +94,7 @@ class Fuser {
     return group.step.op && !MayFault(*group.step.op) &&
            std::all_of(group.touches.begin(), group.touches.end(), [&](const Touch& touch) {
              return touch.access == Access::kRead ||
-                    (IsTemporary(*touch.block) && reads_[touch.block] == 0);
+                    (is_temporary_(touch.block) && reads_[touch.block] == 0);
            });
   }
 
@@ -125,7 +124,8 @@ class Fuser {
       const bool sinks = CanCross(first, early + 1, late);
       if (!sinks && !CanCross(second, early + 1, late)) continue;
       std::optional<Op> fused = Fuse(*first.step.op, *second.step.op, [&](const BlockImpl* block) {
-        return IsTemporary(*block) && reads_[block] == first.ReadsOf(block) + second.ReadsOf(block);
+        return is_temporary_(block) &&
+               reads_[block] == first.ReadsOf(block) + second.ReadsOf(block);
       });
       if (!fused) continue;
 
@@ -166,14 +166,16 @@ class Fuser {
     for (const std::string& name : second.names) AddToShortList(first.names, name);
   }
 
+  const IsPrivate& is_temporary_;
   std::vector<std::unique_ptr<Group>> groups_;
   std::unordered_map<const BlockImpl*, int> reads_;  // By every group, earlier or later.
 };
 
 }  // namespace
 
-std::vector<Step> FuseSteps(std::span<const Step> steps, const Engine& engine) {
-  return Fuser(steps, engine).TakeSteps();
+std::vector<Step> FuseSteps(std::span<const Step> steps, const Engine& engine,
+                            const IsPrivate& is_temporary) {
+  return Fuser(steps, engine, is_temporary).TakeSteps();
 }
 
 }  // namespace cleat::internal

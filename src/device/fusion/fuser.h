@@ -1,4 +1,5 @@
-// Rewrites the steps of a sequence as fewer steps with the same results.
+// Rewrites the steps of a sequence, or a window of deferred ops, as fewer steps with the same
+// results.
 //
 // Each op looks back for one that it shares memory with, however much lies between. The two can
 // become one (ir/fuse.h) if either can move to the other without crossing an access that conflicts
@@ -10,10 +11,13 @@
 #include <vector>
 
 #include "device/engine.h"
+#include "ir/fuse.h"
 
 namespace cleat::internal {
 
-// A step of the result that has an op holds no block, so `steps` must outlive it.
-std::vector<Step> FuseSteps(std::span<const Step> steps, const Engine& engine);
+// A step of the result that has an op holds no block, so `steps` must outlive it. Nothing
+// reads a temporary after the last step.
+std::vector<Step> FuseSteps(std::span<const Step> steps, const Engine& engine,
+                            const IsPrivate& is_temporary);
 
 }  // namespace cleat::internal

@@ -95,7 +95,7 @@ template <typename Fn>
 void ForEachTemporaryView(Step& step, const Fn& fn) {
   if (!step.op) return;
   VisitViews(*step.op, ViewVisitor([&](View& view, Access) {
-    if (IsTemporary(*view.block)) fn(view);
+    if (IsTemporary(view.block)) fn(view);
   }));
 }
 

@@ -11,7 +11,7 @@
 
 namespace cleat::internal {
 
-inline bool IsTemporary(const BlockImpl& block) { return !block.has_memory(); }
+inline bool IsTemporary(const BlockImpl* block) { return !block->has_memory(); }
 
 // Call at the end of a recording, when only `steps` and outside holders have handles.
 void GiveMemoryUnlessTemporary(std::span<const Step> steps, Engine& engine);

@@ -69,7 +69,6 @@ GemmDispatcher::GemmDispatcher(const Backend& backend, const DeviceSpec::Opencl&
       why_no_halves_(WhyNoTensorCores(backend.device, spec, DType::kBF16)),
       why_no_tf32_(WhyNoTensorCores(backend.device, spec, DType::kF32)),
       why_no_f64_(WhyNoTensorCores(backend.device, spec, DType::kF64)) {
-  for (const GemmFamily* family : GemmFamilies()) states_[family] = family->NewState();
   try {
     tuning_ = ReadTuning(spec.tuning_table(), backend.device);
     if (!tuning_.empty()) tuning_note_ = "tuned by " + spec.tuning_table();
@@ -169,7 +168,7 @@ bool GemmDispatcher::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& 
     failure.clear();
     LowerGemm(op, requirements, plan, [&](const Gemm& lowered) {
       try {
-        failure = family.TryAdd(lowered, method, backend_, states_.at(&family).get(), plan);
+        failure = family.TryAdd(lowered, method, backend_, plan);
       } catch (const DeviceFailure& error) {
         Log(LogLevel::kInfo, "{}: not using {}: {}", op.name, ToString(method), error.what());
         failure = error.what();

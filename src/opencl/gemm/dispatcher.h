@@ -54,7 +54,6 @@ class GemmDispatcher {
   std::string why_no_halves_;
   std::string why_no_tf32_;
   std::string why_no_f64_;
-  std::map<const GemmFamily*, std::unique_ptr<GemmFamily::State>> states_;
 
   std::mutex mutex_;
   std::map<GemmProblem, std::shared_ptr<const std::vector<GemmMethod>>> methods_;

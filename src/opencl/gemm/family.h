@@ -55,11 +55,6 @@ class GemmFamily {
     bool is_library = false;
   };
 
-  // What a family keeps for one open device.
-  struct State {
-    virtual ~State() = default;
-  };
-
   // Where it applies.
 
   // Whether it is meant for devices of this make. If so, a user is told why it is not used.
@@ -90,11 +85,10 @@ class GemmFamily {
 
   // How it runs.
 
-  virtual std::unique_ptr<State> NewState() const { return nullptr; }
   // Adds the launches of an op from LowerGemm, if FailureOn finds none on their paths. Otherwise it
   // gives that failure. Throws DeviceFailure if the op's own program does not build.
   virtual std::string TryAdd(const Gemm& lowered, const GemmMethod& method, const Backend& backend,
-                             State* state, Plan& plan) const = 0;
+                             Plan& plan) const = 0;
   // Runs a known case on the service queue. Throws DeviceFailure unless every element is exact.
   virtual void Check(const GemmPath& path, const Backend& backend) const = 0;
 

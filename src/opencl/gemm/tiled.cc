@@ -112,7 +112,7 @@ int64_t PartialVectors(const Gemm& lowered, int parts) {
 // The launches of an op from LowerGemm: `gemm`, and for several parts `add_parts`, which need
 // `partials`. Throws DeviceFailure if the kernel does not build, or GroupTooLarge.
 std::vector<KernelCall> Bind(const Backend& backend, const Gemm& lowered, const GemmMethod& method,
-                             _cl_mem* partials) {
+                             const View& partials) {
   const GemmKernel& tile = method.kernel;
   const int parts = method.parts;
   const Map epilogue = lowered.Epilogue();
@@ -171,15 +171,14 @@ std::vector<KernelCall> Bind(const Backend& backend, const Gemm& lowered, const 
 }  // namespace
 
 std::string TiledFamily::TryAdd(const Gemm& lowered, const GemmMethod& method,
-                                const Backend& backend, State* state, Plan& plan) const {
+                                const Backend& backend, Plan& plan) const {
   std::string failure = FailureOn(PathOf(lowered, method), backend);
   if (!failure.empty()) return failure;
-  _cl_mem* partials =
-      method.parts > 1
-          ? BufferOf(plan.Scratch(lowered.sums, {PartialVectors(lowered, method.parts), 4}))
-          : nullptr;
+  const View partials = method.parts > 1
+                            ? plan.Scratch(lowered.sums, {PartialVectors(lowered, method.parts), 4})
+                            : View{};
   std::vector<KernelCall> calls = Bind(backend, lowered, method, partials);
-  AddLaunch(std::move(calls[0]), lowered, backend, state, plan);
+  AddLaunch(std::move(calls[0]), lowered, backend, plan);
   if (calls.size() > 1) calls[1].AddTo(plan, "gemm/tiled.cl, adding parts");
   return {};
 }
@@ -188,7 +187,7 @@ void TiledFamily::Check(const GemmPath& path, const Backend& backend) const {
   const GemmMethod method{path.kernel, path.splits ? 2 : 1};
   CheckTiled(path, backend, [&](const Gemm& known) {
     const KnownTensor partials(backend, known.sums, {PartialVectors(known, method.parts), 4});
-    std::vector<KernelCall> calls = Bind(backend, known, method, BufferOf(partials.view()));
+    std::vector<KernelCall> calls = Bind(backend, known, method, partials.view());
     LaunchForCheck(std::move(calls[0]), known, backend);
     if (calls.size() > 1) RunOnServiceQueue(backend, std::move(calls[1]));
   });
@@ -204,7 +203,7 @@ TiledFamily::Range TiledFamily::RangeOf(const GemmKernel& kernel, const Gemm& /*
 }
 
 void TiledFamily::AddLaunch(KernelCall&& call, const Gemm& /*lowered*/, const Backend& /*backend*/,
-                            State* /*state*/, Plan& plan) const {
+                            Plan& plan) const {
   call.AddTo(plan, traits.launch_name);
 }
 

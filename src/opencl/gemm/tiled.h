@@ -15,7 +15,7 @@ class TiledFamily : public GemmFamily {
   };
 
   std::string TryAdd(const Gemm& lowered, const GemmMethod& method, const Backend& backend,
-                     State* state, Plan& plan) const final;
+                     Plan& plan) const final;
   void Check(const GemmPath& path, const Backend& backend) const final;
 
   // How many work-items share a block of each_m by each_n.
@@ -37,7 +37,7 @@ class TiledFamily : public GemmFamily {
 
   // Launch `gemm`, for a user and for a check. A kernel with further arguments overrides both.
   virtual void AddLaunch(KernelCall&& call, const Gemm& lowered, const Backend& backend,
-                         State* state, Plan& plan) const;
+                         Plan& plan) const;
   virtual void LaunchForCheck(KernelCall call, const Gemm& known, const Backend& backend) const;
 
  protected:

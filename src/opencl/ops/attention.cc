@@ -189,13 +189,17 @@ class Kernels {
 // The kernels take a mask whose keys are adjacent, and whose rows are not too far apart.
 View LowerMask(std::string_view name, const View& mask, Plan& plan) {
   if ((mask.strides[3] == 1 || mask.shape[3] == 1) && mask.strides[2] <= UINT32_MAX) return mask;
-  View distinct = mask;
-  for (const int axis : {0, 1, 2}) {
-    if (distinct.strides[axis] == 0) distinct.shape[axis] = 1;
-  }
+  const View distinct = mask.WithoutRepeats(/*kept_axis=*/3);
   const View copy = plan.Scratch(mask.dtype, distinct.shape);
   plan.Add({ConversionMap(name, copy, distinct)});
   return copy.BroadcastTo(name, mask.shape);
+}
+
+uint64_t KindBitOf(const Attention& op) {
+  const int64_t precision = op.arithmetic() == DType::kF64 ? 2 : SizeOf(op.q.dtype) > 2 ? 1 : 0;
+  const int64_t heads =
+      precision * (Attention::kLargestHead / kHeadGranule) + (op.size() - 1) / kHeadGranule;
+  return uint64_t{1} << (2 * heads + (op.gradient ? 1 : 0));
 }
 
 // Gives the reason if it adds nothing.
@@ -210,10 +214,15 @@ std::string TryPrepare(const Attention& op, const AttentionBlocks& blocks, const
     });
     return failure.empty();
   });
+  if (failure.empty()) backend.prepared_attentions |= KindBitOf(op);
   return failure;
 }
 
 }  // namespace
+
+bool HasPreparedLike(const Attention& op, const Backend& backend) {
+  return (backend.prepared_attentions & KindBitOf(op)) != 0;
+}
 
 template <>
 void Prepare(Attention& op, const Backend& backend, Plan& plan) {

@@ -51,8 +51,7 @@ void PrepareCopyRows(const Copy& op, const Backend& backend, Plan& plan) {
   const int64_t count = conversion.domain.count();
   call.With(count, row_length);
   const auto add_list = [&](const std::optional<View>& list, const View& side) {
-    call.With(list ? BufferOf(*list) : nullptr,
-              list ? RowList{list->offset, list->strides[0], side.shape[0]} : RowList{});
+    call.With(list, list ? RowList{list->offset, list->strides[0], side.shape[0]} : RowList{});
   };
   add_list(op.gather, op.source);
   add_list(op.scatter, op.destination);

@@ -30,15 +30,12 @@ bool ScattersRows(const Index& op) {
 
 // The indices in order along the op's axis, and where each came from.
 std::array<View, 2> SortIndices(const Index& op, Plan& plan) {
-  View distinct = op.indices;
   Shape order;
-  for (int axis = 0; axis < distinct.rank(); ++axis) {
-    if (axis == op.axis) continue;
-    order.push_back(axis);
-    if (distinct.strides[axis] == 0) distinct.shape[axis] = 1;
+  for (int axis = 0; axis < op.indices.rank(); ++axis) {
+    if (axis != op.axis) order.push_back(axis);
   }
   order.push_back(op.axis);
-  distinct = distinct.Permuted(order);
+  const View distinct = op.indices.WithoutRepeats(op.axis).Permuted(order);
   const View keys = plan.Scratch(DType::kI64, distinct.shape);
   Map map{Formula(op.name, DType::kI64, keys.shape)};
   const Expr index = map.formula.Input(distinct);

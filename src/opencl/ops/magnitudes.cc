@@ -47,13 +47,13 @@ void Prepare(Magnitudes& op, const Backend& backend, Plan& plan) {
     KernelCall measure = MeasuringCall("measure_pieces", op, backend);
     const int64_t group = measure.group_size();
     MeasuredMembers members;
-    std::array<_cl_mem*, MeasuredMembers::kCount> buffers{};
-    for (size_t i = 0; i < buffers.size(); ++i) {
+    std::array<const BlockImpl*, MeasuredMembers::kCount> blocks{};
+    for (size_t i = 0; i < blocks.size(); ++i) {
       if (i < count) {
         const View& member = op.members[first + i];
         members.offset[i] = member.offset;
         members.count[i] = member.count();
-        buffers[i] = BufferOf(member);
+        blocks[i] = member.block;
       }
       members.first_piece[i + 1] =
           members.first_piece[i] +
@@ -62,7 +62,7 @@ void Prepare(Magnitudes& op, const Backend& backend, Plan& plan) {
     const int64_t groups = members.first_piece.back();
     const View pieces = plan.Scratch(op.y.dtype, {std::max<int64_t>(groups, 1)});
     measure.With(members, pieces);
-    for (_cl_mem* buffer : buffers) measure.With(buffer);
+    for (const BlockImpl* block : blocks) measure.With(block);
     if (groups > 0) measure.Over(groups, group).AddTo(plan, "ops/magnitudes.cl");
     KernelCall join = MeasuringCall("join_pieces", op, backend);
     join.With(members, pieces, op.y, op.y.offset + static_cast<int64_t>(first))

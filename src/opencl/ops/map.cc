@@ -83,9 +83,7 @@ void PrepareMap(Map& map, const Random* random, const Backend& backend, Plan& pl
   KernelCall call = formula.Call(kernel);
   const int64_t group = call.group_size();
   call.With(count);
-  if (map.formula.uniforms > 0)
-    call.With(random->state ? BufferOf(*random->state) : nullptr, random->key.seed,
-              random->key.draws);
+  if (map.formula.uniforms > 0) call.With(random->state, random->key.seed, random->key.draws);
   call.Over(CeilDiv(count, group * (is_unrolled ? 4 : formula.width())), group);
   call.AddTo(plan, "ops/map.cl");
 }

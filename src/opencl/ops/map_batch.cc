@@ -1,6 +1,7 @@
 // A kernel reaches a buffer only through an argument, so a launch takes as many members as the
 // driver's limit on arguments allows. What they have in common is passed once.
 #include <algorithm>
+#include <bit>
 
 #include "base/arithmetic.h"
 #include "opencl/programs/formula_kernel.h"
@@ -69,7 +70,7 @@ std::vector<Column> ColumnsOf(const std::vector<Map>& maps, const FormulaKernel&
     ArgumentWords values = formula.Words();
     values.push_back(LiesAsVectors(formula, model) ? map.formula.domain.count() : 0);
     for (const View* view : formula.operands()) {
-      values.push_back(reinterpret_cast<intptr_t>(BufferOf(*view)));
+      values.push_back(reinterpret_cast<intptr_t>(view->block));
     }
     while (all.size() < values.size()) {
       all.emplace_back(Column{all.size() + operands >= values.size()}).values.reserve(maps.size());
@@ -174,7 +175,7 @@ void AddLaunch(CompiledKernel& kernel, const std::vector<Map>& maps,
   for (const Column& column : std::span(columns).subspan(1)) {
     for (size_t i = first; i < first + (column.is_common ? 1 : members); ++i) {
       const int64_t value = column.values[std::min(i, maps.size() - 1)];
-      column.is_pointer ? static_cast<void>(call.With(static_cast<intptr_t>(value)))
+      column.is_pointer ? static_cast<void>(call.With(std::bit_cast<const BlockImpl*>(value)))
                         : words.push_back(value);
     }
   }

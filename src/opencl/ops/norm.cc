@@ -30,8 +30,7 @@ std::array<Operand, 3> OperandsOf(const Norm& op) {
 }
 
 void AddOperand(KernelCall& call, const std::optional<View>& view) {
-  call.With(view ? BufferOf(*view) : nullptr,
-            view ? Matrix{view->offset, view->strides[0]} : Matrix{});
+  call.With(view, view ? Matrix{view->offset, view->strides[0]} : Matrix{});
 }
 
 FormulaKernel FormulaOf(const Norm& op, const std::array<Operand, 3>& operands) {
@@ -98,7 +97,7 @@ void Prepare(Norm& op, const Backend& backend, Plan& plan) {
   const int64_t wanted = std::bit_ceil<uint32_t>(CeilDiv(op.length(), kPartRows * kVectorWidth));
   const int64_t lanes = std::min(wanted, op.gradient ? group / part_rows : group);
   AddOperand(call, op.x);
-  call.With(op.mean ? BufferOf(*op.mean) : nullptr, op.mean ? op.mean->offset : 0);
+  call.With(op.mean, op.mean ? op.mean->offset : 0);
   call.With(op.rstd, op.rstd.offset, op.rows(), static_cast<uint32_t>(op.length()),
             static_cast<uint32_t>(lanes));
   for (const int i : {1, 2}) AddOperand(call, operands[i].view);

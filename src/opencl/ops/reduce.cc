@@ -109,9 +109,8 @@ void Prepare(Reduce& op, const Backend& backend, Plan& plan) {
   const int64_t outputs = op.output.count();
   const Split split(outputs, op.length(), across, group, backend.device);
   // Two words hold a Partial of any kind.
-  _cl_mem* partials = split.segments == 1
-                          ? nullptr
-                          : BufferOf(plan.Scratch(DType::kI64, {outputs, split.segments, 2}));
+  const View partials =
+      split.segments == 1 ? View{} : plan.Scratch(DType::kI64, {outputs, split.segments, 2});
   const auto with_shared_arguments = [&](KernelCall& call, int64_t lanes) -> KernelCall& {
     call.With(outputs).WithScalar(op.type(), op.divisor);
     return call.With(partials, split.segments, static_cast<uint32_t>(lanes));

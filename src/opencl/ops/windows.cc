@@ -75,8 +75,7 @@ KernelCall WindowCall(const WindowReduction& op, const Backend& backend) {
     call.With(Side{static_cast<int32_t>(op.source.shape[axis]), static_cast<int32_t>(shape[axis]),
                    static_cast<int32_t>(op.window[axis - 1].padding)});
   }
-  call.With(op.source, op.source.offset, op.extra ? BufferOf(*op.extra) : nullptr,
-            op.extra ? op.extra->offset : 0);
+  call.With(op.source, op.source.offset, op.extra, op.extra ? op.extra->offset : 0);
   call.Over(CeilDiv(shape.count() / formula.width(), call.group_size()), call.group_size());
   return call;
 }

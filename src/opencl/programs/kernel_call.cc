@@ -25,6 +25,13 @@ bool HasSmallerGroups(CompiledKernel& kernel, const std::function<CompiledKernel
          group < KernelCall(plain()).group_size();
 }
 
+void KernelCall::Append(const BlockImpl* const& block) {
+  const bool is_late = block != nullptr && block->is_stand_in();
+  if (is_late) late_buffers_.push_back({bytes_.size(), block});
+  changes_ |= is_late;
+  Append(block == nullptr || is_late ? nullptr : block->memory().buffer);
+}
+
 KernelCall& KernelCall::WithScalar(DType arithmetic, Scalar value) {
   WithArithmeticType(arithmetic, [&]<typename T>(T) { With(value.As<T>()); });
   return *this;
@@ -88,8 +95,11 @@ void KernelCall::Launch(cl_command_queue queue, cl_kernel kernel, cl_event* even
 }
 
 void KernelCall::Enqueue(cl_command_queue queue, cl_event* event) {
-  if (!own_kernel_ &&
-      (!std::exchange(was_launched_, true) || kernel_->copies.use_count() > kMaxCopies)) {
+  for (const auto& [offset, stand_in] : late_buffers_) {
+    std::memcpy(&bytes_[offset], static_cast<void*>(&stand_in->memory().buffer), sizeof(cl_mem));
+  }
+  if (!own_kernel_ && (changes_ || !std::exchange(was_launched_, true) ||
+                       kernel_->copies.use_count() > kMaxCopies)) {
     const std::lock_guard lock(kernel_->mutex);
     const uint64_t now = buffers_made;
     const bool is_known = std::exchange(kernel_->bound_at, 0) == now &&

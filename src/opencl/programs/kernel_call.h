@@ -28,7 +28,7 @@ bool HasSmallerGroups(CompiledKernel& kernel, const std::function<CompiledKernel
 
 // A kernel with its arguments and range. The first launch borrows the shared kernel object; a call
 // that is launched again gets one of its own, unless there are many already, and from then on a
-// launch sets no argument.
+// launch sets no argument. That is not so for a call whose arguments change between launches.
 class KernelCall {
  public:
   explicit KernelCall(CompiledKernel& kernel) : kernel_(&kernel) {}
@@ -36,7 +36,8 @@ class KernelCall {
   // The largest power of two that the kernel and kMaxGroupSize allow.
   int64_t group_size() const;
 
-  // Appends arguments, each with the type that the kernel declares. A View passes its buffer.
+  // Appends arguments, each with the type that the kernel declares. A view or a block passes its
+  // buffer, and one that is absent passes null.
   template <typename... Values>
   KernelCall& With(const Values&... values) {
     (Append(values), ...);
@@ -54,6 +55,14 @@ class KernelCall {
   KernelCall& WithScalar(DType arithmetic, Scalar value);
   KernelCall& WithFaultBuffer(const Backend& backend);
 
+  // Changes the last arguments, which must have the sizes of these.
+  template <typename... Values>
+  void SetLast(const Values&... values) {
+    std::byte* next = bytes_.end() - (sizeof values + ...);  // NOLINT(bugprone-sizeof-expression)
+    ((next = std::copy_n(reinterpret_cast<const std::byte*>(&values), sizeof values, next)), ...);
+    changes_ = true;
+  }
+
   KernelCall& Over(int64_t groups, int64_t items_per_group);
   KernelCall& Over(const Shape& global, const Shape& local);  // An empty `local` is the driver's.
 
@@ -68,7 +77,15 @@ class KernelCall {
   // Marks the size of local memory, which has no part in `bytes_`.
   static constexpr uint32_t kIsLocal = 1U << 31;
 
-  void Append(const View& view) { Append(BufferOf(view)); }
+  // Where a buffer goes that is known only at the launch.
+  struct LateBuffer {
+    size_t offset;
+    const BlockImpl* stand_in;
+  };
+
+  void Append(const BlockImpl* const& block);
+  void Append(const View& view) { Append(static_cast<const BlockImpl*>(view.block)); }
+  void Append(const std::optional<View>& view) { Append(view.value_or(View{})); }
   template <typename T>
   void Append(const T& value) {
     static_assert(std::is_trivially_copyable_v<T> && !std::is_same_v<T, bool>);
@@ -82,10 +99,12 @@ class KernelCall {
   CompiledKernel* kernel_;
   ArgumentBytes bytes_;
   absl::InlinedVector<uint32_t, 16> sizes_;
+  std::vector<LateBuffer> late_buffers_;
   unsigned dimensions_ = 1;
   std::array<size_t, 3> global_size_ = {1};
   std::array<size_t, 3> local_size_ = {1};
   bool may_fault_ = false;
+  bool changes_ = false;
   bool was_launched_ = false;
   std::shared_ptr<_cl_kernel> own_kernel_;
 };

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/os.h"
+#include "device/deferral/queue.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -19,6 +20,7 @@ std::vector<std::weak_ptr<Lane>>& Lanes() {
 }
 
 void FinishAll() {
+  DeferredQueue::CloseAll();
   const std::lock_guard lock(lanes_mutex);
   for (const std::weak_ptr<Lane>& known : Lanes()) {
     // Not submitted(): exit may have been called from inside the latest work.

@@ -80,6 +80,7 @@ void QueueLane::Close() noexcept {
   Lane::Close();
   if (IsExiting() || runtime_->was_forked()) static_cast<void>(staging_.release());
   staging_.reset();
+  tensor_maps.reset();
 }
 
 // The times before and after it serve for any launch, but they include the gaps around it.
@@ -287,6 +288,11 @@ std::function<void()> QueueLane::MarkLaunches() {
 void QueueLane::Drain() {
   MarkLaunches()();
   if (may_fault_until_ > faults_checked_until_) CollectFault();
+}
+
+void QueueLane::Commence() {
+  if (const cl_int status = queue_.flush(); status != CL_SUCCESS)
+    Log(LogLevel::kInfo, "work starts late, since clFlush failed: {}", StatusName(status));
 }
 
 void QueueLane::CollectFault() {

@@ -56,6 +56,7 @@ class QueueLane final : public Lane {
   uint64_t Mark() override;
   std::function<void()> MarkLaunches() override;
   void Drain() override;
+  void Commence() override;
   std::unique_ptr<Memory> FaultCountMemory() const override;
   void Close() noexcept override;
   Span RunTimed(const std::function<void(Lane&)>& launch) override;
@@ -71,6 +72,7 @@ class QueueLane final : public Lane {
 
   // For launches only.
   Staging& staging() { return *staging_; }
+  std::shared_ptr<void> tensor_maps;  // Those of gemm/families/wgmma.cc.
 
   // Gives the device's idle memory back to the driver. Returns whether there was any.
   bool ReleaseIdleMemory() const;

@@ -184,12 +184,12 @@ void AddClblast(std::vector<Gemm> calls, const GemmKernel& kernel, const Backend
     if (call.batches() > 1) continue;
     most_elements = std::max(most_elements, ScratchElements(call, kernel, backend));
   }
-  cl_mem scratch =
-      most_elements > 0 ? BufferOf(plan.Scratch(calls[0].sums, {most_elements})) : nullptr;
+  const View scratch = most_elements > 0 ? plan.Scratch(calls[0].sums, {most_elements}) : View{};
   plan.Add(kernel.family->traits.launch_name,
            [calls = std::move(calls), kernel, scratch, &device = backend.device](Lane& lane) {
              for (const Gemm& call : calls) {
-               EnqueueClblast(call, kernel, device, lane.queue(), scratch);
+               EnqueueClblast(call, kernel, device, lane.queue(),
+                              scratch.block != nullptr ? BufferOf(scratch) : nullptr);
              }
            });
 }
@@ -243,7 +243,7 @@ class Clblast final : public GemmFamily {
   }
 
   std::string TryAdd(const Gemm& lowered, const GemmMethod& method, const Backend& backend,
-                     State* /*state*/, Plan& plan) const override {
+                     Plan& plan) const override {
     const GemmKernel& kernel = method.kernel;
     if (TryFittingInt32(lowered, kernel, backend, plan)) return {};
     std::vector<Gemm> calls = ClblastCalls(lowered, kernel, backend.device, plan);

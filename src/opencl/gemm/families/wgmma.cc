@@ -1,16 +1,18 @@
 // cl/nvidia/gemm_wgmma.cl: wgmma and TMA, on Hopper. TMA loads through tensor maps, which describe
 // the operands.
+#include <xxhash.h>
+
 #include <algorithm>
 #include <array>
-#include <map>
-#include <mutex>
+#include <unordered_map>
 
 #include "base/arithmetic.h"
-#include "device/engine.h"
 #include "opencl/gemm/families/list.h"
 #include "opencl/gemm/families/nvidia.h"
 #include "opencl/programs/known_case.h"
+#include "opencl/runtime/buffers.h"
 #include "opencl/runtime/errors.h"
+#include "opencl/runtime/queue_lane.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -18,8 +20,11 @@ namespace {
 constexpr int kBoxSide = 64;
 constexpr int kWarpgroupSize = 4 * kWarpSize;
 constexpr int64_t kMostLocalBytes = 227 << 10;  // Far more than the driver reports.
-constexpr int64_t kTensorMapsBytes = 256;
-constexpr size_t kMaxCachedMaps = 8192;
+constexpr int64_t kTensorMapBytes = 128;
+constexpr size_t kTensorMapsOfALane = 16384;
+
+// Where the maps of A and B are, in a buffer of maps.
+using MapPlaces = std::array<uint32_t, 2>;
 
 void IncludeHopper(ProgramSource& source, DType operands) {
   source.rewrite_binary = RetargetToSm90a;
@@ -42,8 +47,9 @@ std::array<int64_t, 6> StoredFormOf(const View& matrix) {
           columns,       rows,  has_batches ? matrix.shape[0] : 1};
 }
 
-// The launch that writes the tensor maps of an op from LowerGemm into `maps`.
-KernelCall BindTensorMaps(const Backend& backend, const Gemm& lowered, _cl_mem* maps) {
+// The launch that writes the tensor maps of an op from LowerGemm. It lacks its last arguments:
+// a buffer of maps, and MapPlaces.
+KernelCall BindTensorMaps(const Backend& backend, const Gemm& lowered) {
   const DType operands = lowered.a.dtype;
   KernelCall call(backend.Kernel({'t', static_cast<char>(operands)}, "encode_maps", [&] {
     ProgramSource source = backend.NewProgram("tensor maps", DType::kF32);
@@ -51,42 +57,56 @@ KernelCall BindTensorMaps(const Backend& backend, const Gemm& lowered, _cl_mem* 
     source.Include({"nvidia/tensor_maps.cl"});
     return source;
   }));
-  call.With(lowered.a, StoredFormOf(lowered.a), lowered.b, StoredFormOf(lowered.b.Transposed()),
-            maps);
+  call.With(lowered.a, StoredFormOf(lowered.a), lowered.b, StoredFormOf(lowered.b.Transposed()));
   return call;
 }
 
-// Maps hold addresses and sizes, and take a launch to write, so they are kept.
-class TensorMapCache final : public GemmFamily::State {
+// Maps hold addresses and sizes, and take a launch to write, so each lane keeps its own. Its queue
+// then orders their writes and reads.
+class TensorMapTable {
  public:
-  struct Maps {
-    BlockHandle block;
-    bool is_encoded = false;  // Ordered by the writes to `block`.
-  };
+  // The memory's id, the type, and the stored form.
+  using Key = std::array<int64_t, 8>;
 
-  // Declares their block as one that `plan` writes.
-  std::shared_ptr<Maps> For(const Gemm& lowered, Plan& plan) {
-    std::array<int64_t, 15> key = {static_cast<int64_t>(lowered.a.dtype)};
-    int64_t* end = key.begin() + 1;
-    for (const View& operand : {lowered.a, lowered.b.Transposed()}) {
-      *end++ = static_cast<int64_t>(operand.block->memory().id);
-      end = std::ranges::copy(StoredFormOf(operand), end).out;
+  explicit TensorMapTable(const std::shared_ptr<Runtime>& runtime)
+      : memory_(AllocateMemory(runtime, Place::kDevice, kTensorMapsOfALane * kTensorMapBytes)) {
+    Require<OutOfMemory>(memory_ != nullptr, "Out of device memory for a matmul's tensor maps");
+  }
+
+  void* buffer() const { return memory_->buffer; }
+
+  // Calls write(places) first if either is missing.
+  MapPlaces PlacesOf(const std::array<Key, 2>& keys,
+                     const std::function<void(const MapPlaces&)>& write) {
+    if (places_.size() + keys.size() > kTensorMapsOfALane) places_.clear();
+    const size_t known = places_.size();
+    MapPlaces places{};
+    for (size_t i = 0; i < keys.size(); ++i) {
+      places[i] = places_.try_emplace(keys[i], static_cast<uint32_t>(places_.size())).first->second;
     }
-    const std::lock_guard lock(mutex_);
-    auto known = maps_.find(key);
-    if (known == maps_.end()) {
-      if (maps_.size() >= kMaxCachedMaps) maps_.clear();  // Sequences hold their own.
-      BlockHandle block = plan.engine().NewBlock(kTensorMapsBytes, Place::kDevice);
-      known = maps_.emplace(key, std::make_shared<Maps>(Maps{std::move(block)})).first;
+    try {
+      if (places_.size() > known) write(places);
+    } catch (...) {
+      places_.clear();
+      throw;
     }
-    plan.Writes(*known->second->block);
-    return known->second;
+    return places;
   }
 
  private:
-  std::mutex mutex_;
-  std::map<std::array<int64_t, 15>, std::shared_ptr<Maps>> maps_;
+  struct Hash {
+    size_t operator()(const Key& key) const { return XXH3_64bits(key.data(), sizeof key); }
+  };
+
+  std::unique_ptr<Memory> memory_;
+  std::unordered_map<Key, uint32_t, Hash> places_;
 };
+
+TensorMapTable::Key KeyWithoutMemory(const View& operand) {
+  TensorMapTable::Key key = {0, static_cast<int64_t>(operand.dtype)};
+  std::ranges::copy(StoredFormOf(operand), key.begin() + 2);
+  return key;
+}
 
 // A warp for each 16 rows, and a producer: one warp, or four that copy an im2col operand.
 int ItemsWithProducer(const GemmKernel& kernel, bool has_im2col) {
@@ -160,26 +180,34 @@ class Wgmma final : public NvidiaFamily {
             ItemsWithProducer(kernel, lowered.im2col.has_value())};
   }
 
-  std::unique_ptr<State> NewState() const override { return std::make_unique<TensorMapCache>(); }
-
-  void AddLaunch(KernelCall&& call, const Gemm& lowered, const Backend& backend, State* state,
+  void AddLaunch(KernelCall&& call, const Gemm& lowered, const Backend& backend,
                  Plan& plan) const override {
-    const auto maps = static_cast<TensorMapCache*>(state)->For(lowered, plan);
-    auto* buffer = static_cast<_cl_mem*>(maps->block->memory().buffer);
-    call.With(buffer);
-    plan.Add(traits.launch_name, [maps, encode = BindTensorMaps(backend, lowered, buffer),
-                                  multiply = std::move(call)](Lane& lane) mutable {
-      if (!maps->is_encoded) encode.Enqueue(lane.queue());
-      maps->is_encoded = true;
+    KernelCall encode = BindTensorMaps(backend, lowered);
+    for (KernelCall* each : {&encode, &call}) each->With(View{}, MapPlaces{});
+    plan.Add(traits.launch_name, [blocks = std::array{lowered.a.block, lowered.b.block},
+                                  keys = std::array{KeyWithoutMemory(lowered.a),
+                                                    KeyWithoutMemory(lowered.b.Transposed())},
+                                  encode = std::move(encode), multiply = std::move(call),
+                                  &runtime = backend.runtime](Lane& lane) mutable {
+      std::shared_ptr<void>& kept = static_cast<QueueLane&>(lane).tensor_maps;
+      if (!kept) kept = std::make_shared<TensorMapTable>(runtime);
+      auto& table = *static_cast<TensorMapTable*>(kept.get());
+      for (const int i : {0, 1}) keys[i][0] = static_cast<int64_t>(blocks[i]->memory().id);
+      const auto write = [&](const MapPlaces& places) {
+        encode.SetLast(table.buffer(), places);
+        encode.Enqueue(lane.queue());
+      };
+      multiply.SetLast(table.buffer(), table.PlacesOf(keys, std::cref(write)));
       multiply.Enqueue(lane);
     });
   }
 
   void LaunchForCheck(KernelCall call, const Gemm& known, const Backend& backend) const override {
-    const KnownTensor maps(backend, DType::kU8, {kTensorMapsBytes});
-    RunOnServiceQueue(backend, BindTensorMaps(backend, known, BufferOf(maps.view())));
-    call.With(maps.view());
-    RunOnServiceQueue(backend, std::move(call));
+    const KnownTensor maps(backend, DType::kU8, {2 * kTensorMapBytes});
+    KernelCall encode = BindTensorMaps(backend, known);
+    for (KernelCall* each : {&encode, &call}) {
+      RunOnServiceQueue(backend, std::move(each->With(maps.view(), MapPlaces{0, 1})));
+    }
   }
 
   std::optional<AttentionBlocks> BlocksForAttention(

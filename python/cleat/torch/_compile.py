@@ -1,0 +1,157 @@
+"""`torch.compile(backend="cleat")`. AOTAutograd makes a forward and a backward graph of ATen ops.
+Each is recorded once for a layout of its inputs, and then runs as one call."""
+
+import logging
+import threading
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from cleat.torch import _device_module
+from cleat.torch._adapting import after_import, wraps
+
+_MOST_LAYOUTS = 32  # For each graph. Those that have gone unused for longest are forgotten.
+_MOST_SIGHTINGS = 4096
+_log = logging.getLogger("cleat")
+
+
+def _is_on_device(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type == "cleat"
+
+
+def _can_record(node: torch.fx.Node) -> bool:
+    """Whether all that the node does is work on the device, or follows from sizes and numbers."""
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return False
+    values = torch.utils._pytree.tree_leaves(node.meta.get("val"))
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    on_host = [tensor for tensor in tensors if tensor.device.type not in ("cleat", "meta")]
+    if isinstance(node.target, torch._ops.OpOverload):
+        is_pure = not (
+            node.target._schema.is_mutable or torch.Tag.nondeterministic_seeded in node.target.tags
+        )
+        if node.target.namespace not in ("aten", "prims") or (on_host and not is_pure):
+            return False
+    return all(tensor.is_cpu and tensor.dim() == 0 for tensor in on_host)
+
+
+class _Recording:
+    """A graph's work on inputs of one layout."""
+
+    def __init__(self, graph: torch.fx.GraphModule, args: list[Any], inputs: list[Any]) -> None:
+        with _device_module.default_stream(inputs[0].device):
+            self._address = torch.ops.cleat.begin_graph(inputs[0].device.index)
+            try:
+                results = graph.forward(*args)
+                self._places = [i for i, result in enumerate(results) if _is_on_device(result)]
+                torch.ops.cleat.define_graph(
+                    self._address, inputs, [results[i] for i in self._places]
+                )
+            except BaseException:
+                torch.ops.cleat.delete_graph(self._address)
+                raise
+        weakref.finalize(self, torch.ops.cleat.delete_graph, self._address).atexit = False
+        self._results = [None if _is_on_device(result) else result for result in results]
+        self._on_host = [i for i, x in enumerate(self._results) if isinstance(x, torch.Tensor)]
+        for i in self._on_host:
+            self._results[i] = self._results[i].clone()
+
+    def run(self, inputs: list[torch.Tensor]) -> list[Any]:
+        results = self._results.copy()
+        computed = torch.ops.cleat.run_graph.default(self._address, inputs)
+        for place, tensor in zip(self._places, computed, strict=True):
+            results[place] = tensor
+        for place in self._on_host:
+            results[place] = results[place].clone()
+        return results
+
+
+class _CompiledGraph:
+    """Runs a graph by its recording for the inputs' layout, or else op by op."""
+
+    _boxed_call = True  # It takes its arguments as a list, and empties that.
+
+    def __init__(self, graph: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
+        # The strides of our results need not be those that were traced.
+        for node in graph.graph.nodes:
+            if node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
+                node.target = torch.ops.aten.reshape.default
+        graph.recompile()
+        self._graph = graph
+        self._on_device = [i for i, example in enumerate(examples) if _is_on_device(example)]
+        self._on_host = [i for i, example in enumerate(examples) if not _is_on_device(example)]
+        self._is_recordable = bool(self._on_device) and all(map(_can_record, graph.graph.nodes))
+        self._recordings: dict[Hashable, _Recording] = {}
+        self._sightings: set[Hashable] = set()
+        self._lock = threading.Lock()
+
+    def __call__(self, args: list[Any]) -> Any:
+        taken = args.copy()
+        args.clear()
+        inputs = [taken[i] for i in self._on_device]
+        if self._is_recordable and not torch._C._len_torch_dispatch_stack():
+            with self._lock:
+                if recording := self._recording_for(taken, inputs):
+                    return recording.run(inputs)
+        return self._graph.forward(*taken)
+
+    def _recording_for(self, args: list[Any], inputs: list[torch.Tensor]) -> _Recording | None:
+        numbers = [args[i] for i in self._on_host]
+        layout = (
+            torch.ops.cleat.layout_of.default(inputs),
+            *(repr(x.item() if isinstance(x, torch.Tensor) else x) for x in numbers),
+        )
+        recording = self._recordings.pop(layout, None)
+        if recording is None:
+            # Recording costs a few runs. So after the first layout, only one that recurs gets it.
+            if self._recordings and layout not in self._sightings:
+                if len(self._sightings) >= _MOST_SIGHTINGS:
+                    self._sightings.clear()
+                self._sightings.add(layout)
+                return None
+            try:
+                recording = _Recording(self._graph, args, inputs)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # If it is the program's own, the ops raise it again.
+                _log.info("a compiled graph runs op by op: %s", error)
+                self._is_recordable = False
+                return None
+            if len(self._recordings) >= _MOST_LAYOUTS:
+                del self._recordings[next(iter(self._recordings))]
+        self._recordings[layout] = recording
+        return recording
+
+
+def _compile(graph: torch.fx.GraphModule, examples: Sequence[Any], **options: Any) -> Any:
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    if options.get("options"):
+        raise ValueError(f"the cleat backend takes no options, got {options['options']}")
+    return aot_autograd(
+        fw_compiler=_CompiledGraph,
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )(graph, examples)
+
+
+def _adapt_dynamo(registry: Any) -> None:
+    registry.register_backend(_compile, name="cleat")
+
+    # Tracing would take any convolution of ours to give contiguous images, and add copies.
+    @wraps(torch._C, "_conv_determine_backend_memory_format")
+    def format_of(original: Any, images: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any:
+        from torch._prims_common import suggest_memory_format
+
+        is_ours = backend == torch._C._ConvBackend.Overrideable
+        formats = suggest_memory_format(images), suggest_memory_format(weight)
+        if is_ours and torch.channels_last in formats:
+            return torch.channels_last
+        return original(images, weight, backend)
+
+
+def register_on_import() -> None:
+    after_import({"torch._dynamo.backends.registry": _adapt_dynamo})

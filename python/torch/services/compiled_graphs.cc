@@ -1,0 +1,165 @@
+// The graphs of torch.compile, each as a Routine whose parameters are the storages of its inputs
+// and outputs. python/cleat/torch/_compile.py records one for each layout of a graph's inputs.
+#include <torch/library.h>
+
+#include <unordered_map>
+
+#include "cleat/recording.h"
+#include "cleat/routine.h"
+#include "kernels/views.h"
+#include "runtime/allocators.h"
+#include "runtime/devices.h"
+#include "runtime/generator.h"
+
+namespace cleat::glue {
+namespace {
+
+// Numbers blocks in the order in which they first come.
+class DistinctBlocks {
+ public:
+  size_t Add(const at::Tensor& tensor) {
+    Block* block = LocationOf(tensor.storage()).block;
+    const auto [known, is_new] = numbers_.try_emplace(block, blocks.size());
+    if (is_new) blocks.push_back(block);
+    return known->second;
+  }
+
+  std::vector<Block*> blocks;
+
+ private:
+  std::unordered_map<const Block*, size_t> numbers_;
+};
+
+// Equal for lists of tensors that a recording cannot tell apart.
+std::string LayoutOf(at::TensorList tensors) {
+  std::string text;
+  const auto add = [&](uint64_t number) {  // In ASCII, since Python takes it as text.
+    for (; number >= 64; number /= 64) text += static_cast<char>(64 + number % 64);
+    text += static_cast<char>(number);
+  };
+  DistinctBlocks distinct;
+  for (const at::Tensor& tensor : tensors) {
+    const auto [block, start] = LocationOf(tensor.storage());
+    for (const uint64_t number :
+         {distinct.Add(tensor), block->size(), static_cast<uint64_t>(start),
+          static_cast<uint64_t>(tensor.storage_offset()), static_cast<uint64_t>(tensor.dim()),
+          static_cast<uint64_t>(tensor.scalar_type()), static_cast<uint64_t>(tensor.get_device()),
+          static_cast<uint64_t>(tensor.is_neg()) << 1 | static_cast<uint64_t>(tensor.is_conj())}) {
+      add(number);
+    }
+    for (const int64_t size : tensor.sizes()) add(size);
+    for (const int64_t stride : tensor.strides()) add(stride);
+  }
+  return text;
+}
+
+class CompiledGraph {
+ public:
+  explicit CompiledGraph(c10::DeviceIndex index)
+      : index_(index), first_draw_(DefaultGenerator(index).get_offset()) {}
+
+  ~CompiledGraph() { TakeBackDraws(); }
+
+  void Define(at::TensorList inputs, at::TensorList outputs) {
+    DistinctBlocks distinct;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (distinct.Add(inputs[i]) == given_.size()) given_.push_back(i);
+    }
+    for (const at::Tensor& output : outputs) {
+      const size_t storage = distinct.Add(output);
+      Block* block = distinct.blocks[storage];
+      const auto size = static_cast<int64_t>(block->size());
+      const bool is_made = storage >= given_.size();
+      // As a constant of the graph would be.
+      TORCH_CHECK(!is_made || size == 0 || Recording::Current()->Writes({block, 0, size}),
+                  "an output is neither computed nor an input");
+      TORCH_CHECK(!output.is_neg() && !output.is_conj(), "an output is negated lazily");
+      if (storage == given_.size() + made_sizes_.size()) made_sizes_.push_back(size);
+      const auto same = std::ranges::find_if(inputs, [&](auto& x) { return x.is_same(output); });
+      outputs_.push_back({static_cast<size_t>(same - inputs.begin()), storage, output.dtype(),
+                          output.storage_offset(), at::DimVector(output.sizes()),
+                          at::DimVector(output.strides())});
+    }
+    TakeBackDraws();
+    routine_.Define(distinct.blocks);
+  }
+
+  std::vector<at::Tensor> Run(at::TensorList inputs) {
+    const OnDevice on(index_);
+    std::vector<c10::Storage> storages;
+    storages.reserve(given_.size() + made_sizes_.size());
+    for (const size_t input : given_) storages.push_back(inputs.at(input).storage());
+    for (const int64_t size : made_sizes_) {
+      storages.emplace_back(c10::Storage::use_byte_size_t(), size, DeviceAllocator(),
+                            /*resizable=*/true);
+    }
+    std::vector<Block*> arguments;
+    arguments.reserve(storages.size());
+    for (const c10::Storage& storage : storages) arguments.push_back(LocationOf(storage).block);
+    const DrawingFrom generator(std::nullopt, draws_);
+    ThreadContext::Current().rand_state->draws -= first_draw_;
+    Translating([&] { routine_.Run(arguments); });
+
+    std::vector<at::Tensor> results;
+    results.reserve(outputs_.size());
+    for (const Output& output : outputs_) {
+      if (output.input < inputs.size()) {
+        results.push_back(inputs[output.input]);
+        continue;
+      }
+      results.push_back(at::detail::make_tensor<c10::TensorImpl>(
+          c10::Storage(storages[output.storage]),
+          c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), output.type));
+      results.back().unsafeGetTensorImpl()->set_sizes_and_strides(output.sizes, output.strides,
+                                                                  output.offset);
+    }
+    return results;
+  }
+
+ private:
+  struct Output {
+    size_t input;    // That it is, or else their count.
+    size_t storage;  // Among those that are given, and then those that are made.
+    caffe2::TypeMeta type;
+    int64_t offset;
+    at::DimVector sizes;
+    at::DimVector strides;
+  };
+
+  // A run then draws the very numbers that its ops would draw eagerly.
+  void TakeBackDraws() {
+    if (std::exchange(has_taken_back_draws_, true)) return;
+    at::Generator generator = DefaultGenerator(index_);
+    draws_ = generator.get_offset() - first_draw_;
+    generator.set_offset(first_draw_);
+  }
+
+  const c10::DeviceIndex index_;
+  const uint64_t first_draw_;
+  uint64_t draws_ = 0;
+  bool has_taken_back_draws_ = false;
+  Routine routine_{SharedDeviceAt(index_)};
+  std::vector<size_t> given_;  // The first input with each storage.
+  std::vector<int64_t> made_sizes_;
+  std::vector<Output> outputs_;
+};
+
+CompiledGraph& GraphAt(int64_t address) {
+  return *reinterpret_cast<CompiledGraph*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+TORCH_LIBRARY_FRAGMENT(cleat, library) {
+  library.def("layout_of", LayoutOf);
+  library.def("begin_graph", [](int64_t device) -> int64_t {
+    return reinterpret_cast<intptr_t>(new CompiledGraph(static_cast<c10::DeviceIndex>(device)));
+  });
+  library.def("define_graph", [](int64_t graph, at::TensorList inputs, at::TensorList outputs) {
+    Translating([&] { GraphAt(graph).Define(inputs, outputs); });
+  });
+  library.def("run_graph",
+              [](int64_t graph, at::TensorList inputs) { return GraphAt(graph).Run(inputs); });
+  library.def("delete_graph", [](int64_t graph) { delete &GraphAt(graph); });
+}
+
+}  // namespace
+}  // namespace cleat::glue

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace cleat::internal {
+
+// Threads that fuse ops and build programs, so that nobody waits for that. They start when needed.
+class Builders {
+ public:
+  // Urgent tasks go ahead of the others. None may throw.
+  void Post(std::function<void()> task, bool is_urgent = false);
+
+  // Whether so much is waiting that more should be left undone.
+  bool is_swamped();
+
+  // Waits for the tasks in hand, and drops those that are waiting. Later ones run on the caller.
+  void Close() noexcept;
+
+ private:
+  void Serve();
+
+  std::mutex mutex_;
+  std::condition_variable has_task_;
+  std::deque<std::function<void()>> urgent_;
+  std::deque<std::function<void()>> others_;
+  std::vector<std::thread> threads_;
+  size_t idle_ = 0;
+  bool is_closed_ = false;
+};
+
+// Whether this thread is fusing, preparing or issuing deferred ops, and so must not wait for them.
+inline thread_local bool serves_a_queue = false;
+
+}  // namespace cleat::internal

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "device/deferral/builders.h"
+#include "device/deferral/schedule.h"
+
+namespace cleat::internal {
+
+// The schedules of the windows that have come more than once. It holds no block.
+class ScheduleCache {
+ public:
+  // Null unless one is ready.
+  std::shared_ptr<Schedule> Find(const OpWindow::Key& key);
+
+  // Notes a window that has no schedule. If it has come before, one is built for it.
+  void NoteMiss(const OpWindow& window, Engine& engine, Builders& builders);
+
+  void Clear();
+
+ private:
+  struct Entry {
+    std::shared_ptr<Schedule> schedule;
+    size_t cost = 1;  // About the number of its views.
+    uint64_t last_use = 0;
+  };
+
+  void ForgetOlderHalf();
+
+  std::mutex mutex_;
+  std::map<OpWindow::Key, Entry> entries_;
+  size_t cost_ = 0;
+  uint64_t uses_ = 0;
+};
+
+}  // namespace cleat::internal
