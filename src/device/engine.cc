@@ -171,6 +171,10 @@ Ticket Engine::Run(Op&& op) {
   return TryDeferring(op) ? Ticket{} : Submit(StepOf(std::move(op)));
 }
 
+bool Engine::Owns(const BlockImpl& block) const {
+  return block.size() == 0 ? ComputesOn(block) : block.IsFrom(*pools_.back());
+}
+
 bool Engine::Defers() {
   if (!may_defer_ || (is_profiling_ && !defers_while_profiling_)) return false;
   const EnteredScopes& scopes = ThreadContext::Current().scopes;
@@ -180,11 +184,10 @@ bool Engine::Defers() {
 
 bool Engine::TryDeferring(Op& op) {
   if (!Defers()) return false;
-  const Pool& pool = *pools_.back();
-  bool is_unseen = true;  // Whether nobody can reach its blocks but through this device.
+  bool is_unseen = true;
   int64_t elements = 0;
   VisitViews(std::as_const(op), [&](const View& view, Access access) {
-    is_unseen &= view.block->IsFrom(pool) && !view.block->was_addressed;
+    is_unseen &= Owns(*view.block) && !view.block->was_addressed;
     if (access == Access::kRead) RequireComputed(*view.block);
     if (is_host()) elements = std::max(elements, view.count());
   });

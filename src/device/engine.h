@@ -63,6 +63,8 @@ class Engine {
 
   // Whether this device's kernels can work on the block; copies reach host memory too.
   bool ComputesOn(const BlockImpl& block) const { return block.address_space() == address_space_; }
+  // Whether, beyond that, it allocated the block itself, or there is nothing in it.
+  bool Owns(const BlockImpl& block) const;
   void RequireReachable(std::string_view op, const BlockImpl& block) const;
 
   // ---- Work ----

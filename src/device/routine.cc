@@ -6,7 +6,6 @@
 #include "device/deferral/queue.h"
 #include "device/recorder.h"
 #include "ir/structure.h"
-#include "memory/pool.h"
 
 namespace cleat {
 
@@ -30,8 +29,7 @@ struct Routine::State {
   internal::Engine& engine() const { return internal::Engine::Of(*device); }
 
   bool Owns(const Block* block) const {
-    return block != nullptr &&
-           (block->size() == 0 || internal::Impl(*block).IsFrom(engine().PoolFor(Place::kDevice)));
+    return block != nullptr && engine().Owns(internal::Impl(*block));
   }
 
   std::unique_ptr<internal::OpWindow> EndRecording();
@@ -148,7 +146,7 @@ void Routine::Run(const std::vector<Block*>& arguments) {
     if (!block || !state.roles[slot].first) continue;
     if (state.roles[slot].first == Access::kRead) RequireComputed(*block);
     footprint.Add(*block, state.roles[slot].is_written ? Access::kWrite : Access::kRead);
-    is_unseen &= !block->was_addressed && block->size() > 0;
+    is_unseen &= !block->was_addressed;
   }
   std::ranges::sort(footprint.writes, {}, &internal::Footprint::Use::block);
   const auto is_written = [&](const internal::Footprint::Use& use) {

@@ -75,6 +75,7 @@ class BlockImpl final : public Block, public std::enable_shared_from_this<BlockI
 
   // For the Backlog of its pool, with the serial number of an op.
   void NoteDeferred(Access access, uint64_t serial) {
+    if (size() == 0) return;  // It has no pool.
     last_deferred_.store(serial, std::memory_order_relaxed);
     if (access == Access::kWrite) last_deferred_write_.store(serial, std::memory_order_relaxed);
   }

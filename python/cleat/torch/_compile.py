@@ -71,14 +71,13 @@ class _Recording:
 class _CompiledGraph:
     """Runs a graph by its recording for the inputs' layout, or else op by op."""
 
-    _boxed_call = True  # It takes its arguments as a list, and empties that.
-
     def __init__(self, graph: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
         # The strides of our results need not be those that were traced.
         for node in graph.graph.nodes:
             if node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
                 node.target = torch.ops.aten.reshape.default
         graph.recompile()
+        self._boxed_call = True  # Tells AOTAutograd to pass a list, which it may empty.
         self._graph = graph
         self._on_device = [i for i, example in enumerate(examples) if _is_on_device(example)]
         self._on_host = [i for i, example in enumerate(examples) if not _is_on_device(example)]
