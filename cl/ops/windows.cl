@@ -4,12 +4,13 @@
 // Layout: the formula's domain is the result's [images, height, width, channels]. `source` is
 // packed images. `extra` is weights [taps, channels] of the type REAL, or packed winners.
 //
-// Work split: one work-item for each WIDTH channels of a pixel of the result. BACKWARD, it visits
-// the positions of the window that cover its pixel, so that no two work-items add to one sum.
+// Work split: one work-item for each WIDTH channels of RUN adjacent pixels of the result, which
+// share most of their loads. BACKWARD, it visits the positions of the window that cover its pixels,
+// so that no two work-items add to one sum.
 //
 // Parameters: SOURCE, its storage type. One of WEIGHS, TAKES_MAX and AVERAGES, the last with
 // COUNTS_PADDING. WINNERS, their storage type, if there are any. DOWN and ACROSS, the initialisers
-// of a Sliding; as constants, they unroll the loops, UNROLL times at most.
+// of a Sliding; as constants, they unroll the loops, at most UNROLL_DOWN and UNROLL_ACROSS times.
 
 typedef JOIN(REAL, VEC) vector;
 
@@ -33,16 +34,18 @@ INLINE int link_count(Sliding sliding) {
   return BACKWARD ? (span_of(sliding) + sliding.stride - 1) / sliding.stride : sliding.taps;
 }
 
-INLINE Link link_of(Sliding sliding, Side side, uint place, int which) {
+// For the result's place `first + later`. That is a constant, so equal sources are seen to be so.
+INLINE Link link_of(Sliding sliding, Side side, uint first, int later, int which) {
 #if BACKWARD
-  const uint padded = place + side.padding;
+  const uint padded = first + side.padding + later;
   const uint within = padded % sliding.stride + which * sliding.stride;
   const int source = padded / sliding.stride - which;
   return (Link){source, within / sliding.dilation,
                 (uint)source < side.source_size && within < span_of(sliding) &&
                     within % sliding.dilation == 0};
 #else
-  const int source = place * sliding.stride - side.padding + which * sliding.dilation;
+  const int source =
+      (first * sliding.stride - side.padding) + (later * sliding.stride + which * sliding.dilation);
   return (Link){source, which, (uint)source < side.source_size};
 #endif
 }
@@ -55,32 +58,37 @@ INLINE real counted_taps(Sliding sliding, Side side, int position) {
   return min(start + sliding.taps, size + margin) - max(start, -margin);
 }
 
+// `count` is of the elements that begin a run, and `runs` is how many a row has.
 __kernel void reduce_windows(BUFFERS const Arguments arguments, uint count, Divisor channels,
-                             Divisor width, Divisor height, Side down_side, Side across_side,
+                             Divisor runs, Divisor height, Side down_side, Side across_side,
                              const __global void* source, long source_offset, __global void* extra,
                              long extra_offset) {
   if (get_global_id(0) * WIDTH >= count) return;
-  const uint element = get_global_id(0) * WIDTH;
-  uint image = element;
+  uint image = get_global_id(0) * WIDTH;
   const uint channel = split_off(&image, channels);
-  const uint column = split_off(&image, width), row = split_off(&image, height);
+  const uint left = split_off(&image, runs) * RUN, row = split_off(&image, height);
   const Sliding down = DOWN, across = ACROSS;
 
-  vector accumulator = TAKES_MAX && !BACKWARD ? -INFINITY : 0;
-  vector winner = -1;
-#pragma unroll UNROLL
+  vector accumulators[RUN];
+#pragma unroll
+  for (int c = 0; c < RUN; ++c) accumulators[c] = TAKES_MAX && !BACKWARD ? -INFINITY : 0;
+  vector winner = -1;  // Then RUN is 1.
+#pragma unroll UNROLL_DOWN
   for (int i = 0; i < link_count(down); ++i) {
-    const Link line = link_of(down, down_side, row, i);
-#pragma unroll UNROLL
-    for (int j = 0; j < link_count(across); ++j) {
-      const Link step = link_of(across, across_side, column, j);
+    const Link line = link_of(down, down_side, row, 0, i);
+#pragma unroll UNROLL_ACROSS
+    for (int turn = 0; turn < link_count(across) * RUN; ++turn) {
+      const int c = turn % RUN;
+      const Link step = link_of(across, across_side, left, c, turn / RUN);
       // Loaded all the same, so that no branch keeps one load waiting for another.
       const bool exists = line.exists & step.exists;
       const uint pixel =
           (image * down_side.source_size + line.source) * across_side.source_size + step.source;
       const uint at = (exists ? pixel : 0) * channels.value + channel;
-      const uint tap = exists ? line.tap * across.taps + step.tap : 0;
+      const uint tap =
+          min((uint)line.tap, down.taps - 1U) * across.taps + min((uint)step.tap, across.taps - 1U);
       const vector value = LOAD(SOURCE, REAL, VEC, source, source_offset + at);
+      const vector accumulator = accumulators[c];
       vector next, next_winner = winner;
 #if WEIGHS
       const __global real* weights = (const __global real*)extra + extra_offset;
@@ -98,23 +106,29 @@ __kernel void reduce_windows(BUFFERS const Arguments arguments, uint count, Divi
 #else
       next = accumulator + value;
 #endif
-      if (exists) accumulator = next, winner = next_winner;
+      if (exists) accumulators[c] = next, winner = next_winner;
     }
   }
 #if AVERAGES && !BACKWARD
-  accumulator /= counted_taps(down, down_side, row) * counted_taps(across, across_side, column);
+  accumulators[0] /= counted_taps(down, down_side, row) * counted_taps(across, across_side, left);
 #elif defined(WINNERS) && !BACKWARD
-  STORE(WINNERS, REAL, VEC, extra, extra_offset + element, winner);
+  STORE(WINNERS, REAL, VEC, extra, extra_offset + get_global_id(0) * WIDTH, winner);
 #endif
 
-  index_t at[OPERANDS];
 #pragma unroll
-  for (int j = 0; j < OPERANDS; ++j) {
-    at[j] = (index_t)arguments.offset[j] + image * (index_t)arguments.stride[j].along[0] +
-            row * (index_t)arguments.stride[j].along[1] +
-            column * (index_t)arguments.stride[j].along[2] +
-            channel * (index_t)arguments.stride[j].along[3];
+  for (int c = 0; c < RUN; ++c) {
+    const uint column = left + c;
+    if (c > 0 && column >= across_side.result_size) continue;
+    index_t at[OPERANDS];
+#pragma unroll
+    for (int j = 0; j < OPERANDS; ++j) {
+      at[j] = (index_t)arguments.offset[j] + image * (index_t)arguments.stride[j].along[0] +
+              row * (index_t)arguments.stride[j].along[1] +
+              column * (index_t)arguments.stride[j].along[2] +
+              channel * (index_t)arguments.stride[j].along[3];
+    }
+    const vector accumulator = accumulators[c];
+    COMPUTE
+    STORE_OUTPUTS
   }
-  COMPUTE
-  STORE_OUTPUTS
 }

@@ -8,9 +8,6 @@ namespace {
 
 constexpr size_t kMaxNodes = 256;
 
-// A formula that feeds a broadcast is computed again for each element, so it has to be this short.
-constexpr size_t kMaxRepeatedNodes = 8;
-
 bool TakesEpilogue(const Op& op) { return EpilogueOf(const_cast<Op&>(op)) != nullptr; }
 
 // The op's elementwise part. A Reduce gives a Map with no outputs, whose last node is the result.
@@ -34,36 +31,9 @@ std::optional<Map> MapOf(const Op& op) {
   return ConversionMap(copy->name, copy->destination, copy->source);
 }
 
-// The device has a faster way to move bytes, which needs no arithmetic in their type.
-bool OnlyMoves(const Op& op) {
-  const auto* copy = std::get_if<Copy>(&op.value);
-  return copy != nullptr && copy->destination.dtype == copy->source.dtype;
-}
-
 // Whether the op has nothing but its elementwise part.
 bool IsPlainMap(const Op& op) {
   return std::holds_alternative<Map>(op.value) || std::holds_alternative<Copy>(op.value);
-}
-
-bool IsCheap(const Formula& formula) {
-  const auto is_slow = [](const Node& node) {
-    return node.primitive == Primitive::kDivide || !InfoOf(node.primitive).Accepts(DType::kI64) ||
-           node.primitive == Primitive::kPower;
-  };
-  return formula.nodes.size() <= kMaxRepeatedNodes &&
-         std::none_of(formula.nodes.begin(), formula.nodes.end(), is_slow);
-}
-
-// Gives `map` the domain of `seen`, so that its own view `pivot` becomes that.
-bool MoveOnto(Map& map, View pivot, const View& seen) {
-  if (map.formula.IsPositional()) return false;
-  Map moved = map;
-  std::vector<View*> views = {&pivot};
-  moved.Visit([&](View& view, Access) { views.push_back(&view); });
-  if (!FollowView(views, seen)) return false;
-  moved.formula.domain = seen.shape;
-  map = std::move(moved);
-  return true;
 }
 
 bool FitsInAKernel(const Map& map, const Op& first) {
@@ -96,6 +66,7 @@ bool IsFreeOfRaces(Op& op) {
     if (access == Access::kRead) continue;
     for (const auto& [other, other_access] : views) {
       if (other == written || !MayOverlap(*written, *other)) continue;
+      if (std::holds_alternative<Map>(op.value) && !Overlap(*written, *other)) continue;
       if (other_access == Access::kWrite || !AreIdentical(*written, *other) ||
           !is_elementwise(written) || !is_elementwise(other)) {
         return false;
@@ -127,6 +98,40 @@ std::optional<Op> WithSum(const Op& first, Norm norm) {
   return IsFreeOfRaces(op) ? std::optional(std::move(op)) : std::nullopt;
 }
 
+// The Softmax, reading the narrower values, if `first` does nothing but widen those to give its
+// own.
+std::optional<Op> WithWidening(const Op& first, Softmax softmax, const IsPrivate& is_private) {
+  std::optional<Map> map = AsPlainMap(first);
+  if (!map || map->formula.nodes.size() != 1 || map->formula.inputs.size() != 1 ||
+      map->outputs.size() != 1) {
+    return std::nullopt;
+  }
+  const View wide = map->outputs[0].view;
+  const View narrow = map->formula.inputs[0];
+  // The order of the sums depends on how the rows lie.
+  const bool lies_alike = narrow.strides == wide.strides && narrow.offset == wide.offset;
+  if (SizeOf(narrow.dtype) != 2 || !IsFloating(narrow.dtype) || wide.dtype != DType::kF32 ||
+      !lies_alike || wide.block != softmax.x.block || wide.block == softmax.y.block ||
+      narrow.block == softmax.y.block || !is_private(wide.block) ||
+      !MoveOnto(*map, wide, softmax.x)) {
+    return std::nullopt;
+  }
+  softmax.x.block = narrow.block;
+  softmax.x.dtype = narrow.dtype;
+  return Op{softmax};
+}
+
+// An op hands its results to its epilogue along the last axis, and has too few loads in flight to
+// make up for operands that lie across that.
+bool LiesAcross(Map consumer, const View& made) {
+  constexpr int64_t kFewestElementsThatMatter = 1 << 16;
+  const int last = made.rank() - 1;
+  if (made.count() < kFewestElementsThatMatter || made.strides[last] != 1) return false;
+  bool lies_across = false;
+  consumer.Visit([&](const View& view, Access) { lies_across |= view.strides[last] > 1; });
+  return lies_across;
+}
+
 class Pair {
  public:
   Pair(const Op& first, Map producer, const Op& second, Map consumer, const IsPrivate& is_private)
@@ -138,6 +143,8 @@ class Pair {
 
   std::optional<Op> Fuse() {
     if (!FindLinks() || !Align()) return std::nullopt;
+    if (TakesEpilogue(first_) && LiesAcross(consumer_, producer_.outputs[0].view))
+      return std::nullopt;
     std::optional<Map> merged = Merge();
     if (!merged || !FitsInAKernel(*merged, first_)) return std::nullopt;
     if (TakesEpilogue(first_) && !merged->formula.Has(Primitive::kAccumulator)) return std::nullopt;
@@ -267,7 +274,36 @@ class Pair {
 
 }  // namespace
 
+std::optional<Map> AsPlainMap(const Op& op) { return IsPlainMap(op) ? MapOf(op) : std::nullopt; }
+
+bool OnlyMoves(const Op& op) {
+  const auto* copy = std::get_if<Copy>(&op.value);
+  return copy != nullptr && copy->destination.dtype == copy->source.dtype;
+}
+
+bool IsCheap(const Formula& formula, size_t most_nodes) {
+  const auto is_slow = [](const Node& node) {
+    return node.primitive == Primitive::kDivide || !InfoOf(node.primitive).Accepts(DType::kI64) ||
+           node.primitive == Primitive::kPower;
+  };
+  return formula.nodes.size() <= most_nodes &&
+         std::none_of(formula.nodes.begin(), formula.nodes.end(), is_slow);
+}
+
+bool MoveOnto(Map& map, View pivot, const View& seen) {
+  if (map.formula.IsPositional()) return false;
+  Map moved = map;
+  std::vector<View*> views = {&pivot};
+  moved.Visit([&](View& view, Access) { views.push_back(&view); });
+  if (!FollowView(views, seen)) return false;
+  moved.formula.domain = seen.shape;
+  map = std::move(moved);
+  return true;
+}
+
 std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_private) {
+  if (const auto* softmax = std::get_if<Softmax>(&second.value))
+    return WithWidening(first, *softmax, is_private);
   if (const auto* norm = std::get_if<Norm>(&second.value)) return WithSum(first, *norm);
   if (std::holds_alternative<Reduce>(first.value) || TakesEpilogue(second) ||
       (!IsPlainMap(first) && !IsPlainMap(second)) || (OnlyMoves(first) && OnlyMoves(second))) {
@@ -288,7 +324,7 @@ std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_pr
 }
 
 std::optional<Map> AsBatchMember(const Op& op) {
-  std::optional<Map> map = IsPlainMap(op) ? MapOf(op) : std::nullopt;
+  std::optional<Map> map = AsPlainMap(op);
   if (!map || map->formula.domain.count() == 0 || map->formula.IsPositional()) return std::nullopt;
   SimplifyAxes(*map);
   if (map->formula.domain.rank() > 1) return std::nullopt;

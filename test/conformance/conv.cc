@@ -215,6 +215,9 @@ LABELED_TEST_P(ConvTest, IsDepthwise, label::kOtherDrivers) {
                               {5, 2},
                               {.stride = 2, .padding = {2, 1}, .dilation = {1, 2}, .groups = 7}});
   Check({device, "default"}, {{2, 8, 9, 9}, 8, 7, {.stride = 3, .groups = 8}, {kShifted, false}});
+  // Runs of pixels and of taps that do not come out even, with the longest span that shares loads.
+  Check({device, "default"}, {{2, 8, 5, 13}, 8, {2, 8}, {.padding = {0, 3}, .groups = 8}});
+  Check({device, "default"}, {{2, 4, 3, 21}, 4, {1, 11}, {.padding = {0, 5}, .groups = 4}});
 }
 
 TEST_P(ConvTest, TakesAnyLayoutAndType) {

@@ -91,10 +91,23 @@ class RandomProgram {
     }
   }
 
+  // Something of x's shape that is written in parts: its rotated halves, or a slice over a filling.
+  Tensor InPieces(const Tensor& x, bool is_filled) {
+    const int axis = Below(x.rank());
+    const int64_t size = x.rank() > 0 ? x.shape()[axis] : 0;
+    const int seam = Below(size);
+    const Tensor first = Slice(x, axis, 0, seam);
+    if (!is_filled) return Concatenate({Slice(x, axis, seam, size) * 2, first}, axis);
+    Tensor whole = Fill(Tensor(x.device(), x.shape(), x.dtype()), 1);
+    Copy(Slice(whole, axis, size - seam, size), first);
+    return whole;
+  }
+
   Tensor Step() {
     Tensor x = Any();
     const Tensor y = Any();
-    const int kind = Below(24);
+    const int kind = Below(28);
+    if (kind >= 24) return InPieces(x, kind == 24);
     if (kind < 8) return Elementwise(x, y, {});
     if (kind < 12) return Elementwise(x, y, Below(2) == 0 ? x : Any());
     if (kind < 15) return ViewOf(x);

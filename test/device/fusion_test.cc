@@ -46,6 +46,36 @@ TEST_P(SequenceFusionTest, RoundsWhereATemporaryWouldHaveBeenStored) {
   EXPECT_EQ(y.Item<float>(), 0);
 }
 
+TEST_P(SequenceFusionTest, ARotaryEmbeddingIsOneLaunch) {
+  const Tensor cosines = Of({1, 2}, {2});
+  const auto rotate = [&] {
+    const Tensor turned = Concatenate({-Slice(x, 1, 1, 2), Slice(x, 1, 0, 1)}, 1);
+    y = x * cosines + turned * 10;
+  };
+  EXPECT_EQ(Launches(rotate), 1) << launches;
+  EXPECT_EQ(y.ToVector<float>(), (Floats{21, 6, -37, 38}));
+}
+
+TEST_P(SequenceFusionTest, APieceIsNotComputedFromWhatHasChangedSince) {
+  const auto swap_and_add = [&] {
+    const Tensor turned = Concatenate({-Slice(x, 1, 1, 2), -Slice(x, 1, 0, 1)}, 1);
+    Add(x, turned, x);
+  };
+  Launches(swap_and_add);
+  EXPECT_EQ(x.ToVector<float>(), (Floats{3, -3, -1, 1}));
+}
+
+TEST_P(SequenceFusionTest, AWideningCastIsMadeByEachOfItsReaders) {
+  const Tensor halves = Cast(x, kBF16);
+  const auto normalise = [&] {
+    const Tensor wide = Cast(halves, kF32);
+    y = wide / Sum(wide * wide, Kept(1));
+  };
+  EXPECT_EQ(Launches(normalise), 2) << launches;
+  EXPECT_EQ(y.ToVector<float>(), (Floats{0.2F, -0.4F, 0.12F, 0.16F}));
+  EXPECT_EQ(Launches([&] { y = Softmax(Cast(halves, kF32)); }), 1) << launches;
+}
+
 TEST_P(SequenceFusionTest, FollowsTheDataPastOtherWorkAndThroughViews) {
   const Tensor other = Of({1, 2, 3}, {3});
   Tensor largest;

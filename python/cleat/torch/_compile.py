@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from cleat.torch import _device_module
+from cleat.torch import _device_module, _rewriting
 from cleat.torch._adapting import after_import, wraps
 
 _MOST_LAYOUTS = 32  # For each graph. Those that have gone unused for longest are forgotten.
@@ -72,11 +72,6 @@ class _CompiledGraph:
     """Runs a graph by its recording for the inputs' layout, or else op by op."""
 
     def __init__(self, graph: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
-        # The strides of our results need not be those that were traced.
-        for node in graph.graph.nodes:
-            if node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
-                node.target = torch.ops.aten.reshape.default
-        graph.recompile()
         self._boxed_call = True  # Tells AOTAutograd to pass a list, which it may empty.
         self._graph = graph
         self._on_device = [i for i, example in enumerate(examples) if _is_on_device(example)]
@@ -85,6 +80,7 @@ class _CompiledGraph:
         self._recordings: dict[Hashable, _Recording] = {}
         self._sightings: set[Hashable] = set()
         self._lock = threading.Lock()
+        _rewriting.rewrite(graph)
 
     def __call__(self, args: list[Any]) -> Any:
         taken = args.copy()

@@ -48,6 +48,10 @@ def is_initialized() -> bool:
     return True
 
 
+def _lazy_init() -> None:
+    """Without this, PyTorch 2.11 takes the device as unused, and `synchronize` does nothing."""
+
+
 def _is_in_bad_fork() -> bool:
     return False
 

@@ -55,10 +55,15 @@ Results LabelLossBackward(const Call& call) {
   if (rows.reduction == at::Reduction::Mean) slopes.div_(rows.weights.sum());
   slopes.masked_fill_(rows.is_ignored, 0);
   const at::Tensor dx = NewTensor(rows.scores.sizes(), rows.scores.scalar_type());
-  at::Tensor classes = at::arange(dx.size(rows.axis), rows.labels.options());
+  // Each reader of the gradient may compute it again, so it loads as little as it can.
+  const int64_t count = dx.size(rows.axis);
+  const bool is_short = count <= 1 << 24;
+  const DType exact = is_short ? DType::kF32 : DType::kI64;
+  at::Tensor classes = at::arange(count, dx.options().dtype(is_short ? at::kFloat : at::kLong));
   while (classes.dim() < dx.dim() - rows.axis) classes = classes.unsqueeze(-1);
   ops::Formula formula(ShapeFor(dx.sizes()));
-  const Expr is_label = IsEqual(formula.Input(ViewOf(classes)), formula.Input(ViewOf(rows.labels)));
+  const Expr is_label =
+      IsEqual(formula.Input(ViewOf(classes), exact), formula.Input(ViewOf(rows.labels), exact));
   formula.Store(ViewOf(dx), Select(is_label, formula.Input(ViewOf(slopes)), 0));
   ops::Map(call, std::move(formula));
   return {dx};

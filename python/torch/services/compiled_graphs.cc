@@ -144,11 +144,25 @@ class CompiledGraph {
   std::vector<Output> outputs_;
 };
 
+// dy.t() @ x, and dy.sum(0, keepdim=True), which that matmul adds up on its way.
+std::tuple<at::Tensor, at::Tensor> WeightAndBiasGradients(const at::Tensor& dy,
+                                                          const at::Tensor& x) {
+  const OnDevice on(dy.device().index());
+  const at::Tensor dweight = NewTensor({dy.size(1), x.size(1)}, dy.scalar_type());
+  const at::Tensor dbias = NewTensor({dy.size(1)}, dy.scalar_type());
+  Translating([&] {
+    ops::LinearBackward({on.device(), "aten::linear_backward"}, {.dy = ViewOf(dy), .x = ViewOf(x)},
+                        {.dweight = ViewOf(dweight), .dbias = ViewOf(dbias)});
+  });
+  return {dweight, dbias.unsqueeze(0)};
+}
+
 CompiledGraph& GraphAt(int64_t address) {
   return *reinterpret_cast<CompiledGraph*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
 TORCH_LIBRARY_FRAGMENT(cleat, library) {
+  library.def("weight_and_bias_gradients", WeightAndBiasGradients);
   library.def("layout_of", LayoutOf);
   library.def("begin_graph", [](int64_t device) -> int64_t {
     return reinterpret_cast<intptr_t>(new CompiledGraph(static_cast<c10::DeviceIndex>(device)));

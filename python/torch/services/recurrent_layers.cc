@@ -2,18 +2,13 @@
 // for the inputs and for the weights' gradients at every step, and autograd's nodes for all of
 // them.
 #include <ATen/autocast_mode.h>
-#include <torch/csrc/autograd/autograd.h>
-#include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
-#include "kernels/views.h"
 #include "runtime/devices.h"
+#include "services/own_gradients.h"
 
 namespace cleat::glue {
 namespace {
-
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
 
 // One direction of one layer.
 struct Recurrence {
@@ -108,15 +103,8 @@ variable_list RunBackward(const Recurrence& layer, const Trace& trace, const at:
           layer.bias.defined() ? dproducts.sum(IntArrayRef{0, 1}) : at::Tensor()};
 }
 
-// The same from ops that autograd knows, for the gradient of a gradient.
-variable_list RunBackwardDifferentiably(Recurrence layer, const variable_list& slopes) {
-  // Nothing but this pass then rests on them.
-  const std::array inputs = {&layer.gates, &layer.hidden, &layer.memory, &layer.weight,
-                             &layer.bias};
-  variable_list trained;
-  for (at::Tensor* input : inputs) {
-    if (input->defined() && input->requires_grad()) trained.push_back(*input = input->alias());
-  }
+// The forward pass from ops that autograd knows.
+variable_list RunCellByCell(const Recurrence& layer) {
   variable_list hiddens(layer.steps());
   at::Tensor hidden = layer.hidden;
   at::Tensor memory = layer.memory;
@@ -130,14 +118,7 @@ variable_list RunBackwardDifferentiably(Recurrence layer, const variable_list& s
   }
   variable_list results = {at::stack(hiddens)};
   if (layer.is_lstm()) results.push_back(memory);
-  const variable_list found = torch::autograd::grad(
-      results, trained, {slopes.begin(), slopes.begin() + std::ssize(results)},
-      /*retain_graph=*/true, /*create_graph=*/true);
-  variable_list gradients;
-  auto next = found.begin();
-  for (const at::Tensor* input : inputs)
-    gradients.push_back(input->defined() && input->requires_grad() ? *next++ : at::Tensor());
-  return gradients;
+  return results;
 }
 
 struct RecurrentLayer : torch::autograd::Function<RecurrentLayer> {
@@ -158,25 +139,21 @@ struct RecurrentLayer : torch::autograd::Function<RecurrentLayer> {
 
   static variable_list backward(AutogradContext* context, const variable_list& slopes) {
     const variable_list kept = context->get_saved_variables();
-    const Recurrence layer{kept[0], kept[1], kept[2],
-                           kept[3], kept[4], context->saved_data["is_reversed"].toBool()};
+    Recurrence layer{kept[0], kept[1], kept[2],
+                     kept[3], kept[4], context->saved_data["is_reversed"].toBool()};
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     variable_list gradients =
-        at::GradMode::is_enabled() ? RunBackwardDifferentiably(layer, slopes) : Translating([&] {
-          return RunBackward(layer, {kept[5], kept[6], kept[7]}, slopes[0], slopes[1]);
-        });
+        at::GradMode::is_enabled()
+            ? DifferentiateAgain(
+                  {&layer.gates, &layer.hidden, &layer.memory, &layer.weight, &layer.bias},
+                  [&] { return RunCellByCell(layer); }, slopes)
+            : Translating([&] {
+                return RunBackward(layer, {kept[5], kept[6], kept[7]}, slopes[0], slopes[1]);
+              });
     gradients.emplace_back();
     return gradients;
   }
 };
-
-bool IsPlain(const at::Tensor& x) {
-  constexpr c10::DispatchKeySet kWrappers(
-      {c10::DispatchKey::Python, c10::DispatchKey::FuncTorchBatched,
-       c10::DispatchKey::FuncTorchGradWrapper, c10::DispatchKey::Functionalize});
-  return IsOnDevice(x) && x.is_floating_point() && x.numel() > 0 &&
-         !x.key_set().has_any(kWrappers) && !x._fw_grad(0).defined();
-}
 
 // The arguments are input, hx, params, has_biases, num_layers, dropout, train, bidirectional and
 // batch_first.
@@ -197,11 +174,8 @@ void RunLayers(const c10::OperatorHandle& op, c10::Stack* stack) {
   const auto is_state = [&](const at::Tensor& t) {
     return suits(t) && t.dim() == 3 && t.size(0) == count;
   };
-  const bool is_traced =
-      c10::impl::tls_local_dispatch_key_set().included_.has_any(c10::DispatchKeySet(
-          {c10::DispatchKey::Python, c10::DispatchKey::FuncTorchDynamicLayerFrontMode}));
   // With projections, there are more parameters.
-  if (is_traced || !IsPlain(x) || x.dim() != 3 || std::ssize(parameters) != count * each ||
+  if (IsTraced() || !IsPlain(x) || x.dim() != 3 || std::ssize(parameters) != count * each ||
       states.size() + 1 != op.schema().returns().size() ||
       !std::ranges::all_of(parameters, suits) || !std::ranges::all_of(states, is_state)) {
     return op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);

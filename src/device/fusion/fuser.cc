@@ -1,13 +1,13 @@
 #include "device/fusion/fuser.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
-#include "base/text.h"
+#include "device/fusion/inlining.h"
+#include "device/fusion/seams.h"
 
 namespace cleat::internal {
 namespace {
@@ -15,14 +15,12 @@ namespace {
 // How many launches an op looks back over. It keeps the time linear in a sequence's length.
 constexpr size_t kWindow = 64;
 constexpr size_t kLargestBatch = 256;  // Likewise.
+constexpr int64_t kFewestElementsToStayNear = 1 << 22;
 
 // What will be one step.
 struct Group {
-  explicit Group(const Step& recorded)
-      : step{{recorded.work.name, {}}, recorded.op}, touches(TouchesOf(recorded)) {
-    names.push_back(recorded.work.name);
-    if (!step.op) step = recorded;
-  }
+  Group(Step given, const FusionRules& rules)
+      : step(std::move(given)), touches(TouchesOf(step)), is_fusable(rules.IsFusable(step)) {}
 
   bool Meets(const Group& other, bool only_conflicts) const {
     return Meet(touches, other.touches, only_conflicts);
@@ -45,30 +43,40 @@ struct Group {
   }
 
   Step step;
-  std::vector<std::string> names;  // Of the recorded steps, without repeats.
   std::vector<Touch> touches;
-  bool is_fusable = false;
+  bool is_fusable;
   std::vector<Map> members = {};  // It, and those that have joined it, as parts of a MapBatch.
 };
 
+std::vector<Step> WithoutDeadSteps(std::vector<Step> steps, const FusionRules& rules) {
+  std::unordered_set<const BlockImpl*> read_later;
+  std::vector<Step> live;
+  live.reserve(steps.size());
+  for (; !steps.empty(); steps.pop_back()) {
+    Step& step = steps.back();
+    const std::vector<Touch> touches = TouchesOf(step);
+    const auto matters = [&](const Touch& touch) {
+      return touch.access == Access::kWrite &&
+             (!rules.is_temporary(touch.block) || read_later.contains(touch.block));
+    };
+    if (step.op && !MayFault(*step.op) && std::ranges::none_of(touches, matters)) continue;
+    for (const Touch& touch : touches) {
+      if (touch.access == Access::kRead) read_later.insert(touch.block);
+    }
+    live.push_back(std::move(step));
+  }
+  std::ranges::reverse(live);
+  return live;
+}
+
 class Fuser {
  public:
-  Fuser(std::span<const Step> steps, const Engine& engine, const IsPrivate& is_temporary)
-      : is_temporary_(is_temporary) {
-    // From the end, so that it is known who reads a result.
-    std::vector<std::unique_ptr<Group>> live;
-    for (size_t i = steps.size(); i-- > 0;) {
-      auto group = std::make_unique<Group>(steps[i]);
-      if (IsDead(*group)) continue;
-      group->is_fusable =
-          group->step.op &&
-          std::all_of(group->touches.begin(), group->touches.end(),
-                      [&](const Touch& touch) { return engine.ComputesOn(*touch.block); });
-      CountReads(*group, 1);
-      live.push_back(std::move(group));
-    }
-    for (; !live.empty(); live.pop_back()) {
-      groups_.push_back(std::move(live.back()));
+  Fuser(std::vector<Step> steps, const FusionRules& rules) : is_temporary_(rules.is_temporary) {
+    std::vector<std::unique_ptr<Group>> all;
+    for (Step& step : steps)
+      CountReads(*all.emplace_back(std::make_unique<Group>(std::move(step), rules)), 1);
+    for (std::unique_ptr<Group>& group : all) {
+      groups_.push_back(std::move(group));
       for (std::optional<size_t> at = groups_.size() - 1; at;) at = FuseWithEarlier(*at);
     }
     for (std::unique_ptr<Group>& group : std::exchange(groups_, {})) {
@@ -80,7 +88,6 @@ class Fuser {
     std::vector<Step> steps;
     steps.reserve(groups_.size());
     for (const std::unique_ptr<Group>& group : groups_) {
-      group->step.work.name = fmt::to_string(fmt::join(group->names, "+"));
       if (group->members.size() > 1) {
         group->step.op = {MapBatch{NameOf(*group->step.op), std::move(group->members)}};
       }
@@ -90,14 +97,6 @@ class Fuser {
   }
 
  private:
-  bool IsDead(const Group& group) {
-    return group.step.op && !MayFault(*group.step.op) &&
-           std::all_of(group.touches.begin(), group.touches.end(), [&](const Touch& touch) {
-             return touch.access == Access::kRead ||
-                    (is_temporary_(touch.block) && reads_[touch.block] == 0);
-           });
-  }
-
   void CountReads(const Group& group, int change) {
     for (const Touch& touch : group.touches) {
       if (touch.access == Access::kRead) reads_[touch.block] += change;
@@ -137,20 +136,26 @@ class Fuser {
     return std::nullopt;
   }
 
-  // Going no further back keeps the lives of temporaries short.
+  // Going back past other kinds of op would lengthen the life of a temporary, or of much memory. So
+  // only small results that are kept do that, as the casts of a model's weights are.
   bool JoinBatch(Group& group) {
     std::optional<Map> member = group.is_fusable ? AsBatchMember(*group.step.op) : std::nullopt;
     if (!member) return false;
+    const bool goes_far = member->formula.domain.count() < kFewestElementsToStayNear &&
+                          std::ranges::none_of(member->outputs, [&](const Map::Output& output) {
+                            return is_temporary_(output.view.block);
+                          });
     for (size_t i = groups_.size(); i-- > groups_.size() - std::min(groups_.size(), kWindow);) {
       Group& batch = *groups_[i];
-      if (!batch.IsElementwise() || batch.Meets(group, /*only_conflicts=*/true)) break;
+      if (!(goes_far ? batch.is_fusable : batch.IsElementwise())) break;
+      if (batch.Meets(group, /*only_conflicts=*/true)) break;
       if (batch.members.empty() || batch.members.size() == kLargestBatch ||
           !HaveOneFormula(batch.members[0], *member)) {
         continue;
       }
       batch.members.push_back(*std::move(member));
       batch.touches.insert(batch.touches.end(), group.touches.begin(), group.touches.end());
-      for (const std::string& name : group.names) AddToShortList(batch.names, name);
+      batch.step.work.name = JoinedName(batch.step.work.name, group.step.work.name);
       return true;
     }
     group.members.push_back(*std::move(member));
@@ -163,7 +168,7 @@ class Fuser {
     first.step.op = std::move(fused);
     first.touches = TouchesOf(first.step);
     CountReads(first, 1);
-    for (const std::string& name : second.names) AddToShortList(first.names, name);
+    first.step.work.name = JoinedName(first.step.work.name, second.step.work.name);
   }
 
   const IsPrivate& is_temporary_;
@@ -175,7 +180,13 @@ class Fuser {
 
 std::vector<Step> FuseSteps(std::span<const Step> steps, const Engine& engine,
                             const IsPrivate& is_temporary) {
-  return Fuser(steps, engine, is_temporary).TakeSteps();
+  const FusionRules rules{engine, is_temporary};
+  std::vector<Step> own;
+  own.reserve(steps.size());
+  for (const Step& step : steps)
+    own.push_back(step.op ? Step{{step.work.name, {}}, step.op} : step);
+  own = WithoutDeadSteps(SplitAtSeams(std::move(own), rules), rules);
+  return Fuser(InlineTemporaries(std::move(own), rules), rules).TakeSteps();
 }
 
 }  // namespace cleat::internal

@@ -1,10 +1,13 @@
 // Rewrites the steps of a sequence, or a window of deferred ops, as fewer steps with the same
 // results.
 //
-// Each op looks back for one that it shares memory with, however much lies between. The two can
-// become one (ir/fuse.h) if either can move to the other without crossing an access that conflicts
-// with its own. The result then looks further back. An op whose results nobody reads is dropped.
-// At the end, Maps with one formula become a MapBatch if only elementwise work lies between them.
+// First, Maps are split at the seams of temporaries (seams.h), ops whose results nobody reads are
+// dropped, and some Maps move into their readers (inlining.h).
+//
+// Then each op looks back for one that it shares memory with, however much lies between. The two
+// can become one (ir/fuse.h) if either can move to the other without crossing an access that
+// conflicts with its own. The result then looks further back. At the end, Maps with one formula
+// become a MapBatch.
 #pragma once
 
 #include <span>

@@ -14,7 +14,10 @@ constexpr int64_t kMostUnrolledTaps = 25;
 // A part of a weight's gradient. The longest bounds the rounding error of its running sum.
 constexpr int64_t kShortestPart = 16;
 constexpr int64_t kLongestPart = 1024;
-constexpr int64_t kItemsPerComputeUnit = 4096;
+constexpr int64_t kItemsPerComputeUnit = 1024;
+// How many adjacent pixels and taps a work-item takes, so that they share their loads.
+constexpr int64_t kWeighedRun = 4;
+constexpr int64_t kLongestRun = 8;
 
 // A launch of cl/ops/windows.cl.
 struct WindowReduction {
@@ -35,6 +38,26 @@ struct Side {
   int32_t padding;
 };
 
+// As in cl/ops/depthwise_gradient.cl.
+struct GradientAxis {
+  int32_t x_size;
+  int32_t y_size;
+  int32_t taps;
+  int32_t stride;
+  int32_t padding;
+  int32_t dilation;
+};
+
+// The length of the fewest runs that cover so many, as even as they can be.
+int64_t EvenRun(int64_t count) { return CeilDiv(count, CeilDiv(count, kLongestRun)); }
+
+int64_t RunOf(const WindowReduction& op) {
+  const Sliding& across = op.window[1];
+  const bool shares =
+      op.kind == "WEIGHS" && across.span() <= kLongestRun && (!op.backward || across.stride == 1);
+  return shares ? kWeighedRun : 1;
+}
+
 std::string MacrosFor(const WindowReduction& op, const Backend& backend) {
   ProgramSource macros;
   for (const std::string_view kind : {"WEIGHS", "TAKES_MAX", "AVERAGES"}) {
@@ -48,7 +71,12 @@ std::string MacrosFor(const WindowReduction& op, const Backend& backend) {
     macros.Define(name, fmt::format("{{{}, {}, {}}}", axis.taps, axis.stride, axis.dilation));
   }
   const bool unrolls = backend.device.type == "GPU" && TapCount(op.window) <= kMostUnrolledTaps;
-  macros.Define("UNROLL", unrolls ? kMostUnrolledTaps : 1);
+  const int64_t run = RunOf(op);
+  macros.Define("RUN", run);
+  macros.Define("UNROLL_DOWN", unrolls && TapCount(op.window) * run <= 2 * kMostUnrolledTaps
+                                   ? kMostUnrolledTaps
+                                   : 1);
+  macros.Define("UNROLL_ACROSS", run > 1 ? run * kLongestRun : unrolls ? kMostUnrolledTaps : 1);
   return macros.text;
 }
 
@@ -69,14 +97,15 @@ KernelCall WindowCall(const WindowReduction& op, const Backend& backend) {
         source.Include({"programs/divisor.cl", "ops/windows.cl"});
         return source;
       }));
-  call.With(static_cast<uint32_t>(shape.count()), Divisor(shape[3]), Divisor(shape[2]),
-            Divisor(shape[1]));
+  const int64_t runs = CeilDiv(shape[2], RunOf(op));
+  const int64_t count = shape.count() / shape[2] * runs;
+  call.With(static_cast<uint32_t>(count), Divisor(shape[3]), Divisor(runs), Divisor(shape[1]));
   for (const int axis : {1, 2}) {
     call.With(Side{static_cast<int32_t>(op.source.shape[axis]), static_cast<int32_t>(shape[axis]),
                    static_cast<int32_t>(op.window[axis - 1].padding)});
   }
   call.With(op.source, op.source.offset, op.extra, op.extra ? op.extra->offset : 0);
-  call.Over(CeilDiv(shape.count() / formula.width(), call.group_size()), call.group_size());
+  call.Over(CeilDiv(count / formula.width(), call.group_size()), call.group_size());
   return call;
 }
 
@@ -86,27 +115,41 @@ WindowReduction Weighing(const Conv& op, const View& source, const View& weights
           weights};
 }
 
-// x and y are packed, and `partials` are [parts, down, across, channels].
-KernelCall PartialGradientsCall(const Conv& op, int64_t part_length, const View& partials,
-                                const Backend& backend) {
+// x and y are packed, and `partials` are [parts, down, across, channels]. A part has `part_length`
+// runs of `run` pixels.
+KernelCall PartialGradientsCall(const Conv& op, int64_t run, int64_t part_length,
+                                const View& partials, const Backend& backend) {
   const View& x = op.x;
   const View& y = op.y;
+  const Sliding& across = op.window[1];
   const int64_t width = SuitsVectors(x) && SuitsVectors(y) ? kVectorWidth : 1;
+  const int64_t taps = EvenRun(across.taps);
   const std::string name =
-      fmt::format("depthwise gradient {} in {} by {}", x.dtype, op.sums, width);
+      fmt::format("depthwise gradient {} in {} by {}, {} taps by {} and {}, runs of {}", x.dtype,
+                  op.sums, width, taps, across.stride, across.dilation, run);
   KernelCall call(backend.Kernel(name, "sum_parts", [&] {
     ProgramSource source = backend.NewProgram(name, op.sums);
     source.Define("IN", x.dtype);
+    source.Define("RUN", run);
+    source.Define("TAPS", taps);
+    source.Define("STRIDE", across.stride);
+    source.Define("DILATION", across.dilation);
     DefineWidth(source, width);
-    source.Include({"programs/divisor.cl", "gemm/im2col.cl", "ops/depthwise_gradient.cl"});
+    source.Include({"programs/divisor.cl", "ops/depthwise_gradient.cl"});
     return source;
   }));
-  const Im2col im2col{ByGroups(x, 3, 1), op.window, {y.shape[1], y.shape[2]}};
-  call.With(x, x.offset, Im2colArgument(im2col), y, y.offset);
-  for (const int64_t size : {y.count() / op.groups, op.w.count(), part_length}) {
-    call.With(static_cast<uint32_t>(size));
+  const auto size = [](int64_t value) { return static_cast<int32_t>(value); };
+  call.With(x, x.offset, y, y.offset);
+  for (const int axis : {1, 2}) {
+    const Sliding& sliding = op.window[axis - 1];
+    call.With(GradientAxis{size(x.shape[axis]), size(y.shape[axis]), size(sliding.taps),
+                           size(sliding.stride), size(sliding.padding), size(sliding.dilation)});
   }
-  call.With(partials).Over(CeilDiv(partials.count() / width, call.group_size()), call.group_size());
+  const int64_t runs_in_a_row = CeilDiv(y.shape[2], run);
+  call.With(size(op.groups), Divisor(runs_in_a_row), Divisor(y.shape[1]),
+            size(y.shape[0] * y.shape[1] * runs_in_a_row), size(part_length), partials);
+  const int64_t items = partials.count() / width / across.taps * CeilDiv(across.taps, taps);
+  call.Over(CeilDiv(items, call.group_size()), call.group_size());
   return call;
 }
 
@@ -121,6 +164,7 @@ Window WindowToCheck(Window window) {
 
 // Has the kernel for `op` do a small case, in vectors or not. Throws if that comes out wrong.
 void CheckDepthwise(Conv op, bool in_vectors, const Backend& backend) {
+  const int64_t run = EvenRun(op.y.shape[2]);
   const Window window = op.window = WindowToCheck(op.window);
   const int64_t channels = op.groups = in_vectors ? 8 : 3;
   const auto side = [&](int i) { return window[i].span() + (3 + i) * window[i].stride - 2; };
@@ -149,10 +193,10 @@ void CheckDepthwise(Conv op, bool in_vectors, const Backend& backend) {
   op.y = y.view();
   op.w = w.view();
   op.epilogue.reset();
-  RunOnServiceQueue(backend,
-                    op.finds == Conv::Finds::kW
-                        ? PartialGradientsCall(op, y_shape.count() / channels, w.view(), backend)
-                        : WindowCall(Weighing(op, found == 0 ? op.x : op.y, op.w), backend));
+  RunOnServiceQueue(
+      backend, op.finds == Conv::Finds::kW
+                   ? PartialGradientsCall(op, run, y_shape.count() / channels, w.view(), backend)
+                   : WindowCall(Weighing(op, found == 0 ? op.x : op.y, op.w), backend));
   std::array{&y, &x, &w}[found]->Expect("convolution", expected);
 }
 
@@ -163,6 +207,7 @@ bool PassesCheck(const Conv& op, bool in_vectors, const Backend& backend) {
   for (const Sliding& axis : WindowToCheck(op.window)) {
     name += fmt::format(", {} taps by {} and {}", axis.taps, axis.stride, axis.dilation);
   }
+  if (op.finds == Conv::Finds::kW) name += fmt::format(", runs of {}", EvenRun(op.y.shape[2]));
   return backend
       .FailureOf(
           name, [&] { return name; }, [&] { CheckDepthwise(op, in_vectors, backend); })
@@ -183,13 +228,16 @@ bool TryWeightGradient(Conv op, const Backend& backend, Plan& plan) {
   op.x = AsPacked(op.name, op.x, op.operands(), plan);
   op.y = AsPacked(op.name, op.y, op.operands(), plan);
   if (!PassesCheck(op, SuitsVectors(op.x) && SuitsVectors(op.y), backend)) return false;
-  const int64_t pixels = op.y.count() / op.groups;
-  const int64_t part_length = std::clamp(
-      pixels * op.w.count() / (kVectorWidth * kItemsPerComputeUnit * backend.device.compute_units),
-      kShortestPart, kLongestPart);
-  const View partials = plan.Scratch(
-      op.sums, {CeilDiv(pixels, part_length), op.w.shape[1], op.w.shape[2], op.groups});
-  PartialGradientsCall(op, part_length, partials, backend).AddTo(plan, "ops/depthwise_gradient.cl");
+  const int64_t run = EvenRun(op.y.shape[2]);
+  const int64_t runs = op.y.shape[0] * op.y.shape[1] * CeilDiv(op.y.shape[2], run);
+  const int64_t items_in_a_part = CeilDiv(op.w.count(), kVectorWidth * EvenRun(op.window[1].taps));
+  const int64_t part_length =
+      std::clamp(runs * items_in_a_part / (kItemsPerComputeUnit * backend.device.compute_units),
+                 kShortestPart / run, kLongestPart / run);
+  const View partials =
+      plan.Scratch(op.sums, {CeilDiv(runs, part_length), op.w.shape[1], op.w.shape[2], op.groups});
+  PartialGradientsCall(op, run, part_length, partials, backend)
+      .AddTo(plan, "ops/depthwise_gradient.cl");
 
   UnfusedEpilogue result(op.Epilogue(), op.sums, plan);
   const View by_term = partials.Permuted({1, 2, 3, 0});
