@@ -19,9 +19,14 @@ def _weight_gradient_beside(total: Node) -> Node | None:
     """If `total` is dy.sum(0, keepdim=True), a node that is dy.t() @ x."""
     dy, *options = total.args
     value = dy.meta.get("val") if isinstance(dy, Node) else None
-    if not isinstance(dy, Node) or value is None or options != [[0], True] or total.kwargs:
+    if not isinstance(dy, Node) or value is None or options != [[0], True]:
         return None
     if value.dim() != 2 or value.device.type != "cleat" or not value.is_floating_point():
+        return None
+    if total.meta["val"].dtype not in (
+        value.dtype,
+        torch.promote_types(value.dtype, torch.float32),
+    ):
         return None
     for turned in dy.users:
         for product in turned.users if turned.target is aten.t.default else ():
@@ -51,7 +56,8 @@ def _sum_biases_in_matmuls(graph: Graph) -> None:
             continue
         with graph.inserting_before(product):
             both = graph.call_function(
-                torch.ops.cleat.weight_and_bias_gradients.default, (total.args[0], product.args[1])
+                torch.ops.cleat.weight_and_bias_gradients.default,
+                (total.args[0], product.args[1], total.meta["val"].dtype),
             )
             results = [graph.call_function(operator.getitem, (both, i)) for i in range(2)]
         for node in waiting[1:]:

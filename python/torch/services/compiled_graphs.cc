@@ -145,11 +145,11 @@ class CompiledGraph {
 };
 
 // dy.t() @ x, and dy.sum(0, keepdim=True), which that matmul adds up on its way.
-std::tuple<at::Tensor, at::Tensor> WeightAndBiasGradients(const at::Tensor& dy,
-                                                          const at::Tensor& x) {
+std::tuple<at::Tensor, at::Tensor> WeightAndBiasGradients(const at::Tensor& dy, const at::Tensor& x,
+                                                          ScalarType bias_type) {
   const OnDevice on(dy.device().index());
   const at::Tensor dweight = NewTensor({dy.size(1), x.size(1)}, dy.scalar_type());
-  const at::Tensor dbias = NewTensor({dy.size(1)}, dy.scalar_type());
+  const at::Tensor dbias = NewTensor({dy.size(1)}, bias_type);
   Translating([&] {
     ops::LinearBackward({on.device(), "aten::linear_backward"}, {.dy = ViewOf(dy), .x = ViewOf(x)},
                         {.dweight = ViewOf(dweight), .dbias = ViewOf(dbias)});
