@@ -13,7 +13,7 @@
 // elements that one aligned load can take from the start of any row; in gemm/portable.cl, up to its
 // end. SPLITS, if there are several parts. ROW_SUMS, their storage type, if they are wanted.
 // A_IS_IM2COL or B_IS_IM2COL, if that operand is an implicit im2col; then this follows
-// gemm/im2col.cl. EACH_INPUT(use) lists the epilogue's inputs.
+// gemm/im2col.cl.
 
 // Tiles are numbered down bands, so that those in flight share their operands in the cache.
 #ifndef BAND_TILES

@@ -125,22 +125,6 @@ INLINE uint multiply(__local Shared* shared, uint consumer, Share share, uint tu
   return turn;
 }
 
-#define PREFETCH_ROW(S, buffer, j)                                                            \
-  if (arguments.stride[j].along[RANK - 1] == 1 && arguments.stride[j].along[RANK - 2] != 0) { \
-    prefetch_bytes((const __global JOIN(bits_, S)*)buffer + at[j],                            \
-                   columns * sizeof(JOIN(bits_, S)));                                         \
-  }
-
-// The epilogue has too few warps to hide the memory's latency, so what it will load for a warp's
-// rows is fetched while they are multiplied.
-INLINE void prefetch_inputs(BUFFERS const Arguments arguments, Sizes sizes, Share share, int top) {
-  const int row = top + lane_number(), columns = min(TILE_N, sizes.n - share.left);
-  if (SPLITS || lane_number() >= PATCH_ROWS || row >= sizes.m) return;
-  index_t at[OPERANDS];
-  locate_in_c(arguments, share.batch, row, share.left, at);
-  EACH_INPUT(PREFETCH_ROW)
-}
-
 // A and B are reached through the maps only, but they are arguments too, so that the OpenCL runtime
 // knows that the launch uses them.
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
@@ -182,8 +166,6 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
     const Share share = share_of(sizes, number);
     const int top = share.top + warp * PATCH_ROWS;
     const uint consumer = warp / (WARPGROUP_SIZE / WARP_SIZE);
-    prefetch_inputs(BUFFER_NAMES arguments, sizes, share, top);
-    warp_barrier();
     float sums[SUMS], totals[4] = {0, 0, 0, 0};
 #ifdef ROW_SUMS
     if (share.left == 0) {

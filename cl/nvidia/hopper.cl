@@ -50,14 +50,6 @@ INLINE void mbarrier_wait(uint mbarrier, uint parity) {
 
 // ---- TMA: one thread moves a box from a matrix to local memory ----
 
-// Starts to bring the whole chunks of these bytes into the L2 cache.
-INLINE void prefetch_bytes(const __global void* start, uint bytes) {
-  if (bytes < 16) return;
-  asm volatile(SM90A "cp.async.bulk.prefetch.L2.global [%0], %1;"
-               :
-               : "l"((ulong)start & ~15UL), "r"(bytes & ~15U));
-}
-
 // Every box is 64 rows of eight chunks, which the hardware permutes so that one column of eight
 // rows covers all the banks. It must start on a boundary of those eight rows.
 #define CHUNK_BYTES 16

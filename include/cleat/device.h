@@ -158,6 +158,10 @@ class Device {
   // Waits for the work submitted so far, on all streams.
   void Sync();
 
+  // Waits for the fused kernels that are being built for deferred work that has come more than
+  // once. Work never waits for those, so this only lets a benchmark start at full speed.
+  void AwaitFusedKernels();
+
   // Restarts this device's random numbers, as the spec's `seed` does.
   void SetRandSeed(uint64_t seed);
 

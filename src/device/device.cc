@@ -150,6 +150,13 @@ void Device::CopyDataToHostPtr(void* dst, const Block* src, size_t size, size_t 
 }
 
 void Device::Sync() { engine_->Sync(); }
+
+void Device::AwaitFusedKernels() {
+  engine_->RequireNotRecording("AwaitFusedKernels");
+  engine_->queue().Flush();
+  engine_->queue().builders().AwaitIdle();
+}
+
 void Device::SetRandSeed(uint64_t seed) { engine_->SetRandSeed(seed, 0); }
 void Device::SetRandState(const RandState& state) { engine_->SetRandSeed(state.seed, state.draws); }
 

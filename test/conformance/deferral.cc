@@ -21,7 +21,7 @@ class DeferredTest : public DeviceTest {
         EXPECT_TRUE(AreNear(actual[i].ToVector<double>(), expected[i].ToVector<double>()))
             << "round " << round << ", tensor " << i;
       }
-      AwaitFusedKernels(deferring);
+      deferring->AwaitFusedKernels();
     }
     return std::ranges::count_if(deferring->TakeProfile(), [](const ProfileRecord& record) {
       return record.name.find('+') != std::string::npos;

@@ -31,7 +31,7 @@ TEST_P(DeferralTest, AWindowThatComesBackIsFusedAndItsTemporariesGetNoMemory) {
   const auto step = [&](int number) {
     y = {};
     y = Relu(x * number + 1) - 2;
-    AwaitFusedKernels(deferring);
+    deferring->AwaitFusedKernels();
   };
   for (int round = 0; round < 3; ++round) step(round);
   deferring->ResetRecentPeak();
@@ -49,7 +49,7 @@ TEST_P(DeferralTest, AResultThatNobodyReadsIsStillComputedSoATimerIsTrue) {
   for (int round = 0; round < 4; ++round) {
     deferring->SetProfiling(round == 3);
     for (int i = 0; i < 3; ++i) Sum(Tanh(x));
-    AwaitFusedKernels(deferring);
+    deferring->AwaitFusedKernels();
   }
   EXPECT_EQ(TakeNames(), std::vector<std::string>(3, "Tanh+Sum"));
 }
@@ -58,7 +58,7 @@ TEST_P(DeferralTest, AnAutomaticDeviceProfilesEachOp) {
   deferring = Reopen("deferral: AUTO profiling: true");
   for (int round = 0; round < 4; ++round) {
     const Tensor y = Ones() + 1;
-    AwaitFusedKernels(deferring);
+    deferring->AwaitFusedKernels();
     EXPECT_EQ(TakeNames(), (std::vector<std::string>{"Fill", "Add"}));
   }
 }

@@ -51,7 +51,7 @@ Values RepeatEagerSteps(const std::shared_ptr<Device>& device) {
   Tensor x = Tensor::FromVector<float>(device, {1, 0, 2, 1}, {2, 2});
   for (int step = 0; step < 4; ++step) {
     x = Relu(MatMul(x, x) * 0.5 + step);
-    AwaitFusedKernels(device);
+    device->AwaitFusedKernels();
   }
   for (int step = 0; step < 33; ++step) x = MatMul(x, Identity(device, 2)) + 1;
   return x.ToVector<float>();

@@ -18,13 +18,6 @@ const std::vector<std::string>& DeviceSpecs();
 // "cpu", "opencl_0": a spec as part of a test's name.
 std::string NameOfSpec(const testing::TestParamInfo<std::string>& info);
 
-// Returns once the windows that have come twice are fused, or very nearly. A routine's fusing is
-// queued behind theirs, and a second one's behind their kernels.
-inline void AwaitFusedKernels(const std::shared_ptr<Device>& device) {
-  device->Sync();
-  for (int round = 0; round < 2; ++round) Routine(device).Define({});
-}
-
 class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
   // The same device again, with more fields in its spec, such as "seed: 7".

@@ -6,7 +6,7 @@ from cleat import _core
 from cleat._types import Tensor
 from cleat.torch import _build, _compile, _device_module, _libraries, _trainers
 
-__all__ = ["as_cleat", "as_torch", "fallbacks", "forbid_fallbacks"]
+__all__ = ["as_cleat", "as_torch", "await_fused_kernels", "fallbacks", "forbid_fallbacks"]
 
 torch.ops.load_library(_build.library())
 torch.utils.rename_privateuse1_backend("cleat")
@@ -27,6 +27,11 @@ def fallbacks() -> dict[str, int]:
 def forbid_fallbacks(forbids: bool = True) -> None:
     """Makes such a call raise NotImplementedError, or allows it again."""
     torch.ops.cleat.forbid_fallbacks(forbids)
+
+
+def await_fused_kernels() -> None:
+    """Waits for the kernels that are being built in the background, as a benchmark may want to."""
+    torch.ops.cleat.await_fused_kernels()
 
 
 def as_cleat(tensor: torch.Tensor) -> Tensor:

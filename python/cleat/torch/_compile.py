@@ -133,8 +133,20 @@ def _compile(graph: torch.fx.GraphModule, examples: Sequence[Any], **options: An
     )(graph, examples)
 
 
+def _trace_attention_backward(_: torch.Tensor, *inputs: Any, **options: Any) -> tuple[Any, ...]:
+    """The gradients of the queries, keys, values and mask."""
+    return tuple(None if x is None else torch.empty_like(x) for x in inputs[:4])
+
+
 def _adapt_dynamo(registry: Any) -> None:
     registry.register_backend(_compile, name="cleat")
+
+    attention_backward = torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward
+    if not attention_backward.default.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
+        registry.cleat_meta = torch.library.Library(
+            "aten", "IMPL", "Meta"
+        )  # PyTorch 2.11 lacks it.
+        registry.cleat_meta.impl(attention_backward.default, _trace_attention_backward)
 
     # Tracing would take any convolution of ours to give contiguous images, and add copies.
     @wraps(torch._C, "_conv_determine_backend_memory_format")

@@ -163,6 +163,8 @@ CompiledGraph& GraphAt(int64_t address) {
 
 TORCH_LIBRARY_FRAGMENT(cleat, library) {
   library.def("weight_and_bias_gradients", WeightAndBiasGradients);
+  library.def("await_fused_kernels",
+              [] { Translating([] { DeviceAt(CurrentIndex()).AwaitFusedKernels(); }); });
   library.def("layout_of", LayoutOf);
   library.def("begin_graph", [](int64_t device) -> int64_t {
     return reinterpret_cast<intptr_t>(new CompiledGraph(static_cast<c10::DeviceIndex>(device)));

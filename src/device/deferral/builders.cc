@@ -32,11 +32,19 @@ bool Builders::is_swamped() {
   return urgent_.size() + others_.size() > kMostWaitingTasks;
 }
 
+void Builders::AwaitIdle() {
+  std::unique_lock lock(mutex_);
+  ended_a_task_.wait(lock, [&] {
+    return is_closed_ || (urgent_.empty() && others_.empty() && idle_ == threads_.size());
+  });
+}
+
 void Builders::Serve() {
   serves_a_queue = true;
   std::unique_lock lock(mutex_);
   for (;;) {
     ++idle_;
+    ended_a_task_.notify_all();
     has_task_.wait(lock, [&] { return is_closed_ || !urgent_.empty() || !others_.empty(); });
     --idle_;
     if (is_closed_) return;
@@ -57,6 +65,7 @@ void Builders::Close() noexcept {
   std::vector<std::thread> threads = std::move(threads_);
   lock.unlock();
   has_task_.notify_all();
+  ended_a_task_.notify_all();
   for (std::thread& thread : threads) thread.join();
 }
 

@@ -18,6 +18,8 @@ class Builders {
   // Whether so much is waiting that more should be left undone.
   bool is_swamped();
 
+  void AwaitIdle();
+
   // Waits for the tasks in hand, and drops those that are waiting. Later ones run on the caller.
   void Close() noexcept;
 
@@ -26,6 +28,7 @@ class Builders {
 
   std::mutex mutex_;
   std::condition_variable has_task_;
+  std::condition_variable ended_a_task_;
   std::deque<std::function<void()>> urgent_;
   std::deque<std::function<void()>> others_;
   std::vector<std::thread> threads_;

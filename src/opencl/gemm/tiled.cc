@@ -65,7 +65,6 @@ ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel
                         const FormulaKernel& formula, const Map& epilogue) {
   ProgramSource source = formula.Source(backend, ToString(tile), op.sums);
   source.Define("STORE_OUTPUTS", formula.StoreStatements(epilogue.outputs));
-  source.Define("EACH_INPUT(use)", formula.InputUses());
   source.Define("IN", op.a.dtype);
   for (const auto& [name, side] :
        {std::pair{'A', Side(op, false, tile)}, {'B', Side(op, true, tile)}}) {

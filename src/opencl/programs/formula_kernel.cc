@@ -166,13 +166,6 @@ std::string FormulaKernel::StoreStatements(std::span<const Map::Output> outputs)
   return statements;
 }
 
-std::string FormulaKernel::InputUses() const {
-  std::string uses;
-  for (size_t j = 0; j < formula_.inputs.size(); ++j)
-    uses += fmt::format(" use({}, buffer{}, {})", operands_[j]->dtype, BufferNumber(j), j);
-  return uses;
-}
-
 ArgumentWords FormulaKernel::Words() const {
   ArgumentWords words;
   const auto append = [&](const Shape& list) {

@@ -44,9 +44,6 @@ class FormulaKernel {
   // Statements that store each output's node.
   std::string StoreStatements(std::span<const Map::Output> outputs) const;
 
-  // "use(type, buffer, number)" for each input.
-  std::string InputUses() const;
-
   std::span<const View* const> operands() const { return {operands_.begin(), operands_.end()}; }
 
   // The fields of `arguments`, in order.
