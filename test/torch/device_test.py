@@ -245,6 +245,11 @@ class DeviceTest(Test):
                 use().cpu()
         self.assertEqual(x[good].tolist(), [[1, 1]])
 
+    def test_synchronize_waits_and_so_reports_a_bad_index(self):
+        with self.assertRaises(IndexError):
+            torch.ones(3, device="cleat")[torch.tensor([3], device="cleat")]
+            torch.accelerator.synchronize()
+
     def test_a_wrong_call_gets_the_error_of_pytorch(self):
         x = torch.ones(2, 3, device="cleat")
         with self.assertRaisesRegex(RuntimeError, "shapes cannot be multiplied"):

@@ -36,6 +36,18 @@ class LayersTest(Test):
             with self.subTest(kind=kind, **options):
                 self.follows_the_cpu(compute, **LOOSE)
 
+    def test_group_norm_of_channels_last_images_with_first_and_second_gradients(self):
+        def compute(device):
+            given = torch.randn(2, 6, 3, 2), torch.randn(6), torch.randn(6)
+            x, weight, bias = (t.to(device).requires_grad_() for t in given)
+            y = F.group_norm(x.contiguous(memory_format=torch.channels_last), 2, weight, bias)
+            loss = y.sin().sum()
+            plain = torch.autograd.grad(loss, (x, weight, bias), retain_graph=True)
+            (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+            return y, plain, torch.autograd.grad(slope.square().sum(), (x, weight, bias))
+
+        self.follows_the_cpu(compute, atol=1e-4, rtol=1e-4)
+
     def test_packed_sequences(self):
         def compute(device):
             layer = nn.LSTM(4, 4).to(device)

@@ -86,8 +86,9 @@ class _CompiledGraph:
         taken = args.copy()
         args.clear()
         inputs = [taken[i] for i in self._on_device]
-        if self._is_recordable and not torch._C._len_torch_dispatch_stack():
-            with self._lock:
+        if self._is_recordable:
+            # AOTAutograd watches the first call through a dispatch mode.
+            with self._lock, torch._C._DisableTorchDispatch():
                 if recording := self._recording_for(taken, inputs):
                     return recording.run(inputs)
         return self._graph.forward(*taken)
@@ -124,8 +125,8 @@ def _compile(graph: torch.fx.GraphModule, examples: Sequence[Any], **options: An
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-    if options.get("options"):
-        raise ValueError(f"the cleat backend takes no options, got {options['options']}")
+    if options:
+        raise ValueError(f"the cleat backend takes no mode or options, got {options}")
     return aot_autograd(
         fw_compiler=_CompiledGraph,
         partition_fn=min_cut_rematerialization_partition,
