@@ -85,6 +85,8 @@ std::vector<ProfileRecord> Run(const Options& options, const Callbacks& callback
       const Precision precision(precision_name);
       DeviceSpec own = spec;
       precision.ApplyTo(own);
+      // Or the repeats of an op would be fused with each other, and its time would mean nothing.
+      if (own.deferral() == DeviceSpec::AUTO) own.set_deferral(DeviceSpec::OFF);
       if (benchmark.compares_precisions) own.set_profiling(true);
       const BenchRun run{OpenDevice(own), precision, info.type == "GPU", shapes,
                          callbacks.on_timing};
