@@ -38,6 +38,13 @@ std::shared_ptr<Runtime> RuntimeFor(const PhysicalDevice& device, cl_command_que
           }};
 }
 
+// Oclgrind's simulated GPU and PoCL's single-threaded devices cannot take calls from two threads.
+bool GainsByDeferral(const PhysicalDevice& device) {
+  if (device.platform == "Portable Computing Language")
+    return !device.name.starts_with("basic") && !device.name.starts_with("cpu-minimal");
+  return device.type == "GPU" && device.platform != "Oclgrind";
+}
+
 void FillDefaults(const PhysicalDevice& device, DeviceSpec::Opencl& spec) {
   // The index counts among the matches, so it is taken again among the devices of this name.
   uint32_t namesakes_before = 0;
@@ -75,8 +82,8 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
       std::min(device.memory_bytes, device.shares_host_memory ? os::UsableMemory() : UINT64_MAX);
   setup = std::make_unique<DeviceSetup>(
       DeviceSetup{device.index, spec, memory, device.largest_block, runtime.get()});
-  // The owner of a queue may wait on it directly. On a CPU, launching competes with computing.
-  setup->gains_by_deferral = queue == nullptr && device.type == "GPU" && !device.cuts_loops;
+  // The owner of a queue may wait on it directly.
+  setup->gains_by_deferral = queue == nullptr && GainsByDeferral(device);
   DeviceSpec::Opencl& settings = *setup->spec.mutable_opencl();
   FillDefaults(device, settings);
   program_cache = {settings.program_cache(), *ParseBytes(settings.program_cache_limit())};
