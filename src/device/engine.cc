@@ -107,7 +107,8 @@ BlockHandle Engine::NewBlock(size_t size, Place place) {
 }
 
 BlockHandle Engine::NewPromisedBlock(size_t size, Place place) {
-  const bool waits = place == Place::kDevice && Defers() && queue_->MakeRoom(size);
+  const bool waits = place == Place::kDevice && Defers() &&
+                     size <= PoolFor(place).largest_block() && queue_->MakeRoom(size);
   return waits ? NewDeferredBlock(size, place) : NewBlock(size, place);
 }
 

@@ -34,6 +34,7 @@ struct Routine::State {
 
   std::unique_ptr<internal::OpWindow> EndRecording();
   void FindKeys(const internal::OpWindow& recorded);
+  void FindPeakBytes();
 
   std::shared_ptr<Device> device;
   std::unique_ptr<internal::Recorder> recorder = nullptr;
@@ -43,6 +44,7 @@ struct Routine::State {
   std::vector<Role> roles = {};
   std::vector<internal::Scalar> numbers = {};
   std::vector<size_t> keys = {};  // Where each seed is among those. Its count of draws follows.
+  size_t peak_bytes = 0;          // Of the temporaries that are alive at once.
 };
 
 std::unique_ptr<internal::OpWindow> Routine::State::EndRecording() {
@@ -59,7 +61,7 @@ std::unique_ptr<internal::OpWindow> Routine::State::EndRecording() {
     Require<Unsupported>(is_own, "{}: a Routine holds only ops on the device's own memory",
                          step.work.name);
     draft.Add(*std::move(step.op), [&](const internal::View& view, Access) {
-      return view.block->recording == recording;
+      return view.block->recording == recording && !view.block->has_memory();
     });
   }
   steps.clear();
@@ -72,6 +74,29 @@ void Routine::State::FindKeys(const internal::OpWindow& recorded) {
     AppendStructure(op, words, numbers);
     const auto* random = std::get_if<internal::Random>(&op.value);
     if (random != nullptr && !random->state) keys.push_back(numbers.size() - 2);
+  }
+}
+
+void Routine::State::FindPeakBytes() {
+  std::vector<bool> is_unmade(blocks.size());
+  for (size_t slot = 0; slot < blocks.size(); ++slot) is_unmade[slot] = !blocks[slot];
+  for (const Parameter& parameter : parameters) {
+    if (parameter.slot) is_unmade[*parameter.slot] = false;
+  }
+  const std::vector<bool> is_temporary = is_unmade;
+  const internal::UseTable& uses = schedule->uses();
+  std::vector<uint32_t> uses_left(blocks.size());
+  for (const internal::UseTable::Use& use : uses.uses) ++uses_left[use.slot];
+  size_t alive = 0;
+  for (size_t stage = 0; stage < uses.size(); ++stage) {
+    for (const auto& [slot, access] : uses[stage]) {
+      if (is_unmade[slot]) alive += schedule->SizeOf(slot);
+      is_unmade[slot] = false;
+    }
+    peak_bytes = std::max(peak_bytes, alive);
+    for (const auto& [slot, access] : uses[stage]) {
+      if (--uses_left[slot] == 0 && is_temporary[slot]) alive -= schedule->SizeOf(slot);
+    }
   }
 }
 
@@ -115,6 +140,7 @@ void Routine::Define(const std::vector<Block*>& parameters) {
     if (position != positions.end() || recorded->is_temporary[slot]) state.blocks[slot].reset();
   }
   state.schedule = std::move(schedule);
+  state.FindPeakBytes();
 }
 
 void Routine::Run(const std::vector<Block*>& arguments) {
@@ -165,12 +191,14 @@ void Routine::Run(const std::vector<Block*>& arguments) {
         static_cast<uint64_t>(state.numbers[key + 1].integer) + rand_state->draws;
   }
   for (const auto& [block, begin, end] : footprint.writes) block->NoteWrite(begin, end);
-  const bool defers = is_unseen && engine.Defers() && engine.queue().MakeRoom(0);
+  const bool defers = is_unseen && engine.Defers() && engine.queue().MakeRoom(state.peak_bytes);
   if (!defers) engine.IssueDeferredBefore(footprint);
   if (defers) footprint = {};  // Or it would keep the arguments beyond their last use.
   if (defers && engine.queue().TryAdd(window)) return;
   if (defers) engine.queue().Flush();
   footprint = {};
+  // The CPU keeps packed weights by their version, which has to move on between the stages.
+  window->is_counted = !engine.is_host();
   window->Issue(engine, engine.CurrentLane());
 }
 

@@ -64,8 +64,7 @@ void Pool::Lend(Memory& memory, size_t size) {
 bool Pool::HasRoomToPromise(size_t size) const {
   // The rest is for scratch, for rounding, and for what the driver itself takes.
   const size_t most = settings_.limit - settings_.limit / 16;
-  return size <= std::min(settings_.largest_block, most) &&
-         claimed_.load(std::memory_order_relaxed) <= most - size;
+  return size <= most && claimed_.load(std::memory_order_relaxed) <= most - size;
 }
 
 std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t rounded) {

@@ -55,6 +55,7 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   void Promise(size_t size) { claimed_.fetch_add(size, std::memory_order_relaxed); }
   void EndPromise(size_t size) { claimed_.fetch_sub(size, std::memory_order_relaxed); }
   bool HasRoomToPromise(size_t size) const;
+  size_t largest_block() const { return settings_.largest_block; }
 
   // Releases the cache, once the work on it has ended. Returns whether there was any.
   bool Trim() noexcept;

@@ -112,6 +112,7 @@ bool OpenclDevice::MayRefuse(const internal::Op& op) const {
   if (gemm == nullptr && conv == nullptr) return false;
   return device.cuts_loops || device.largest_group < kFewestItems ||
          spec().opencl().gemm() == DeviceSpec::Opencl::TENSOR_CORES ||
+         spec().opencl().gemm() == DeviceSpec::Opencl::CLBLAST ||
          (gemm != nullptr ? gemm->c.count() > INT32_MAX
                           : std::max(conv->x.count(), conv->y.count()) >= kLargeImages);
 }

@@ -170,6 +170,37 @@ TEST_P(DeferralTest, ARoutineRunsOverOtherBlocksAndKeepsNone) {
   }
 }
 
+TEST_P(DeferralTest, ARoutineSeesWhatItWritesToItsWeights) {
+  constexpr int kSize = 256;
+  for (const std::shared_ptr<Device>& on : {deferring, Reopen("deferral: OFF")}) {
+    const Tensor x = Fill(Tensor(on, {64, kSize}), 1);
+    const Tensor weights = Fill(Tensor(on, {kSize, kSize}), 0);
+    const Tensor y(on, {64, kSize});
+    Routine routine(on);
+    for (int step = 0; step < 4; ++step) {
+      Copy(weights, weights + 1);
+      Copy(y, MatMul(x + y * 0, weights));
+    }
+    routine.Define({});
+    for (const float total : {4.0F, 8.0F}) {
+      Fill(y, 0);
+      routine.Run({});
+      EXPECT_EQ(Min(y).Item<float>(), total * kSize);
+    }
+  }
+}
+
+TEST_P(DeferralTest, ARoutineThatCannotFitIsRefusedAtTheCall) {
+  const auto small = Reopen("deferral: ON memory_limit: '4 MiB'");
+  const Tensor x = Fill(Tensor(small, {2048, 8}), 1);
+  const Tensor y(small, {2048, 8});
+  Routine routine(small);
+  Copy(y, MatMul(MatMul(x, Transpose(x)), x));
+  routine.Define({});
+  EXPECT_THROW(routine.Run({}), OutOfMemory);
+  EXPECT_EQ(Max(x).Item<float>(), 1);
+}
+
 TEST_P(DeferralTest, ARoutineRefusesAnExec) {
   const Tensor x = Ones();
   Routine routine(deferring);

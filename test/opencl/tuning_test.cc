@@ -325,11 +325,11 @@ TEST_F(TuningTest, AWrongDepthwiseKernelGivesWayToProducts) {
   const auto device = InANewContext(OpenDevice("opencl { program_cache: '' }")->spec());
   const Tensor weights = Fill(Tensor(device, {4, 1, 2, 2}), 1).RequireGrad();
   const Tensor y = Conv2d(Fill(Tensor(device, {1, 4, 3, 3}), 1), weights, {}, {.groups = 4});
+  EXPECT_EQ(y.ToVector<int>(), std::vector(16, 4));
   EXPECT_TRUE(MessageHas(std::exchange(warnings, ""), {"depthwise", "wrong convolution"}));
   y.Backward(y.Detach());
-  EXPECT_TRUE(MessageHas(warnings, {"depthwise", "wrong convolution"}));
-  EXPECT_EQ(y.ToVector<int>(), std::vector(16, 4));
   EXPECT_EQ(weights.grad().ToVector<int>(), std::vector(16, 16));
+  EXPECT_TRUE(MessageHas(warnings, {"depthwise", "wrong convolution"}));
 }
 
 TEST_F(TuningTest, AttentionThatIsWrongInEveryKernelIsAnError) {

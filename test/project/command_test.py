@@ -54,7 +54,8 @@ class CommandTest(JobTest):
 
     def test_four_processes_may_fill_one_program_cache_at_once(self):
         cache = self.folder / "programs"
-        flags = self.job(), "--device", f'opencl {{ program_cache: "{cache}" }}'
+        # Which fused kernels a short run gets to build is a matter of timing.
+        flags = self.job(), "--device", f'opencl {{ program_cache: "{cache}" }} deferral: OFF'
         with ThreadPoolExecutor(4) as pool:
             runs = list(pool.map(lambda _: self.train(*flags), range(4)))
         files = {path: path.stat().st_ino for path in cache.iterdir()}

@@ -24,7 +24,7 @@ PUBLIC_HEADERS = {
     "base": "error log dtype shape thread_context version device_spec.pb tuning.pb",
     "memory": "block",
     "ir": "ops/expr",
-    "device": "device context kernel_argument stream sequence recording",
+    "device": "device context kernel_argument stream sequence recording routine",
     "cpu": "cpp_cpu",
     "opencl": "opencl_device kernel",
     "platform": "platform tune",

@@ -180,6 +180,7 @@ class SamplingTest(Test):
         """
         cache, config = self.folder(), json.dumps(self.CONFIG | {"layer_norm_epsilon": 1e-5})
         spec = f"opencl {{ name: {json.dumps(device.info().name)} program_cache: '{cache}' }}"
+        spec += " deferral: OFF"  # Nothing waits for the fused kernels that deferral adds.
         counts = json.loads(self.script(code, EXAMPLE, spec, config, cache))
         self.assertGreater(counts[0], 5)
         self.assertEqual(counts, counts[:1] * 5)

@@ -82,6 +82,27 @@ class CompileTest(Test):
             compiled(rows[first], rows[second])
         self.assertEqual(rows[:, 0].tolist(), [4, 2, 3])
 
+    def test_an_input_may_be_given_other_memory(self):
+        def replace(x, y):
+            x.set_(y * 2)
+            return y + 1
+
+        compiled = torch.compile(replace, backend="cleat")
+        for value in 1.0, 2.0, 3.0:
+            x, y = torch.zeros(2, device="cleat"), torch.full((2,), value, device="cleat")
+            with torch.no_grad():
+                compiled(x, y)
+            self.assertEqual(x.tolist(), [2 * value] * 2)
+
+    def test_constants_of_the_graph_last(self):
+        def shift(x):
+            return x + torch.tensor([1.0, 2.0], device=x.device) * torch.tensor(3.0).to(x.device)
+
+        compiled = torch.compile(shift, backend="cleat")
+        for value in 1.0, 2.0, 3.0:
+            x = torch.full((2,), value, device="cleat")
+            self.assertEqual(compiled(x).tolist(), [value + 3, value + 6])
+
     def test_a_graph_break_and_an_op_that_needs_the_host(self):
         def compute(x):
             y = x * 2

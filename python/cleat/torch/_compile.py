@@ -34,6 +34,8 @@ def _can_record(node: torch.fx.Node) -> bool:
         )
         if node.target.namespace not in ("aten", "prims") or (on_host and not is_pure):
             return False
+        if torch.Tag.inplace_view in node.target.tags:  # It changes a tensor, and not its memory.
+            return False
     return all(tensor.is_cpu and tensor.dim() == 0 for tensor in on_host)
 
 
@@ -144,9 +146,8 @@ def _adapt_dynamo(registry: Any) -> None:
 
     attention_backward = torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward
     if not attention_backward.default.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
-        registry.cleat_meta = torch.library.Library(
-            "aten", "IMPL", "Meta"
-        )  # PyTorch 2.11 lacks it.
+        # PyTorch 2.11 lacks it.
+        registry.cleat_meta = torch.library.Library("aten", "IMPL", "Meta")
         registry.cleat_meta.impl(attention_backward.default, _trace_attention_backward)
 
     # Tracing would take any convolution of ours to give contiguous images, and add copies.

@@ -30,7 +30,8 @@ class DistinctBlocks {
   std::unordered_map<const Block*, size_t> numbers_;
 };
 
-// Equal for lists of tensors that a recording cannot tell apart.
+// Equal for lists of tensors that a recording cannot tell apart. A storage that cannot be resized
+// may be memory that is not the device's own.
 std::string LayoutOf(at::TensorList tensors) {
   std::string text;
   const auto add = [&](uint64_t number) {  // In ASCII, since Python takes it as text.
@@ -44,7 +45,8 @@ std::string LayoutOf(at::TensorList tensors) {
          {distinct.Add(tensor), block->size(), static_cast<uint64_t>(start),
           static_cast<uint64_t>(tensor.storage_offset()), static_cast<uint64_t>(tensor.dim()),
           static_cast<uint64_t>(tensor.scalar_type()), static_cast<uint64_t>(tensor.get_device()),
-          static_cast<uint64_t>(tensor.is_neg()) << 1 | static_cast<uint64_t>(tensor.is_conj())}) {
+          static_cast<uint64_t>(tensor.is_neg()) << 1 | static_cast<uint64_t>(tensor.is_conj()),
+          static_cast<uint64_t>(tensor.storage().resizable())}) {
       add(number);
     }
     for (const int64_t size : tensor.sizes()) add(size);

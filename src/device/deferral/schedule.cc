@@ -109,7 +109,8 @@ void Schedule::Issue(size_t index, const OpWindow& window, Lane& lane) {
   if (engine_.is_host() || engine_.is_profiling()) {
     Op op = WithNumbers(stage.op, window.numbers);
     uses_.Retarget(index, op, window.blocks);
-    return SubmitDeferred(PrepareDeferred(std::move(op), stage.name, engine_), lane);
+    return SubmitDeferred(PrepareDeferred(std::move(op), stage.name, engine_, window.is_counted),
+                          lane);
   }
   const std::lock_guard lock(mutex_);
   const auto number_at = [&](uint32_t place) { return window.numbers[place]; };

@@ -19,9 +19,10 @@ void UseTable::Retarget(size_t index, Op& op, std::span<const BlockHandle> block
   VisitViews(op, ViewVisitor([&](View& view, Access) { view.block = blocks[use++->slot].get(); }));
 }
 
-std::shared_ptr<const Work> PrepareDeferred(Op op, const std::string& name, Engine& engine) {
+std::shared_ptr<const Work> PrepareDeferred(Op op, const std::string& name, Engine& engine,
+                                            bool is_counted) {
   auto work = std::make_shared<Work>(Work{name, FootprintOf(op)});
-  work->footprint.is_counted = true;
+  work->footprint.is_counted = is_counted;
   work->footprint.ForEach([&](BlockImpl& block, Access) { engine.GiveMemory(block); });
   engine.Compile({{name, {}}, std::move(op)}, *work);
   return work;
@@ -67,7 +68,8 @@ void OpWindow::Issue(Engine& engine, Lane& lane, const std::function<void()>& af
         schedule->Issue(next_, *this, lane);
       } else {
         const auto start = std::chrono::steady_clock::now();
-        const std::shared_ptr<const Work> work = PrepareDeferred(ops[next_], names[next_], engine);
+        const std::shared_ptr<const Work> work =
+            PrepareDeferred(ops[next_], names[next_], engine, is_counted);
         if (std::chrono::steady_clock::now() - start > kSlowPreparation && after_slow_op)
           after_slow_op();
         SubmitDeferred(work, lane);

@@ -57,6 +57,7 @@ class OpWindow {
   std::vector<BlockHandle> blocks;  // Null for a temporary that is yet to be made.
   std::vector<Scalar> numbers;
   uint64_t last_serial = 0;
+  bool is_counted = true;  // As for a Footprint.
 
   std::shared_ptr<Schedule> schedule;
 
@@ -79,7 +80,8 @@ class OpWindow {
 };
 
 // The work of a deferred op, with memory for its blocks and its scratch.
-std::shared_ptr<const Work> PrepareDeferred(Op op, const std::string& name, Engine& engine);
+std::shared_ptr<const Work> PrepareDeferred(Op op, const std::string& name, Engine& engine,
+                                            bool is_counted);
 
 // Leaves a failure for the next wait.
 void SubmitDeferred(const std::shared_ptr<const Work>& work, Lane& lane) noexcept;
