@@ -22,7 +22,7 @@ std::vector<std::string> miscompiled;
 constexpr std::array<std::pair<std::string_view, char>, 5> kSlips = {{{"* alpha", '+'},
                                                                       {"* LOG2_E;", '/'},
                                                                       {" fma(value, *(const", '-'},
-                                                                      {" fma(LOAD(IN", '-'},
+                                                                      {" fma(value, slope", '-'},
                                                                       {"+= a * b", '-'}}};
 
 // Every kernel whose source has this gets work-groups of 32, whatever the device says of itself,
