@@ -5,12 +5,12 @@ import unittest
 from unittest import mock
 
 import torch
-from support import Test, assert_close
 from torch import nn
 from torch.nn import functional as F
 
 import cleat.torch
 from cleat.torch import _compile
+from support import Test, assert_close
 
 
 class Block(nn.Module):

@@ -1,6 +1,7 @@
 import unittest
 
 import torch
+
 from support import ON_OPENCL, Test, assert_close
 
 
