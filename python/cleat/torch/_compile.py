@@ -54,8 +54,9 @@ class _Recording:
             except BaseException:
                 torch.ops.cleat.delete_graph(self._address)
                 raise
-        weakref.finalize(self, torch.ops.cleat.delete_graph, self._address).atexit = False
-        self._results = [None if _is_on_device(result) else result for result in results]
+        deleter = weakref.finalize(self, torch.ops.cleat.delete_graph, self._address)
+        deleter.atexit = False  # type: ignore[misc]
+        self._results: list[Any] = [None if _is_on_device(x) else x for x in results]
         self._on_host = [i for i, x in enumerate(self._results) if isinstance(x, torch.Tensor)]
         for i in self._on_host:
             self._results[i] = self._results[i].clone()
