@@ -4,12 +4,17 @@
 #include <mutex>
 #include <utility>
 
+#include "base/os.h"
 #include "base/require.h"
 
 namespace cleat {
 namespace {
 
 std::mutex handler_mutex;
+
+// The threads that build kernels log, and do not live on in a child to release the lock.
+[[maybe_unused]] const bool kIsHeldAcrossForks =
+    (internal::os::AroundFork([] { handler_mutex.lock(); }, [] { handler_mutex.unlock(); }), true);
 
 // Never destroyed, because a global device may log while the process exits.
 LogHandler& Handler() {

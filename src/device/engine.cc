@@ -108,7 +108,7 @@ BlockHandle Engine::NewBlock(size_t size, Place place) {
 
 BlockHandle Engine::NewPromisedBlock(size_t size, Place place) {
   const bool waits = place == Place::kDevice && Defers() &&
-                     size <= PoolFor(place).largest_block() && queue_->MakeRoom(size);
+                     size <= PoolFor(place).settings().largest_block && queue_->MakeRoom(size);
   return waits ? NewDeferredBlock(size, place) : NewBlock(size, place);
 }
 
@@ -277,6 +277,7 @@ Ticket Engine::Submit(Step&& step) {
 }
 
 Ticket Engine::SubmitNow(Step&& step) {
+  if (!is_host()) PoolFor(Place::kDevice).RequireNotInherited();
   IssueDeferredBefore(step.work.footprint);
   step.work.footprint.ForEach([&](BlockImpl& block, Access) { GiveMemory(block); });
   Lane& lane = CurrentLane();

@@ -30,7 +30,14 @@ BlockHandle Pool::NewBlock(size_t size) {
                                      settings_.address_space);
 }
 
+void Pool::RequireNotInherited() const {
+  Require<Unsupported>(!is_inherited(),
+                       "OpenCL cannot be used in a child that was forked after the parent began to "
+                       "use it; start the child afresh, or fork first");
+}
+
 std::unique_ptr<Memory> Pool::Acquire(size_t size) {
+  RequireNotInherited();
   Require<OutOfMemory>(size <= settings_.largest_block,
                        "Out of {} memory: asked for {}, and the largest possible block is {}",
                        settings_.place, ByteCount{size}, ByteCount{settings_.largest_block});
@@ -121,6 +128,7 @@ Pool::Cache::iterator Pool::LeastUseful(size_t new_size) {
 }
 
 bool Pool::ReleaseCached(size_t new_size) noexcept {
+  if (is_inherited()) return false;
   std::unique_lock lock(mutex_);
   if (cache_.empty()) return false;
   const std::unique_ptr<Memory> memory = std::move(cache_.extract(LeastUseful(new_size)).mapped());
@@ -131,8 +139,7 @@ bool Pool::ReleaseCached(size_t new_size) noexcept {
 }
 
 void Pool::Recycle(std::unique_ptr<Memory> memory) noexcept {
-  // A forked child cannot use it, and the thread that issues deferred ops may have held the lock.
-  if (settings_.place == Place::kDevice && fork_count_ != os::ForkCount()) {
+  if (is_inherited()) {
     static_cast<void>(memory.release());
     return;
   }
@@ -165,6 +172,7 @@ bool Pool::Trim() noexcept {
 }
 
 void Pool::Close() noexcept {
+  if (is_inherited()) return;
   {
     const std::lock_guard lock(mutex_);
     closed_ = true;
@@ -173,7 +181,7 @@ void Pool::Close() noexcept {
 }
 
 Pool::Counters Pool::counters() const {
-  const std::lock_guard lock(mutex_);
+  const auto lock = is_inherited() ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_);
   Counters counters = counters_;
   counters.in_use = claimed_;
   counters.peak = std::max(counters.peak, counters.in_use);
@@ -181,6 +189,7 @@ Pool::Counters Pool::counters() const {
 }
 
 void Pool::ResetRecentPeak() {
+  RequireNotInherited();
   const std::lock_guard lock(mutex_);
   counters_.recent_peak = needed_;
 }

@@ -55,7 +55,6 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   void Promise(size_t size) { claimed_.fetch_add(size, std::memory_order_relaxed); }
   void EndPromise(size_t size) { claimed_.fetch_sub(size, std::memory_order_relaxed); }
   bool HasRoomToPromise(size_t size) const;
-  size_t largest_block() const { return settings_.largest_block; }
 
   // Releases the cache, once the work on it has ended. Returns whether there was any.
   bool Trim() noexcept;
@@ -66,6 +65,13 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   const Settings& settings() const { return settings_; }
   Counters counters() const;  // What is promised counts as in use.
   void ResetRecentPeak();
+
+  // A forked child has none of its parent's other threads, which may have held any of the device's
+  // locks. So it takes none of them.
+  bool is_inherited() const {
+    return settings_.place == Place::kDevice && fork_count_ != os::ForkCount();
+  }
+  void RequireNotInherited() const;
 
   std::shared_ptr<Backlog> backlog;  // Of the ops on its blocks. Set once, by the Engine.
 

@@ -140,6 +140,7 @@ TEST_P(DeferralTest, AProcessMayForkAndExitWithOpsQueued) {
         EXPECT_EQ(Max(global).Item<float>(), 501);
       } else {
         EXPECT_ERROR(Unsupported, Max(global).Item<float>(), "forked");
+        EXPECT_ERROR(Unsupported, Fill(global, 0), "forked");
       }
     });
     EXPECT_EQ(Max(global).Item<float>(), 501);

@@ -120,8 +120,9 @@ class CheckpointTest(JobTest):
             self.train(job, "--checkpoint", self.checkpoint.with_name("other"))
         self.assertTrue(latest.is_symlink())
         self.train(job, *self.resuming)
-        names = sorted(path.name for path in self.checkpoint.parent.iterdir())
-        self.assertEqual(names, ["checkpoint", "other"])
+        # A kill in the moment between naming a draft and moving it into place leaves the draft.
+        paths = [path for path in self.checkpoint.parent.iterdir() if path.suffix != ".tmp"]
+        self.assertEqual(sorted(path.name for path in paths), ["checkpoint", "other"])
 
 
 if __name__ == "__main__":
