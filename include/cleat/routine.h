@@ -36,6 +36,9 @@ class Routine {
   // seed, and add its count of draws to their own. It is for the caller to count that up.
   void Run(const std::vector<Block*>& arguments);
 
+  // The same, but a block that has no other owner is freed as soon as the run has done with it.
+  void RunAndRelease(std::vector<SharedBlock> arguments);
+
  private:
   struct State;
 

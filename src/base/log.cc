@@ -4,7 +4,7 @@
 #include <mutex>
 #include <utility>
 
-#include "base/os.h"
+#include "base/fork.h"
 #include "base/require.h"
 
 namespace cleat {
@@ -13,8 +13,7 @@ namespace {
 std::mutex handler_mutex;
 
 // The threads that build kernels log, and do not live on in a child to release the lock.
-[[maybe_unused]] const bool kIsHeldAcrossForks =
-    (internal::os::AroundFork([] { handler_mutex.lock(); }, [] { handler_mutex.unlock(); }), true);
+[[maybe_unused]] const bool kIsHeldAcrossForks = internal::HoldAcrossForks<handler_mutex>();
 
 // Never destroyed, because a global device may log while the process exits.
 LogHandler& Handler() {

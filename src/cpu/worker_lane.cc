@@ -37,7 +37,7 @@ void WorkerLane::Start(const std::shared_ptr<const Work>& work, const Ticket& ti
 }
 
 void WorkerLane::RequireIssuer() const {
-  Require<Unsupported>(!was_forked(),
+  Require<Unsupported>(!fork_.was_forked(),
                        "A stream and its pending work stay behind when the process is forked; call "
                        "Sync before the fork, and make new streams in the child");
 }
@@ -66,7 +66,7 @@ void WorkerLane::Serve() {
 }
 
 void WorkerLane::AwaitRelease() {
-  if (was_forked()) return;
+  if (fork_.was_forked()) return;
   if (std::this_thread::get_id() == worker_id_) return;  // In a block's release callback.
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return tasks_.empty() && !busy_; });
@@ -74,7 +74,7 @@ void WorkerLane::AwaitRelease() {
 
 void WorkerLane::Close() noexcept {
   // The worker is not in this process, so it cannot be joined, nor what it waits on be destroyed.
-  if (was_forked())
+  if (fork_.was_forked())
     return static_cast<void>(new (std::nothrow) std::shared_ptr(shared_from_this()));
   {
     const std::lock_guard lock(mutex_);

@@ -3,7 +3,7 @@
 #include <deque>
 #include <thread>
 
-#include "base/os.h"
+#include "base/fork.h"
 #include "device/lane.h"
 
 namespace cleat::internal::cpu {
@@ -27,9 +27,8 @@ class WorkerLane final : public Lane {
              const std::vector<Ticket>& after) override;
   void RequireIssuer() const override;
   void Serve();
-  bool was_forked() const { return os::ForkCount() != fork_count_; }
 
-  const int fork_count_ = os::ForkCount();
+  const ForkWatch fork_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Task> tasks_;

@@ -154,7 +154,7 @@ void Device::Sync() { engine_->Sync(); }
 void Device::AwaitFusedKernels() {
   engine_->RequireNotRecording("AwaitFusedKernels");
   engine_->queue().Flush();
-  engine_->queue().builders().AwaitIdle();
+  engine_->queue().AwaitBuilds();
 }
 
 void Device::SetRandSeed(uint64_t seed) { engine_->SetRandSeed(seed, 0); }

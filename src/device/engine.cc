@@ -26,9 +26,6 @@ struct ScopedStream {
 
 namespace {
 
-// On the CPU, deferring a smaller op costs more than fusing it saves.
-constexpr int64_t kFewestElementsToDeferOnHost = 1 << 15;
-
 Step StepOf(Op&& op) {
   Step step;  // Braces would first clear all of it, which shows in the cost of a small op.
   step.work.name = NameOf(op);
@@ -52,10 +49,7 @@ Engine::Engine(Device& device, const DeviceSetup& setup)
       reaper_(std::make_shared<Reaper>()),
       profiler_(std::make_unique<Profiler>()),
       queue_(std::make_shared<DeferredQueue>(*this)),
-      may_defer_(setup.spec.deferral() == DeviceSpec::AUTO
-                     ? setup.gains_by_deferral
-                     : setup.spec.deferral() == DeviceSpec::ON),
-      defers_while_profiling_(setup.spec.deferral() == DeviceSpec::ON),
+      deferral_(*this, setup),
       host_generator_(setup.spec.seed()) {
   spec_->set_version(kSpecVersion);
   spec_->set_seed(spec_->seed());
@@ -107,15 +101,14 @@ BlockHandle Engine::NewBlock(size_t size, Place place) {
 }
 
 BlockHandle Engine::NewPromisedBlock(size_t size, Place place) {
-  const bool waits = place == Place::kDevice && Defers() &&
-                     size <= PoolFor(place).settings().largest_block && queue_->MakeRoom(size);
-  return waits ? NewDeferredBlock(size, place) : NewBlock(size, place);
+  return deferral_.LetsMemoryWait(size, place) ? NewDeferredBlock(size, place)
+                                               : NewBlock(size, place);
 }
 
 BlockHandle Engine::NewDeferredBlock(size_t size, Place place) {
   Pool& pool = PoolFor(place);
   if (size == 0) return NoteMaking(pool.NewBlock(size));
-  const bool is_promised = may_defer_ && !IsRecording();
+  const bool is_promised = deferral_.is_on() && !IsRecording();
   return NoteMaking(std::make_shared<BlockImpl>(size, pool.shared_from_this(), is_promised));
 }
 
@@ -124,7 +117,7 @@ void Engine::GiveMemory(const BlockImpl& block) {
     block.memory();
     return;
   } catch (const OutOfMemory&) {
-    if (!(is_host() || may_defer_) || WorkScope::Innermost() != nullptr) throw;
+    if (!(is_host() || deferral_.is_on()) || WorkScope::Innermost() != nullptr) throw;
   }
   // Deferred ops, and work that is queued on the CPU, hold blocks that are otherwise dead.
   queue_->FlushWhatFits();
@@ -169,32 +162,11 @@ void Engine::RequireReachable(std::string_view op, const BlockImpl& block) const
 
 Ticket Engine::Run(Op&& op) {
   Validate(op);
-  return TryDeferring(op) ? Ticket{} : Submit(StepOf(std::move(op)));
+  return deferral_.TryDeferring(op) ? Ticket{} : Submit(StepOf(std::move(op)));
 }
 
 bool Engine::Owns(const BlockImpl& block) const {
   return block.size() == 0 ? ComputesOn(block) : block.IsFrom(*pools_.back());
-}
-
-bool Engine::Defers() {
-  if (!may_defer_ || (is_profiling_ && !defers_while_profiling_)) return false;
-  const EnteredScopes& scopes = ThreadContext::Current().scopes;
-  return scopes.recorder == nullptr && scopes.work == nullptr &&
-         (scopes.stream == nullptr || CurrentLane().number == 0) && queue_->is_open();
-}
-
-bool Engine::TryDeferring(Op& op) {
-  if (!Defers()) return false;
-  bool is_unseen = true;
-  int64_t elements = 0;
-  VisitViews(std::as_const(op), [&](const View& view, Access access) {
-    is_unseen &= Owns(*view.block) && !view.block->was_addressed;
-    if (access == Access::kRead) RequireComputed(*view.block);
-    if (is_host()) elements = std::max(elements, view.count());
-  });
-  if (!is_unseen || (is_host() && elements < kFewestElementsToDeferOnHost && queue_->is_empty()))
-    return false;
-  return !device_.MayRefuse(op) && queue_->MakeRoom(0) && queue_->TryAdd(op);
 }
 
 void Engine::IssueDeferredBefore(const Footprint& footprint) {

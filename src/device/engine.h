@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "cleat/device.h"
+#include "device/deferral/policy.h"
 #include "device/fusion/touch.h"
 #include "device/lane.h"
 #include "device/launch_cache.h"
@@ -82,11 +83,10 @@ class Engine {
   void Download(std::string_view name, void* destination, DType dtype, const View& source);
 
   void Prepare(Op&& op, Plan& plan) { device_.Prepare(std::move(op), plan); }
+  bool MayRefuse(const Op& op) const { return device_.MayRefuse(op); }
 
   DeferredQueue& queue() const { return *queue_; }
-
-  // Whether the calling thread's ops may join the queue now.
-  bool Defers();
+  const DeferralPolicy& deferral() const { return deferral_; }
 
   // Issues the deferred ops that work on the current stream must follow.
   void IssueDeferredBefore(const Footprint& footprint);
@@ -132,7 +132,6 @@ class Engine {
   void SetRandSeed(uint64_t seed, uint64_t draws);
 
  private:
-  bool TryDeferring(Op& op);
   Ticket SubmitNow(Step&& step);
   std::vector<std::shared_ptr<Lane>> Lanes();
 
@@ -148,8 +147,7 @@ class Engine {
   const std::shared_ptr<PendingFailure> failure_ = std::make_shared<PendingFailure>();
 
   const std::shared_ptr<DeferredQueue> queue_;
-  const bool may_defer_;
-  const bool defers_while_profiling_;
+  const DeferralPolicy deferral_;
   LaunchCache launch_cache_;
   std::mt19937 host_generator_;  // In write lists, random_state_ stands for it too.
 

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/os.h"
 
 namespace cleat::internal {
@@ -92,7 +93,7 @@ class Team : public std::enable_shared_from_this<Team> {
   }
 
   // A forked child has the team's memory, but not its threads.
-  bool lost_its_threads() const { return fork_count_ != os::ForkCount(); }
+  bool lost_its_threads() const { return fork_.was_forked(); }
 
  private:
   void Hire(int helpers) try {
@@ -132,7 +133,7 @@ class Team : public std::enable_shared_from_this<Team> {
     std::atomic<bool> is_open = false;
   };
 
-  const int fork_count_ = os::ForkCount();
+  const ForkWatch fork_;
   int helpers_ = 0;
   // These two are only for a thread that holds a part.
   const std::function<void(int)>* body_ = nullptr;

@@ -34,7 +34,6 @@ struct Routine::State {
 
   std::unique_ptr<internal::OpWindow> EndRecording();
   void FindKeys(const internal::OpWindow& recorded);
-  void FindPeakBytes();
 
   std::shared_ptr<Device> device;
   std::unique_ptr<internal::Recorder> recorder = nullptr;
@@ -77,29 +76,6 @@ void Routine::State::FindKeys(const internal::OpWindow& recorded) {
   }
 }
 
-void Routine::State::FindPeakBytes() {
-  std::vector<bool> is_unmade(blocks.size());
-  for (size_t slot = 0; slot < blocks.size(); ++slot) is_unmade[slot] = !blocks[slot];
-  for (const Parameter& parameter : parameters) {
-    if (parameter.slot) is_unmade[*parameter.slot] = false;
-  }
-  const std::vector<bool> is_temporary = is_unmade;
-  const internal::UseTable& uses = schedule->uses();
-  std::vector<uint32_t> uses_left(blocks.size());
-  for (const internal::UseTable::Use& use : uses.uses) ++uses_left[use.slot];
-  size_t alive = 0;
-  for (size_t stage = 0; stage < uses.size(); ++stage) {
-    for (const auto& [slot, access] : uses[stage]) {
-      if (is_unmade[slot]) alive += schedule->SizeOf(slot);
-      is_unmade[slot] = false;
-    }
-    peak_bytes = std::max(peak_bytes, alive);
-    for (const auto& [slot, access] : uses[stage]) {
-      if (--uses_left[slot] == 0 && is_temporary[slot]) alive -= schedule->SizeOf(slot);
-    }
-  }
-}
-
 Routine::Routine(std::shared_ptr<Device> device) {
   Require(device != nullptr, "Routine: the device is null");
   state_ = std::make_unique<State>(State{std::move(device)});
@@ -125,8 +101,8 @@ void Routine::Define(const std::vector<Block*>& parameters) {
   const std::unique_ptr<internal::OpWindow> recorded = state.EndRecording();
   state.FindKeys(*recorded);
   auto schedule = std::make_shared<internal::Schedule>(*recorded, state.engine());
-  schedule->Build(state.engine().queue().builders());
-  schedule->AwaitBuild();
+  state.engine().queue().builders().RunAll(schedule->Fuse(),
+                                           [&](size_t stage) { schedule->BuildStage(stage); });
 
   state.blocks = std::move(recorded->blocks);
   state.roles.resize(state.blocks.size());
@@ -139,11 +115,15 @@ void Routine::Define(const std::vector<Block*>& parameters) {
     if (position != positions.end()) state.parameters[position->second].slot = slot;
     if (position != positions.end() || recorded->is_temporary[slot]) state.blocks[slot].reset();
   }
+  state.peak_bytes = schedule->MostTemporaryBytes();
   state.schedule = std::move(schedule);
-  state.FindPeakBytes();
 }
 
 void Routine::Run(const std::vector<Block*>& arguments) {
+  RunAndRelease(std::vector<SharedBlock>(arguments.begin(), arguments.end()));
+}
+
+void Routine::RunAndRelease(std::vector<SharedBlock> arguments) {
   const State& state = *state_;
   internal::Engine& engine = state.engine();
   Require(state.schedule != nullptr, "Routine::Run: it has not been defined");
@@ -159,11 +139,12 @@ void Routine::Run(const std::vector<Block*>& arguments) {
   window->blocks = state.blocks;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto& [size, slot] = state.parameters[i];
-    Require(state.Owns(arguments[i]) && arguments[i]->size() >= size,
+    Require(state.Owns(arguments[i].get()) && arguments[i].get()->size() >= size,
             "Routine::Run: argument {} must be at least {} bytes of the device's own memory", i,
             size);
-    if (slot) window->blocks[*slot] = internal::Impl(*arguments[i]).shared_from_this();
+    if (slot) window->blocks[*slot] = internal::Impl(*arguments[i].get()).shared_from_this();
   }
+  arguments.clear();
 
   internal::Footprint footprint;
   bool is_unseen = true;
@@ -191,12 +172,13 @@ void Routine::Run(const std::vector<Block*>& arguments) {
         static_cast<uint64_t>(state.numbers[key + 1].integer) + rand_state->draws;
   }
   for (const auto& [block, begin, end] : footprint.writes) block->NoteWrite(begin, end);
-  const bool defers = is_unseen && engine.Defers() && engine.queue().MakeRoom(state.peak_bytes);
-  if (!defers) engine.IssueDeferredBefore(footprint);
-  if (defers) footprint = {};  // Or it would keep the arguments beyond their last use.
-  if (defers && engine.queue().TryAdd(window)) return;
-  if (defers) engine.queue().Flush();
-  footprint = {};
+  if (is_unseen && engine.deferral().AppliesNow() && engine.queue().MakeRoom(state.peak_bytes)) {
+    footprint = {};  // Or it would keep the arguments beyond their last use.
+    if (engine.queue().TryAdd(window)) return;
+    engine.queue().Flush();
+  } else {
+    engine.IssueDeferredBefore(std::exchange(footprint, {}));
+  }
   // The CPU keeps packed weights by their version, which has to move on between the stages.
   window->is_counted = !engine.is_host();
   window->Issue(engine, engine.CurrentLane());

@@ -25,7 +25,7 @@ Network& Network::Get() {
   return network;
 }
 
-Network::Network() : fork_count_(os::ForkCount()) {
+Network::Network() {
   std::string cause =
       "MPI does not join them. Use the mpirun of the MPI that cleat was built with, or srun "
       "--mpi=pmix";
@@ -50,7 +50,7 @@ Network::Network() : fork_count_(os::ForkCount()) {
 }
 
 std::future<void> Network::Start(Errand errand) {
-  Require<Unsupported>(os::ForkCount() == fork_count_, "A forked child is not one of the ranks");
+  Require<Unsupported>(!fork_.was_forked(), "A forked child is not one of the ranks");
   const std::lock_guard lock(mutex_);
   changed_.notify_one();
   return errands_.emplace_back(std::move(errand)).get_future();
@@ -113,7 +113,7 @@ void Network::Leave() {
 }
 
 void Network::OnExit(int status) noexcept {
-  if (os::ForkCount() != fork_count_ || !transport_->is_ours()) return;
+  if (fork_.was_forked() || !transport_->is_ours()) return;
   try {
     if (status == 0 || placement_.size == 1) return Leave();
   } catch (const std::exception& error) {

@@ -7,6 +7,7 @@
 #include <future>
 #include <mutex>
 
+#include "base/fork.h"
 #include "dist/transport.h"
 #include "memory/block_impl.h"
 
@@ -51,7 +52,7 @@ class Network {
   std::unique_ptr<Transport> transport_;
   Placement placement_;
   const BlockHandle turn_ = BorrowBlock(this, 1);
-  const int fork_count_;
+  const ForkWatch fork_;
   std::string unfinished_;
 
   std::mutex mutex_;

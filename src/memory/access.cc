@@ -4,7 +4,7 @@
 #include <mutex>
 #include <utility>
 
-#include "base/os.h"
+#include "base/fork.h"
 #include "cleat/thread_context.h"
 
 namespace cleat::internal {
@@ -13,8 +13,7 @@ namespace {
 std::mutex tracking_mutex;
 
 // A child may go on with the CPU, and the parent's other threads do not live to release the lock.
-[[maybe_unused]] const bool kIsHeldAcrossForks =
-    (os::AroundFork([] { tracking_mutex.lock(); }, [] { tracking_mutex.unlock(); }), true);
+[[maybe_unused]] const bool kIsHeldAcrossForks = HoldAcrossForks<tracking_mutex>();
 
 using Use = Footprint::Use;
 

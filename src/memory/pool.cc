@@ -30,12 +30,6 @@ BlockHandle Pool::NewBlock(size_t size) {
                                      settings_.address_space);
 }
 
-void Pool::RequireNotInherited() const {
-  Require<Unsupported>(!is_inherited(),
-                       "OpenCL cannot be used in a child that was forked after the parent began to "
-                       "use it; start the child afresh, or fork first");
-}
-
 std::unique_ptr<Memory> Pool::Acquire(size_t size) {
   RequireNotInherited();
   Require<OutOfMemory>(size <= settings_.largest_block,
@@ -48,7 +42,7 @@ std::unique_ptr<Memory> Pool::Acquire(size_t size) {
   if (auto memory = rounded > size ? AllocateWithinLimit(size, size) : nullptr) return memory;
 
   std::unique_lock lock(mutex_);
-  const size_t in_use = counters_.in_use;
+  const size_t in_use = lent_;
   lock.unlock();
   Fail<OutOfMemory>("Out of {} memory: asked for {}, with {} in use and a limit of {}{}",
                     settings_.place, ByteCount{size}, ByteCount{in_use}, ByteCount{settings_.limit},
@@ -63,8 +57,8 @@ size_t Pool::BoundWith(size_t size) const {
 void Pool::Lend(Memory& memory, size_t size) {
   memory.asked_for = size;
   most_needed_ = std::max(most_needed_, needed_ += size);
-  counters_.recent_peak = std::max(counters_.recent_peak, needed_);
-  counters_.peak = std::max(counters_.peak, counters_.in_use += memory.capacity);
+  most_needed_recently_ = std::max(most_needed_recently_, needed_);
+  most_lent_ = std::max(most_lent_, lent_ += memory.capacity);
   Promise(memory.capacity);
 }
 
@@ -81,10 +75,10 @@ std::unique_ptr<Memory> Pool::TakeCached(size_t size, size_t rounded) {
   if (fit->first.first > rounded + rounded / 4) {
     // Not near the limit, where what is wasted could make a later request fail.
     const size_t bound = BoundWith(size);
-    const bool is_at_bound = counters_.in_use + counters_.cached + rounded > bound;
+    const bool is_at_bound = lent_ + cached_ + rounded > bound;
     if (!is_at_bound || fit->first.first > 2 * size || bound > settings_.limit / 2) return nullptr;
   }
-  counters_.cached -= fit->first.first;
+  cached_ -= fit->first.first;
   Lend(*fit->second, size);
   spare_node_ = cache_.extract(fit);
   return std::move(spare_node_.mapped());
@@ -94,10 +88,10 @@ std::unique_ptr<Memory> Pool::AllocateWithinLimit(size_t size, size_t capacity) 
   for (size_t replaced = size;; ReleaseCached(std::exchange(replaced, 0))) {
     const std::lock_guard one_at_a_time(growth_mutex_);
     std::unique_lock lock(mutex_);
-    if (counters_.in_use + capacity > settings_.limit) return nullptr;
-    const size_t held = counters_.in_use + counters_.cached + capacity;
+    if (lent_ + capacity > settings_.limit) return nullptr;
+    const size_t held = lent_ + cached_ + capacity;
     if (!cache_.empty() && held > std::min(settings_.limit, BoundWith(size))) continue;
-    ++counters_.driver_calls;
+    ++driver_calls_;
     lock.unlock();
     std::unique_ptr<Memory> memory = allocate_(capacity);
     lock.lock();
@@ -132,7 +126,7 @@ bool Pool::ReleaseCached(size_t new_size) noexcept {
   std::unique_lock lock(mutex_);
   if (cache_.empty()) return false;
   const std::unique_ptr<Memory> memory = std::move(cache_.extract(LeastUseful(new_size)).mapped());
-  counters_.cached -= memory->capacity;
+  cached_ -= memory->capacity;
   lock.unlock();
   AwaitIdle(*memory);
   return true;
@@ -145,7 +139,7 @@ void Pool::Recycle(std::unique_ptr<Memory> memory) noexcept {
   }
   std::unique_lock lock(mutex_);
   const size_t capacity = memory->capacity;
-  counters_.in_use -= capacity;
+  lent_ -= capacity;
   EndPromise(capacity);
   needed_ -= memory->asked_for;
   memory->idle_since = ++returns_;
@@ -154,7 +148,7 @@ void Pool::Recycle(std::unique_ptr<Memory> memory) noexcept {
     AwaitIdle(*memory);
     return;
   }
-  counters_.cached += capacity;
+  cached_ += capacity;
   // On the host, the most recently used memory is the likeliest to be in a cache. A device's keeps
   // one order, so that each step of a loop gets the same buffers, and what was prepared for them
   // serves again.
@@ -182,16 +176,14 @@ void Pool::Close() noexcept {
 
 Pool::Counters Pool::counters() const {
   const auto lock = is_inherited() ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_);
-  Counters counters = counters_;
-  counters.in_use = claimed_;
-  counters.peak = std::max(counters.peak, counters.in_use);
-  return counters;
+  const size_t claimed = claimed_;
+  return {claimed, cached_, std::max(most_lent_, claimed), driver_calls_, most_needed_recently_};
 }
 
 void Pool::ResetRecentPeak() {
   RequireNotInherited();
   const std::lock_guard lock(mutex_);
-  counters_.recent_peak = needed_;
+  most_needed_recently_ = needed_;
 }
 
 }  // namespace cleat::internal

@@ -17,7 +17,7 @@
 #include <memory>
 #include <mutex>
 
-#include "base/os.h"
+#include "base/fork.h"
 #include "memory/block_impl.h"
 
 namespace cleat::internal {
@@ -66,12 +66,11 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   Counters counters() const;  // What is promised counts as in use.
   void ResetRecentPeak();
 
-  // A forked child has none of its parent's other threads, which may have held any of the device's
-  // locks. So it takes none of them.
-  bool is_inherited() const {
-    return settings_.place == Place::kDevice && fork_count_ != os::ForkCount();
+  // A forked child takes none of a device's locks.
+  bool is_inherited() const { return settings_.place == Place::kDevice && fork_.was_forked(); }
+  void RequireNotInherited() const {
+    if (is_inherited()) RefuseOpenclAfterFork();
   }
-  void RequireNotInherited() const;
 
   std::shared_ptr<Backlog> backlog;  // Of the ops on its blocks. Set once, by the Engine.
 
@@ -96,11 +95,15 @@ class Pool final : public Recycler, public std::enable_shared_from_this<Pool> {
   mutable std::mutex mutex_;
   Cache cache_;
   Cache::node_type spare_node_;  // Saves an allocation when memory comes back.
-  Counters counters_;
-  size_t needed_ = 0;  // As in_use and peak, without any rounding.
+  size_t lent_ = 0;              // The capacity of the memory that blocks have.
+  size_t most_lent_ = 0;
+  size_t needed_ = 0;  // The same without any rounding.
   size_t most_needed_ = 0;
-  std::atomic<size_t> claimed_ = 0;  // What is in use or promised.
-  const int fork_count_ = os::ForkCount();
+  size_t most_needed_recently_ = 0;
+  size_t cached_ = 0;
+  std::atomic<size_t> claimed_ = 0;  // What is lent or promised.
+  uint64_t driver_calls_ = 0;
+  const ForkWatch fork_;
   uint64_t returns_ = 0;
   bool closed_ = false;
 };

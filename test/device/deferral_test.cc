@@ -171,6 +171,25 @@ TEST_P(DeferralTest, ARoutineRunsOverOtherBlocksAndKeepsNone) {
   }
 }
 
+TEST_P(DeferralTest, ARoutineFreesAnArgumentThatItIsHandedAfterItsLastUse) {
+  Routine routine(deferring);
+  {
+    const Tensor x(deferring, {kCount});
+    const Tensor y(deferring, {kCount});
+    Copy(y, Zeros(deferring, {kCount}) + Max(x));
+    routine.Define({x.block(), y.block()});
+  }
+  std::vector<SharedBlock> arguments;
+  arguments.emplace_back(Ones().block());
+  deferring->Sync();
+  const Tensor y(deferring, {kCount});
+  arguments.emplace_back(y.block());
+  deferring->ResetRecentPeak();
+  routine.RunAndRelease(std::move(arguments));
+  EXPECT_EQ(Min(y).Item<float>(), 1);
+  EXPECT_LT(deferring->memory_stats().recent_peak, 2 * kBytes);
+}
+
 TEST_P(DeferralTest, ARoutineSeesWhatItWritesToItsWeights) {
   constexpr int kSize = 256;
   for (const std::shared_ptr<Device>& on : {deferring, Reopen("deferral: OFF")}) {

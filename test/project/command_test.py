@@ -54,12 +54,12 @@ class CommandTest(JobTest):
 
     def test_four_processes_may_fill_one_program_cache_at_once(self):
         cache = self.folder / "programs"
-        # Which fused kernels a short run gets to build is a matter of timing.
-        flags = self.job(), "--device", f'opencl {{ program_cache: "{cache}" }} deferral: OFF'
+        job, spec = self.job(), f'opencl {{ program_cache: "{cache}" }}'
         with ThreadPoolExecutor(4) as pool:
-            runs = list(pool.map(lambda _: self.train(*flags), range(4)))
+            runs = list(pool.map(lambda _: self.train(job, "--device", spec), range(4)))
         files = {path: path.stat().st_ino for path in cache.iterdir()}
-        runs.append(self.train(*flags))
+        # Which fused kernels a short run gets to build is a matter of timing.
+        runs.append(self.train(job, "--device", spec + " deferral: OFF"))
         self.assertEqual(len({run[-1]["loss"] for run in runs}), 1)
         self.assertGreater(len(files), 3)
         self.assertEqual({path: path.stat().st_ino for path in cache.iterdir()}, files)

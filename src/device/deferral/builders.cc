@@ -1,6 +1,8 @@
 #include "device/deferral/builders.h"
 
 #include <algorithm>
+#include <future>
+#include <memory>
 #include <utility>
 
 #include "base/os.h"
@@ -13,7 +15,7 @@ constexpr size_t kMostWaitingTasks = 8192;
 
 }  // namespace
 
-void Builders::Post(std::function<void()> task, bool is_urgent) {
+void Builders::Post(std::function<void()> task) {
   // The program and the thread that issues its ops each keep a core.
   static const size_t kThreads = std::clamp(os::UsableCores() - 2, 1, kMostBuilders);
   std::unique_lock lock(mutex_);
@@ -21,22 +23,32 @@ void Builders::Post(std::function<void()> task, bool is_urgent) {
     lock.unlock();
     return serves_a_queue ? void() : task();
   }
-  if (urgent_.size() + others_.size() >= idle_ && threads_.size() < kThreads)
+  if (tasks_.size() >= idle_ && threads_.size() < kThreads)
     threads_.emplace_back([this] { Serve(); });
-  (is_urgent ? urgent_ : others_).push_back(std::move(task));
+  tasks_.push_back(std::move(task));
   has_task_.notify_one();
+}
+
+void Builders::RunAll(size_t count, const std::function<void(size_t)>& task) {
+  std::vector<std::future<void>> ends;
+  for (size_t i = 0; i < count; ++i) {
+    const auto one = std::make_shared<std::packaged_task<void()>>([&task, i] { task(i); });
+    ends.push_back(one->get_future());
+    Post([one] { (*one)(); });
+  }
+  for (const std::future<void>& end : ends) end.wait();
+  for (std::future<void>& end : ends) end.get();
 }
 
 bool Builders::is_swamped() {
   const std::lock_guard lock(mutex_);
-  return urgent_.size() + others_.size() > kMostWaitingTasks;
+  return tasks_.size() > kMostWaitingTasks;
 }
 
 void Builders::AwaitIdle() {
   std::unique_lock lock(mutex_);
-  ended_a_task_.wait(lock, [&] {
-    return is_closed_ || (urgent_.empty() && others_.empty() && idle_ == threads_.size());
-  });
+  ended_a_task_.wait(lock,
+                     [&] { return is_closed_ || (tasks_.empty() && idle_ == threads_.size()); });
 }
 
 void Builders::Serve() {
@@ -45,12 +57,11 @@ void Builders::Serve() {
   for (;;) {
     ++idle_;
     ended_a_task_.notify_all();
-    has_task_.wait(lock, [&] { return is_closed_ || !urgent_.empty() || !others_.empty(); });
+    has_task_.wait(lock, [&] { return is_closed_ || !tasks_.empty(); });
     --idle_;
     if (is_closed_) return;
-    auto& tasks = urgent_.empty() ? others_ : urgent_;
-    std::function<void()> task = std::move(tasks.front());
-    tasks.pop_front();
+    std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
     lock.unlock();
     std::exchange(task, nullptr)();
     lock.lock();
@@ -60,8 +71,7 @@ void Builders::Serve() {
 void Builders::Close() noexcept {
   std::unique_lock lock(mutex_);
   is_closed_ = true;
-  urgent_.clear();
-  others_.clear();
+  tasks_.clear();
   std::vector<std::thread> threads = std::move(threads_);
   lock.unlock();
   has_task_.notify_all();

@@ -9,11 +9,14 @@
 
 namespace cleat::internal {
 
-// Threads that fuse ops and build programs, so that nobody waits for that. They start when needed.
+// Threads that build the programs which somebody waits for, or soon will. They start when needed.
 class Builders {
  public:
-  // Urgent tasks go ahead of the others. None may throw.
-  void Post(std::function<void()> task, bool is_urgent = false);
+  // The task may not throw.
+  void Post(std::function<void()> task);
+
+  // Waits for task(0) to task(count - 1), and then throws the first failure among them.
+  void RunAll(size_t count, const std::function<void(size_t)>& task);
 
   // Whether so much is waiting that more should be left undone.
   bool is_swamped();
@@ -29,8 +32,7 @@ class Builders {
   std::mutex mutex_;
   std::condition_variable has_task_;
   std::condition_variable ended_a_task_;
-  std::deque<std::function<void()>> urgent_;
-  std::deque<std::function<void()>> others_;
+  std::deque<std::function<void()>> tasks_;
   std::vector<std::thread> threads_;
   size_t idle_ = 0;
   bool is_closed_ = false;

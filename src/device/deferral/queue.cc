@@ -35,10 +35,15 @@ void DeferredQueue::Enroll() {
 }
 
 Builders& DeferredQueue::builders() {
-  Require<Unsupported>(!was_forked(), "A forked child cannot use its parent's OpenCL device");
+  if (was_forked()) RefuseOpenclAfterFork();
   const Lock lock(mutex_);
   Enroll();
   return *builders_;
+}
+
+void DeferredQueue::AwaitBuilds() {
+  builders().AwaitIdle();
+  schedules_->AwaitBuilds();
 }
 
 bool DeferredQueue::TryAdd(Op& op) {
@@ -135,7 +140,7 @@ void DeferredQueue::IssueFirst(Lock& lock) {
     Lane& lane = engine_.CurrentLane();
     try {
       if (!window.schedule && !window.has_begun()) {
-        schedules_->NoteMiss(window, engine_, *builders_);
+        schedules_->NoteMiss(window, engine_);
         window.schedule = schedules_->Find(window.key);
       }
       window.Issue(engine_, lane, [this] { ScoutAhead(); });
@@ -180,7 +185,7 @@ void DeferredQueue::ScoutAhead() {
       AppendStructure(window->ops[i], words, numbers);
       if (!scouted_.insert(XXH3_64bits(words.data(), words.size() * sizeof(uint64_t))).second)
         continue;
-      builders_->Post(ScoutFor(window->ops[i], engine_), /*is_urgent=*/true);
+      builders_->Post(ScoutFor(window->ops[i], engine_));
     }
   }
 }
@@ -273,7 +278,7 @@ void DeferredQueue::Close() noexcept {
   lock.unlock();
   if (issuer_->thread.joinable()) issuer_->thread.join();
   builders_->Close();
-  schedules_->Clear();
+  schedules_->Close();
 }
 
 void DeferredQueue::CloseAll() noexcept {

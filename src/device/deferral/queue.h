@@ -14,7 +14,8 @@
 #include <thread>
 #include <unordered_set>
 
-#include "base/os.h"
+#include "base/fork.h"
+#include "device/deferral/builders.h"
 #include "device/deferral/draft.h"
 #include "device/deferral/schedule_cache.h"
 #include "memory/backlog.h"
@@ -44,6 +45,7 @@ class DeferredQueue final : public Backlog, public std::enable_shared_from_this<
   void FlushWhatFits();     // Never throws that.
 
   Builders& builders();
+  void AwaitBuilds();
 
   // Issues what is still wanted, and ends the threads. From then on nothing is deferred.
   void Close() noexcept;
@@ -52,8 +54,7 @@ class DeferredQueue final : public Backlog, public std::enable_shared_from_this<
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  // A child that is forked from the process has none of its threads. They may have held any lock.
-  bool was_forked() const { return !engine_is_host_ && fork_count_ != os::ForkCount(); }
+  bool was_forked() const { return !engine_is_host_ && fork_.was_forked(); }
 
   // With mutex_ held.
   void Enroll();
@@ -70,7 +71,7 @@ class DeferredQueue final : public Backlog, public std::enable_shared_from_this<
 
   Engine& engine_;
   const bool engine_is_host_ = engine_.is_host();
-  const int fork_count_ = os::ForkCount();
+  const ForkWatch fork_;
   std::atomic<bool> is_open_ = true;
   std::atomic<uint64_t> added_ = 0;
 

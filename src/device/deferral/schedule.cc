@@ -6,7 +6,6 @@
 #include <bit>
 #include <unordered_map>
 
-#include "device/deferral/builders.h"
 #include "device/fusion/fuser.h"
 #include "ir/structure.h"
 #include "memory/pool.h"
@@ -44,7 +43,7 @@ Schedule::Schedule(const OpWindow& window, Engine& engine)
   }
 }
 
-void Schedule::Fuse() {
+size_t Schedule::Fuse() {
   std::unordered_map<const BlockImpl*, uint32_t> slots;
   for (uint32_t slot = 0; slot < stand_ins_.size(); ++slot) slots[stand_ins_[slot].get()] = slot;
   std::vector<Step> fused =
@@ -61,6 +60,7 @@ void Schedule::Fuse() {
     });
     uses_.ends.push_back(static_cast<uint32_t>(uses_.uses.size()));
   }
+  return engine_.is_host() ? 0 : stages_.size();
 }
 
 void Schedule::Prepare(Stage& stage, const std::vector<Scalar>& numbers) {
@@ -74,34 +74,22 @@ void Schedule::Prepare(Stage& stage, const std::vector<Scalar>& numbers) {
   stage.work = std::move(work);
 }
 
-void Schedule::RunTask(const std::function<void()>& task) noexcept {
-  try {
-    task();
-  } catch (const std::exception& error) {
-    Log(LogLevel::kInfo, "some ops are not fused: {}", error.what());
-    const std::lock_guard lock(mutex_);
-    failure_ = std::current_exception();
-  }
-  if (--tasks_left_ == 0) tasks_left_.notify_all();
-}
-
-void Schedule::Build(Builders& builders) {
-  if (engine_.is_host()) return RunTask([&] { Fuse(); });
-  const auto post = [&builders](const std::shared_ptr<Schedule>& self, std::function<void()> task) {
-    builders.Post([self, task = std::move(task)] { self->RunTask(task); });
-  };
-  post(shared_from_this(), [this, post] {
-    Fuse();
-    tasks_left_ += stages_.size();
-    for (Stage& stage : stages_) {
-      post(shared_from_this(), [this, &stage] { Prepare(stage, first_numbers_); });
+size_t Schedule::MostTemporaryBytes() const {
+  std::vector<bool> is_unmade = is_temporary_;
+  std::vector<uint32_t> uses_left = uses_.CountsBySlot(stand_ins_.size());
+  size_t alive = 0;
+  size_t most = 0;
+  for (size_t stage = 0; stage < uses_.size(); ++stage) {
+    for (const auto& [slot, access] : uses_[stage]) {
+      if (is_unmade[slot]) alive += SizeOf(slot);
+      is_unmade[slot] = false;
     }
-  });
-}
-
-void Schedule::AwaitBuild() const {
-  for (size_t left = 0; (left = tasks_left_) != 0;) tasks_left_.wait(left);
-  if (failure_) std::rethrow_exception(failure_);
+    most = std::max(most, alive);
+    for (const auto& [slot, access] : uses_[stage]) {
+      if (--uses_left[slot] == 0 && is_temporary_[slot]) alive -= SizeOf(slot);
+    }
+  }
+  return most;
 }
 
 void Schedule::Issue(size_t index, const OpWindow& window, Lane& lane) {

@@ -6,7 +6,6 @@
 // addresses, so there it is prepared each time.
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -17,22 +16,20 @@
 
 namespace cleat::internal {
 
-class Builders;
-
-class Schedule : public std::enable_shared_from_this<Schedule> {
+class Schedule {
  public:
   // Copies what it needs of a window that has its ops, and has not begun.
   Schedule(const OpWindow& window, Engine& engine);
 
-  // Fuses it and builds its kernels, on the builders' threads if that may take long.
-  void Build(Builders& builders);
-  void AwaitBuild() const;  // Throws what made it fail.
-  bool is_ready() const { return tasks_left_ == 0 && !failure_; }
+  // Gives the number of stages that then need BuildStage, which threads may do side by side.
+  size_t Fuse();
+  void BuildStage(size_t index) { Prepare(stages_[index], first_numbers_); }
 
-  // The rest is for one that is ready.
+  // The rest is for one that is built.
 
   const UseTable& uses() const { return uses_; }  // Of its stages.
   size_t SizeOf(size_t slot) const { return stand_ins_[slot]->size(); }
+  size_t MostTemporaryBytes() const;  // That are alive at once.
 
   // Throws OutOfMemory only before it has launched anything.
   void Issue(size_t index, const OpWindow& window, Lane& lane);
@@ -47,9 +44,7 @@ class Schedule : public std::enable_shared_from_this<Schedule> {
     std::vector<BlockHandle> scratch = {};  // Stand-ins.
   };
 
-  void Fuse();
   void Prepare(Stage& stage, const std::vector<Scalar>& numbers);
-  void RunTask(const std::function<void()>& task) noexcept;
 
   Engine& engine_;
   std::vector<BlockHandle> stand_ins_;
@@ -60,10 +55,7 @@ class Schedule : public std::enable_shared_from_this<Schedule> {
 
   std::vector<Stage> stages_;
   UseTable uses_;
-
-  std::atomic<size_t> tasks_left_ = 1;
-  std::mutex mutex_;  // For the failure, and later for the stand-ins.
-  std::exception_ptr failure_;
+  std::mutex mutex_;  // For the stand-ins.
 };
 
 // A function that builds the programs which the op needs, and touches none of its blocks.

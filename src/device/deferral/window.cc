@@ -14,6 +14,12 @@ constexpr std::chrono::milliseconds kSlowPreparation(3);
 
 }  // namespace
 
+std::vector<uint32_t> UseTable::CountsBySlot(size_t slots) const {
+  std::vector<uint32_t> counts(slots);
+  for (const Use& use : uses) ++counts[use.slot];
+  return counts;
+}
+
 void UseTable::Retarget(size_t index, Op& op, std::span<const BlockHandle> blocks) const {
   const Use* use = (*this)[index].data();
   VisitViews(op, ViewVisitor([&](View& view, Access) { view.block = blocks[use++->slot].get(); }));
@@ -41,8 +47,7 @@ const UseTable& OpWindow::piece_uses() const { return schedule ? schedule->uses(
 void OpWindow::Begin(Engine& engine) {
   if (std::exchange(has_begun_, true)) return;
   is_finished_.resize(piece_uses().size());
-  uses_left_.resize(blocks.size());
-  for (const UseTable::Use& use : piece_uses().uses) ++uses_left_[use.slot];
+  uses_left_ = piece_uses().CountsBySlot(blocks.size());
   for (size_t slot = 0; slot < blocks.size(); ++slot) {
     if (uses_left_[slot] == 0) {
       blocks[slot].reset();

@@ -28,6 +28,8 @@ struct UseTable {
     return {uses.begin() + (op > 0 ? ends[op - 1] : 0), uses.begin() + ends[op]};
   }
 
+  std::vector<uint32_t> CountsBySlot(size_t slots) const;
+
   // Points the op's views at its slots of `blocks`.
   void Retarget(size_t index, Op& op, std::span<const BlockHandle> blocks) const;
 

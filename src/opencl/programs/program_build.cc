@@ -4,6 +4,7 @@
 
 #include "base/require.h"
 #include "base/text.h"
+#include "device/deferral/compiler_use.h"
 #include "opencl/runtime/errors.h"
 
 namespace cleat::internal::opencl {
@@ -79,6 +80,7 @@ cl::Program BuildProgram(const cl::Context& context, const PhysicalDevice& devic
   }
 
   Log(LogLevel::kInfo, "compiling {} for {}", source.name, device.name);
+  const CompilerUse compiler;
   cl_int status = CL_SUCCESS;
   cl::Program program(context, source.text, /*build=*/false, &status);
   Check(status, "clCreateProgramWithSource");

@@ -46,7 +46,6 @@ PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) 
   const cl_device_type type = InfoOf<CL_DEVICE_TYPE>(device);
   PhysicalDevice result;
   result.id = device();
-  result.fork_count = os::ForkCount();
   result.name = Trim(InfoOf<CL_DEVICE_NAME>(device));
   result.type = (type & CL_DEVICE_TYPE_GPU) != 0   ? "GPU"
                 : (type & CL_DEVICE_TYPE_CPU) != 0 ? "CPU"

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/fork.h"
+
 struct _cl_device_id;  // NOLINT(bugprone-reserved-identifier): OpenCL's name
 
 namespace cleat {
@@ -34,7 +36,7 @@ struct PhysicalDevice {
   int64_t local_memory_bytes = 0;
   std::vector<int> subgroup_sizes;  // Ascending; empty if the driver does not say.
   int nvidia_capability = 0;        // 90 for 9.0; 0 for other vendors.
-  int fork_count = 0;               // os::ForkCount() when the driver was loaded.
+  ForkWatch fork;                   // From when the driver was loaded.
   bool shares_host_memory = false;
   bool has_f64 = false;
   bool cuts_loops = false;       // See loop_watch.h.

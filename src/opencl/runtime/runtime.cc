@@ -1,6 +1,5 @@
 #include "opencl/runtime/runtime.h"
 
-#include "base/os.h"
 #include "base/require.h"
 #include "opencl/programs/program_build.h"
 #include "opencl/runtime/errors.h"
@@ -44,14 +43,6 @@ cl::Buffer Runtime::NewBuffer(size_t size, const void* contents) const {
   Check(status, "clCreateBuffer");
   ++buffers_made;
   return buffer;
-}
-
-bool Runtime::was_forked() const { return os::ForkCount() != device_.fork_count; }
-
-void Runtime::RequireNotForked() const {
-  Require<Unsupported>(!was_forked(),
-                       "OpenCL cannot be used in a child that was forked after the parent began to "
-                       "use it; start the child afresh, or fork first");
 }
 
 CompiledKernel& Runtime::Kernel(bool with_ptx, const std::string& key, const char* name,

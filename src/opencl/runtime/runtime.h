@@ -61,9 +61,10 @@ class Runtime {
   cl::CommandQueue NewQueue(bool profiling = false) const;
   cl::Buffer NewBuffer(size_t size, const void* contents) const;
 
-  // A driver's threads do not survive a fork, so the child's first command would hang.
-  bool was_forked() const;
-  void RequireNotForked() const;
+  bool was_forked() const { return device_.fork.was_forked(); }
+  void RequireNotForked() const {
+    if (was_forked()) RefuseOpenclAfterFork();
+  }
 
   // `key` and `with_ptx` stand for the source, which is generated only if it has not been built
   // yet. If one of ours was refused, this throws the same BuildFailure without compiling again.
