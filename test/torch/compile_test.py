@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import cleat.torch
 from cleat.torch import _compile
-from support import Test, assert_close
+from support import ON_OPENCL, Test, assert_close
 
 
 class Block(nn.Module):
@@ -63,6 +63,24 @@ class CompileTest(Test):
             assert_close(compiled(x), eager(x))
         assert_close(list(compiled.buffers()), list(eager.buffers()))
         self.assertEqual(self.runs.call_count, 2)
+
+    def test_a_backward_pass_frees_what_was_saved_as_it_goes(self):
+        def peak_of(model):
+            for _ in range(2):
+                model.zero_grad()
+                loss = model(x).sum()
+                torch.accelerator.synchronize()
+                torch.accelerator.reset_peak_memory_stats()
+                loss.backward()
+                torch.accelerator.synchronize()
+            return torch.accelerator.max_memory_allocated() - torch.accelerator.memory_allocated()
+
+        # Each layer's gradient is as large as the input that it saved, and takes its place.
+        x = torch.randn(256, 256, device="cleat")
+        model = nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(16))).to("cleat")
+        peak = peak_of(torch.compile(model, backend="cleat"))
+        # The CPU backend defers nothing unasked, so there all gradients take memory at the call.
+        self.assertLess(peak, (6 if ON_OPENCL else 22) * x.nbytes)
 
     def test_results_of_one_call_outlast_the_next(self):
         compiled = torch.compile(lambda x, factor: (x * factor, x.T), backend="cleat")

@@ -46,7 +46,7 @@ class _Recording:
         with _device_module.default_stream(inputs[0].device):
             self._address = torch.ops.cleat.begin_graph(inputs[0].device.index)
             try:
-                results = graph.forward(*args)
+                results = graph.forward(args.copy())
                 self._places = [i for i, result in enumerate(results) if _is_on_device(result)]
                 torch.ops.cleat.define_graph(
                     self._address, inputs, [results[i] for i in self._places]
@@ -62,8 +62,11 @@ class _Recording:
             self._results[i] = self._results[i].clone()
 
     def run(self, inputs: list[torch.Tensor]) -> list[Any]:
+        """Empties `inputs`, so that each can be freed after its last use."""
         results = self._results.copy()
-        computed = torch.ops.cleat.run_graph.default(self._address, inputs)
+        torch.ops.cleat.bind_graph.default(self._address, inputs)
+        inputs.clear()
+        computed = torch.ops.cleat.run_graph.default(self._address)
         for place, tensor in zip(self._places, computed, strict=True):
             results[place] = tensor
         for place in self._on_host:
@@ -86,15 +89,15 @@ class _CompiledGraph:
         _rewriting.rewrite(graph)
 
     def __call__(self, args: list[Any]) -> Any:
-        taken = args.copy()
-        args.clear()
-        inputs = [taken[i] for i in self._on_device]
         if self._is_recordable:
+            inputs = [args[i] for i in self._on_device]
             # AOTAutograd watches the first call through a dispatch mode.
             with self._lock, torch._C._DisableTorchDispatch():
-                if recording := self._recording_for(taken, inputs):
+                if recording := self._recording_for(args, inputs):
+                    args.clear()
                     return recording.run(inputs)
-        return self._graph.forward(*taken)
+            inputs.clear()
+        return self._graph.forward(args)
 
     def _recording_for(self, args: list[Any], inputs: list[torch.Tensor]) -> _Recording | None:
         numbers = [args[i] for i in self._on_host]

@@ -69,6 +69,8 @@ def _sum_biases_in_matmuls(graph: Graph) -> None:
 
 
 def rewrite(module: torch.fx.GraphModule) -> None:
+    """From then on, its `forward` takes a list of the arguments, and empties that."""
+    module.graph.set_codegen(torch.fx.graph._BoxedCodeGen())
     _allow_any_strides(module.graph)
     _sum_biases_in_matmuls(module.graph)
     module.recompile()

@@ -86,46 +86,63 @@ class CompiledGraph {
     routine_.Define(distinct.blocks);
   }
 
-  std::vector<at::Tensor> Run(at::TensorList inputs) {
-    const OnDevice on(index_);
-    std::vector<c10::Storage> storages;
-    storages.reserve(given_.size() + made_sizes_.size());
-    for (const size_t input : given_) storages.push_back(inputs.at(input).storage());
-    for (const int64_t size : made_sizes_) {
-      storages.emplace_back(c10::Storage::use_byte_size_t(), size, DeviceAllocator(),
-                            /*resizable=*/true);
+  // Takes what Run needs of the inputs. The caller lets go of them in between, so that a backward
+  // pass can free each saved tensor after its last use.
+  void Bind(at::TensorList inputs) {
+    bound_ = {};
+    for (const size_t input : given_)
+      bound_.blocks.emplace_back(LocationOf(inputs.at(input).storage()).block);
+    bound_.results.resize(outputs_.size());
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const Output& output = outputs_[i];
+      if (output.input < inputs.size()) {
+        bound_.results[i] = inputs[output.input];
+      } else if (output.storage < given_.size()) {
+        bound_.results[i] = output.Over(inputs[given_[output.storage]].storage());
+      }
     }
-    std::vector<Block*> arguments;
-    arguments.reserve(storages.size());
-    for (const c10::Storage& storage : storages) arguments.push_back(LocationOf(storage).block);
+  }
+
+  std::vector<at::Tensor> Run() {
+    const OnDevice on(index_);
+    Bound bound = std::exchange(bound_, {});
+    std::vector<c10::Storage> made;
+    made.reserve(made_sizes_.size());
+    for (const int64_t size : made_sizes_) {
+      made.emplace_back(c10::Storage::use_byte_size_t(), size, DeviceAllocator(),
+                        /*resizable=*/true);
+      bound.blocks.emplace_back(LocationOf(made.back()).block);
+    }
     const DrawingFrom generator(std::nullopt, draws_);
     ThreadContext::Current().rand_state->draws -= first_draw_;
-    Translating([&] { routine_.Run(arguments); });
-
-    std::vector<at::Tensor> results;
-    results.reserve(outputs_.size());
-    for (const Output& output : outputs_) {
-      if (output.input < inputs.size()) {
-        results.push_back(inputs[output.input]);
-        continue;
-      }
-      results.push_back(at::detail::make_tensor<c10::TensorImpl>(
-          c10::Storage(storages[output.storage]),
-          c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), output.type));
-      results.back().unsafeGetTensorImpl()->set_sizes_and_strides(output.sizes, output.strides,
-                                                                  output.offset);
+    Translating([&] { routine_.RunAndRelease(std::move(bound.blocks)); });
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (!bound.results[i].defined())
+        bound.results[i] = outputs_[i].Over(made[outputs_[i].storage - given_.size()]);
     }
-    return results;
+    return std::move(bound.results);
   }
 
  private:
   struct Output {
+    at::Tensor Over(c10::Storage memory) const {
+      at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+          std::move(memory), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), type);
+      tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+      return tensor;
+    }
+
     size_t input;    // That it is, or else their count.
     size_t storage;  // Among those that are given, and then those that are made.
     caffe2::TypeMeta type;
     int64_t offset;
     at::DimVector sizes;
     at::DimVector strides;
+  };
+
+  struct Bound {
+    std::vector<SharedBlock> blocks;
+    std::vector<at::Tensor> results;  // So far, those in the inputs' memory.
   };
 
   // A run then draws the very numbers that its ops would draw eagerly.
@@ -144,6 +161,7 @@ class CompiledGraph {
   std::vector<size_t> given_;  // The first input with each storage.
   std::vector<int64_t> made_sizes_;
   std::vector<Output> outputs_;
+  Bound bound_;
 };
 
 // dy.t() @ x, and dy.sum(0, keepdim=True), which that matmul adds up on its way.
@@ -174,8 +192,9 @@ TORCH_LIBRARY_FRAGMENT(cleat, library) {
   library.def("define_graph", [](int64_t graph, at::TensorList inputs, at::TensorList outputs) {
     Translating([&] { GraphAt(graph).Define(inputs, outputs); });
   });
-  library.def("run_graph",
-              [](int64_t graph, at::TensorList inputs) { return GraphAt(graph).Run(inputs); });
+  library.def("bind_graph",
+              [](int64_t graph, at::TensorList inputs) { GraphAt(graph).Bind(inputs); });
+  library.def("run_graph", [](int64_t graph) { return GraphAt(graph).Run(); });
   library.def("delete_graph", [](int64_t graph) { delete &GraphAt(graph); });
 }
 
