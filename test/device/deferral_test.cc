@@ -44,6 +44,18 @@ TEST_P(DeferralTest, AWindowThatComesBackIsFusedAndItsTemporariesGetNoMemory) {
   EXPECT_EQ(Max(y).Item<float>(), 6);
 }
 
+LABELED_TEST_P(DeferralTest, ALoopGetsFusedThoughNobodyWaitsForThat, label::kTsan) {
+  const Tensor x = Ones();
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+  do {
+    deferring->ResetRecentPeak();
+    const Tensor y = Abs(x * 3 - 4) + 5;
+    deferring->Sync();
+  } while (deferring->memory_stats().recent_peak > 2 * kBytes &&
+           std::chrono::steady_clock::now() < deadline);
+  EXPECT_EQ(deferring->memory_stats().recent_peak, 2 * kBytes);
+}
+
 TEST_P(DeferralTest, AResultThatNobodyReadsIsStillComputedSoATimerIsTrue) {
   const Tensor x = Ones();
   for (int round = 0; round < 4; ++round) {

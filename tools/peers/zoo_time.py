@@ -63,6 +63,9 @@ def measure(name: str, device: str, args: argparse.Namespace) -> Measurement:
     gc.collect()
     step = step_of(name, device, args)
     warm_up = 3 * seconds(step, 3, device)
+    if device == "cleat":
+        # Or the time would depend on how many of them earlier runs have cached.
+        importlib.import_module("cleat.torch").await_fused_kernels()
     if device != "cpu":
         torch.accelerator.reset_peak_memory_stats()
     count = max(1, int(0.2 / seconds(step, 2, device)))
