@@ -131,6 +131,7 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
     GEMM_PARAMETERS, const __global TensorMap* maps, uint2 places) {
   // Far more than the 48 KB that the driver reports: allowed for a static variable only.
   __local Shared shared __attribute__((aligned(SWIZZLE_BYTES)));
+  SKIP_UNTIL_RETARGETED;
 
   if (get_local_id(0) == 0) {
     for (int stage = 0; stage < STAGES; ++stage) {

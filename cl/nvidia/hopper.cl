@@ -7,6 +7,10 @@
 // comments, and the host uncomments them (RetargetToSm90a). One prefix covers one line.
 #define SM90A "//sm90a "
 
+// For the start of a long kernel. The first build is wanted only for its PTX, and this spares the
+// assembler the rest of it. The host takes it out.
+#define SKIP_UNTIL_RETARGETED asm volatile("exit; //until sm90a")
+
 // The 32-bit address that PTX's .shared instructions take.
 INLINE uint shared_address(const __local void* pointer) { return (uint)(size_t)pointer; }
 

@@ -206,12 +206,16 @@ INLINE Tile key_tile(Sizes sizes, MATRIX(k), MATRIX(v), Share share, int step) {
 #else
 #define DROP(values)
 #endif
+#ifndef SKIP_UNTIL_RETARGETED  // From nvidia/hopper.cl.
+#define SKIP_UNTIL_RETARGETED
+#endif
 #define KERNEL __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void
 
 #if defined(WANTS_attend)
 
 KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y)) {
   __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
+  SKIP_UNTIL_RETARGETED;
   const Share share = share_of(sizes, false);
   const int steps = key_steps(sizes, share);
   if (steps > 0) fetch(&shared, KEY_TILE(0), false);
@@ -278,6 +282,7 @@ KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y)) {
 KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global Statistics* statistics,
                        MATRIX(dq) DSCORES_PARAMETERS) {
   __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
+  SKIP_UNTIL_RETARGETED;
   const Share share = share_of(sizes, false);
   const int steps = key_steps(sizes, share);
   if (steps > 0) fetch(&shared, KEY_TILE(0), false);
@@ -420,6 +425,7 @@ INLINE void sum_over_queries(KEY_PARAMETERS, __local Shared* shared, bool for_ke
 
 KERNEL pass_to_keys(KEY_PARAMETERS) {
   __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
+  SKIP_UNTIL_RETARGETED;
 #if HEAD <= 64
   SUM_OVER_QUERIES(true, true);
 #else

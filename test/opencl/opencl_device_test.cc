@@ -7,6 +7,7 @@
 #include "base/message_reader.h"
 #include "base/text.h"
 #include "cleat/job.pb.h"
+#include "device/deferral/compiler_use.h"
 #include "device/engine.h"
 #include "opencl/gemm/families/nvidia.h"
 #include "support/process.h"
@@ -215,9 +216,23 @@ TEST(OpenclPrecision, ADeviceWithoutF64SaysSoAndStillMovesIt) {
   });
 }
 
+TEST(OpenclDevice, APostponedCompileCountsAgainstNoKernel) {
+  ExpectInAFreshProcess([] {
+    SetLogHandler([](LogLevel level, std::string_view text) {
+      EXPECT_NE(level, LogLevel::kWarning) << text;
+    });
+    const auto device = OpenDevice("opencl { gemm: PORTABLE program_cache: '' } deferral: OFF");
+    internal::compiles_allowed = 0;
+    EXPECT_THROW(ExpectARightProduct(device), internal::CompilePostponed);
+    internal::compiles_allowed.reset();
+    ExpectARightProduct(device);
+  });
+}
+
 TEST(TensorCores, PtxIsRetargetedOrRefused) {
-  EXPECT_EQ(opencl::RetargetToSm90a(".target sm_90, x\n//sm90a a;\n//sm90a b;"),
-            ".target sm_90a, x\na;\nb;");
+  EXPECT_EQ(
+      opencl::RetargetToSm90a(".target sm_90, x\nexit; //until sm90a\n//sm90a a;\n//sm90a b;"),
+      ".target sm_90a, x\n\na;\nb;");
   EXPECT_ERROR(DeviceFailure, opencl::RetargetToSm90a(".target sm_80\n//sm90a a;"),
                "not the sm_90 PTX");
 }

@@ -2,18 +2,23 @@
 // program that is built in the background holds up those that somebody is waiting for.
 #pragma once
 
+#include <optional>
+
 namespace cleat::internal {
+
+// Set only on a thread that builds in the background.
+inline thread_local std::optional<int> compiles_allowed;
+
+// Not an Error, so that no backend takes it for a kernel's failure.
+struct CompilePostponed {};
 
 // A backend holds one of these while it compiles.
 class CompilerUse {
  public:
-  CompilerUse();
+  CompilerUse();  // Takes one of compiles_allowed, or throws CompilePostponed.
   CompilerUse(const CompilerUse&) = delete;
   CompilerUse& operator=(const CompilerUse&) = delete;
   ~CompilerUse();
-
-  // From now on, the calling thread's uses do not count as awaited.
-  static void EnterBackground();
 
   // Whether an awaited program is being compiled, or just has been, so that another may follow.
   static bool IsInDemand();

@@ -79,8 +79,8 @@ cl::Program BuildProgram(const cl::Context& context, const PhysicalDevice& devic
     }
   }
 
-  Log(LogLevel::kInfo, "compiling {} for {}", source.name, device.name);
   const CompilerUse compiler;
+  Log(LogLevel::kInfo, "compiling {} for {}", source.name, device.name);
   cl_int status = CL_SUCCESS;
   cl::Program program(context, source.text, /*build=*/false, &status);
   Check(status, "clCreateProgramWithSource");

@@ -233,12 +233,13 @@ const GemmFamily& WgmmaFamily() { return kWgmma; }
 std::string RetargetToSm90a(std::string ptx) {
   constexpr std::string_view kTarget = ".target sm_90";
   constexpr std::string_view kPrefix = "//sm90a ";
+  constexpr std::string_view kSkip = "exit; //until sm90a";
   const size_t target = ptx.find(kTarget);
   Require<BuildFailure>(target != std::string::npos && ptx.find(kPrefix) != std::string::npos,
                         "this driver's program binary is not the sm_90 PTX that we can edit");
   if (ptx[target + kTarget.size()] != 'a') ptx.insert(target + kTarget.size(), 1, 'a');
-  for (size_t at = 0; (at = ptx.find(kPrefix, at)) != std::string::npos;) {
-    ptx.erase(at, kPrefix.size());
+  for (const std::string_view mark : {kSkip, kPrefix}) {
+    for (size_t at = 0; (at = ptx.find(mark, at)) != std::string::npos;) ptx.erase(at, mark.size());
   }
   return ptx;
 }
