@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 
 import torch
+from llama import Llama, Span, decoding_sizes
 from networks import NETWORKS
 
 Step = Callable[[], object]
@@ -82,6 +83,39 @@ def training(network: str, precision: str, device: str, mode: str) -> Step:
     return step if mode == "eager" else Graph(step)
 
 
+def attention(row: str, precision: str, device: str, mode: str) -> Step:
+    size, kind = row.split("_")
+    batch, length = (8, 2048) if device == "cuda" else (1, 512)
+    shape = batch, length, 2048 // int(size), int(size)
+    dtype = getattr(torch, STORAGE[precision])
+    *qkv, dy = (torch.randn(shape, dtype=dtype, device=device).transpose(1, 2) for _ in range(4))
+    qkv = [each.requires_grad_() for each in qkv]
+
+    def step() -> None:
+        y = torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=kind == "causal")
+        torch.autograd.grad(y, qkv, dy)
+
+    return step if mode == "eager" else Graph(step)
+
+
+def decoding(row: str, precision: str, device: str, mode: str) -> Step:
+    batch, keys = map(int, row.split("x"))
+    with torch.device(device):
+        model = Llama(decoding_sizes(device == "cuda"), Span(batch, keys - 1, 1))
+        tokens = torch.randint(Llama.WORDS, (batch, 1))
+    model.to(getattr(torch, STORAGE[precision])).requires_grad_(False)
+
+    def plain_step() -> None:
+        tokens.copy_(model(tokens).argmax(1, keepdim=True))
+
+    torch.compiler.reset()
+    step = torch.compile(plain_step) if mode == "compile" else plain_step
+    return step if mode == "eager" else Graph(step)
+
+
+ROW_STEPS = {"heads": attention, "decode": decoding}
+
+
 class Graph:
     """A step as a CUDA graph. It keeps the step, whose tensors the graph points at."""
 
@@ -115,7 +149,7 @@ def random_shapes(count: int, seed: int, on_gpu: bool) -> list[str]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=[*PRODUCTS, *NETWORKS])
+    parser.add_argument("names", nargs="+", choices=[*PRODUCTS, *NETWORKS, *ROW_STEPS])
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--spec", help="cleat's spec for that device, if not the plain one")
     parser.add_argument("--precision", nargs="+", choices=STORAGE, default=["f32"])
@@ -126,7 +160,7 @@ def parse_arguments() -> argparse.Namespace:
         "--mode",
         choices=["eager", "graph", "compile"],
         default="eager",
-        help="how PyTorch trains: plainly, as a CUDA graph, or compiled and as a graph",
+        help="how PyTorch runs a step: plainly, as a CUDA graph, or compiled and as a graph",
     )
     parser.add_argument("--cleat", default="build/release/cleat", help="the command")
     arguments = parser.parse_args()
@@ -154,6 +188,8 @@ def compare(arguments: argparse.Namespace, name: str, precision: str) -> None:
     for row in map(json.loads, output.splitlines()):
         if name in PRODUCTS:
             step = product(PRODUCTS[name], row["name"].split("/")[1], precision, device)
+        elif name in ROW_STEPS:
+            step = ROW_STEPS[name](row["name"].split("/")[1], precision, device, arguments.mode)
         else:
             step = training(name, precision, device, arguments.mode)
         ours, theirs = row["median_us"], microseconds(step, on_gpu)
