@@ -64,9 +64,13 @@ class _Recording:
     def run(self, inputs: list[torch.Tensor]) -> list[Any]:
         """Empties `inputs`, so that each can be freed after its last use."""
         results = self._results.copy()
-        torch.ops.cleat.bind_graph.default(self._address, inputs)
-        inputs.clear()
-        computed = torch.ops.cleat.run_graph.default(self._address)
+        try:
+            torch.ops.cleat.bind_graph.default(self._address, inputs)
+            inputs.clear()
+            computed = torch.ops.cleat.run_graph.default(self._address)
+        except BaseException:
+            torch.ops.cleat.unbind_graph(self._address)
+            raise
         for place, tensor in zip(self._places, computed, strict=True):
             results[place] = tensor
         for place in self._on_host:

@@ -89,7 +89,7 @@ class CompiledGraph {
   // Takes what Run needs of the inputs. The caller lets go of them in between, so that a backward
   // pass can free each saved tensor after its last use.
   void Bind(at::TensorList inputs) {
-    bound_ = {};
+    Unbind();
     for (const size_t input : given_)
       bound_.blocks.emplace_back(LocationOf(inputs.at(input).storage()).block);
     bound_.results.resize(outputs_.size());
@@ -102,6 +102,8 @@ class CompiledGraph {
       }
     }
   }
+
+  void Unbind() { bound_ = {}; }
 
   std::vector<at::Tensor> Run() {
     const OnDevice on(index_);
@@ -194,6 +196,7 @@ TORCH_LIBRARY_FRAGMENT(cleat, library) {
   });
   library.def("bind_graph",
               [](int64_t graph, at::TensorList inputs) { GraphAt(graph).Bind(inputs); });
+  library.def("unbind_graph", [](int64_t graph) { GraphAt(graph).Unbind(); });
   library.def("run_graph", [](int64_t graph) { return GraphAt(graph).Run(); });
   library.def("delete_graph", [](int64_t graph) { delete &GraphAt(graph); });
 }

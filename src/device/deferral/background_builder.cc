@@ -33,13 +33,15 @@ bool WantedSchedule::TryFinishing(const std::atomic<bool>& must_stop) noexcept t
   return true;
 }
 
-void BackgroundBuilder::Add(const std::shared_ptr<WantedSchedule>& wanted) {
+void BackgroundBuilder::Add(const std::shared_ptr<WantedSchedule>& wanted) noexcept try {
   const Lock lock(mutex_);
   if (!thread_.joinable()) thread_ = std::thread([this] { Serve(); });
   for (List* list : {&untried_, &uncached_})
     std::erase_if(*list, [](const auto& each) { return each.expired(); });
   untried_.push_back(wanted);
   changed_.notify_all();
+} catch (const std::exception& error) {
+  Log(LogLevel::kInfo, "some ops are not fused: {}", error.what());
 }
 
 std::shared_ptr<WantedSchedule> BackgroundBuilder::TakeLastWanted(List& list) {
@@ -83,11 +85,10 @@ void BackgroundBuilder::Serve() {
 
 bool BackgroundBuilder::TryWith(int compiles, WantedSchedule& wanted, Lock& lock) {
   lock.unlock();
-  const Clock::time_point start = Clock::now();
+  time_compiling = {};
   compiles_allowed = compiles;
   const bool is_finished = wanted.TryFinishing(is_closed_);
-  const Clock::time_point end = Clock::now();
-  if (compiles_allowed != compiles) rested_ = end + kRestPerCompile * (end - start);
+  rested_ = std::max(rested_, Clock::now() + kRestPerCompile * time_compiling);
   lock.lock();
   return is_finished;
 }

@@ -22,7 +22,8 @@ namespace cleat::internal {
 struct WantedSchedule {
   WantedSchedule(const OpWindow& window, Engine& engine) : schedule(window, engine) {}
 
-  // Goes on from where it was. Returns false if a compile was postponed.
+  // Goes on from where it was. Returns false only if a compile was postponed, and true also if it
+  // has failed or stopped.
   bool TryFinishing(const std::atomic<bool>& must_stop) noexcept;
 
   Schedule schedule;
@@ -30,13 +31,13 @@ struct WantedSchedule {
   std::atomic<std::chrono::steady_clock::time_point> last_wanted = std::chrono::steady_clock::now();
   std::optional<size_t> stages;
   size_t built_stages = 0;
-  int postponements = 0;  // Of the next one.
+  int postponements = 0;  // Of the next stage.
 };
 
 class BackgroundBuilder {
  public:
   // It is dropped if nobody else holds it when its turn comes.
-  void Add(const std::shared_ptr<WantedSchedule>& wanted);
+  void Add(const std::shared_ptr<WantedSchedule>& wanted) noexcept;
 
   // Says that the program is still submitting ops.
   void NoteWindow() { has_seen_window_.store(true, std::memory_order_relaxed); }

@@ -31,12 +31,20 @@ void Builders::Post(std::function<void()> task) {
 
 void Builders::RunAll(size_t count, const std::function<void(size_t)>& task) {
   std::vector<std::future<void>> ends;
-  for (size_t i = 0; i < count; ++i) {
-    const auto one = std::make_shared<std::packaged_task<void()>>([&task, i] { task(i); });
-    ends.push_back(one->get_future());
-    Post([one] { (*one)(); });
+  ends.reserve(count);
+  std::exception_ptr refusal;
+  try {
+    for (size_t i = 0; i < count; ++i) {
+      const auto one = std::make_shared<std::packaged_task<void()>>([&task, i] { task(i); });
+      std::future<void> end = one->get_future();
+      Post([one] { (*one)(); });
+      ends.push_back(std::move(end));
+    }
+  } catch (...) {
+    refusal = std::current_exception();  // Those that were posted still need `task`.
   }
   for (const std::future<void>& end : ends) end.wait();
+  if (refusal) std::rethrow_exception(refusal);
   for (std::future<void>& end : ends) end.get();
 }
 

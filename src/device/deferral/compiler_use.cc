@@ -15,16 +15,21 @@ std::atomic<Clock::time_point> end_of_lull = Clock::time_point{};
 
 }  // namespace
 
+void CompilerUse::RequireAllowed() {
+  if (compiles_allowed == 0) throw CompilePostponed();
+}
+
 CompilerUse::CompilerUse() {
-  if (!compiles_allowed) {
+  RequireAllowed();
+  if (compiles_allowed) {
+    --*compiles_allowed;
+  } else {
     ++awaited_uses;
-    return;
   }
-  if (*compiles_allowed == 0) throw CompilePostponed();
-  --*compiles_allowed;
 }
 
 CompilerUse::~CompilerUse() {
+  time_compiling += Clock::now() - start_;
   if (compiles_allowed) return;
   end_of_lull = Clock::now() + kLull;
   --awaited_uses;

@@ -133,6 +133,7 @@ void DeferredQueue::IssueFirst(Lock& lock) {
   OpWindow& window = *windows_.front();
   is_issuing_ = true;
   lock.unlock();
+  schedules_->NoteWindow();
   std::exception_ptr shortage;
   {
     const ThreadContextScope blank({});

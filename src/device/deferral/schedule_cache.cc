@@ -12,7 +12,6 @@ constexpr size_t kMostCachedViews = 100'000;
 }  // namespace
 
 std::shared_ptr<Schedule> ScheduleCache::Find(const OpWindow::Key& key) {
-  builder_.NoteWindow();
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(key);
   if (found == entries_.end()) return nullptr;

@@ -17,6 +17,7 @@ class ScheduleCache {
   // Notes a window that has no schedule. If it has come before, one is built for it.
   void NoteMiss(const OpWindow& window, Engine& engine);
 
+  void NoteWindow() { builder_.NoteWindow(); }
   void AwaitBuilds() { builder_.AwaitIdle(); }
 
   // Ends the builds, and forgets everything.

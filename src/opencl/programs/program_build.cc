@@ -69,6 +69,7 @@ cl::Program BuildProgram(const cl::Context& context, const PhysicalDevice& devic
   // PoCL 3.1 can crash in giving a binary while another process builds the same program, as ranks
   // that start together would.
   std::optional<std::string> cached = cache.Find(key);
+  if (!cached) CompilerUse::RequireAllowed();
   const std::unique_ptr<FileLock> reservation = cached ? nullptr : cache.Reserve(key);
   if (!cached) cached = cache.Find(key);
   if (cached) {

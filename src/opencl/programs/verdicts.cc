@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/require.h"
+#include "device/deferral/compiler_use.h"
 #include "opencl/runtime/errors.h"
 
 namespace cleat::internal::opencl {
@@ -19,6 +20,10 @@ std::string Verdicts::Failure(const std::string& key, const std::function<std::s
   lock.unlock();
   try {
     check();
+  } catch (const CompilePostponed&) {
+    lock.lock();
+    if (verdict.uses > 0) verdicts_[key].uses = verdict.uses - 1;  // The retry is still due.
+    throw;
   } catch (const DeviceFailure& error) {
     const bool is_limit = dynamic_cast<const GroupTooLarge*>(&error) != nullptr;
     verdict.is_final = dynamic_cast<const LastingFailure*>(&error) != nullptr;
