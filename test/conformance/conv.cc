@@ -1,4 +1,5 @@
 #include <cmath>
+#include <random>
 
 #include "conformance/images.h"
 #include "support/temp_folder.h"
@@ -168,6 +169,23 @@ TEST_P(ConvTest, TakesAnyChannelsAndGroups) {
                                {{2, 4, 5, 5}, 8, 3, {.groups = 4}}}) {
       Check(way, conv);
     }
+  }
+}
+
+// The CPU gathers such channels straight from the images, for the weights' gradient.
+TEST_P(ConvTest, TakesRandomWindowsOverWholeLinesOfChannels) {
+  std::minstd_rand generator(1);
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(generator() % most); };
+  for (int left = IsCpu() ? 60 : 3; left > 0;) {
+    const ConvCase conv{{up_to(3), 16 * up_to(2), up_to(24), up_to(24)},
+                        up_to(40),
+                        {up_to(4), up_to(4)},
+                        {.stride = {up_to(3), up_to(3)},
+                         .padding = {up_to(5) - 1, up_to(5) - 1},
+                         .dilation = {up_to(3), up_to(3)}}};
+    if (conv.room().height < 0 || conv.room().width < 0) continue;
+    Check({device, "default"}, conv);
+    --left;
   }
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cpu/evaluator.h"
+#include "cpu/gemm/im2col_panel.h"
 #include "cpu/gemm/kernel.h"
 #include "cpu/gemm/packed_weights.h"
 #include "device/lowering/gemm.h"
@@ -112,8 +113,15 @@ class BlockedGemm {
     const int64_t columns = std::min(columns_, op_.n() - left);
     const Matrix<T> c = evaluator != nullptr ? Matrix<T>{scratch + kernel_scratch_, pitch(), 1}
                                              : MatrixOf<T>(op_.c, batch).At(top, left);
+    PanelFiller<T> gather;
+    if (op_.im2col) {
+      gather = [this, left](int64_t pixel, int64_t depth, int64_t column, T* panel) {
+        FillIm2colPanel(*op_.im2col, pixel, depth, left + column,
+                        reinterpret_cast<std::byte*>(panel));
+      };
+    }
     MultiplyBlock({MatrixOf<const T>(op_.a, batch).At(top, 0),
-                   MatrixOf<const T>(op_.b, batch).At(0, left),
+                   gather ? Matrix<const T>{} : MatrixOf<const T>(op_.b, batch).At(0, left),
                    c,
                    rows,
                    columns,
@@ -121,7 +129,8 @@ class BlockedGemm {
                    static_cast<T>(op_.alpha),
                    static_cast<T>(op_.beta),
                    scratch,
-                   {packed, packed_columns(), left}});
+                   {packed, packed_columns(), left},
+                   gather ? &gather : nullptr});
     for (int64_t i = 0; evaluator != nullptr && i < rows; ++i) {
       for (int64_t j = 0; j < columns; j += kTileSize) {
         evaluator->Evaluate((batch * op_.m() + top + i) * op_.n() + left + j,

@@ -222,15 +222,17 @@ void PackAll(Matrix<const T> b, int64_t k, int64_t n, T* to) {
 
 template <typename T>
 void MultiplyAll(const GemmBlock<T>& block) {
-  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept] = block;
+  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept, fill_panel] = block;
   const int64_t step = StepFor(k);
   T* const packed = scratch + step * kWidth<T>;
+  const bool reads_b = kept.data == nullptr && fill_panel == nullptr;
   for (int64_t p = 0; p < k; p += step) {
     const int64_t depth = std::min(step, k - p);
     const Block<T> block = PackBlock(a.At(0, p), m, depth, n, packed);
     for (int64_t j = 0; j < n; j += kWidth<T>) {
       const int64_t columns = std::min(kWidth<T>, n - j);
-      if (kept.data == nullptr) PackPanel(b.At(p, j), depth, columns, scratch);
+      if (reads_b) PackPanel(b.At(p, j), depth, columns, scratch);
+      if (fill_panel != nullptr) (*fill_panel)(p, depth, j, scratch);
       const T* const panel =
           kept.data == nullptr ? scratch : kept.data + p * kept.count + (kept.first + j) * depth;
       const bool is_last = j + columns == n;
@@ -245,7 +247,7 @@ void MultiplyAll(const GemmBlock<T>& block) {
         if (block.tile_step == 0 && m - i > kTileRows && m - i < 2 * kTileRows) rows = (m - i) / 2;
         const Tile<T> tile{block.RowsFrom(i), panel, depth, c.At(i, j).data, c.row, alpha,
                            p == 0 ? beta : 1};
-        if (kept.data == nullptr) prefetcher.Advance();
+        if (reads_b) prefetcher.Advance();
         columns == kWidth<T> ? MultiplyRows(rows, tile) : MultiplyRagged(rows, columns, tile);
         i += rows;
       }
@@ -263,7 +265,7 @@ void PackDoubles(Matrix<const double> b, int64_t k, int64_t n, double* to) { Pac
 #else
 template <typename T>
 void MultiplyPlainly(const GemmBlock<T>& block) {
-  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept] = block;
+  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept, fill_panel] = block;
   for (int64_t i = 0; i < m; ++i) {
     T* const row = c.At(i, 0).data;
     for (int64_t j = 0; j < n; ++j) row[j] = beta == 0 ? 0 : beta * row[j];

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 
 #include "base/arithmetic.h"
 
@@ -26,6 +27,10 @@ struct PackedColumns {
   int64_t first = 0;
 };
 
+// Stands in for B. Writes `depth` rows from `top` on, of one tile's columns from `left` on.
+template <typename T>
+using PanelFiller = std::function<void(int64_t top, int64_t depth, int64_t left, T* panel)>;
+
 // c = alpha * a * b + beta * c, for one thread. c's rows are adjacent elements.
 template <typename T>
 struct GemmBlock {
@@ -39,6 +44,7 @@ struct GemmBlock {
   T beta;
   T* scratch;  // BlockScratchBytes of them, aligned to a cache line.
   PackedColumns<T> packed = {};
+  const PanelFiller<T>* fill_panel = nullptr;
 };
 
 inline constexpr int64_t kLineBytes = 64;

@@ -1,8 +1,10 @@
-// Convolutions through oneDNN. Images stay channels-last. Weights go to the layout that it asks
-// for, since with any other it silently takes its reference loop. Each thread has a
-// share of the op, and a primitive of its own.
+// Convolutions, mostly through oneDNN. Images stay channels-last. Weights go to the layout that it
+// asks for, since with any other it silently takes its reference loop. Each thread has a share of
+// the op, and a primitive of its own.
 #include <algorithm>
 
+#include "cpu/gemm/gemm.h"
+#include "cpu/gemm/im2col_panel.h"
 #include "cpu/onednn.h"
 #include "cpu/onednn_adapter.h"
 #include "cpu/ops.h"
@@ -183,16 +185,38 @@ bool TryOneDnn(Conv op, DType operands, int threads, Plan& plan) {
   });
 }
 
+// With AVX2, our Gemm finds the weights' gradient in about two thirds of oneDNN's time.
+bool TryWeightsByGemm(Conv op, int threads, Plan& plan) {
+  if (op.finds != kW || op.groups > 1 || !SuitsIm2colPanels(op.x.shape[3], op.sums)) return false;
+  for (View* view : {&op.x, &op.y}) *view = AsPacked(op.name, *view, op.sums, plan);
+  AddInShares("highway", op, threads, plan, [&](const Conv& share) {
+    const int64_t outputs = share.w.shape[0];
+    const int64_t pixels = share.y.count() / outputs;
+    const int64_t terms = share.w.count() / outputs;
+    std::optional<View> slopes = share.y.Reshaped({1, pixels, outputs});
+    UnfusedEpilogue result(share.Epilogue(), op.sums, plan);
+    Gemm gemm{op.name, slopes.value().Transposed(),
+              View::Packed(share.x.block, op.sums, {1, pixels, terms}),
+              result.view().Reshaped({1, outputs, terms}).value()};
+    gemm.row_sums = share.channel_sums;
+    gemm.im2col = {
+        share.x.WithAxis(0), share.window, {share.y.shape[1], share.y.shape[2]}, /*is_b=*/true};
+    PrepareWithHighway(gemm, /*threads=*/1, /*packed_limit=*/0, plan);
+    result.Finish();
+  });
+  return true;
+}
+
 }  // namespace
 
 template <>
 void Prepare(Conv& op, int threads, Plan& plan) {
   if (TryEmptyConv(op, plan)) return;
-  if (op.sums == DType::kF32) {
-    const bool is_native = op.operands() == DType::kBF16 && HasNativeBf16();
-    if (is_native && TryOneDnn(op, DType::kBF16, threads, plan)) return;
-    if (TryOneDnn(op, DType::kF32, threads, plan)) return;
-  }
+  const bool is_f32 = op.sums == DType::kF32;
+  const bool is_native = is_f32 && op.operands() == DType::kBF16 && HasNativeBf16();
+  if (is_native && TryOneDnn(op, DType::kBF16, threads, plan)) return;
+  if (is_f32 && TryWeightsByGemm(op, threads, plan)) return;
+  if (is_f32 && TryOneDnn(op, DType::kF32, threads, plan)) return;
   AddConvByTaps(op, plan);
 }
 
