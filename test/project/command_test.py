@@ -236,6 +236,14 @@ class CommandTest(JobTest):
         self.assertTrue(all(row["precision"] == "f32" and row["median_us"] > 0 for row in output))
         self.assertGreater(output[-1]["peak_bytes"], 4 * 4 * 535_818)  # Adam's four copies.
 
+    def test_bench_has_decoding_and_attention_by_head_size(self):
+        flags = "--device", "cpu", "--precision", "bf16", "--json"
+        output = rows(self.succeed(CLEAT, "bench", "decode", "heads", "mobilenet", *flags))
+        decoding = [f"decode/{case}" for case in ("1x256", "1x8192", "16x1024")]
+        heads = [f"heads/{size}_{kind}" for size in (64, 128) for kind in ("causal", "full")]
+        self.assertEqual([row["name"] for row in output], [*decoding, *heads, "train/mobilenet"])
+        self.assertEqual(output[-1]["parameters"], 4_231_976)  # The published model's.
+
 
 if __name__ == "__main__":
     unittest.main()
