@@ -10,10 +10,12 @@ namespace cleat::internal {
 // Tells the process that made it from a child that was forked later.
 class ForkWatch {
  public:
+  ForkWatch() : forks_(os::ForkCount()) {}
+
   bool was_forked() const { return forks_ != os::ForkCount(); }
 
  private:
-  int forks_ = os::ForkCount();
+  int forks_;
 };
 
 // For a mutex that a child goes on using. It gives true, so that a constant can be set by it.
