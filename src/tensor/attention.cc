@@ -16,13 +16,6 @@ namespace {
 
 using Triple = std::array<ops::View, 3>;  // q, k and v, or their gradients.
 
-// [batch, heads, length, size], which lies as [batch, length, heads, size].
-Tensor NewHeads(const std::shared_ptr<Device>& device, const ops::View& like) {
-  if (like.rank() != 4) return {device, like.shape(), like.dtype()};  // For the op to refuse.
-  const Shape& shape = like.shape();
-  return Transpose(Tensor(device, {shape[0], shape[2], shape[1], shape[3]}, like.dtype()), 1, 2);
-}
-
 // Splits the last axis of [batch, length, heads * size], which strides always can.
 ops::View AsHeads(const ops::View& joined, int64_t heads) {
   const Shape& shape = joined.shape();
@@ -48,7 +41,8 @@ class AttentionCall {
     internal::RequireSameDevice(op, first, {&options.mask});
     Require<Unsupported>(!internal::NeedsGrad(options.mask), "{}: the mask can have no gradient",
                          op);
-    y_ = NewHeads(first.device(), q);
+    y_ = Tensor(first.device(), q.shape(), q.dtype());
+    internal::PutHeadsInRows(y_);
     const bool needs_grad = internal::AnyNeedsGrad(inputs);
     if (needs_grad && q.rank() == 4) {
       log_sums_ = Tensor(first.device(), {q.shape()[0], q.shape()[1], q.shape()[2], 2},
@@ -97,11 +91,10 @@ Tensor Attention(const Tensor& q, const Tensor& k, const Tensor& v,
   const AttentionCall call(kName, {&q, &k, &v}, {q.view(), k.view(), v.view()}, options);
   return internal::Differentiable(kName, call.y(), {&q, &k, &v}, [&] {
     return [=](const Tensor& dy, Gradients& gradients) {
-      std::array<Tensor, 3> found;
-      for (const size_t input : {0, 1, 2})
-        found[input] = NewHeads(dy.device(), call.operands()[input]);
-      call.Backward(dy.view(), {found[0].view(), found[1].view(), found[2].view()});
-      for (const size_t input : {0, 1, 2}) gradients.Add(input, found[input]);
+      const auto of = [&](size_t input) {
+        return gradients.Destination(input, Gradients::Layout::kHeads);
+      };
+      call.Backward(dy.view(), {of(0), of(1), of(2)});
     };
   });
 }

@@ -30,7 +30,7 @@ class BackwardPass final : public Gradients {
       const ArithmeticScope arithmetic(node->arithmetic);
       std::exchange(node->backward, nullptr)(gradient, *this);
       for (const auto& [input, written] : std::exchange(destinations_, {})) {
-        Accumulate(input, written);
+        Accumulate(input, written, /*is_new=*/true);
       }
     }
     for (const std::shared_ptr<GradNode>& leaf : leaves_) {
@@ -51,9 +51,10 @@ class BackwardPass final : public Gradients {
     // One tensor may be several of the inputs.
     const bool is_taken = std::ranges::count(destinations_, node, &Written::first) > 0;
     const bool takes_buffer = !is_taken && IsBufferFree(*node) &&
-                              (layout == Layout::kImages || node->buffer.view().IsPacked());
+                              (layout != Layout::kRowMajor || node->buffer.view().IsPacked());
     const Tensor destination = takes_buffer ? node->buffer : NewGradient(*node);
     if (!takes_buffer && layout == Layout::kImages) PutChannelsLast(destination);
+    if (!node->is_leaf() && layout == Layout::kHeads) PutHeadsInRows(destination);
     return destinations_.emplace_back(node, destination).second.view();
   }
 
@@ -111,7 +112,8 @@ class BackwardPass final : public Gradients {
     return IsBufferFree(node) && node.buffer.view().IsPacked() ? node.buffer : NewGradient(node);
   }
 
-  void Accumulate(const std::shared_ptr<GradNode>& node, Tensor gradient) {
+  // Nothing else holds a gradient that `is_new`, so a leaf may keep it.
+  void Accumulate(const std::shared_ptr<GradNode>& node, Tensor gradient, bool is_new = false) {
     if (gradient.shape() != node->shape) {  // The node was broadcast.
       const Tensor sums = DestinationFor(*node);
       ops::Reduce({node->device, "Sum"}, ops::ReduceOp::kSum, gradient.view(), sums.view());
@@ -126,7 +128,9 @@ class BackwardPass final : public Gradients {
     if (HasGradient(*node)) {
       cleat::Add(node->grad, gradient, node->grad);
     } else {
-      const Tensor own = node->buffer.defined() ? node->buffer : DestinationFor(*node);
+      const Tensor own = node->buffer.defined()                 ? node->buffer
+                         : is_new && gradient.view().IsPacked() ? gradient
+                                                                : NewGradient(*node);
       if (!AreIdentical(own.view(), gradient.view())) cleat::Copy(own, gradient);
       node->grad = own;
       node->awaits_run = IsRecorded(*node);

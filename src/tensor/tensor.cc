@@ -133,6 +133,12 @@ void PutChannelsLast(const Tensor& fresh) {
   if (fresh.rank() == 4) SetLayout(fresh, ops::ChannelsLastStrides(fresh.shape()));
 }
 
+void PutHeadsInRows(const Tensor& fresh) {
+  if (fresh.rank() != 4) return;
+  const Shape& shape = fresh.shape();
+  SetLayout(fresh, {shape[1] * shape[2] * shape[3], shape[3], shape[1] * shape[3], 1});
+}
+
 Tensor ResultTensor(std::string_view op, std::initializer_list<const Tensor*> operands,
                     const Shape& shape, DType dtype, const Tensor& out) {
   RequireOut(op, out, shape, operands);

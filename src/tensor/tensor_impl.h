@@ -71,6 +71,8 @@ inline bool IsChannelsLast(const ops::View& view) {
 // Gives a new tensor other strides that fill its block, or channels-last ones if it has four axes.
 void SetLayout(const Tensor& fresh, const Strides& strides);
 void PutChannelsLast(const Tensor& fresh);
+// Likewise lays [batch, heads, length, size] out as [batch, length, heads, size].
+void PutHeadsInRows(const Tensor& fresh);
 
 // As ResultTensor, but a new one is channels-last.
 Tensor ResultImages(std::string_view op, std::initializer_list<const Tensor*> operands,
