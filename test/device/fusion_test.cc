@@ -56,6 +56,21 @@ TEST_P(SequenceFusionTest, ARotaryEmbeddingIsOneLaunch) {
   EXPECT_EQ(y.ToVector<float>(), (Floats{21, 6, -37, 38}));
 }
 
+TEST_P(SequenceFusionTest, SlicesThatAreAddedToInPlaceAreMadeInTheSameLaunch) {
+  const Tensor cosines = Of({1, 2}, {2});
+  const auto turn_back = [&](bool is_read_first) {
+    const Tensor sum = x * cosines;
+    if (is_read_first) y = sum * 2;
+    Add(Slice(sum, 1, 0, 1), Slice(x, 1, 1, 2), Slice(sum, 1, 0, 1));
+    Subtract(Slice(sum, 1, 1, 2), Slice(x, 1, 0, 1), Slice(sum, 1, 1, 2));
+    y = is_read_first ? y + MatMul(sum, x) : MatMul(sum, x);
+  };
+  EXPECT_EQ(Launches([&] { turn_back(false); }), 2) << launches;
+  EXPECT_EQ(y.ToVector<float>(), (Floats{-16, -18, 22, 6}));
+  Launches([&] { turn_back(true); });
+  EXPECT_EQ(y.ToVector<float>(), (Floats{-14, -26, 28, 22}));
+}
+
 TEST_P(SequenceFusionTest, APieceIsNotComputedFromWhatHasChangedSince) {
   const auto swap_and_add = [&] {
     const Tensor turned = Concatenate({-Slice(x, 1, 1, 2), -Slice(x, 1, 0, 1)}, 1);

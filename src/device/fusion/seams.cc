@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <list>
 
 namespace cleat::internal {
 namespace {
@@ -20,7 +21,17 @@ struct Piece {
   Map map;
   std::string name;
   bool only_moves;
+  // The step that does just this, until something has read it.
+  std::optional<std::list<Step>::iterator> step = std::nullopt;
+  bool is_remainder = false;  // Of a step that an update has taken part of.
 };
+
+Piece SliceOf(Piece piece, int axis, int64_t begin, int64_t end) {
+  piece.map.Visit([&](View& view, Access) { view = view.Sliced(axis, begin, end); });
+  piece.map.formula.domain[axis] = end - begin;
+  piece.step.reset();
+  return piece;
+}
 
 // What is left of a piece when `part` is written over. That is known only for a slice of it.
 std::vector<Piece> RemaindersOf(const Piece& piece, const View& part) {
@@ -36,9 +47,7 @@ std::vector<Piece> RemaindersOf(const Piece& piece, const View& part) {
   for (const std::pair<int64_t, int64_t>& range :
        {std::pair{int64_t{0}, begin}, {end, whole.shape[axis]}}) {
     if (range.first == range.second) continue;
-    Map& map = remainders.emplace_back(piece).map;
-    map.Visit([&](View& view, Access) { view = view.Sliced(axis, range.first, range.second); });
-    map.formula.domain[axis] = range.second - range.first;
+    remainders.push_back(SliceOf(piece, axis, range.first, range.second));
   }
   return remainders;
 }
@@ -47,26 +56,71 @@ class SeamSplitter {
  public:
   explicit SeamSplitter(const FusionRules& rules) : rules_(rules) {}
 
-  void Add(Step step, std::vector<Step>& steps) {
+  void Add(Step step) {
     std::optional<Map> map = rules_.PlainMapOf(step);
     if (!map || map->formula.IsPositional()) {
       if (!step.op) pieces_.clear();
-      if (step.op) NoteWrites(*step.op);
-      return steps.push_back(std::move(step));
+      if (step.op) NoteOther(*step.op);
+      return steps_.push_back(std::move(step));
     }
-    const Piece whole{*std::move(map), step.work.name, OnlyMoves(*step.op)};
+    Piece whole{*std::move(map), step.work.name, OnlyMoves(*step.op)};
     std::vector<Piece> parts;
+    if (TakeWhatItUpdates(whole)) step = {{whole.name, {}}, Op{whole.map}};
+    for (Piece& piece : pieces_) {
+      if (std::ranges::any_of(whole.map.formula.inputs,
+                              [&](const View& input) { return Overlap(input, piece.view()); }))
+        piece.step.reset();
+    }
     if (!Split(whole, parts) || parts.size() > kMostPieces) {
-      Remember(whole);
-      return steps.push_back(std::move(step));
+      whole.step = steps_.insert(steps_.end(), std::move(step));
+      return Remember(whole);
     }
     for (const Piece& part : parts) {
       Remember(part);
-      steps.push_back({{part.name, {}}, Op{part.map}});
+      steps_.push_back({{part.name, {}}, Op{part.map}});
     }
   }
 
+  std::vector<Step> Take() {
+    return {std::make_move_iterator(steps_.begin()), std::make_move_iterator(steps_.end())};
+  }
+
  private:
+  // Has a Map that updates a slice in place compute that slice too, in place of the step that made
+  // the whole. Returns whether it does.
+  bool TakeWhatItUpdates(Piece& update) {
+    const View part = update.view();
+    const auto made = std::ranges::find_if(
+        pieces_, [&](const Piece& each) { return each.step && Overlap(each.view(), part); });
+    if (made == pieces_.end() || std::ranges::count(update.map.formula.inputs, part) == 0)
+      return false;
+    std::vector<Piece> rest = RemaindersOf(*made, part);
+    const bool is_large_slice =
+        !rest.empty() && part.count() * int64_t{kMostPieces} >= made->view().count();
+    Map slice = made->map;
+    if (!(is_large_slice || (made->is_remainder && made->view() == part)) ||
+        !MoveOnto(slice, made->view(), part))
+      return false;
+    const std::optional<Op> fused =
+        Fuse({std::move(slice)}, {update.map}, [](const BlockImpl*) { return false; });
+    if (!fused) return false;
+
+    update = {std::get<Map>(fused->value), JoinedName(made->name, update.name), false};
+    for (Piece& piece : rest) {
+      // A Map could change the bits of a NaN that a Copy only moves.
+      const Formula& formula = piece.map.formula;
+      piece.step = steps_.insert(
+          *made->step, {{piece.name, {}},
+                        piece.only_moves ? Op{Copy{formula.name, piece.view(), formula.inputs[0]}}
+                                         : Op{piece.map}});
+      piece.is_remainder = true;
+    }
+    steps_.erase(*made->step);
+    pieces_.erase(made);
+    std::ranges::move(rest, std::back_inserter(pieces_));
+    return true;
+  }
+
   // Appends what the reader comes to, and returns whether that differs from it.
   bool Split(const Piece& reader, std::vector<Piece>& parts) const {
     for (const View& input : reader.map.formula.inputs) {
@@ -116,9 +170,11 @@ class SeamSplitter {
     std::ranges::move(remainders, std::back_inserter(pieces_));
   }
 
-  void NoteWrites(const Op& op) {
+  // What such an op reads has to be stored whole, so later readers gain nothing by its pieces.
+  void NoteOther(const Op& op) {
     VisitViews(op, [&](const View& view, Access access) {
-      if (access == Access::kWrite) NoteWrite(view);
+      if (access == Access::kWrite) return NoteWrite(view);
+      std::erase_if(pieces_, [&](const Piece& piece) { return piece.view().block == view.block; });
     });
   }
 
@@ -136,16 +192,15 @@ class SeamSplitter {
   const FusionRules& rules_;
   // Each still says what its elements hold, so none overlap, and their inputs are unchanged.
   std::deque<Piece> pieces_;
+  std::list<Step> steps_;
 };
 
 }  // namespace
 
 std::vector<Step> SplitAtSeams(std::vector<Step> steps, const FusionRules& rules) {
   SeamSplitter splitter(rules);
-  std::vector<Step> split;
-  split.reserve(steps.size());
-  for (Step& step : steps) splitter.Add(std::move(step), split);
-  return split;
+  for (Step& step : steps) splitter.Add(std::move(step));
+  return splitter.Take();
 }
 
 }  // namespace cleat::internal

@@ -3,7 +3,8 @@
 //
 // A Map that reads such a temporary becomes one Map for each piece, which computes that piece
 // itself. Its own result is then in pieces too. The Maps that wrote the pieces stay, but are dead
-// unless something else reads them.
+// unless something else reads them. Likewise, a Map that adds to a slice of a temporary computes
+// that slice itself.
 #pragma once
 
 #include <vector>
