@@ -80,7 +80,7 @@ def training(network: str, precision: str, device: str, mode: str) -> Step:
         loss().backward()
         optimizer.step()
 
-    return step if mode == "eager" else Graph(step)
+    return as_run(step, mode)
 
 
 def attention(row: str, precision: str, device: str, mode: str) -> Step:
@@ -95,7 +95,7 @@ def attention(row: str, precision: str, device: str, mode: str) -> Step:
         y = torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=kind == "causal")
         torch.autograd.grad(y, qkv, dy)
 
-    return step if mode == "eager" else Graph(step)
+    return as_run(step, mode)
 
 
 def decoding(row: str, precision: str, device: str, mode: str) -> Step:
@@ -110,7 +110,7 @@ def decoding(row: str, precision: str, device: str, mode: str) -> Step:
 
     torch.compiler.reset()
     step = torch.compile(plain_step) if mode == "compile" else plain_step
-    return step if mode == "eager" else Graph(step)
+    return as_run(step, mode)
 
 
 ROW_STEPS = {"heads": attention, "decode": decoding}
@@ -134,6 +134,10 @@ class Graph:
 
     def __call__(self) -> None:
         self.graph.replay()
+
+
+def as_run(step: Step, mode: str) -> Step:
+    return step if mode == "eager" else Graph(step)
 
 
 def random_shapes(count: int, seed: int, on_gpu: bool) -> list[str]:

@@ -63,7 +63,7 @@ def measure(name: str, device: str, args: argparse.Namespace) -> Measurement:
     gc.collect()
     step = step_of(name, device, args)
     warm_up = 3 * seconds(step, 3, device)
-    if device == "cleat":
+    if device == "cleat" and not args.no_wait:
         # Or the time would depend on how many of them earlier runs have cached.
         importlib.import_module("cleat.torch").await_fused_kernels()
     if device != "cpu":
@@ -91,6 +91,7 @@ def main() -> None:
     parser.add_argument("--peer", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--size", choices=["tiny", "full"], default="full")
     parser.add_argument("--precision", choices=["f32", "bf16"], default="bf16")
+    parser.add_argument("--no-wait", action="store_true", help="do not wait for fused kernels")
     args = parser.parse_args()
     if unknown := set(args.names) - set(zoo.FAMILIES):
         parser.error(f"no such family: {', '.join(sorted(unknown))}")

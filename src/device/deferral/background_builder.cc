@@ -17,6 +17,14 @@ constexpr std::chrono::milliseconds kIdleTime(100);
 
 }  // namespace
 
+namespace {
+
+void NoteUnfused(const std::exception& error) {
+  Log(LogLevel::kInfo, "some ops are not fused: {}", error.what());
+}
+
+}  // namespace
+
 bool WantedSchedule::TryFinishing(const std::atomic<bool>& must_stop) noexcept try {
   if (!stages) stages = schedule.Fuse();
   for (; built_stages < *stages && !must_stop; ++built_stages) {
@@ -29,7 +37,7 @@ bool WantedSchedule::TryFinishing(const std::atomic<bool>& must_stop) noexcept t
   ++postponements;
   return false;
 } catch (const std::exception& error) {
-  Log(LogLevel::kInfo, "some ops are not fused: {}", error.what());
+  NoteUnfused(error);
   return true;
 }
 
@@ -41,7 +49,7 @@ void BackgroundBuilder::Add(const std::shared_ptr<WantedSchedule>& wanted) noexc
   untried_.push_back(wanted);
   changed_.notify_all();
 } catch (const std::exception& error) {
-  Log(LogLevel::kInfo, "some ops are not fused: {}", error.what());
+  NoteUnfused(error);
 }
 
 std::shared_ptr<WantedSchedule> BackgroundBuilder::TakeLastWanted(List& list) {
