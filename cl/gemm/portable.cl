@@ -70,6 +70,41 @@ INLINE void deposit(__local real4* slice, int pitch, int2 at, bits4 chunk, bool 
   }
 }
 
+// What a work-item multiplies for one value of k.
+typedef struct {
+  real4 rows[EACH_M / 4];
+  vector columns[VECTORS];
+} Factors;
+
+INLINE void load_factors(Factors* factors, const __local real4* a_slice,
+                         const __local vector* b_slice, int q) {
+#pragma unroll
+  for (int j = 0; j < VECTORS; ++j)
+    factors->columns[j] = b_slice[q * B_PITCH / QUARTETS + j * ITEMS_N];
+#pragma unroll
+  for (int i = 0; i < EACH_M / 4; ++i) factors->rows[i] = a_slice[q * A_PITCH + i * ITEMS_M];
+}
+
+// Rows go back and forth, so that each multiply-add shares a factor with the one before. That
+// spares a GPU's banks of registers.
+INLINE void add_products(vector sums[EACH_M][VECTORS], const Factors* factors) {
+#pragma unroll
+  for (int i = 0; i < EACH_M; ++i) {
+    const real row = ((const real*)factors->rows)[i];
+#if VECTOR_WIDTH == 4
+#pragma unroll
+    for (int step = 0; step < EACH_N; ++step) {
+      const int j = i % 2 != 0 ? EACH_N - 1 - step : step;
+      ((real*)sums[i])[j] = fma(row, ((const real*)factors->columns)[j], ((real*)sums[i])[j]);
+    }
+#else  // For a CPU's vector instructions.
+#pragma unroll
+    for (int j = 0; j < VECTORS; ++j)
+      sums[i][j] = fma((vector)row, factors->columns[j], sums[i][j]);
+#endif
+  }
+}
+
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMETERS) {
   __local real4 a_slices[2][TILE_K * A_PITCH];
   __local vector b_slices[2][TILE_K * B_PITCH / QUARTETS];
@@ -88,6 +123,9 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
 #pragma unroll
   for (int i = 0; i < EACH_M * VECTORS; ++i) sums[i % EACH_M][i / EACH_M] = 0;
   real row_sum[ROWS_TO_SUM] = {0};
+
+  // Products lag one value of k behind the loads, so there is work just after a barrier too.
+  Factors factors[2] = {0};
 
   // The first turn only fetches.
   int side = 1;
@@ -117,21 +155,8 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
       const __local vector* b_slice = b_slices[side] + item_n;
 #pragma unroll
       for (int q = 0; q < TILE_K; ++q) {
-        vector columns[VECTORS];
-#pragma unroll
-        for (int j = 0; j < VECTORS; ++j)
-          columns[j] = b_slice[q * B_PITCH / QUARTETS + j * ITEMS_N];
-#pragma unroll
-        for (int i = 0; i < EACH_M; i += 4) {
-          const real4 rows = a_slice[q * A_PITCH + i / 4 * ITEMS_M];
-#pragma unroll
-          for (int j = 0; j < VECTORS; ++j) {
-            sums[i][j] = fma((vector)rows.s0, columns[j], sums[i][j]);
-            sums[i + 1][j] = fma((vector)rows.s1, columns[j], sums[i + 1][j]);
-            sums[i + 2][j] = fma((vector)rows.s2, columns[j], sums[i + 2][j]);
-            sums[i + 3][j] = fma((vector)rows.s3, columns[j], sums[i + 3][j]);
-          }
-        }
+        load_factors(factors + q % 2, a_slice, b_slice, q);
+        add_products(sums, factors + (q + 1) % 2);
       }
 #ifdef ROW_SUMS
 #pragma unroll
@@ -158,6 +183,7 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }
+  add_products(sums, factors + 1);
 
 #ifdef ROW_SUMS
 #pragma unroll

@@ -13,7 +13,10 @@
 // elements that one aligned load can take from the start of any row; in gemm/portable.cl, up to its
 // end. SPLITS, if there are several parts. ROW_SUMS, their storage type, if they are wanted.
 // A_IS_IM2COL or B_IS_IM2COL, if that operand is an implicit im2col; then this follows
-// gemm/im2col.cl.
+// gemm/im2col.cl. ROUNDS_EARLY, if the kernel is to round alpha * sums + BIAS to IN before it runs
+// the formula on them. BIAS, if there is one, is a value of the formula that all rows share, and
+// PREFETCH_INPUTS has a PREFETCH(S, buffer, i) for each of its inputs that they do not. NODES
+// counts its values.
 
 // Tiles are numbered down bands, so that those in flight share their operands in the cache.
 #ifndef BAND_TILES
@@ -49,14 +52,20 @@ INLINE uint share_count(Sizes sizes) {
 
 INLINE Share share_of(Sizes sizes, uint number) {
   const uint down = (sizes.m + TILE_M - 1) / TILE_M, across = (sizes.n + TILE_N - 1) / TILE_N;
-  const uint tile = number % (down * across), layer = number / (down * across);
-  const uint band = tile / (BAND_TILES * across) * BAND_TILES, in_band = tile - band * across;
-  const uint height = min((uint)BAND_TILES, down - band);
-  Share share;
-  share.batch = layer % sizes.batches;
-  share.part = layer / sizes.batches;
-  share.top = (band + in_band % height) * TILE_M;
-  share.left = in_band / height * TILE_N;
+  // With a short k, divisions are much of a tile's time, so the common cases do without.
+  Share share = {0};
+  uint tile = number;
+  if (number >= down * across) {
+    const uint layer = number / (down * across);
+    tile -= layer * down * across;
+    share.batch = layer % sizes.batches;
+    share.part = layer / sizes.batches;
+  }
+  const uint band = (across == 1 ? tile / BAND_TILES : tile / (BAND_TILES * across)) * BAND_TILES;
+  const uint in_band = tile - band * across, height = min((uint)BAND_TILES, down - band);
+  const uint column = height == BAND_TILES ? in_band / BAND_TILES : in_band / height;
+  share.top = (band + in_band - column * height) * TILE_M;
+  share.left = column * TILE_N;
   share.begin = share.part * sizes.part_length;
   share.end = share.begin + min(sizes.part_length, sizes.k - share.begin);
   return share;
@@ -110,6 +119,7 @@ INLINE size_t partial_at(Sizes sizes, int part, int batch, int row, int column) 
 #endif
 #define EPILOGUE_PARAMETERS \
   BUFFERS const Arguments arguments, Sizes sizes, real alpha PARTIALS_PARAMETER ROW_SUMS_PARAMETERS
+#define EPILOGUE_NAMES BUFFER_NAMES arguments, sizes, alpha PARTIALS_NAME ROW_SUMS_NAMES
 #define HAS_IM2COL (A_IS_IM2COL || B_IS_IM2COL)
 #if HAS_IM2COL
 #define IM2COL_PARAMETER , Im2col im2col

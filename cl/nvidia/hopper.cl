@@ -1,7 +1,6 @@
 // Hopper's asynchronous machinery as OpenCL C functions: mbarriers and the tensor memory
-// accelerator (TMA). Arguments of type uint that name local memory are shared_address() values.
-//
-// Parameters: IN_BYTES, the size of the operands' elements, and IS_F16.
+// accelerator (TMA). Follows warps.cl. Arguments of type uint that name local memory are
+// shared_address() values.
 
 // No build option selects sm_90a, so instructions that need it pass through the compiler as PTX
 // comments, and the host uncomments them (RetargetToSm90a). One prefix covers one line.
@@ -11,8 +10,33 @@
 // assembler the rest of it. The host takes it out.
 #define SKIP_UNTIL_RETARGETED asm volatile("exit; //until sm90a")
 
-// The 32-bit address that PTX's .shared instructions take.
-INLINE uint shared_address(const __local void* pointer) { return (uint)(size_t)pointer; }
+#define WARPGROUP_WARPS 4
+#define WARPGROUP_SIZE (WARPGROUP_WARPS * WARP_SIZE)
+
+// ---- Warps with different jobs ----
+
+// For a value that is the same across the warp. The shuffle proves that to ptxas, which can then
+// keep wgmma's descriptors in uniform registers.
+INLINE int uniform(int value) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));
+  return value;
+}
+
+INLINE uint warp_number(void) { return uniform((uint)get_local_id(0) / WARP_SIZE); }
+
+// A whole warpgroup gives up registers, or waits to take those that another gave up. ptxas
+// ignores these if the warpgroups run any code in common afterwards.
+#define KEEP_REGISTERS(count) \
+  asm volatile(SM90A "setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(count))
+#define TAKE_REGISTERS(count) \
+  asm volatile(SM90A "setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(count))
+
+// Some warps wait for the signal of others, through a barrier from 1 to 15, and do not spin.
+// `warps` counts both kinds.
+#define AWAIT_SIGNAL(barrier, warps) \
+  asm volatile("bar.sync %0, %1;" : : "r"(barrier), "n"((warps)*WARP_SIZE) : "memory")
+#define GIVE_SIGNAL(barrier, warps) \
+  asm volatile("bar.arrive %0, %1;" : : "r"(barrier), "n"((warps)*WARP_SIZE) : "memory")
 
 // ---- mbarriers: a phase ends when all arrivals, and all expected bytes, have come ----
 
@@ -38,18 +62,25 @@ INLINE void mbarrier_arrive_expecting(uint mbarrier, uint bytes) {
 }
 
 // Waits for the end of the phase with this parity. On a new mbarrier, parity 1 has already ended.
+// The loop is written in PTX to promise that the warp stays together in it.
 INLINE void mbarrier_wait(uint mbarrier, uint parity) {
-  for (uint tries = 0;; ++tries) {
-    uint ended;
-    asm volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; "
-        "selp.u32 %0, 1, 0, p; }"
-        : "=r"(ended)
-        : "r"(mbarrier), "r"(parity)
-        : "memory");
-    if (ended) return;
-    if (tries == MAX_WAIT_TRIES) asm volatile("trap;");
-  }
+  asm volatile(
+      "{ .reg .pred p; .reg .u32 tries; mov.u32 tries, 0;\n"
+      "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra.uni ENDED;\n"
+      "add.u32 tries, tries, 1; setp.lt.u32 p, tries, %2; @p bra.uni AGAIN; trap;\n"
+      "ENDED: }"
+      :
+      : "r"(mbarrier), "r"(parity), "n"(MAX_WAIT_TRIES)
+      : "memory");
+}
+
+INLINE void mbarrier_wait_unbounded(uint mbarrier, uint parity) {
+  asm volatile(
+      "{ .reg .pred p;\n"
+      "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra.uni AGAIN; }"
+      :
+      : "r"(mbarrier), "r"(parity)
+      : "memory");
 }
 
 // ---- TMA: one thread moves a box from a matrix to local memory ----
@@ -66,44 +97,10 @@ typedef struct __attribute__((aligned(128))) {
   ulong opaque[16];
 } TensorMap;
 
-// Encodings from the PTX manual's table for tensormap.replace.
-// The type tf32 is f32 in memory, rounded on load; wgmma by itself would truncate.
-#define MAP_TYPE (IN_BYTES == 4 ? 11 : IS_F16 ? 6 : 10)
-#define MAP_SWIZZLE_128_BYTES 3
+// The first of a buffer of maps is none, but a counter that is 0 between launches.
+#define COUNTER_OF(maps) ((__global uint*)(maps))
 
-#define SET_FIELD(map, field, operands, value)                              \
-  asm volatile(SM90A "tensormap.replace.tile." field " [%0], " operands ";" \
-               :                                                            \
-               : "l"(map), value                                            \
-               : "memory")
-
-// Stands in for cuTensorMapEncodeTiled. Fields left at zero mean: no interleave, zero fill.
-// `sizes` is (columns, rows, batches); `pitch` and `batch_step` count elements.
-INLINE void encode_map(__global TensorMap* map, const __global void* first, int3 sizes, long pitch,
-                       long batch_step) {
-  for (int i = 0; i < sizeof(TensorMap) / sizeof(ulong); ++i) map->opaque[i] = 0;
-  SET_FIELD(map, "global_address.global.b1024.b64", "%1", "l"(first));
-  SET_FIELD(map, "elemtype.global.b1024.b32", "%1", "n"(MAP_TYPE));
-  SET_FIELD(map, "rank.global.b1024.b32", "%1", "n"(3 - 1));  // dimensions minus one
-  SET_FIELD(map, "global_dim.global.b1024.b32", "0, %1", "r"(sizes.x));
-  SET_FIELD(map, "global_dim.global.b1024.b32", "1, %1", "r"(sizes.y));
-  SET_FIELD(map, "global_dim.global.b1024.b32", "2, %1", "r"(sizes.z));
-  SET_FIELD(map, "global_stride.global.b1024.b64", "0, %1", "l"(pitch * IN_BYTES));
-  SET_FIELD(map, "global_stride.global.b1024.b64", "1, %1", "l"(batch_step * IN_BYTES));
-  SET_FIELD(map, "box_dim.global.b1024.b32", "0, %1", "r"(ROW_BYTES / IN_BYTES));
-  SET_FIELD(map, "box_dim.global.b1024.b32", "1, %1", "r"(BOX_ROWS));
-  SET_FIELD(map, "box_dim.global.b1024.b32", "2, %1", "r"(1));
-  SET_FIELD(map, "element_stride.global.b1024.b32", "0, %1", "r"(1));
-  SET_FIELD(map, "element_stride.global.b1024.b32", "1, %1", "r"(1));
-  SET_FIELD(map, "element_stride.global.b1024.b32", "2, %1", "r"(1));
-  SET_FIELD(map, "swizzle_mode.global.b1024.b32", "%1", "n"(MAP_SWIZZLE_128_BYTES));
-}
-
-// TMA reads maps through a cache of its own: the writer releases, and each user acquires.
-INLINE void release_maps(void) {
-  asm volatile("fence.proxy.tensormap::generic.release.gpu;" : : : "memory");
-}
-
+// TMA reads maps through a cache of its own, so each user acquires them.
 INLINE void acquire_map(const __global TensorMap* map) {
   asm volatile(
       "{ .reg .b64 map; cvta.global.u64 map, %0; "
@@ -118,13 +115,22 @@ INLINE void fence_async_proxy(void) {
   asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 }
 
-// `at` is (column, row, batch). Elements outside the matrix arrive as zeros, and count as bytes
-// too.
-INLINE void tma_load(uint box, const __global TensorMap* map, int3 at, uint mbarrier) {
+// `at` is (column, row, head, batch). Elements outside the matrix arrive as zeros, and count as
+// bytes too.
+INLINE void tma_load(uint box, const __global TensorMap* map, int4 at, uint mbarrier) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%2, %3, %4}], [%5];"
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6];"
       :
-      : "r"(box), "l"(map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(mbarrier)
+      : "r"(box), "l"(map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(mbarrier)
+      : "memory");
+}
+
+// The same for adjacent chunks, which stay in order.
+INLINE void tma_load_bytes(uint to, const __global void* from, uint bytes, uint mbarrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      :
+      : "r"(to), "l"(from), "r"(bytes), "r"(mbarrier)
       : "memory");
 }

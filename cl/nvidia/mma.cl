@@ -1,8 +1,7 @@
 // A warp's matrix multiplication, from Ampere on: 16 rows of A, as a Square, by 8 of B, as a Half.
-// f32 operands are multiplied as tf32.
+// f32 operands are multiplied as tf32. Follows warps.cl.
 //
-// Parameters: IN_BYTES, the size of the operands' elements. IN_NAME, PTX's name for their type.
-// IS_HOPPER, from Hopper on.
+// Parameters: IS_HOPPER, from Hopper on.
 
 #if IN_BYTES < 8
 typedef uint4 Square;
@@ -11,26 +10,6 @@ typedef uint2 Half;
 typedef double4 Square;
 typedef double2 Half;
 #endif
-
-// The 32-bit address that PTX's .shared instructions take.
-INLINE uint shared_address(const __local void* pointer) { return (uint)(size_t)pointer; }
-
-// Loads four 8 by 8 quarters of 16-bit elements. Lanes 8q to 8q + 7 give the lines of quarter q.
-INLINE uint4 load_quarters(uint line, bool transposes) {
-  uint x, y, z, w;
-  if (transposes) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
-                 : "r"(line)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
-                 : "r"(line)
-                 : "memory");
-  }
-  return (uint4)(x, y, z, w);
-}
 
 #if IN_BYTES < 8
 #if IN_BYTES == 2

@@ -1,44 +1,38 @@
 // Attention that never stores the scores (Dao, 2023), in both directions. Launched by
 // src/opencl/ops/attention.cc; follows ops/attention_portable.cl, or a Gemm family's blocks.
 //
-// Work split: a work-group keeps OWN_ROWS rows of one head, and streams the other side past them,
-// TILE_ROWS at a time. Backward, one kernel keeps queries and another keys. That computes the
-// scores twice, but every sum is then made in one place, and in a fixed order.
+// Work split: ops/attention_shares.cl. Backward, one kernel keeps queries and another keys. That
+// computes the scores twice, but every sum is then made in one place, and in a fixed order.
 //
 // The file before this one says how the work-items share a block, and multiplies blocks. Each item
 // has SCORES scores and SUMS sums of ROWS rows: number i of either lies in own_row(ROW_OF(i)), and
-// in score_column(i) or sum_column(i). Sums come in runs of RUN adjacent ones.
+// in score_column(i) or sum_column(i). The first is SCORE_OFFSET(i) past score_column(0). Sums come
+// in runs of RUN adjacent ones.
 //
-//   hold(rows)          gives own rows in the form that `score` takes
+//   hold                gives one matrix of the own rows in the form that `score` takes
 //   fetch, await_tile   start a tile's journey, and end that of the last one that was started
 //   score               starts scores = held * transpose(one matrix of the tile)
-//   blend               starts sums += scores * one matrix of the tile
-//   await_scores, await_sums   end those; await_earlier_scores leaves the last one running
+//   weights_of          gives scores in the form that `blend` takes
+//   blend               starts sums += weights * one matrix of the tile
+//   await_scores        ends those, and the blends before them
+//   await_earlier_scores   likewise, but leaves the last one running
+//   await_sums          ends the blends
 //   combine_rows        gives every work-item the largest, or the sum, of each of its rows
+//
+// It may also replace what is under an #ifndef below. The hooks there mark the points of a share's
+// work at which warps that run apart have to signal to each other.
 //
 // Parameters: WANTS_ and the name of the one kernel to build. MASK, the mask's storage type, if
 // there is one. MASK_ADDS, unless that is bool. MASK_HAS_ROWS, unless all queries share one.
 // DROPS, for dropout. DSCORES, the storage type of the scores' gradient, if that is wanted.
-// ONE_TILE, if that holds all the keys.
+// ONE_TILE, if that holds all the keys. FOR_KEYS and FOR_VALUES, the gradients that `pass_to_keys`
+// finds.
 
 typedef JOIN(REAL, RUN) Run;
 
 #define HALF_OF_LARGEST JOIN(HALF_OF_LARGEST_, REAL)
 #define HALF_OF_LARGEST_float 0x1p127f
 #define HALF_OF_LARGEST_double 0x1p1023
-
-// Element (sample, head, row, column) is at offset + sample * batch + head * head + row * row +
-// column.
-typedef struct {
-  long offset, batch, head, row, column;
-} Layout;
-
-typedef struct {
-  int batch, heads, key_heads, queries, keys, width;
-  int causal_offset;   // Query i sees no key past i + causal_offset.
-  int padded_queries;  // Of the statistics.
-  int band;
-} Sizes;
 
 #if DROPS
 #define DROPOUT_PARAMETERS \
@@ -54,23 +48,6 @@ typedef struct {
   Sizes sizes, real scale, MATRIX(q), MATRIX(k), MATRIX(v), __global void *mask, \
       Layout mask_layout, __global real *log_sums, long log_sums_offset DROPOUT_PARAMETERS
 
-// A work-group's share.
-typedef struct {
-  int sample, head;
-  int top;  // Its first row.
-} Share;
-
-// Groups take a band of heads at a time, so that its tiles stay in the cache. In a band, they start
-// with the rows that have the most to do under a causal mask.
-INLINE Share share_of(Sizes sizes, bool of_keys) {
-  const uint heads = of_keys ? sizes.key_heads : sizes.heads, all = sizes.batch * heads;
-  const uint group = get_group_id(0), turns = (uint)get_num_groups(0) / all;
-  const uint first = group / turns / sizes.band * sizes.band, in_band = group - first * turns;
-  const uint count = min((uint)sizes.band, all - first);
-  const uint head = first + in_band % count, turn = in_band / count;
-  return (Share){head / heads, head % heads, (of_keys ? turn : turns - 1 - turn) * OWN_ROWS};
-}
-
 INLINE Rows rows_of(__global bits* matrix, Layout layout, Share share, int count, int width) {
   const long start =
       share.sample * layout.batch + share.head * layout.head + share.top * layout.row;
@@ -80,23 +57,25 @@ INLINE Rows rows_of(__global bits* matrix, Layout layout, Share share, int count
 #define QUERY_ROWS(name, share) rows_of(name, name##_layout, share, sizes.queries, sizes.width)
 #define KEY_ROWS(name, share) rows_of(name, name##_layout, share, sizes.keys, sizes.width)
 
-INLINE long head_number(Sizes sizes, Share share) {
-  return share.sample * sizes.heads + share.head;
-}
-
-// The pair of log_sums of a query of the share's head.
-#define LOG_SUMS_OF(share, query) \
-  (log_sums + log_sums_offset + 2 * (head_number(sizes, share) * sizes.queries + (query)))
-
 // Backward, a score's weight is WEIGHT(score, statistics). Only under a mask that adds are the two
 // terms of the log_sum kept apart.
 #if defined(MASK) && MASK_ADDS
 #define STATISTICS_FROM(first, second, mean) (Statistics)(first, mean, second, 0)
 #define WEIGHT(score, statistics) two_to_the(((score) - (statistics).x) - (statistics).z)
+#define STATISTICS_AT(own) (Statistics)((own)[0], (own)[2], (own)[4], 0)
 #else
 #define STATISTICS_FROM(first, second, mean) (Statistics)((first) + (second), mean)
 #define WEIGHT(score, statistics) two_to_the((score) - (statistics).x)
+#define STATISTICS_AT(own) (Statistics)((own)[0], (own)[2])
 #endif
+
+// In memory, those of two adjacent queries are interleaved, so that one load takes a term of both.
+#define STATISTICS_START(query) ((query) / 2 * 2 * vec_step(Statistics) + (query) % 2)
+
+INLINE void put_statistics(__global Statistics* all, uint query, Statistics own) {
+  FOR_EACH(i, vec_step(Statistics))
+  ((__global real*)all)[STATISTICS_START(query) + 2 * i] = ((real*)&own)[i];
+}
 
 // As Attention::Dropout::Hash.
 INLINE uint hash_of(uint2 seed, uint place) {
@@ -112,6 +91,20 @@ INLINE uint hash_of(uint2 seed, uint place) {
 
 INLINE void clear(real sums[SUMS]) { FOR_EACH(i, SUMS) sums[i] = 0; }
 
+// By default a work-group has one share, and all its work-items both fetch and multiply.
+#ifndef FOR_EACH_SHARE
+#define FEED_PARAMETERS
+#define FOR_EACH_SHARE(share, statistics) const Share share = share_of(sizes, get_group_id(0));
+#define own_run(which, rows, row, column) \
+  (is_inside(rows, row, column) ? LOAD(IN, REAL, RUN, address_in(rows, row, column), 0) : (Run)0)
+#define before_tiles()
+#define after_starting_scores()
+#define before_blends()
+#define after_tiles()
+#define let_go(held)
+#endif
+
+#ifndef store
 INLINE void store(Rows rows, const real sums[SUMS], const real factors[ROWS]) {
   FOR_EACH(run, SUMS / RUN) {
     const int i = run * RUN, row = own_row(ROW_OF(i)), column = sum_column(i);
@@ -120,6 +113,7 @@ INLINE void store(Rows rows, const real sums[SUMS], const real factors[ROWS]) {
       STORE(IN, REAL, RUN, address_in(rows, row, column), 0, values);
   }
 }
+#endif
 
 INLINE void store_scaled(Rows rows, const real sums[SUMS], real factor) {
   real factors[ROWS];
@@ -128,22 +122,22 @@ INLINE void store_scaled(Rows rows, const real sums[SUMS], real factor) {
 }
 
 // The place of score i in its block.
-#define QUERY_IN_BLOCK(i) (own_are_keys ? score_column(i) : own_row(ROW_OF(i)))
-#define KEY_IN_BLOCK(i) (own_are_keys ? own_row(ROW_OF(i)) : score_column(i))
+#define QUERY_IN_BLOCK(i) (OWN_ARE_KEYS ? score_column(i) : own_row(ROW_OF(i)))
+#define KEY_IN_BLOCK(i) (OWN_ARE_KEYS ? own_row(ROW_OF(i)) : score_column(i))
 
 #ifdef MASK
 typedef JOIN(bits_, MASK) MaskBits;
 
 // For the queries from `queries` on, against the keys from `first_key` on. This comes before the
 // wait for their scores, which then hides the wait for memory. The mask's keys are adjacent.
-INLINE void load_mask(MaskBits terms[SCORES], bool own_are_keys, Share queries, int first_key,
-                      Sizes sizes, __global void* mask, Layout layout) {
+INLINE void load_mask(MaskBits terms[SCORES], Share queries, int first_key, Sizes sizes,
+                      __global void* mask, Layout layout) {
   const __global MaskBits* corner = (__global MaskBits*)mask + layout.offset +
                                     queries.sample * layout.batch + queries.head * layout.head +
                                     queries.top * layout.row + first_key;
   const size_t pitch = MASK_HAS_ROWS ? (uint)layout.row : 0;
   const int last_query = sizes.queries - 1 - queries.top, last_key = sizes.keys - 1 - first_key;
-  if (last_key >= (own_are_keys ? OWN_ROWS : TILE_ROWS) - 1) {
+  if (last_key >= (OWN_ARE_KEYS ? OWN_ROWS : TILE_ROWS) - 1) {
     FOR_EACH(i, SCORES)
     terms[i] = (corner + min(QUERY_IN_BLOCK(i), last_query) * pitch)[KEY_IN_BLOCK(i)];
   } else {
@@ -153,19 +147,17 @@ INLINE void load_mask(MaskBits terms[SCORES], bool own_are_keys, Share queries, 
   }
 }
 
-#define LOAD_MASK(own_are_keys, queries, first_key) \
-  MaskBits terms[SCORES];                           \
-  load_mask(terms, own_are_keys, queries, first_key, sizes, mask, mask_layout)
+#define LOAD_MASK(queries, first_key) \
+  MaskBits terms[SCORES];             \
+  load_mask(terms, queries, first_key, sizes, mask, mask_layout)
 #else
 typedef uchar MaskBits;
-#define LOAD_MASK(own_are_keys, queries, first_key) const MaskBits* terms = 0
+#define LOAD_MASK(queries, first_key) const MaskBits* terms = 0
 #endif
 
 // Makes powers of two of those scores. The ones that are hidden become -infinity.
-INLINE void hide(real scores[SCORES], bool own_are_keys, Share queries, int first_key, Sizes sizes,
-                 real scale, const MaskBits* terms) {
-#define QUERY(i) (queries.top + QUERY_IN_BLOCK(i))
-#define KEY(i) (first_key + KEY_IN_BLOCK(i))
+INLINE void hide(real scores[SCORES], Share queries, int first_key, Sizes sizes, real scale,
+                 const MaskBits* terms) {
   FOR_EACH(i, SCORES) scores[i] *= scale * LOG2_E;
 #ifdef MASK
   FOR_EACH(i, SCORES) {
@@ -175,98 +167,124 @@ INLINE void hide(real scores[SCORES], bool own_are_keys, Share queries, int firs
     scores[i] = MASK_ADDS ? scores[i] + term * LOG2_E : value != 0 ? scores[i] : -INFINITY;
   }
 #endif
-  const int last_key = first_key + (own_are_keys ? OWN_ROWS : TILE_ROWS) - 1;
-  if (last_key < sizes.keys && last_key - queries.top <= sizes.causal_offset) return;
+  // Keys past the end need no hiding if they are own rows, which are then not stored.
+  const int last_key = first_key + (OWN_ARE_KEYS ? OWN_ROWS : TILE_ROWS) - 1;
+  if ((OWN_ARE_KEYS || last_key < sizes.keys) && last_key - queries.top <= sizes.causal_offset)
+    return;
+  const int diagonal = clamp((long)queries.top + sizes.causal_offset - first_key, -1024L, 1024L);
+  int edges[ROWS];  // The first column that a row sees, or the last.
+  FOR_EACH(r, ROWS) {
+    edges[r] = OWN_ARE_KEYS ? own_row(r) - diagonal
+                            : min(own_row(r) + diagonal, sizes.keys - 1 - first_key);
+    edges[r] -= score_column(0);
+  }
   FOR_EACH(i, SCORES) {
-    if (KEY(i) >= sizes.keys || KEY(i) - QUERY(i) > sizes.causal_offset) scores[i] = -INFINITY;
+    if (OWN_ARE_KEYS ? SCORE_OFFSET(i) < edges[ROW_OF(i)] : SCORE_OFFSET(i) > edges[ROW_OF(i)])
+      scores[i] = -INFINITY;
   }
 }
 
-#define HIDE(own_are_keys, queries, first_key) \
-  hide(scores, own_are_keys, queries, first_key, sizes, scale, terms)
+#define HIDE(queries, first_key) hide(scores, queries, first_key, sizes, scale, terms)
 
-// ---- For the kernels that keep queries ----
-
-INLINE int key_steps(Sizes sizes, Share share) {
-  const int seen = clamp((long)share.top + OWN_ROWS + sizes.causal_offset, 0L, (long)sizes.keys);
-  return (seen + TILE_ROWS - 1) / TILE_ROWS;
-}
-
-INLINE Tile key_tile(Sizes sizes, MATRIX(k), MATRIX(v), Share share, int step) {
-  const Share keys = {share.sample, share.head / (sizes.heads / sizes.key_heads), step * TILE_ROWS};
-  return (Tile){{KEY_ROWS(k, keys), KEY_ROWS(v, keys)}, 0, step};
-}
-
-#define KEY_TILE(step) key_tile(sizes, k, k_layout, v, v_layout, share, step)
-#if DROPS
-#define DROP(values)                 \
-  const uint2 seed = SEED_OF(share); \
-  FOR_EACH(i, SCORES)                \
-  values[i] *= DROPPED(seed, share.top + own_row(ROW_OF(i)), step * TILE_ROWS + score_column(i))
-#else
-#define DROP(values)
-#endif
 #ifndef SKIP_UNTIL_RETARGETED  // From nvidia/hopper.cl.
 #define SKIP_UNTIL_RETARGETED
 #endif
 #define KERNEL __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void
+#define BEGIN_KERNEL                                                \
+  __local Shared memory __attribute__((aligned(SHARED_ALIGNMENT))); \
+  __local Shared* shared = &memory;                                 \
+  SKIP_UNTIL_RETARGETED
+
+// ---- For the kernels that keep queries ----
+
+#define KEY_TILE(keys, step) ((Tile){{KEY_ROWS(k, keys), KEY_ROWS(v, keys)}, 0, step})
+#if DROPS
+#define DROP(values)                 \
+  const uint2 seed = SEED_OF(share); \
+  FOR_EACH(i, SCORES)                \
+  values[i] *= DROPPED(seed, share.top + own_row(ROW_OF(i)), keys.top + score_column(i))
+#else
+#define DROP(values)
+#endif
 
 #if defined(WANTS_attend)
 
-KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y)) {
-  __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
-  SKIP_UNTIL_RETARGETED;
-  const Share share = share_of(sizes, false);
-  const int steps = key_steps(sizes, share);
-  if (steps > 0) fetch(&shared, KEY_TILE(0), false);
-  const Held queries = hold(QUERY_ROWS(q, share));
+#define PLACE_OF(query) \
+  ((head_number(sizes, share) * sizes.queries + (query)) * (SPLITS ? sizes.parts : 1) + share.part)
 
-  // The weights are relative to the largest score so far, and the sums are corrected as that grows.
-  real sums[SUMS], largest[ROWS], totals[ROWS];
-  clear(sums);
-  FOR_EACH(r, ROWS) largest[r] = -INFINITY, totals[r] = 0;
-  for (int step = 0; step < steps; ++step) {
-    const Tile tile = KEY_TILE(step);
-    real scores[SCORES], shifts[ROWS], corrections[ROWS];
-    await_tile();
-    score(&shared, scores, queries, tile, 0);
-    if (step + 1 < steps) fetch(&shared, KEY_TILE(step + 1), false);
-    LOAD_MASK(false, share, step * TILE_ROWS);
-    await_scores(scores);
-    HIDE(false, share, step * TILE_ROWS);
+// If it SPLITS, `y` is the partial results of ops/attention_parts.cl, and `log_sums` are theirs.
+KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y) FEED_PARAMETERS) {
+  BEGIN_KERNEL;
+  FOR_EACH_SHARE(share, 0) {
+    Walk walk = walk_of(sizes, share);
+    if (walk.steps > 0) fetch(shared, KEY_TILE(walk.next, 0), false);
+    const Held queries = hold(0, QUERY_ROWS(q, share));
 
-    // fmax drops a NaN, but it reaches the total.
-    FOR_EACH(r, ROWS) shifts[r] = largest[r];
-    FOR_EACH(i, SCORES) shifts[ROW_OF(i)] = fmax(shifts[ROW_OF(i)], scores[i]);
-    combine_rows(&shared, shifts, true);
-    FOR_EACH(r, ROWS) {
-      const real before = largest[r];
-      largest[r] = shifts[r];
-      if (shifts[r] == -INFINITY) shifts[r] = 0;
-      corrections[r] = two_to_the(before - shifts[r]);
-      totals[r] *= corrections[r];
+    // The weights are relative to the largest score so far, and the sums are corrected as that
+    // grows.
+    real sums[SUMS], largest[ROWS], totals[ROWS];
+    clear(sums);
+    FOR_EACH(r, ROWS) largest[r] = -INFINITY, totals[r] = 0;
+    before_tiles();
+    for (int step = 0; step < walk.steps; ++step) {
+      const Share keys = take_step(sizes, &walk);
+      Tile tile = KEY_TILE(keys, step);
+      real scores[SCORES], shifts[ROWS], corrections[ROWS];
+      await_tile(tile);
+      if (step + 1 < walk.steps) fetch(shared, KEY_TILE(walk.next, step + 1), false);
+      score(shared, scores, queries, tile, 0);
+      after_starting_scores();
+      LOAD_MASK(share, keys.top);
+      await_scores(scores);
+      HIDE(share, keys.top);
+
+      // fmax drops a NaN, but it reaches the total.
+      FOR_EACH(r, ROWS) shifts[r] = largest[r];
+      FOR_EACH(i, SCORES) shifts[ROW_OF(i)] = fmax(shifts[ROW_OF(i)], scores[i]);
+      combine_rows(shared, shifts, true);
+      FOR_EACH(r, ROWS) {
+        const real before = largest[r];
+        largest[r] = shifts[r];
+        if (shifts[r] == -INFINITY) shifts[r] = 0;
+        corrections[r] = two_to_the(before - shifts[r]);
+        totals[r] *= corrections[r];
+      }
+      FOR_EACH(i, SUMS) sums[i] *= corrections[ROW_OF(i)];
+      FOR_EACH(i, SCORES) {
+        scores[i] = two_to_the(scores[i] - shifts[ROW_OF(i)]);
+        totals[ROW_OF(i)] += scores[i];
+      }
+      DROP(scores);
+      const Weights weights = weights_of(scores);
+      before_blends();
+      blend(shared, sums, weights, tile, 1);
     }
-    FOR_EACH(i, SUMS) sums[i] *= corrections[ROW_OF(i)];
-    FOR_EACH(i, SCORES) {
-      scores[i] = two_to_the(scores[i] - shifts[ROW_OF(i)]);
-      totals[ROW_OF(i)] += scores[i];
-    }
-    DROP(scores);
-    blend(&shared, sums, scores, tile, 1);
+    after_tiles();
+    let_go(queries);
     await_sums(sums);
-  }
 
-  combine_rows(&shared, totals, false);
-  real factors[ROWS];
-  FOR_EACH(r, ROWS) {
-    const int query = share.top + own_row(r);
-    factors[r] = totals[r] == 0 ? 0 : 1 / totals[r];
-    if (score_column(0) == 0 && query < sizes.queries) {
-      LOG_SUMS_OF(share, query)[0] = totals[r] == 0 ? INFINITY : largest[r];
-      LOG_SUMS_OF(share, query)[1] = totals[r] == 0 ? 0 : log2(totals[r]);
+    combine_rows(shared, totals, false);
+    real factors[ROWS];
+    FOR_EACH(r, ROWS) {
+      const int query = share.top + own_row(r);
+      factors[r] = totals[r] == 0 ? 0 : 1 / totals[r];
+      __global real* pair = log_sums + log_sums_offset + 2 * PLACE_OF(query);
+      if (score_column(0) == 0 && query < sizes.queries) {
+        pair[0] = totals[r] == 0 ? INFINITY : largest[r];
+        pair[1] = totals[r] == 0 ? 0 : log2(totals[r]);
+      }
     }
+#if SPLITS
+    FOR_EACH(run, SUMS / RUN) {
+      const int i = run * RUN, query = share.top + own_row(ROW_OF(i));
+      if (query < sizes.queries)
+        *(__global Run*)((__global real*)y + PLACE_OF(query) * HEAD + sum_column(i)) =
+            RUN_FROM(sums, i) * factors[ROW_OF(i)];
+    }
+#else
+    store(QUERY_ROWS(y, share), sums, factors);
+#endif
   }
-  store(QUERY_ROWS(y, share), sums, factors);
 }
 
 #elif defined(WANTS_pass_to_queries)
@@ -280,160 +298,156 @@ KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y)) {
 // Also writes each query's statistics for `pass_to_keys`: its shift, and the mean of the slopes
 // of its weights, weighted by them, which is dy . y.
 KERNEL pass_to_queries(ATTENTION_PARAMETERS, MATRIX(y), MATRIX(dy), __global Statistics* statistics,
-                       MATRIX(dq) DSCORES_PARAMETERS) {
-  __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
-  SKIP_UNTIL_RETARGETED;
-  const Share share = share_of(sizes, false);
-  const int steps = key_steps(sizes, share);
-  if (steps > 0) fetch(&shared, KEY_TILE(0), false);
-  const Rows results = QUERY_ROWS(y, share), given = QUERY_ROWS(dy, share);
-  const Held queries = hold(QUERY_ROWS(q, share)), result_slopes = hold(given);
-
-  real means[ROWS];
-  FOR_EACH(r, ROWS) means[r] = 0;
-  FOR_EACH(run, SUMS / RUN) {
-    const int i = run * RUN, row = own_row(ROW_OF(i)), column = sum_column(i);
-    const bool is_there = is_inside(given, row, column);
-    means[ROW_OF(i)] +=
-        dot(is_there ? LOAD(IN, REAL, RUN, address_in(given, row, column), 0) : (Run)0,
-            is_there ? LOAD(IN, REAL, RUN, address_in(results, row, column), 0) : (Run)0);
-  }
-  combine_rows(&shared, means, false);
-  statistics += head_number(sizes, share) * sizes.padded_queries;
-  Statistics own[ROWS];
-  FOR_EACH(r, ROWS) {
-    const int query = share.top + own_row(r);
-    const __global real* pair = LOG_SUMS_OF(share, min(query, sizes.queries - 1));
-    own[r] = STATISTICS_FROM(query < sizes.queries ? pair[0] : INFINITY, pair[1], means[r]);
-    if (score_column(0) == 0) statistics[query] = own[r];
-  }
-
-  real sums[SUMS];
-  clear(sums);
-  for (int step = 0; step < steps; ++step) {
-    const Tile tile = KEY_TILE(step);
-    real scores[SCORES], slopes[SCORES];
-    await_tile();
-    score(&shared, scores, queries, tile, 0);
-    score(&shared, slopes, result_slopes, tile, 1);
-    if (step + 1 < steps) fetch(&shared, KEY_TILE(step + 1), false);
-    LOAD_MASK(false, share, step * TILE_ROWS);
-    await_earlier_scores(scores);
-    HIDE(false, share, step * TILE_ROWS);
-    FOR_EACH(i, SCORES) scores[i] = WEIGHT(scores[i], own[ROW_OF(i)]);
-    await_scores(slopes);
-    DROP(slopes);
-#if ONE_TILE
-    // With a whole row in hand, take back what rounding y and the mean lost. Where one key has
-    // nearly all the weight, that is most of the gradient.
-    real excesses[ROWS];
-    FOR_EACH(r, ROWS) excesses[r] = 0;
-    FOR_EACH(i, SCORES) excesses[ROW_OF(i)] += scores[i] * (slopes[i] -= means[ROW_OF(i)]);
-    combine_rows(&shared, excesses, false);
-    FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - excesses[ROW_OF(i)]);
+                       MATRIX(dq) DSCORES_PARAMETERS FEED_PARAMETERS) {
+  BEGIN_KERNEL;
+  FOR_EACH_SHARE(share, 0) {
+    Walk walk = walk_of(sizes, share);
+    if (walk.steps > 0) fetch(shared, KEY_TILE(walk.next, 0), false);
+    real2 pairs[ROWS];
     FOR_EACH(r, ROWS) {
-      own[r].y += excesses[r];
-      if (score_column(0) == 0) statistics[share.top + own_row(r)] = own[r];
+      const __global real* pair = log_sums + log_sums_offset +
+                                  2 * (head_number(sizes, share) * sizes.queries +
+                                       min(share.top + own_row(r), sizes.queries - 1));
+      pairs[r] = (real2)(pair[0], pair[1]);
     }
+    const Rows given = QUERY_ROWS(dy, share), results = QUERY_ROWS(y, share);
+    const Held queries = hold(0, QUERY_ROWS(q, share)), result_slopes = hold(1, given);
+
+    real means[ROWS];
+    FOR_EACH(r, ROWS) means[r] = 0;
+    FOR_EACH(run, SUMS / RUN) {
+      const int i = run * RUN, row = own_row(ROW_OF(i)), column = sum_column(i);
+      means[ROW_OF(i)] += dot(own_run(1, given, row, column), own_run(2, results, row, column));
+    }
+    combine_rows(shared, means, false);
+    __global Statistics* own_statistics =
+        statistics + head_number(sizes, share) * sizes.padded_queries + share.top;
+    Statistics own[ROWS];
+    FOR_EACH(r, ROWS) {
+      const bool exists = share.top + own_row(r) < sizes.queries;
+      own[r] = STATISTICS_FROM(exists ? pairs[r].x : INFINITY, pairs[r].y, means[r]);
+      if (score_column(0) == 0) put_statistics(own_statistics, own_row(r), own[r]);
+    }
+
+    real sums[SUMS];
+    clear(sums);
+    before_tiles();
+    for (int step = 0; step < walk.steps; ++step) {
+      const Share keys = take_step(sizes, &walk);
+      Tile tile = KEY_TILE(keys, step);
+      real scores[SCORES], slopes[SCORES];
+      await_tile(tile);
+      if (step + 1 < walk.steps) fetch(shared, KEY_TILE(walk.next, step + 1), false);
+      score(shared, scores, queries, tile, 0);
+      score(shared, slopes, result_slopes, tile, 1);
+      after_starting_scores();
+      LOAD_MASK(share, keys.top);
+      await_earlier_scores(scores);
+      HIDE(share, keys.top);
+      FOR_EACH(i, SCORES) scores[i] = WEIGHT(scores[i], own[ROW_OF(i)]);
+      await_scores(slopes);
+      DROP(slopes);
+#if ONE_TILE
+      // With a whole row in hand, take back what rounding y and the mean lost. Where one key has
+      // nearly all the weight, that is most of the gradient.
+      real excesses[ROWS];
+      FOR_EACH(r, ROWS) excesses[r] = 0;
+      FOR_EACH(i, SCORES) excesses[ROW_OF(i)] += scores[i] * (slopes[i] -= means[ROW_OF(i)]);
+      combine_rows(shared, excesses, false);
+      FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - excesses[ROW_OF(i)]);
+      FOR_EACH(r, ROWS) {
+        own[r].y += excesses[r];
+        if (score_column(0) == 0) put_statistics(own_statistics, own_row(r), own[r]);
+      }
 #else
-    FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - means[ROW_OF(i)]);
+      FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - means[ROW_OF(i)]);
 #endif
 #ifdef DSCORES
-    FOR_EACH(i, SCORES) {
-      const int query = share.top + own_row(ROW_OF(i)), key = step * TILE_ROWS + score_column(i);
-      const long row = head_number(sizes, share) * sizes.queries + query;
-      if (query < sizes.queries && key < sizes.keys)
-        STORE(DSCORES, REAL, , dscores, dscores_offset + row * sizes.keys + key, slopes[i]);
-    }
+      FOR_EACH(i, SCORES) {
+        const int query = share.top + own_row(ROW_OF(i)), key = keys.top + score_column(i);
+        const long row = head_number(sizes, share) * sizes.queries + query;
+        if (query < sizes.queries && key < sizes.keys)
+          STORE(DSCORES, REAL, , dscores, dscores_offset + row * sizes.keys + key, slopes[i]);
+      }
 #endif
-    blend(&shared, sums, slopes, tile, 0);
+      const Weights weights = weights_of(slopes);
+      before_blends();
+      blend(shared, sums, weights, tile, 0);
+    }
+    after_tiles();
+    let_go(queries);
+    let_go(result_slopes);
     await_sums(sums);
+    store_scaled(QUERY_ROWS(dq, share), sums, scale);
   }
-  store_scaled(QUERY_ROWS(dq, share), sums, scale);
 }
 
 #elif defined(WANTS_pass_to_keys)
 
-INLINE Tile query_tile(Sizes sizes, MATRIX(q), MATRIX(dy), const __global Statistics* statistics,
-                       Share queries, uint step) {
-  return (Tile){{QUERY_ROWS(q, queries), QUERY_ROWS(dy, queries)},
-                statistics + head_number(sizes, queries) * sizes.padded_queries + queries.top,
-                step};
-}
+#define QUERY_TILE(queries, step)                                                          \
+  ((Tile){{QUERY_ROWS(q, queries), QUERY_ROWS(dy, queries)},                               \
+          statistics + head_number(sizes, queries) * sizes.padded_queries + (queries).top, \
+          step})
 
-#define QUERY_TILE(queries, step) \
-  query_tile(sizes, q, q_layout, dy, dy_layout, statistics, queries, step)
-#define KEY_PARAMETERS \
-  ATTENTION_PARAMETERS, MATRIX(dy), const __global Statistics *statistics, MATRIX(dk), MATRIX(dv)
+KERNEL pass_to_keys(ATTENTION_PARAMETERS, MATRIX(dy), const __global Statistics* statistics,
+                    MATRIX(dk), MATRIX(dv) FEED_PARAMETERS) {
+  BEGIN_KERNEL;
+  FOR_EACH_SHARE(share, statistics) {
+    Walk walk = walk_of(sizes, share);
+    if (walk.steps > 0) fetch(shared, QUERY_TILE(walk.next, 0), true);
+    const Held keys = hold(0, KEY_ROWS(k, share)), values = hold(1, KEY_ROWS(v, share));
 
-// Goes through the queries that see these keys, in all the heads that share them.
-INLINE void sum_over_queries(KEY_PARAMETERS, __local Shared* shared, bool for_keys,
-                             bool for_values) {
-  const Share share = share_of(sizes, true);
-  const int sharers = sizes.heads / sizes.key_heads;
-  const int first =
-      clamp((long)share.top - sizes.causal_offset, 0L, (long)sizes.queries) / TILE_ROWS;
-  const int steps = ((sizes.queries + TILE_ROWS - 1) / TILE_ROWS - first) * sharers;
-  Share next = {share.sample, share.head * sharers, first * TILE_ROWS};
-  if (steps > 0) fetch(shared, QUERY_TILE(next, 0), true);
-  const Held keys = hold(KEY_ROWS(k, share)), values = hold(KEY_ROWS(v, share));
-
-  real by_keys[SUMS], by_values[SUMS];
-  clear(by_keys);
-  clear(by_values);
-  for (int step = 0; step < steps; ++step) {
-    const Share queries = next;
-    const Tile tile = QUERY_TILE(queries, step);
-    next.top += TILE_ROWS;
-    if (next.top >= sizes.queries) next.top = first * TILE_ROWS, ++next.head;
-    real scores[SCORES], slopes[SCORES];
-    await_tile();
-    score(shared, scores, keys, tile, 0);
-    if (for_keys) score(shared, slopes, values, tile, 1);
-    if (step + 1 < steps) fetch(shared, QUERY_TILE(next, step + 1), true);
-    LOAD_MASK(true, queries, share.top);
-    if (for_keys) await_earlier_scores(scores);
-    if (!for_keys) await_scores(scores);
-    HIDE(true, queries, share.top);
-#define STATISTICS(i) statistics_of(shared, tile, score_column(i))
-    FOR_EACH(i, SCORES) scores[i] = WEIGHT(scores[i], STATISTICS(i));
-    if (for_keys) await_scores(slopes);
+    real by_keys[SUMS], by_values[SUMS];
+    clear(by_keys);
+    clear(by_values);
+    before_tiles();
+    for (int step = 0; step < walk.steps; ++step) {
+      const Share queries = take_step(sizes, &walk);
+      Tile tile = QUERY_TILE(queries, step);
+      real scores[SCORES], slopes[SCORES];
+      await_tile(tile);
+      if (step + 1 < walk.steps) fetch(shared, QUERY_TILE(walk.next, step + 1), true);
+      score(shared, scores, keys, tile, 0);
+      if (FOR_KEYS) score(shared, slopes, values, tile, 1);
+      after_starting_scores();
+      LOAD_MASK(queries, share.top);
+      if (FOR_KEYS) await_earlier_scores(scores);
+      if (!FOR_KEYS) await_scores(scores);
+      HIDE(queries, share.top);
+      // score_column(0) is even unless every offset is.
+#define STATISTICS(i)                                                                   \
+  STATISTICS_AT(statistics_of(shared, tile) + STATISTICS_START((uint)score_column(0)) + \
+                STATISTICS_START(SCORE_OFFSET(i)))
+      FOR_EACH(i, SCORES) scores[i] = WEIGHT(scores[i], STATISTICS(i));
+      if (FOR_KEYS) await_scores(slopes);
 #if DROPS
-    const uint2 seed = SEED_OF(queries);
-    FOR_EACH(i, SCORES) {
-      const real factor =
-          DROPPED(seed, queries.top + score_column(i), share.top + own_row(ROW_OF(i)));
-      if (for_keys) slopes[i] = scores[i] * (slopes[i] * factor - STATISTICS(i).y);
-      scores[i] *= factor;
-    }
+      const uint2 seed = SEED_OF(queries);
 #endif
-    if (for_values) blend(shared, by_values, scores, tile, 1);
-    if (for_keys && !DROPS)
-      FOR_EACH(i, SCORES) slopes[i] = scores[i] * (slopes[i] - STATISTICS(i).y);
-    if (for_keys) blend(shared, by_keys, slopes, tile, 0);
-    if (for_values) await_sums(by_values);
-    if (for_keys) await_sums(by_keys);
-  }
-  if (for_keys) store_scaled(KEY_ROWS(dk, share), by_keys, scale);
-  if (for_values) store_scaled(KEY_ROWS(dv, share), by_values, 1);
-}
-
-#define SUM_OVER_QUERIES(for_keys, for_values)                                             \
-  sum_over_queries(sizes, scale, q, q_layout, k, k_layout, v, v_layout, mask, mask_layout, \
-                   log_sums, log_sums_offset DROPOUT_NAMES, dy, dy_layout, statistics, dk, \
-                   dk_layout, dv, dv_layout, &shared, for_keys, for_values)
-
-KERNEL pass_to_keys(KEY_PARAMETERS) {
-  __local Shared shared __attribute__((aligned(SHARED_ALIGNMENT)));
-  SKIP_UNTIL_RETARGETED;
-#if HEAD <= 64
-  SUM_OVER_QUERIES(true, true);
+      FOR_EACH(i, SCORES) {
+#if DROPS
+        const real factor =
+            DROPPED(seed, queries.top + score_column(i), share.top + own_row(ROW_OF(i)));
 #else
-  // The registers do not hold both.
-  SUM_OVER_QUERIES(false, true);
-  barrier(CLK_LOCAL_MEM_FENCE);
-  SUM_OVER_QUERIES(true, false);
+        const real factor = 1;
 #endif
+        if (FOR_KEYS) slopes[i] = scores[i] * (slopes[i] * factor - STATISTICS(i).y);
+        scores[i] *= factor;
+      }
+      Weights of_values, of_keys;
+      if (FOR_VALUES) of_values = weights_of(scores);
+      if (FOR_KEYS) of_keys = weights_of(slopes);
+      before_blends();
+      if (FOR_VALUES) blend(shared, by_values, of_values, tile, 1);
+      if (FOR_KEYS) blend(shared, by_keys, of_keys, tile, 0);
+    }
+    after_tiles();
+    let_go(keys);
+    if (FOR_KEYS) let_go(values);
+    if (FOR_VALUES) await_sums(by_values);
+    if (FOR_KEYS) await_sums(by_keys);
+    if (FOR_KEYS) store_scaled(KEY_ROWS(dk, share), by_keys, scale);
+    if (FOR_VALUES) store_scaled(KEY_ROWS(dv, share), by_values, 1);
+  }
 }
 
 #endif

@@ -1,7 +1,7 @@
 // What attention's kernels and their building blocks share. Follows programs/storage.cl.
 //
-// Parameters: IN, the matrices' storage type. HEAD, their width rounded up to chunks of 32 columns.
-// IS_GPU.
+// Parameters: IN, the matrices' storage type. HEAD, their width rounded up to a multiple of 32.
+// IS_GPU. OWN_ROWS and TILE_ROWS, as in ops/attention_shares.cl.
 
 typedef JOIN(bits_, IN) bits;
 typedef JOIN(REAL, 2) real2;
@@ -36,7 +36,7 @@ typedef real2 Statistics;
 typedef struct {
   Rows matrices[2];
   const __global Statistics* statistics;  // Null for keys.
-  uint step;
+  uint step;                              // Tells the blocks where in local memory it lies.
 } Tile;
 
 // Only a GPU has the registers, and a CPU's compiler would take several times as long.

@@ -1,17 +1,16 @@
 // The building blocks of ops/attention.cl, which describes them, in OpenCL C 1.2. Follows
-// ops/attention_layout.cl.
+// ops/attention_shares.cl.
 //
 // Layout: operands go through local memory CHUNK columns at a time, so that 32 KB do for any head.
 //
 // Work split: a team of LANES neighbours shares ROWS rows. Lane i has their scores i, i + LANES,
 // ..., and four i of each chunk of their sums.
 //
-// Parameters: ITEMS, a multiple of LANES. TILE_ROWS is 32 or 64.
+// Parameters: ITEMS, a multiple of LANES. OWN_ROWS is half of that. TILE_ROWS is 32 or 64.
 
 #define LANES 8
 #define TEAMS (ITEMS / LANES)
 #define ROWS 4
-#define OWN_ROWS (TEAMS * ROWS)
 #define CHUNK (4 * LANES)
 #define SCORES (ROWS * TILE_ROWS / LANES)
 #define SUMS (ROWS * HEAD / LANES)
@@ -30,20 +29,23 @@ typedef struct {
 } Shared;
 
 typedef Rows Held;
+typedef real* Weights;
+#define SCORE_OFFSET(i) (((i) / (4 * ROWS) * 4 + (i) % 4) * LANES)
 
 INLINE uint lane(void) { return (uint)get_local_id(0) % LANES; }
 INLINE uint team(void) { return (uint)get_local_id(0) / LANES; }
 INLINE int own_row(int r) { return r * TEAMS + team(); }
-INLINE int score_column(int i) { return (i / (4 * ROWS) * 4 + i % 4) * LANES + lane(); }
+INLINE int score_column(int i) { return SCORE_OFFSET(i) + lane(); }
 INLINE int sum_column(int i) { return i / (4 * ROWS) * CHUNK + lane() * 4 + i % 4; }
 
 #define two_to_the exp2
-#define hold(rows) (rows)
-#define statistics_of(shared, tile, query) (tile).statistics[query]
+#define hold(which, rows) (rows)
+#define weights_of(scores) (scores)
+#define statistics_of(shared, tile) ((const __global real*)(tile).statistics)
 
 // Nothing here is asynchronous.
 #define fetch(shared, tile, has_statistics)
-#define await_tile()
+#define await_tile(tile)
 #define await_scores(scores)
 #define await_earlier_scores(scores)
 #define await_sums(sums)
@@ -76,8 +78,7 @@ INLINE void score(__local Shared* shared, real scores[SCORES], Held own, Tile ti
   }
 }
 
-INLINE void blend(__local Shared* shared, real sums[SUMS], const real weights[SCORES], Tile tile,
-                  int which) {
+INLINE void blend(__local Shared* shared, real sums[SUMS], Weights weights, Tile tile, int which) {
   barrier(CLK_LOCAL_MEM_FENCE);
   FOR_EACH(i, SCORES) {
     ((__local real*)(shared->own + own_row(ROW_OF(i)) * WEIGHT_PITCH))[score_column(i)] =

@@ -6,7 +6,8 @@
 // work-item, with `lanes` work-items on each. With several segments, `merge_segments` follows.
 //
 // Parameters: X, its storage type. DY, likewise, if there is a gradient. The work-group's size and
-// `lanes` are powers of two, at most MAX_GROUP_SIZE.
+// `lanes` are powers of two, at most MAX_GROUP_SIZE. With a sequel, which `merge_segments` runs,
+// this follows programs/formula.cl.
 
 typedef JOIN(REAL, VEC) vector;
 
@@ -48,7 +49,8 @@ INLINE Partial merge(Partial a, Partial b) {
 #endif
 }
 
-INLINE void finish(Partial own, ChannelSizes sizes, Share share, __local Partial* shared,
+// Returns whether this work-item stored results.
+INLINE bool finish(Partial own, ChannelSizes sizes, Share share, __local Partial* shared,
                    __global real* firsts, __global real* seconds) {
   const uint item = get_local_id(0), band = (uint)get_local_size(0) / sizes.lanes;
   for (uint apart = sizes.lanes / 2; apart > 0; apart /= 2) {
@@ -56,11 +58,15 @@ INLINE void finish(Partial own, ChannelSizes sizes, Share share, __local Partial
     barrier(CLK_LOCAL_MEM_FENCE);
     if (share.lane < apart) own = merge(own, shared[item + apart * band]);
   }
-  if (share.lane > 0 || share.channel >= sizes.channels) return;
+  if (share.lane > 0 || share.channel >= sizes.channels) return false;
   const size_t at = (size_t)share.segment * sizes.channels + share.channel;
   VECTOR_AT(firsts, at) = own.first;
   VECTOR_AT(seconds, at) = own.second;
+  return true;
 }
+
+#ifndef COMPUTE
+#define SEQUEL_PARAMETERS
 
 __kernel void channel_sums(ChannelSizes sizes, RESULTS, const __global void* x, long x_offset,
                            const __global void* dy, long dy_offset, __global real* means,
@@ -101,8 +107,13 @@ __kernel void channel_sums(ChannelSizes sizes, RESULTS, const __global void* x, 
   finish(own, sizes, share, shared, firsts + firsts_offset, seconds + seconds_offset);
 }
 
+#else
+#define SEQUEL_PARAMETERS BUFFERS const Arguments arguments,
+#endif
+
 // `partials` is [2, segments, channels].
-__kernel void merge_segments(ChannelSizes sizes, RESULTS, __global real* partials, uint segments) {
+__kernel void merge_segments(SEQUEL_PARAMETERS ChannelSizes sizes, RESULTS, __global real* partials,
+                             uint segments) {
   __local Partial shared[MAX_GROUP_SIZE];
   const Share share = share_of(sizes);
   Partial own = {0, 0, 0};
@@ -113,5 +124,12 @@ __kernel void merge_segments(ChannelSizes sizes, RESULTS, __global real* partial
                                VECTOR_AT(partials, at + (size_t)segments * sizes.channels),
                                min(sizes.segment_length, sizes.rows - i * sizes.segment_length)});
   }
-  finish(own, sizes, share, shared, firsts + firsts_offset, seconds + seconds_offset);
+  if (!finish(own, sizes, share, shared, firsts + firsts_offset, seconds + seconds_offset)) return;
+#ifdef COMPUTE
+  index_t at[OPERANDS];
+  locate_origin(&arguments, at);
+  locate(&arguments, 0, 1, share.channel, at);
+  COMPUTE
+  STORE_OUTPUTS
+#endif
 }

@@ -3,60 +3,82 @@
 //
 // Layout: x and y are packed images, and the partial sums are [parts, down, across, channels].
 //
-// Work split: the rows of y are cut into runs of RUN pixels. A work-item sums WIDTH channels of
-// TAPS adjacent taps over `part_length` runs. Those taps and pixels meet the same few places of x,
-// each of which the compiler then loads once.
+// Work split: the rows of y are cut into runs of RUN pixels. A work-group takes a part of
+// `part_length` runs, for a band of channels and a block of TAP_ROWS by TAPS taps. Each work-item
+// has WIDTH channels, and `lanes` of them share the runs out. The taps and pixels of a run meet the
+// same few places of x, each of which the compiler then loads once.
 //
-// Parameters: IN, the storage type of x and y. STRIDE and DILATION, across.
+// Parameters: IN, the storage type of x and y. STRIDE and DILATION, across. The work-group's size
+// and `lanes` are powers of two, at most MAX_GROUP_SIZE.
 
 typedef JOIN(REAL, VEC) vector;
+typedef JOIN(bits_, IN) bits;
 
 typedef struct {
   int x_size, y_size, taps, stride, padding, dilation;
 } Axis;
 
-__kernel void sum_parts(const __global void* x, long x_offset, const __global void* y,
-                        long y_offset, Axis down, Axis across, uint channels, Divisor runs_in_a_row,
-                        Divisor height, uint runs, uint part_length, __global real* partials) {
-  const uint vectors = channels / WIDTH, tap_runs = (across.taps + TAPS - 1) / TAPS;
-  const size_t part = get_global_id(0) / (vectors * tap_runs * down.taps);
-  if (part * part_length >= runs) return;
-  const uint within = get_global_id(0) % (vectors * tap_runs * down.taps);
-  const uint channel = within % vectors * WIDTH;
-  const int first_tap = within / vectors % tap_runs * TAPS, tap_row = within / vectors / tap_runs;
+// What lies outside is loaded from the edge, so that no branch holds up a load.
+INLINE vector load_pixel(const __global bits* row, uint place, uint size, uint channels) {
+  return LOAD(IN, REAL, VEC, row, min(place, size - 1) * channels);
+}
 
-  vector sums[TAPS];
+__kernel void sum_parts(const __global bits* x, long x_offset, const __global bits* y,
+                        long y_offset, Axis down, Axis across, uint channels, Divisor runs_in_a_row,
+                        Divisor height, uint runs, uint part_length, uint lanes,
+                        __global real* partials) {
+  __local vector shared[MAX_GROUP_SIZE];
+  const uint item = get_local_id(0), band = (uint)get_local_size(0) / lanes, lane = item / band;
+  const uint bands = (channels / WIDTH + band - 1) / band;
+  const uint blocks_across = (across.taps + TAPS - 1) / TAPS;
+  const uint blocks = blocks_across * ((down.taps + TAP_ROWS - 1) / TAP_ROWS);
+  const uint group = get_group_id(0), block = group / bands % blocks, part = group / bands / blocks;
+  const uint channel = (group % bands * band + item % band) * WIDTH;
+  const int first_tap = block % blocks_across * TAPS,
+            first_tap_row = block / blocks_across * TAP_ROWS;
+
+  vector sums[TAP_ROWS * TAPS];
 #pragma unroll
-  for (int t = 0; t < TAPS; ++t) sums[t] = 0;
-  const uint begin = part * part_length, end = min(begin + part_length, runs);
-  for (uint run = begin; run < end; ++run) {
+  for (int i = 0; i < TAP_ROWS * TAPS; ++i) sums[i] = 0;
+  const uint end = channel < channels ? min((part + 1) * part_length, runs) : 0;
+  for (uint run = part * part_length + lane; run < end; run += lanes) {
     uint image = run;
     const int column = split_off(&image, runs_in_a_row) * RUN;
     const int row = split_off(&image, height);
-    const int line = row * down.stride - down.padding + tap_row * down.dilation;
-    if ((uint)line >= down.x_size) continue;
     const int left = column * STRIDE - across.padding + first_tap * DILATION;
-    const long x_row = x_offset + (image * down.x_size + line) * across.x_size * channels + channel;
-    const long y_row = y_offset + (image * down.y_size + row) * across.y_size * channels + channel;
+    const __global bits* y_row =
+        y + y_offset + ((image * down.y_size + row) * across.y_size * channels + channel);
 #pragma unroll
-    for (int c = 0; c < RUN; ++c) {
-      // What lies outside is loaded from elsewhere, so that no branch holds up a load.
-      const bool is_inside = column + c < across.y_size;
-      const vector slope = LOAD(IN, REAL, VEC, y, y_row + (is_inside ? column + c : 0) * channels);
+    for (int r = 0; r < TAP_ROWS; ++r) {
+      const uint line = row * down.stride - down.padding + (first_tap_row + r) * down.dilation;
+      const uint x_line = image * down.x_size + min(line, down.x_size - 1U);
+      const __global bits* x_row = x + x_offset + (x_line * across.x_size * channels + channel);
 #pragma unroll
-      for (int t = 0; t < TAPS; ++t) {
+      for (int turn = 0; turn < RUN * TAPS; ++turn) {
+        const int c = turn / TAPS, t = turn % TAPS;
         const uint place = left + (c * STRIDE + t * DILATION);
-        const bool exists = place < across.x_size;
-        const vector value = LOAD(IN, REAL, VEC, x, x_row + (exists ? place : 0) * channels);
-        const vector more = fma(value, slope, sums[t]);
-        if (is_inside & exists) sums[t] = more;
+        const vector slope = load_pixel(y_row, column + c, across.y_size, channels);
+        const vector value = load_pixel(x_row, place, across.x_size, channels);
+        const vector more = fma(value, slope, sums[r * TAPS + t]);
+        if ((line < down.x_size) & (column + c < across.y_size) & (place < across.x_size))
+          sums[r * TAPS + t] = more;
       }
     }
   }
-  __global real* own = partials + (part * down.taps + tap_row) * across.taps * channels + channel;
+
 #pragma unroll
-  for (int t = 0; t < TAPS; ++t) {
-    if (first_tap + t < across.taps)
-      *(__global vector*)(own + (first_tap + t) * channels) = sums[t];
+  for (int i = 0; i < TAP_ROWS * TAPS; ++i) {
+    if (i > 0) barrier(CLK_LOCAL_MEM_FENCE);
+    shared[item] = sums[i];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const int tap_row = first_tap_row + i / TAPS, tap = first_tap + i % TAPS;
+    if (lane == 0 && channel < channels && tap_row < down.taps && tap < across.taps) {
+      vector total = sums[i];
+#pragma unroll 8
+      for (uint other = 1; other < lanes; ++other) total += shared[item + other * band];
+      *(__global vector*)(partials +
+                          (((size_t)part * down.taps + tap_row) * across.taps + tap) * channels +
+                          channel) = total;
+    }
   }
 }

@@ -16,6 +16,7 @@ typedef JOIN(REAL, VEC) vector;
 
 typedef struct {
   int taps, stride, dilation;
+  int phase;  // The padding modulo the stride, if that divides the first place of a run; or -1.
 } Sliding;
 
 typedef struct {
@@ -37,9 +38,10 @@ INLINE int link_count(Sliding sliding) {
 // For the result's place `first + later`. That is a constant, so equal sources are seen to be so.
 INLINE Link link_of(Sliding sliding, Side side, uint first, int later, int which) {
 #if BACKWARD
-  const uint padded = first + side.padding + later;
-  const uint within = padded % sliding.stride + which * sliding.stride;
-  const int source = padded / sliding.stride - which;
+  const uint padded = first + side.padding;
+  const uint past = (sliding.phase >= 0 ? sliding.phase : padded % sliding.stride) + later;
+  const uint within = past % sliding.stride + which * sliding.stride;
+  const int source = padded / sliding.stride + (past / sliding.stride - which);
   return (Link){source, within / sliding.dilation,
                 (uint)source < side.source_size && within < span_of(sliding) &&
                     within % sliding.dilation == 0};
@@ -72,7 +74,7 @@ __kernel void reduce_windows(BUFFERS const Arguments arguments, uint count, Divi
   vector accumulators[RUN];
 #pragma unroll
   for (int c = 0; c < RUN; ++c) accumulators[c] = TAKES_MAX && !BACKWARD ? -INFINITY : 0;
-  vector winner = -1;  // Then RUN is 1.
+  vector winner = -1;  // Forward, RUN is then 1.
 #pragma unroll UNROLL_DOWN
   for (int i = 0; i < link_count(down); ++i) {
     const Link line = link_of(down, down_side, row, 0, i);
@@ -80,14 +82,17 @@ __kernel void reduce_windows(BUFFERS const Arguments arguments, uint count, Divi
     for (int turn = 0; turn < link_count(across) * RUN; ++turn) {
       const int c = turn % RUN;
       const Link step = link_of(across, across_side, left, c, turn / RUN);
-      // Loaded all the same, so that no branch keeps one load waiting for another.
+      // Loaded from the edge if not, so that no branch keeps one load waiting for another.
       const bool exists = line.exists & step.exists;
-      const uint pixel =
-          (image * down_side.source_size + line.source) * across_side.source_size + step.source;
-      const uint at = (exists ? pixel : 0) * channels.value + channel;
+      const uint line_start =
+          (image * down_side.source_size + min((uint)line.source, down_side.source_size - 1U)) *
+              across_side.source_size * channels.value +
+          channel;
+      const uint along = min((uint)step.source, across_side.source_size - 1U) * channels.value;
       const uint tap =
           min((uint)line.tap, down.taps - 1U) * across.taps + min((uint)step.tap, across.taps - 1U);
-      const vector value = LOAD(SOURCE, REAL, VEC, source, source_offset + at);
+      const vector value =
+          LOAD(SOURCE, REAL, VEC, &ELEMENT(SOURCE, , source, source_offset + line_start), along);
       const vector accumulator = accumulators[c];
       vector next, next_winner = winner;
 #if WEIGHS
@@ -95,8 +100,9 @@ __kernel void reduce_windows(BUFFERS const Arguments arguments, uint count, Divi
       next = fma(value, *(const __global vector*)(weights + tap * channels.value + channel),
                  accumulator);
 #elif TAKES_MAX && BACKWARD
-      next = LOAD(WINNERS, REAL, VEC, extra, extra_offset + at) == (real)tap ? accumulator + value
-                                                                             : accumulator;
+      next = LOAD(WINNERS, REAL, VEC, extra, extra_offset + line_start + along) == (real)tap
+                 ? accumulator + value
+                 : accumulator;
 #elif TAKES_MAX
       next = (value > accumulator) | (value != value) ? value : accumulator;
       next_winner = (value > accumulator) | (value != value) | (winner < 0) ? (vector)tap : winner;

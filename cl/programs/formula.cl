@@ -1,45 +1,9 @@
 // What the code generated from a formula (src/opencl/programs/formula_kernel.cc) builds on. Follows
-// programs/storage.cl.
+// programs/storage.cl. That code also needs programs/arguments.cl.
 //
-// Layout: operand j's element at (c0, c1, ...) is offset[j] + c0 * stride[j].along[0] + ...
-//
-// Parameters: RANK, OPERANDS and SCALARS size the arguments. INDEX is uint where every index fits,
-// since 64-bit division is slow. WIDTH is the elements that are computed together, and VEC is the
-// same as programs/storage.cl's N. BUFFERS declares buffer0, buffer1, ..., which BUFFER_NAMES
-// lists; COMPUTE defines v0, v1, ..., one for each node, from the positions `at` and the number
-// `element`.
-
-typedef INDEX index_t;
-
-typedef struct {
-  long size[RANK];
-  long offset[OPERANDS];
-  struct {  // Mesa 22 miscounts the bytes of an argument that has an array of arrays.
-    long along[RANK];
-  } stride[OPERANDS];
-  ulong scalar[SCALARS];
-} Arguments;
-
-INLINE void locate_origin(const Arguments* arguments, index_t at[OPERANDS]) {
-#pragma unroll
-  for (int j = 0; j < OPERANDS; ++j) at[j] = (index_t)arguments->offset[j];
-}
-
-// Moves `at` on by the element-th position, in row-major order, of axes [first, last).
-INLINE void locate(const Arguments* arguments, int first, int last, index_t element,
-                   index_t at[OPERANDS]) {
-#pragma unroll
-  for (int axis = RANK - 1; axis >= 0; --axis) {
-    if (axis < first || axis >= last) continue;
-    const index_t size = (index_t)arguments->size[axis];
-    const index_t rest = axis == first ? 0 : element / size;
-    const index_t coordinate = element - rest * size;
-    element = rest;
-#pragma unroll
-    for (int j = 0; j < OPERANDS; ++j)
-      at[j] += coordinate * (index_t)arguments->stride[j].along[axis];
-  }
-}
+// Parameters: WIDTH is the elements that are computed together, and VEC is the same as
+// programs/storage.cl's N. BUFFERS declares buffer0, buffer1, ..., which BUFFER_NAMES lists;
+// COMPUTE defines v0, v1, ..., one for each node, from the positions `at` and the number `element`.
 
 #define scalar_float(bits) as_float((uint)(bits))
 #define scalar_double(bits) as_double(bits)
@@ -68,11 +32,12 @@ INLINE integers integer_power(integers base, integers exponent) {
 #define TRAPS(b) (((b) == 0) | ((b) == -1))
 #define SAFE_DIVISOR(V, b) (TRAPS(b) ? (V)1 : (b))
 
-// Within an ulp. An exact quotient has a branch, which holds back the work around it.
+// Within an ulp, or 0 if it is subnormal. An exact quotient has a branch, which holds back the work
+// around it.
 #if WRITES_PTX
 INLINE float reciprocal_float(float x) {
   float y;
-  asm("rcp.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
 INLINE float4 reciprocal_float4(float4 x) {
@@ -85,6 +50,26 @@ INLINE float4 reciprocal_float4(float4 x) {
 #endif
 #define reciprocal_double(x) (1 / (x))
 #define reciprocal_double4 reciprocal_double
+
+// The normal distribution's tail beyond |x| is 2 to the power of this polynomial, to within 4e-8.
+// It is a minimax fit, which falls for ever.
+INLINE float normal_below_float(float x) {
+  const float t = fabs(x);
+  float power = fma(-2.08549886e-6f, t, 3.09349125e-5f);
+  power = fma(fma(fma(power, t, -1.48944862e-4f), t, -2.19009453e-4f), t, 7.15904403e-3f);
+  power = fma(fma(fma(power, t, -5.25533222e-2f), t, -0.459192723f), t, -1.1511066f);
+  power = fma(power, t, -1.0f);
+#if WRITES_PTX
+  float tail;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(power));
+#else
+  const float tail = exp2(power);
+#endif
+  return x < 0 ? tail : 1 - tail;
+}
+#define normal_below_float4(x) BY_ELEMENTS(float4, normal_below_float, x)
+#define normal_below_double(x) (0.5 + 0.5 * erf((x)*M_SQRT1_2))
+#define normal_below_double4 normal_below_double
 
 // The primitives of src/ir/formula.h. V is the type of the operands and the result.
 #define op_negate(V, a) (-(a))
@@ -103,6 +88,7 @@ INLINE float4 reciprocal_float4(float4 x) {
 #define op_tanh(V, a) (fabs(a) > 20 ? sign(a) : tanh(a))
 #define op_erf(V, a) erf(a)
 #define op_erfc(V, a) erfc(a)
+#define op_normal_below(V, a) JOIN(normal_below_, V)(a)
 #define op_sigmoid(V, a) JOIN(reciprocal_, V)(1 + exp(-(a)))
 #define op_add(V, a, b) ((a) + (b))
 #define op_subtract(V, a, b) ((a) - (b))

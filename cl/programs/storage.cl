@@ -66,6 +66,12 @@ DEFINE_F16()
 DEFINE_F16(2)
 DEFINE_F16(4)
 
+#define WIDEN_BF16(N, bits) as_float##N(convert_uint##N(bits) << 16)
+#define from_bf16_x(bits) WIDEN_BF16(, bits)
+#define from_bf16_x2(bits) WIDEN_BF16(2, bits)
+#define from_bf16_x8(bits) WIDEN_BF16(8, bits)
+#define from_bf16_x16(bits) WIDEN_BF16(16, bits)
+
 #if WRITES_PTX
 // One instruction for two values, where the portable way takes five for each.
 INLINE ushort2 to_bf16_x2(float2 value) {
@@ -74,10 +80,22 @@ INLINE ushort2 to_bf16_x2(float2 value) {
   return as_ushort2(pair);
 }
 INLINE ushort to_bf16_x(float value) { return to_bf16_x2((float2)value).x; }
+// Four move as one word of 64 bits. Left alone, the compiler takes them apart, and spends twice the
+// instructions.
 INLINE ushort4 to_bf16_x4(float4 value) {
-  return (ushort4)(to_bf16_x2(value.lo), to_bf16_x2(value.hi));
+  ulong word;
+  asm("mov.b64 %0, {%1, %2};"
+      : "=l"(word)
+      : "r"(as_uint(to_bf16_x2(value.lo))), "r"(as_uint(to_bf16_x2(value.hi))));
+  return as_ushort4(word);
+}
+INLINE float4 from_bf16_x4(ushort4 bits) {
+  uint low, high;
+  asm("mov.b64 {%0, %1}, %2;" : "=r"(low), "=r"(high) : "l"(as_ulong(bits)));
+  return as_float4((uint4)(low << 16, low & 0xffff0000, high << 16, high & 0xffff0000));
 }
 #else
+#define from_bf16_x4(bits) WIDEN_BF16(4, bits)
 #define DEFINE_TO_BF16(N)                                               \
   INLINE ushort##N to_bf16_x##N(float##N value) {                       \
     const uint##N word = as_uint##N(value);                             \
@@ -110,7 +128,7 @@ DEFINE_ROUNDED_TO_ODD(4)
 #define unpack_f64(N, bits) (bits)
 #define unpack_f32(N, bits) (bits)
 #define unpack_f16(N, bits) from_f16_x##N(bits)
-#define unpack_bf16(N, bits) as_float##N(convert_uint##N(bits) << 16)
+#define unpack_bf16(N, bits) from_bf16_x##N(bits)
 #define unpack_i64(N, bits) (bits)
 #if IS_RUSTICL  // Mesa 22 takes an int that was cast to long as unsigned, in comparing it with 0.
 #define unpack_i32(N, bits) upsample((bits) >> 31, as_uint##N(bits))

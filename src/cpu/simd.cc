@@ -156,6 +156,10 @@ V Compute(D d, V a, V b, V c) {
   if constexpr (kPrimitive == kTanh) return NanWhereNan(d, a, hn::Tanh(d, a));
   if constexpr (kPrimitive == kErf) return FullRangeErf(d, a);
   if constexpr (kPrimitive == kErfc) return ByLanes(d, a, [](auto v) { return std::erfc(v); });
+  if constexpr (kPrimitive == kNormalBelow) {
+    const V erf = FullRangeErf(d, hn::Mul(a, Splat(d, std::numbers::sqrt2 / 2)));
+    return hn::Add(Splat(d, 0.5), hn::Mul(Splat(d, 0.5), erf));
+  }
   if constexpr (kPrimitive == kSigmoid)
     return hn::Div(Splat(d, 1), hn::Add(Splat(d, 1), FullRangeExp(d, hn::Neg(a))));
   if constexpr (kPrimitive == kAdd) return hn::Add(a, b);

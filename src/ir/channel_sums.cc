@@ -10,6 +10,13 @@ void ChannelSums::Visit(const ViewVisitor& visit) {
     visit(gradient->dy, Access::kRead);
     visit(gradient->mean, Access::kRead);
   }
+  if (sequel) {
+    // What it reads of the results is not what they held before.
+    sequel->Visit([&](View& view, Access access) {
+      visit(view,
+            AreIdentical(view, first) || AreIdentical(view, second) ? Access::kWrite : access);
+    });
+  }
   visit(first, Access::kWrite);
   visit(second, Access::kWrite);
 }

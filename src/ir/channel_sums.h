@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/view.h"
+#include "ir/map.h"
 
 namespace cleat::internal {
 
@@ -27,6 +27,9 @@ struct ChannelSums {
   View first;   // The mean less x's first row; with a gradient, the sum of dy.
   View second;  // The mean of (x - mean)^2; with a gradient, the sum of dy * (x - mean).
   std::optional<Gradient> gradient = std::nullopt;
+  // A Map over the channels that is run afterwards, which would be all launch by itself. It may
+  // read the two results, and writes nothing that the sums touch.
+  std::optional<Map> sequel = std::nullopt;
 };
 
 }  // namespace cleat::internal

@@ -121,6 +121,27 @@ std::optional<Op> WithWidening(const Op& first, Softmax softmax, const IsPrivate
   return Op{softmax};
 }
 
+// The ChannelSums, followed by `second`, if that is a Map of its results.
+std::optional<Op> WithSequel(ChannelSums sums, const Op& second) {
+  const auto* map = std::get_if<Map>(&second.value);
+  if (map == nullptr || sums.sequel || map->formula.domain != sums.first.shape ||
+      map->formula.IsPositional())
+    return std::nullopt;
+  bool follows = false;
+  bool races = false;
+  sums.Visit([&](const View& own, Access access) {
+    for (const Map::Output& output : map->outputs) races |= MayOverlap(own, output.view);
+    for (const View& input : map->formula.inputs) {
+      if (access == Access::kWrite && MayOverlap(own, input))
+        (AreIdentical(own, input) ? follows : races) = true;
+    }
+  });
+  // The kernel has arguments of its own, as one with an epilogue does.
+  if (!follows || races || !map->formula.FitsInAKernel(map->outputs.size(), 1)) return std::nullopt;
+  sums.sequel = *map;
+  return Op{std::move(sums)};
+}
+
 // An op hands its results to its epilogue along the last axis, and has too few loads in flight to
 // make up for operands that lie across that.
 bool LiesAcross(Map consumer, const View& made) {
@@ -305,6 +326,7 @@ std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_pr
   if (const auto* softmax = std::get_if<Softmax>(&second.value))
     return WithWidening(first, *softmax, is_private);
   if (const auto* norm = std::get_if<Norm>(&second.value)) return WithSum(first, *norm);
+  if (const auto* sums = std::get_if<ChannelSums>(&first.value)) return WithSequel(*sums, second);
   if (std::holds_alternative<Reduce>(first.value) || TakesEpilogue(second) ||
       (!IsPlainMap(first) && !IsPlainMap(second)) || (OnlyMoves(first) && OnlyMoves(second))) {
     return std::nullopt;

@@ -4,6 +4,7 @@
 // The second op is a Map, a Random, a Reduce or a Copy that stays in the device. The first is one
 // of those but for a Reduce, or an op with an epilogue, which takes the second into that. A Norm
 // can also be the second, after a plain sum, and so can a Softmax, after a conversion that widens.
+// A ChannelSums takes a Map of its results as its sequel.
 //
 // Numbers are only ever copied here, never looked at or made, so the result holds for any others.
 #pragma once

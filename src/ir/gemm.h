@@ -21,6 +21,9 @@ struct Im2col {
 // one floating-point type, and c has any.
 struct Gemm {
   static constexpr std::string_view kKind = "gemm";
+  // With up to so many rows and at least so long a sum, reading b is nearly all the work.
+  static constexpr int64_t kFewRows = 16;
+  static constexpr int64_t kShortestSumOfFewRows = 256;
 
   void Visit(const ViewVisitor& visit);
   void Validate() const;

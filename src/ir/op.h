@@ -21,10 +21,12 @@
 #include "ir/copy.h"
 #include "ir/cross_entropy.h"
 #include "ir/gemm.h"
+#include "ir/gemm_batch.h"
 #include "ir/index.h"
 #include "ir/magnitudes.h"
 #include "ir/map.h"
 #include "ir/map_batch.h"
+#include "ir/map_bundle.h"
 #include "ir/norm.h"
 #include "ir/pooling.h"
 #include "ir/random.h"
@@ -39,7 +41,8 @@ namespace cleat::internal {
 
 struct Op {
   std::variant<Copy, Map, Random, Reduce, Gemm, Index, Softmax, CrossEntropy, Conv, Pooling,
-               ChannelSums, Norm, Attention, MapBatch, Scan, Sort, Resample, Magnitudes>
+               ChannelSums, Norm, Attention, MapBatch, Scan, Sort, Resample, Magnitudes, GemmBatch,
+               MapBundle>
       value;
 };
 

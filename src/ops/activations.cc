@@ -12,7 +12,7 @@ constexpr double kSqrtHalf = std::numbers::sqrt2 / 2;
 constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kCubic = 0.044715 * kLinear;
 
-Expr NormalBelow(Expr x) { return 0.5 + 0.5 * Erf(x * kSqrtHalf); }
+Expr NormalBelow(Expr x) { return Apply(internal::Primitive::kNormalBelow, {x}); }
 
 }  // namespace
 

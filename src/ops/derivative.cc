@@ -60,6 +60,8 @@ std::optional<Expr> PassBack(const Node& node, size_t which, Expr y, Expr dy) {
       return dy * (2 * std::numbers::inv_sqrtpi * Exp(-(a * a)));
     case kErfc:
       return dy * (-2 * std::numbers::inv_sqrtpi * Exp(-(a * a)));
+    case kNormalBelow:
+      return dy * (std::numbers::inv_sqrtpi / std::numbers::sqrt2 * Exp(-0.5 * a * a));
     case kSigmoid:
       return dy * (y * (1 - y));
     case kAdd:

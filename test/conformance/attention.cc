@@ -118,7 +118,7 @@ class AttentionReference {
   Values factors_;
 };
 
-class AttentionTest : public DeviceTest {
+class AttentionTest : public ChosenKernelTest {
  protected:
   // On a GPU, halves and floats take different kernels.
   void Check(const AttentionCase& given) {
@@ -223,7 +223,8 @@ class AttentionTest : public DeviceTest {
 };
 
 TEST_P(AttentionTest, TakesAnyLengths) {
-  for (const auto& [queries, keys] : {std::pair{1, 1}, {1, 300}, {128, 64}, {130, 67}, {5, 129}}) {
+  for (const auto& [queries, keys] :
+       {std::pair{1, 1}, {1, 300}, {128, 64}, {130, 67}, {5, 129}, {70, 20}}) {
     Check({queries, keys});
   }
 }
@@ -237,12 +238,71 @@ TEST_P(AttentionTest, CausalQueriesSeeOnlyEarlierKeys) {
 }
 
 TEST_P(AttentionTest, TakesEveryHeadSize) {
-  for (const int64_t size : {3, 32, 40, 80, 128, 256}) Check({70, 133, size, 50});
+  for (const int64_t size : {3, 32, 40, 80, 128, 160, 256}) Check({70, 133, size, 50});
 }
 
 LABELED_TEST_P(AttentionTest, HeadsShareKeys, label::kSmallWorkGroups) {
   Check({.queries = 70, .keys = 70, .first_position = 0, .heads = 6, .key_heads = 2});
   Check({.queries = 9, .keys = 80, .heads = 3, .key_heads = 1});
+}
+
+// On Hopper, a work-group takes several shares of these, and its ring of tiles goes round.
+TEST_P(AttentionTest, ManySharesGiveTheBitsOfEachAlone) {
+  const bool is_gpu = device->info().type == "GPU";
+  const int64_t batch = is_gpu ? 40 : 3;
+  for (const int64_t size : {64, 128, 192}) {
+    if (size > 64 && !is_gpu) continue;
+    const Tensor qkv = FillNormal(Tensor(device, {batch, 330, 8 * size}, is_gpu ? kBF16 : kF32));
+    const Tensor dy = FillNormal(Tensor(device, {batch, 330, 4 * size}, qkv.dtype()));
+    const auto results = [&](int64_t begin, int64_t end) {
+      const Tensor some = Slice(qkv, 0, begin, end).Detach().RequireGrad();
+      const Tensor y = PackedAttention(some, 4, 2, {.causal = true});
+      y.Backward(Slice(dy, 0, begin, end));
+      return Concatenate({y.Detach(), some.grad()}, 2);
+    };
+    const Tensor all = results(0, batch);
+    for (int64_t i = 0; i < batch; ++i) {
+      ASSERT_EQ(Max(Abs(Slice(all, 0, i, i + 1) - results(i, i + 1))).Item<double>(), 0)
+          << size << ", " << i;
+    }
+  }
+}
+
+// As in decoding: the keys are split, and the heads that share them go together.
+LABELED_TEST_P(AttentionTest, FewQueriesTakeALongCache, label::kSmallWorkGroups) {
+  Check({.queries = 1, .keys = 1500, .first_position = 1200, .heads = 4, .key_heads = 1});
+  Check({.queries = 1, .keys = 700, .size = 40, .mask_shape = {kBatch, 4, 1, 700}, .heads = 4});
+  Check({.queries = 3,
+         .keys = 1100,
+         .first_position = 600,
+         .mask_shape = {1100},
+         .mask_type = kF32,
+         .heads = 1,
+         .key_heads = 1});
+}
+
+TEST_P(AttentionTest, WholePartsOfACacheMayBeHidden) {
+  const DType dtype = device->info().type == "GPU" ? kBF16 : kF32;
+  const Tensor q = FillNormal(Tensor(device, {2, 1, 1, 64}, dtype));
+  const Tensor k = FillNormal(Tensor(device, {2, 1, 2000, 64}, dtype));
+  const Tensor mask = Zeros(device, {2, 1, 1, 2000}, kBool);
+  Fill(Slice(Slice(mask, 0, 0, 1), 3, 1234, 1235), 1);
+  const Tensor y = Attention(q, k, k, {.mask = mask});
+  EXPECT_EQ(Slice(y, 0, 0, 1).ToVector<double>(),
+            Slice(Slice(k, 0, 0, 1), 2, 1234, 1235).ToVector<double>());
+  EXPECT_EQ(Slice(y, 0, 1, 2).ToVector<double>(), Values(64));
+}
+
+TEST_P(AttentionTest, SamplesHeadsAndRowsMayRepeat) {
+  const Shape shape{2, 3, 70, 64};
+  const DType dtype = device->info().type == "GPU" ? kBF16 : kF32;
+  const auto repeated = [&](int axis) {
+    return Expand(Slice(FillNormal(Tensor(device, shape, dtype)), axis, 0, 1), shape);
+  };
+  const auto packed = [&](const Tensor& x) { return Copy(Tensor(device, shape, dtype), x); };
+  const Tensor q = repeated(2), k = repeated(1), v = repeated(0);
+  EXPECT_EQ(Attention(q, k, v).ToVector<float>(),
+            Attention(packed(q), packed(k), packed(v)).ToVector<float>());
 }
 
 // Work-groups take the heads in bands, of 8 MiB of keys and values.
@@ -273,6 +333,7 @@ TEST_P(AttentionTest, MasksHideOrAdd) {
   Check({70, 133, 32, std::nullopt, {kBatch, 1, 1, 133}});
   Check({70, 70, 64, 0, {70, 70}});
   Check({70, 133, 32, std::nullopt, {2, 70, 133}, kF32});
+  if (device->info().type == "GPU") Check({140, 200, 128, 70, {2, 140, 200}, kF32}, kBF16);
 }
 
 TEST_P(AttentionTest, DropsTheSameWeightsBackwardAndGivesTheGradientOfAMask) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "conformance/images.h"
@@ -138,6 +139,34 @@ LABELED_TEST_P(BatchNormTest, NanStaysInItsChannel, label::kOtherDrivers) {
   xs[77] = NAN;
   const Tensor y = BatchNorm(GuardedImages(device, {1, 8, 50, 50}, kF32, {}, xs).tensor);
   EXPECT_EQ(Sum(IsNan(y), {0, 2, 3}).ToVector<int>(), std::vector({2500, 0, 0, 0, 0, 0, 0, 0}));
+}
+
+// Recorded, the launch that ends the sums also does the math on each channel.
+TEST_P(BatchNormTest, FusesWithTheMathOnItsSumsAndKeepsItsBits) {
+  const auto immediate = Reopen("deferral: OFF");
+  for (const auto& [channels, side] : {std::pair{24, 40}, {7, 40}, {8, 2}}) {
+    const auto random = [&](const Shape& shape) { return FillNormal(Tensor(immediate, shape)); };
+    const Tensor x = ChannelsLast(random({3, channels, side, side})).RequireGrad();
+    const Tensor dy = ChannelsLast(random(x.shape()));
+    const Tensor weight = random({channels}).RequireGrad();
+    Tensor y;
+    const auto step = [&] {
+      for (const Tensor* leaf : {&x, &weight}) leaf->ClearGrad();
+      y = BatchNorm(x, {.weight = weight});
+      y.Backward(dy);
+    };
+    const auto results = [&] {
+      return std::array{y.ToVector<float>(), x.grad().ToVector<float>(),
+                        weight.grad().ToVector<float>()};
+    };
+    step();
+    const std::array apart = results();
+    Sequence fused(immediate);
+    fused.Record(step).Run();
+    EXPECT_EQ(results(), apart) << fused.Describe();
+    if (IsCpu() || side == 2) continue;
+    EXPECT_EQ(std::ranges::count(fused.Describe(), '\n'), 5) << fused.Describe();
+  }
 }
 
 CLEAT_ON_EVERY_DEVICE(BatchNormTest);

@@ -233,6 +233,10 @@ LABELED_TEST_P(ConvTest, IsDepthwise, label::kOtherDrivers) {
                               {5, 2},
                               {.stride = 2, .padding = {2, 1}, .dilation = {1, 2}, .groups = 7}});
   Check({device, "default"}, {{2, 8, 9, 9}, 8, 7, {.stride = 3, .groups = 8}, {kShifted, false}});
+  for (const int64_t padding : {0, 1, 2}) {
+    Check({device, "default"},
+          {{1, 4, 7, 11}, 4, 3, {.stride = 2, .padding = padding, .groups = 4}});
+  }
   // Runs of pixels and of taps that do not come out even, with the longest span that shares loads.
   Check({device, "default"}, {{2, 8, 5, 13}, 8, {2, 8}, {.padding = {0, 3}, .groups = 8}});
   Check({device, "default"}, {{2, 4, 3, 21}, 4, {1, 11}, {.padding = {0, 5}, .groups = 4}});
@@ -263,6 +267,20 @@ LABELED_TEST_P(ConvTest, NanStaysWithinItsWindows, label::kOtherDrivers) {
     const Tensor y = Conv2d(images.tensor, Fill(Tensor(device, {4, 4 / groups, 3, 3}), 1), {},
                             {.padding = 1, .groups = groups});
     EXPECT_EQ(Sum(IsNan(y)).Item<int64_t>(), 4 * 4 / groups);
+  }
+}
+
+// Whether it also reaches the taps that lie in the padding there depends on the kernel.
+TEST_P(ConvTest, NanInAGradientReachesOnlyItsOwnFilter) {
+  for (const int64_t groups : {1, 16}) {
+    const Tensor filters = Fill(Tensor(device, {16, 16 / groups, 3, 3}), 1).RequireGrad();
+    Values dy(size_t{16} * 5 * 5, 1);
+    dy[0] = NAN;
+    Conv2d(Fill(Tensor(device, {1, 16, 5, 5}), 1), filters, {}, {.padding = 1, .groups = groups})
+        .Backward(Tensor::FromVector(device, dy, {1, 16, 5, 5}, kF32));
+    const Tensor nans = IsNan(filters.grad());
+    EXPECT_EQ(Sum(Slice(nans, 0, 1, 16)).Item<int64_t>(), 0);
+    EXPECT_EQ(Sum(Slice(Slice(nans, 2, 1, 3), 3, 1, 3)).Item<int64_t>(), 4 * 16 / groups);
   }
 }
 

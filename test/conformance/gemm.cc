@@ -435,6 +435,12 @@ TEST_P(GemmTest, ManyTiles) {
   }
 }
 
+TEST_P(GemmTest, AVeryLongSumHasManyParts) {
+  const DType dtype = device->info().type == "GPU" ? kBF16 : kF32;
+  const Tensor ones = Fill(Tensor(device, {(1 << 17) + 8, 8}, dtype), 1), c(device, {8, 8});
+  EXPECT_EQ(MatMul(Transpose(ones), ones, c).ToVector<double>(), Values(64, (1 << 17) + 8));
+}
+
 // Few tiles and a long k, which is split.
 LABELED_TEST_P(GemmTest, OneTileMayBeSummedInParts, label::kOtherDrivers) {
   for (const Provider& provider : Providers()) {
@@ -478,6 +484,73 @@ TEST_P(GemmTest, AnEpilogueHasTheBitsOfSeparateOps) {
       }
     }
   }
+}
+
+// On Hopper, other warps run the epilogue of one tile under the sums of the next.
+TEST_P(GemmTest, ManyTilesOfALayerOfHalvesHaveTheBitsOfSeparateOps) {
+  const auto immediate = Reopen("deferral: OFF");
+  const int64_t rows = device->info().type == "GPU" ? 9000 : 90;
+  for (const int64_t n : {1028, 573}) {
+    const auto random = [&](const Shape& shape) {
+      return Cast(FillUniform(Tensor(immediate, shape), -4, 4), kI32);
+    };
+    const Tensor x = Cast(random({rows, 136}), kBF16), weight = Cast(random({n, 136}), kBF16);
+    const Tensor bias = Cast(random({n}), kBF16) / 8, residual = Cast(random({rows, n}), kBF16);
+    std::array<Tensor, 2> results;
+    const auto compute = [&] {
+      results[0] = Linear(x, weight, bias);
+      results[1] = Silu(results[0]) + residual;
+    };
+    compute();
+    const std::array<Tensor, 2> apart = results;
+    Sequence(immediate).Record(compute).Run();
+    for (const int i : {0, 1}) EXPECT_EQ(Max(Abs(results[i] - apart[i])).Item<double>(), 0);
+    // These sums are exact in f32.
+    const Tensor exact = Linear(Cast(x, kF32), Cast(weight, kF32), Cast(bias, kF32));
+    EXPECT_EQ(Max(Abs(results[0] - Cast(exact, kBF16))).Item<double>(), 0);
+  }
+}
+
+// As in decoding. On a GPU, these have kernels of their own.
+TEST_P(GemmTest, FewRows) {
+  for (const Provider& provider : Providers()) {
+    if (provider.name != "TENSOR_CORES" && provider.name != "PORTABLE") continue;
+    if (provider.in != provider.out || provider.in == kF64) continue;
+    Check(provider, {1, 100, 4104, kAligned, kTransposed});
+    Check(provider, {3, 72, 264, kShifted, kAligned, kShifted, 2, -1, {2}, {1}, {2}});
+    Check(provider, {13, 8196, 256, kPitched, kPitchedTransposed, kPitched});
+    Check(provider, {2, 8200, 520, kAligned, kAligned});
+  }
+}
+
+// A token's projections share a launch on a GPU, and so do its small Maps and Copies.
+LABELED_TEST_P(GemmTest, SiblingsOfFewRowsHaveTheBitsOfSeparateOps, label::kOtherDrivers) {
+  const auto immediate = Reopen("deferral: OFF");
+  const auto random = [&](const Shape& shape) {
+    return FillNormal(Tensor(immediate, shape, kBF16));
+  };
+  const Tensor x = random({2, 256}), cosines = random({4});
+  std::vector<std::array<Tensor, 2>> layers;
+  for (const int64_t n : {32, 16, 24, 16}) layers.push_back({random({n, 256}), random({n})});
+  std::vector<Tensor> results;
+  const auto compute = [&] {
+    results.clear();
+    for (const auto& [weight, bias] : layers) {
+      const Tensor heads = Slice(Reshape(Linear(x, weight, bias), {2, -1, 8}), 2, 4, 8);
+      results.push_back(results.size() == 1
+                            ? Copy(Tensor(immediate, heads.shape(), kBF16), heads)
+                            : heads * cosines + static_cast<double>(results.size()));
+    }
+  };
+  compute();
+  const std::vector<Tensor> apart = results;
+  Sequence fused(immediate);
+  fused.Record(compute).Run();
+  for (size_t i = 0; i < apart.size(); ++i)
+    EXPECT_EQ(results[i].ToVector<float>(), apart[i].ToVector<float>());
+  EXPECT_TRUE(MessageHas(fused.Describe(), {"gemms", "small maps"}));
+  if (device->info().type != "GPU") return;
+  EXPECT_EQ(std::ranges::count(fused.Describe(), '\n'), 4) << fused.Describe();
 }
 
 TEST_P(GemmTest, RepeatsBitForBit) {

@@ -105,6 +105,14 @@ TEST_P(NormTest, TakesAnyShape) {
   for (const int64_t rows : {32, 33}) Check({{rows, 1025}, true, kF32, kShifted});
 }
 
+// So many that a team takes several, and the last ones run out.
+TEST_P(NormTest, TakesManyRows) {
+  const int64_t units = device->info().type == "GPU" ? 100 : 1;
+  Check({{83 * units, 200}});
+  Check({{7 * units, 4500}, false});
+  Check({{7 * units, 8200}});
+}
+
 LABELED_TEST_P(NormTest, RmsNormLeavesTheMean, label::kOtherDrivers, label::kSmallWorkGroups) {
   Check({{35, 96}, false});
   Check({{35, 96}, false, kF32, kPitched, /*has_parameters=*/false});

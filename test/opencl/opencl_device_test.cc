@@ -9,7 +9,7 @@
 #include "cleat/job.pb.h"
 #include "device/deferral/compiler_use.h"
 #include "device/engine.h"
-#include "opencl/gemm/families/nvidia.h"
+#include "opencl/programs/hopper.h"
 #include "support/process.h"
 #include "support/temp_folder.h"
 #include "support/tuning_table.h"

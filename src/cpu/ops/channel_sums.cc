@@ -86,10 +86,12 @@ void Run(const ChannelSums& op, int threads) {
 template <>
 void Prepare(ChannelSums& op, int threads, Plan& plan) {
   const DType type = op.first.dtype;
+  std::optional<Map> sequel = std::exchange(op.sequel, std::nullopt);
   op.x = AsPacked(op.name, op.x, type, plan);
   if (op.gradient) op.gradient->dy = AsPacked(op.name, op.gradient->dy, type, plan);
   plan.Add("highway",
            [=](Lane&) { (type == DType::kF64 ? Run<double> : Run<float>)(op, threads); });
+  if (sequel) plan.Add({*std::move(sequel)});
 }
 
 }  // namespace cleat::internal::cpu

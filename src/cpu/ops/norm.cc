@@ -1,5 +1,3 @@
-#include "device/lowering/norm.h"
-
 #include <algorithm>
 #include <cmath>
 
@@ -124,6 +122,22 @@ void RunParts(const Norm& op, const Program& epilogue, std::byte* partials, int6
     if (row % kRowsPerPart == 0) std::fill_n(sums, 2 * op.length(), 0);
     rows.Backward(row, sums);
   }
+}
+
+// `partials` is [parts, 2, length].
+void AddParameterGradients(const Norm& op, const View& partials, Plan& plan) {
+  const auto add_up = [&](const View& terms, const View& sums) {
+    Reduce reduce{Reduce::Kind::kSum, Formula(op.name, terms.dtype, terms.shape), sums};
+    reduce.formula.Input(terms);
+    plan.Add({std::move(reduce)});
+  };
+  const auto row = [](const View& both, int64_t i) {
+    return both.Sliced(0, i, i + 1).WithoutAxis(0);
+  };
+  const View terms = partials.Permuted({1, 2, 0});
+  const auto& [dy, weight, by_weight, by_bias] = *op.gradient;
+  if (by_weight) add_up(row(terms, 0), *by_weight);
+  if (by_bias) add_up(row(terms, 1), *by_bias);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "device/fusion/inlining.h"
 #include "device/fusion/seams.h"
+#include "device/fusion/sharing.h"
 
 namespace cleat::internal {
 namespace {
@@ -186,7 +187,7 @@ std::vector<Step> FuseSteps(std::span<const Step> steps, const Engine& engine,
   for (const Step& step : steps)
     own.push_back(step.op ? Step{{step.work.name, {}}, step.op} : step);
   own = WithoutDeadSteps(SplitAtSeams(std::move(own), rules), rules);
-  return Fuser(InlineTemporaries(std::move(own), rules), rules).TakeSteps();
+  return ShareLaunches(Fuser(InlineTemporaries(std::move(own), rules), rules).TakeSteps(), rules);
 }
 
 }  // namespace cleat::internal

@@ -41,4 +41,20 @@ void LowerAttention(Attention op, DType dtype, int64_t granule, Plan& plan,
   for (Map& copy : copies_back) plan.Add({std::move(copy)});
 }
 
+Attention WithSharersAsQueries(Attention op) {
+  const int64_t sharers = op.heads() / op.key_heads();
+  if (op.queries() > 1 || sharers == 1 || op.gradient || op.dropout || op.causal_offset < 0)
+    return op;
+  const int64_t seen = std::min(op.keys(), op.causal_offset + 1);
+  const auto fold = [&](View& view) {
+    view.shape = {view.shape[0], view.shape[1] / sharers, sharers, view.shape[3]};
+    view.strides = {view.strides[0], view.strides[1] * sharers, view.strides[1], view.strides[3]};
+  };
+  for (View* view : {&op.q, &op.y, &op.log_sums}) fold(*view);
+  for (View* view : {&op.k, &op.v}) *view = view->Sliced(2, 0, seen);
+  if (op.mask) fold(*(op.mask = op.mask->Sliced(3, 0, seen)));
+  op.causal_offset = seen;
+  return op;
+}
+
 }  // namespace cleat::internal

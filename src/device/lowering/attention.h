@@ -13,4 +13,8 @@ namespace cleat::internal {
 void LowerAttention(Attention op, DType dtype, int64_t granule, Plan& plan,
                     const std::function<void(const Attention&)>& attend);
 
+// For one query, as in decoding, gives the heads that share keys as the queries of one head, so
+// that those are read once. Other ops stay as they are.
+Attention WithSharersAsQueries(Attention op);
+
 }  // namespace cleat::internal

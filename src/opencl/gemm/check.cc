@@ -126,7 +126,8 @@ std::string FailureOn(const GemmPath& path, const Backend& backend) {
   for (const int flag : std::initializer_list<int>{
            static_cast<int>(path.operands), static_cast<int>(path.stored), path.a.is_k_major,
            path.a.is_im2col, path.a.run, path.b.is_k_major, path.b.is_im2col, path.b.run,
-           path.is_batched, path.is_direct, path.stores_vectors, path.splits, path.sums_rows}) {
+           path.is_batched, path.is_direct, path.stores_vectors, path.splits, path.sums_rows,
+           path.rounds_early}) {
     key += static_cast<char>(flag);
   }
   return backend.FailureOf(

@@ -25,6 +25,7 @@ struct GemmPath {
   bool stores_vectors = true;
   bool splits = false;
   bool sums_rows = false;
+  bool rounds_early = false;  // See early_rounding.h.
 };
 
 // Empty if the kernel builds and runs, and every element of its product of small integers is exact.

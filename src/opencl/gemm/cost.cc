@@ -10,8 +10,10 @@ namespace cleat::internal::opencl {
 namespace {
 
 constexpr int64_t kShortestPart = 64;
-// The gradient of a convolution's weights may be one tile, summed over millions of pixels.
-constexpr int kMostIm2colParts = 512;
+// The gradient of a convolution's weights may be one tile, summed over millions of pixels. Any
+// other Gemm gets only so many parts. A pointwise convolution has no im2col, and is known by its k.
+constexpr int kMostUsualParts = 32;
+constexpr int64_t kFewestPixels = 1 << 17;
 constexpr int64_t kMostGroupsPerUnit = 12;   // That a split may come to.
 constexpr double kGapBetweenLaunches = 0.4;  // On the device, as a share of the host's time.
 
@@ -67,9 +69,10 @@ int MostParts(const GemmProblem& problem, const GemmKernel& kernel, int64_t comp
   if (kernel.family->traits.is_library) return 1;
   const int64_t filling_the_device =
       kMostGroupsPerUnit * compute_units / TileCount(problem, kernel);
+  const bool is_over_pixels = problem.type.has_im2col || problem.k >= kFewestPixels;
   return static_cast<int>(
       std::clamp<int64_t>(std::min(problem.k / kShortestPart, filling_the_device), 1,
-                          problem.type.has_im2col ? kMostIm2colParts : kMostParts));
+                          is_over_pixels ? kMostParts : kMostUsualParts));
 }
 
 double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, int parts) const {

@@ -8,6 +8,7 @@
 #include "cleat/device.h"
 #include "cleat/device_spec.pb.h"
 #include "device/lowering/gemm.h"
+#include "opencl/gemm/few_rows.h"
 #include "opencl/gemm/ranking.h"
 
 namespace cleat::internal::opencl {
@@ -155,8 +156,11 @@ std::shared_ptr<const std::vector<GemmMethod>> GemmDispatcher::RememberedMethods
   const std::lock_guard lock(mutex_);
   if (methods_.size() >= kMostRememberedProblems) methods_.clear();
   auto& methods = methods_[problem];
-  if (!methods) methods = std::make_shared<const std::vector<GemmMethod>>(MethodsFor(problem));
-  return methods;
+  if (methods) return methods;
+  std::vector<GemmMethod> all;
+  if (backend_.device.type == "GPU") all = MethodsForFewRows(problem, backend_.device);
+  std::ranges::copy(MethodsFor(problem), std::back_inserter(all));
+  return methods = std::make_shared<const std::vector<GemmMethod>>(std::move(all));
 }
 
 bool GemmDispatcher::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan,
@@ -202,6 +206,45 @@ void GemmDispatcher::Prepare(const Gemm& op, Plan& plan) {
   Fail<Unsupported>("{}: no {} kernel{} works on {}: {}", op.name, op.a.dtype,
                     forced_ ? fmt::format(" of `gemm: {}`", ToString(*forced_)) : "",
                     backend_.device.name, failure);
+}
+
+bool GemmDispatcher::TryPrepareAbreast(std::span<const Gemm> ops, Plan& plan) {
+  std::optional<GemmMethod> method;
+  for (const Gemm& op : ops) {
+    const auto methods = RememberedMethods(ProblemFor(op));
+    if (methods->empty() || method.value_or(methods->front()) != methods->front()) return false;
+    method = methods->front();
+  }
+  const GemmFamily& family = *method->kernel.family;
+  if (!family.GoesAbreast() || !Allows(method->kernel.provider())) return false;
+  std::vector<Gemm> lowered;
+  bool is_added = false;
+  // Nested, so that the launch follows every copy that it needs, and precedes those of its results.
+  const std::function<void()> lower_next = [&] {
+    if (lowered.size() == ops.size()) {
+      is_added = family.TryAddAbreast(lowered, *method, backend_, plan);
+      return;
+    }
+    const Gemm& op = ops[lowered.size()];
+    LowerGemm(op, RequirementsOf(family, op), plan, [&](const Gemm& each) {
+      lowered.push_back(each);
+      lower_next();
+    });
+  };
+  return plan.Attempt([&] {
+    try {
+      lower_next();
+    } catch (const DeviceFailure& error) {
+      Log(LogLevel::kInfo, "{}: not in one launch: {}", ops[0].name, error.what());
+    }
+    return is_added;
+  });
+}
+
+template <>
+void Prepare(GemmBatch& op, const Backend& backend, Plan& plan) {
+  if (backend.dispatcher->TryPrepareAbreast(op.gemms, plan)) return;
+  for (Gemm& gemm : op.gemms) plan.Add({std::move(gemm)});
 }
 
 template <>

@@ -22,6 +22,9 @@ class GemmDispatcher {
   // Returns false, with `plan` unchanged and the reason in `failure`, if the method does not work.
   bool TryPrepare(const Gemm& op, const GemmMethod& method, Plan& plan, std::string& failure);
 
+  // Adds one launch for all, with the method that each would have alone, or returns false.
+  bool TryPrepareAbreast(std::span<const Gemm> ops, Plan& plan);
+
   GemmProblem ProblemFor(const Gemm& op) const {
     return ProblemOf(op, WhyNoTensorCoresFor(op).empty());
   }

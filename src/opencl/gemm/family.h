@@ -33,13 +33,28 @@ struct Ladders {
   std::vector<int> stages = {0};
 };
 
+inline constexpr int64_t kHeadGranule = 32;  // Columns, so that few programs are built.
+
+inline constexpr int64_t kFewQueries = 16;
+
+// As in decoding.
+inline bool HasFewQueries(const Attention& op) {
+  return !op.gradient && op.queries() <= kFewQueries;
+}
+
 // The building blocks that cl/ops/attention.cl asks for.
 struct AttentionBlocks {
   std::string_view name;  // Of the launches. No two kinds of block have the same.
   int64_t items;          // Of a work-group.
+  int64_t head;           // The width that they compute: a multiple of kHeadGranule.
   int64_t own_rows;       // That a work-group keeps. A power of two.
-  int64_t tile_rows;      // That it streams past those in a step, at most.
+  int64_t tile_rows;      // That it streams past those in a step. Likewise.
   int64_t granule;        // Of the matrices' rows, in elements.
+  // Whether the registers hold the gradients of the keys and of the values at once.
+  bool sums_both = head <= 64;
+  bool prefetches = false;  // Tiles that are some steps ahead.
+  // Whether a work-group for each compute unit takes shares in turn, through tensor maps.
+  bool is_fed_by_tma = false;
   void (*include)(ProgramSource& source, const Attention& op);
 };
 
@@ -89,12 +104,19 @@ class GemmFamily {
   // gives that failure. Throws DeviceFailure if the op's own program does not build.
   virtual std::string TryAdd(const Gemm& lowered, const GemmMethod& method, const Backend& backend,
                              Plan& plan) const = 0;
+  // Whether one launch can do several Gemms. If so, this adds that launch, unless they need
+  // different programs or one fails its check.
+  virtual bool GoesAbreast() const { return false; }
+  virtual bool TryAddAbreast(std::span<const Gemm> /*lowered*/, const GemmMethod& /*method*/,
+                             const Backend& /*backend*/, Plan& /*plan*/) const {
+    return false;
+  }
   // Runs a known case on the service queue. Throws DeviceFailure unless every element is exact.
   virtual void Check(const GemmPath& path, const Backend& backend) const = 0;
 
-  // For attention on halves with heads of this width, if its instructions serve there.
+  // For attention on halves, if its instructions serve there.
   virtual std::optional<AttentionBlocks> BlocksForAttention(
-      int64_t /*head*/, const PhysicalDevice& /*device*/) const {
+      const Attention& /*op*/, const PhysicalDevice& /*device*/) const {
     return std::nullopt;
   }
 

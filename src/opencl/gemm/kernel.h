@@ -37,7 +37,7 @@ struct GemmKernel {
 
 std::string ToString(const GemmKernel& kernel);
 
-inline constexpr int kMostParts = 32;
+inline constexpr int kMostParts = 512;
 
 struct GemmMethod {
   bool operator==(const GemmMethod&) const = default;

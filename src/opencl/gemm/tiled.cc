@@ -1,6 +1,9 @@
 #include "opencl/gemm/tiled.h"
 
+#include <deque>
+
 #include "base/arithmetic.h"
+#include "opencl/gemm/early_rounding.h"
 #include "opencl/gemm/im2col.h"
 #include "opencl/programs/formula_kernel.h"
 #include "opencl/runtime/errors.h"
@@ -61,38 +64,16 @@ struct Side {
   OperandAccess access;
 };
 
-ProgramSource SourceFor(const Backend& backend, const Gemm& op, const GemmKernel& tile, bool splits,
-                        const FormulaKernel& formula, const Map& epilogue) {
-  ProgramSource source = formula.Source(backend, ToString(tile), op.sums);
-  source.Define("STORE_OUTPUTS", formula.StoreStatements(epilogue.outputs));
-  source.Define("IN", op.a.dtype);
-  for (const auto& [name, side] :
-       {std::pair{'A', Side(op, false, tile)}, {'B', Side(op, true, tile)}}) {
-    source.Define(fmt::format("{}_K_MAJOR", name), side.access.is_k_major);
-    source.Define(fmt::format("{}_RUN", name), side.access.run);
-    source.Define(fmt::format("{}_IS_IM2COL", name), side.access.is_im2col);
-  }
-  source.Define("TILE_M", tile.m);
-  source.Define("TILE_N", tile.n);
-  source.Define("TILE_K", tile.k);
-  source.Define("EACH_M", tile.each_m);
-  source.Define("EACH_N", tile.each_n);
-  source.Define("SPLITS", splits);
-  if (op.row_sums) source.Define("ROW_SUMS", op.row_sums->dtype);
-  source.Define("VECTOR_WIDTH", tile.vector_width);
-  source.Define("STAGES", tile.stages);
-  if (op.im2col) source.Include({"programs/divisor.cl", "gemm/im2col.cl"});
-  FamilyOf(tile).AppendSource(source, tile, op, backend.device);
-  return source;
-}
-
-GemmPath PathOf(const Gemm& lowered, const GemmMethod& method) {
+GemmPath PathOf(const Gemm& lowered, const GemmMethod& method, const PhysicalDevice& device) {
   const View& result = lowered.epilogue ? lowered.epilogue->outputs[0].view : lowered.c;
   const DType operands = lowered.a.dtype;
+  const bool rounds_early = method.parts == 1 &&
+                            FamilyOf(method.kernel).RoundsEarly(method.kernel, lowered, device) &&
+                            FindEarlyRounding(lowered.Epilogue(), operands);
   return {
       .kernel = method.kernel,
       .operands = operands,
-      .stored = result.dtype == operands ? operands : ArithmeticFor(operands),
+      .stored = rounds_early || result.dtype == operands ? operands : ArithmeticFor(operands),
       .a = Side(lowered, /*is_b=*/false, method.kernel).access,
       .b = Side(lowered, /*is_b=*/true, method.kernel).access,
       .is_batched = lowered.batches() > 1,
@@ -100,7 +81,8 @@ GemmPath PathOf(const Gemm& lowered, const GemmMethod& method) {
                             ? FormulaKernel(*lowered.epilogue, /*allow_vectors=*/true).width() > 1
                             : SuitsVectors(result),
       .splits = method.parts > 1,
-      .sums_rows = lowered.row_sums.has_value()};
+      .sums_rows = lowered.row_sums.has_value(),
+      .rounds_early = rounds_early};
 }
 
 // How many vectors of four the partial sums of an op in `parts` take.
@@ -109,97 +91,188 @@ int64_t PartialVectors(const Gemm& lowered, int parts) {
   return parts * (rows * CeilDiv(lowered.n(), kVectorWidth) + CeilDiv(rows, kVectorWidth));
 }
 
-// The launches of an op from LowerGemm: `gemm`, and for several parts `add_parts`, which need
-// `partials`. Throws DeviceFailure if the kernel does not build, or GroupTooLarge.
-std::vector<KernelCall> Bind(const Backend& backend, const Gemm& lowered, const GemmMethod& method,
-                             const View& partials) {
-  const GemmKernel& tile = method.kernel;
-  const int parts = method.parts;
-  const Map epilogue = lowered.Epilogue();
-  FormulaKernel formula(epilogue, /*allow_vectors=*/true);
-  formula.ShareBuffers();
-  const Side a(lowered, false, tile);
-  const Side b(lowered, true, tile);
-
-  std::string key = formula.Key('g', epilogue.outputs);
-  tile.AppendTo(key);
-  for (const auto& [is_k_major, is_im2col, run] : {a.access, b.access}) {
-    key += {static_cast<char>(is_k_major), static_cast<char>(is_im2col), static_cast<char>(run)};
+// The program and the arguments of an op from LowerGemm.
+class Binding {
+ public:
+  Binding(const Gemm& lowered, const GemmMethod& method, bool rounds_early)
+      : op_(lowered),
+        tile_(method.kernel),
+        splits_(method.parts > 1),
+        part_length_(RoundUp(CeilDiv(lowered.k(), method.parts), tile_.k)),
+        epilogue_(lowered.Epilogue()),
+        rounding_(rounds_early ? FindEarlyRounding(epilogue_, lowered.a.dtype) : std::nullopt),
+        formula_(epilogue_, /*allow_vectors=*/true) {
+    if (rounding_) SkipToRounded(epilogue_, *rounding_);
+    formula_.ShareBuffers();
   }
-  key += {static_cast<char>(parts > 1), static_cast<char>(lowered.a.dtype),
-          static_cast<char>(lowered.sums)};
-  if (lowered.row_sums) key += static_cast<char>(lowered.row_sums->dtype);
+  Binding(const Binding&) = delete;  // The formula points into the epilogue.
+  Binding& operator=(const Binding&) = delete;
 
-  const auto size = [](int64_t value) { return static_cast<int32_t>(value); };
-  const int64_t part_length = RoundUp(CeilDiv(lowered.k(), parts), tile.k);
-  const Sizes sizes{size(lowered.m()),
-                    size(lowered.n()),
-                    size(lowered.k()),
-                    size(part_length),
-                    size(CeilDiv(lowered.k(), part_length)),
-                    size(lowered.batches())};
-  const auto call_of = [&](const char* name) {
-    KernelCall call = formula.Call(backend.Kernel(key, name, [&] {
-      return SourceFor(backend, lowered, tile, parts > 1, formula, epilogue);
-    }));
-    const std::optional<View>& row_sums = lowered.row_sums;
-    call.With(sizes).WithScalar(lowered.sums, lowered.alpha);
-    if (parts > 1) call.With(partials);
-    if (row_sums) call.With(*row_sums, Operand{row_sums->offset, 0, row_sums->strides[0]});
-    return call;
-  };
+  std::string Key() const {
+    std::string key = formula_.Key('g', epilogue_.outputs);
+    tile_.AppendTo(key);
+    for (const auto& [is_k_major, is_im2col, run] : {a_.access, b_.access}) {
+      key += {static_cast<char>(is_k_major), static_cast<char>(is_im2col), static_cast<char>(run)};
+    }
+    key +=
+        {static_cast<char>(splits_), static_cast<char>(op_.a.dtype), static_cast<char>(op_.sums)};
+    if (rounding_) {
+      key += fmt::format(" early {} ", rounding_->bias.value_or(rounding_->rounded));
+      for (const View& input : epilogue_.formula.inputs)
+        key += static_cast<char>(VariesByRow(input));
+    }
+    if (op_.row_sums) key += static_cast<char>(op_.row_sums->dtype);
+    return key;
+  }
 
-  std::vector<KernelCall> calls;
-  KernelCall& multiply = calls.emplace_back(call_of("gemm"));
-  const int64_t tiles =
-      CeilDiv(lowered.m(), tile.m) * CeilDiv(lowered.n(), tile.n) * lowered.batches() * sizes.parts;
-  Require<Unsupported>(tiles <= INT32_MAX,
-                       "{}: a batch may have at most 2^31 - 1 tiles, got {} by {}", lowered.name,
-                       lowered.a, lowered.b);
-  multiply.With(lowered.a, a.layout, lowered.b, b.layout);
-  if (lowered.im2col) multiply.With(Im2colArgument(*lowered.im2col));
-  const auto [groups, items] =
-      FamilyOf(tile).RangeOf(tile, lowered, tiles, multiply, backend.device);
-  multiply.Over(groups, items);
-  if (parts == 1) return calls;
-  KernelCall& add = calls.emplace_back(call_of("add_parts"));
-  const int64_t vectors = lowered.c.count() / formula.width();
-  add.Over(CeilDiv(vectors, add.group_size()), add.group_size());
-  return calls;
-}
+  // With no arguments yet. Throws DeviceFailure if the kernel does not build.
+  KernelCall CallOf(const char* name, const Backend& backend, size_t members = 1) const {
+    return KernelCall(backend.Kernel(static_cast<char>(members) + Key(), name,
+                                     [&] { return Source(backend, members); }));
+  }
+
+  void AppendEpilogueArguments(KernelCall& call, const View& partials) const {
+    const auto size = [](int64_t value) { return static_cast<int32_t>(value); };
+    formula_.AppendTo(call);
+    call.With(Sizes{size(op_.m()), size(op_.n()), size(op_.k()), size(part_length_), size(parts()),
+                    size(op_.batches())})
+        .WithScalar(op_.sums, op_.alpha);
+    if (splits_) call.With(partials);
+    if (const auto& sums = op_.row_sums)
+      call.With(*sums, Operand{sums->offset, 0, sums->strides[0]});
+  }
+
+  void AppendGemmArguments(KernelCall& call, const View& partials) const {
+    AppendEpilogueArguments(call, partials);
+    call.With(op_.a, a_.layout, op_.b, b_.layout);
+    if (op_.im2col) call.With(Im2colArgument(*op_.im2col));
+  }
+
+  int64_t tiles() const {
+    return CeilDiv(op_.m(), tile_.m) * CeilDiv(op_.n(), tile_.n) * op_.batches() * parts();
+  }
+
+  // `gemm`, and for several parts `add_parts`, which need `partials`. Throws DeviceFailure, or
+  // GroupTooLarge.
+  std::vector<KernelCall> Calls(const Backend& backend, const View& partials) const {
+    Require<Unsupported>(tiles() <= INT32_MAX,
+                         "{}: a batch may have at most 2^31 - 1 tiles, got {} by {}", op_.name,
+                         op_.a, op_.b);
+    std::vector<KernelCall> calls;
+    KernelCall& multiply = calls.emplace_back(CallOf("gemm", backend));
+    AppendGemmArguments(multiply, partials);
+    const auto [groups, items] = FamilyOf(tile_).RangeOf(
+        {tile_, op_, multiply, tiles(), rounding_.has_value()}, backend.device);
+    multiply.Over(groups, items);
+    if (!splits_) return calls;
+    KernelCall& add = calls.emplace_back(CallOf("add_parts", backend));
+    AppendEpilogueArguments(add, partials);
+    add.Over(CeilDiv(op_.c.count() / formula_.width(), add.group_size()), add.group_size());
+    return calls;
+  }
+
+ private:
+  int64_t parts() const { return CeilDiv(op_.k(), part_length_); }
+
+  ProgramSource Source(const Backend& backend, size_t members) const {
+    ProgramSource source = formula_.Source(backend, ToString(tile_), op_.sums);
+    source.Define("STORE_OUTPUTS", formula_.StoreStatements(epilogue_.outputs));
+    source.Define("MEMBERS", members);
+    if (members > 1) {
+      source.Define("BUFFERS_OF(i)", formula_.ForEachBuffer("__global void* buffer{}_##i, "));
+      source.Define("BUFFER_NAMES_OF(i)", formula_.ForEachBuffer("buffer{}_##i, "));
+    }
+    source.Define("ROUNDS_EARLY", rounding_.has_value());
+    if (rounding_) {
+      source.Define("NODES", epilogue_.formula.nodes.size());
+      source.Define("PREFETCH_INPUTS", formula_.PrefetchStatements(VariesByRow));
+      if (rounding_->bias) source.Define("BIAS", fmt::format("v{}", *rounding_->bias));
+    }
+    source.Define("IN", op_.a.dtype);
+    for (const auto& [name, access] : {std::pair{'A', a_.access}, {'B', b_.access}}) {
+      source.Define(fmt::format("{}_K_MAJOR", name), access.is_k_major);
+      source.Define(fmt::format("{}_RUN", name), access.run);
+      source.Define(fmt::format("{}_IS_IM2COL", name), access.is_im2col);
+    }
+    source.Define("TILE_M", tile_.m);
+    source.Define("TILE_N", tile_.n);
+    source.Define("TILE_K", tile_.k);
+    source.Define("EACH_M", tile_.each_m);
+    source.Define("EACH_N", tile_.each_n);
+    source.Define("SPLITS", splits_);
+    if (op_.row_sums) source.Define("ROW_SUMS", op_.row_sums->dtype);
+    source.Define("VECTOR_WIDTH", tile_.vector_width);
+    source.Define("STAGES", tile_.stages);
+    if (op_.im2col) source.Include({"programs/divisor.cl", "gemm/im2col.cl"});
+    FamilyOf(tile_).AppendSource(source, tile_, op_, backend.device);
+    return source;
+  }
+
+  const Gemm& op_;
+  const GemmKernel tile_;
+  const bool splits_;
+  const int64_t part_length_;
+  const Side a_{op_, /*is_b=*/false, tile_};
+  const Side b_{op_, /*is_b=*/true, tile_};
+  Map epilogue_;
+  const std::optional<EarlyRounding> rounding_;
+  FormulaKernel formula_;
+};
 
 }  // namespace
 
 std::string TiledFamily::TryAdd(const Gemm& lowered, const GemmMethod& method,
                                 const Backend& backend, Plan& plan) const {
-  std::string failure = FailureOn(PathOf(lowered, method), backend);
+  const GemmPath path = PathOf(lowered, method, backend.device);
+  std::string failure = FailureOn(path, backend);
   if (!failure.empty()) return failure;
   const View partials = method.parts > 1
                             ? plan.Scratch(lowered.sums, {PartialVectors(lowered, method.parts), 4})
                             : View{};
-  std::vector<KernelCall> calls = Bind(backend, lowered, method, partials);
+  std::vector<KernelCall> calls =
+      Binding(lowered, method, path.rounds_early).Calls(backend, partials);
   AddLaunch(std::move(calls[0]), lowered, backend, plan);
   if (calls.size() > 1) calls[1].AddTo(plan, "gemm/tiled.cl, adding parts");
   return {};
+}
+
+bool TiledFamily::TryAddAbreast(std::span<const Gemm> lowered, const GemmMethod& method,
+                                const Backend& backend, Plan& plan) const {
+  std::deque<Binding> members;
+  for (const Gemm& gemm : lowered) {
+    if (!FailureOn(PathOf(gemm, method, backend.device), backend).empty()) return false;
+    members.emplace_back(gemm, method, /*rounds_early=*/false);
+    if (members.back().Key() != members.front().Key()) return false;
+  }
+  KernelCall call = members[0].CallOf("gemm", backend, members.size());
+  int64_t tiles = 0;
+  for (const Binding& member : members) {
+    member.AppendGemmArguments(call, /*partials=*/{});
+    tiles += member.tiles();
+  }
+  const auto [groups, items] =
+      RangeOf({method.kernel, lowered[0], call, tiles, false}, backend.device);
+  call.Over(groups, items).AddTo(plan, traits.launch_name);
+  return true;
 }
 
 void TiledFamily::Check(const GemmPath& path, const Backend& backend) const {
   const GemmMethod method{path.kernel, path.splits ? 2 : 1};
   CheckTiled(path, backend, [&](const Gemm& known) {
     const KnownTensor partials(backend, known.sums, {PartialVectors(known, method.parts), 4});
-    std::vector<KernelCall> calls = Bind(backend, known, method, partials.view());
+    std::vector<KernelCall> calls =
+        Binding(known, method, path.rounds_early).Calls(backend, partials.view());
     LaunchForCheck(std::move(calls[0]), known, backend);
     if (calls.size() > 1) RunOnServiceQueue(backend, std::move(calls[1]));
   });
 }
 
-TiledFamily::Range TiledFamily::RangeOf(const GemmKernel& kernel, const Gemm& /*lowered*/,
-                                        int64_t tiles, const KernelCall& call,
-                                        const PhysicalDevice& device) const {
-  const int items = ItemsOf(kernel, SubgroupSize(device));
-  Require<GroupTooLarge>(call.group_size() >= items,
-                         "the device runs it in work-groups of at most {}", call.group_size());
-  return {tiles, items};
+TiledFamily::Range TiledFamily::RangeOf(const Launch& launch, const PhysicalDevice& device) const {
+  const int items = ItemsOf(launch.kernel, SubgroupSize(device));
+  Require<GroupTooLarge>(launch.call.group_size() >= items,
+                         "the device runs it in work-groups of at most {}",
+                         launch.call.group_size());
+  return {launch.tiles, items};
 }
 
 void TiledFamily::AddLaunch(KernelCall&& call, const Gemm& /*lowered*/, const Backend& /*backend*/,

@@ -9,6 +9,14 @@ namespace cleat::internal::opencl {
 
 class TiledFamily : public GemmFamily {
  public:
+  struct Launch {
+    const GemmKernel& kernel;
+    const Gemm& lowered;
+    const KernelCall& call;
+    int64_t tiles;
+    bool rounds_early;
+  };
+
   struct Range {
     int64_t groups;
     int64_t items;
@@ -16,6 +24,8 @@ class TiledFamily : public GemmFamily {
 
   std::string TryAdd(const Gemm& lowered, const GemmMethod& method, const Backend& backend,
                      Plan& plan) const final;
+  bool TryAddAbreast(std::span<const Gemm> lowered, const GemmMethod& method,
+                     const Backend& backend, Plan& plan) const final;
   void Check(const GemmPath& path, const Backend& backend) const final;
 
   // How many work-items share a block of each_m by each_n.
@@ -31,9 +41,14 @@ class TiledFamily : public GemmFamily {
   virtual void AppendSource(ProgramSource& source, const GemmKernel& kernel, const Gemm& lowered,
                             const PhysicalDevice& device) const = 0;
 
-  // By default, a work-group for each tile. Throws GroupTooLarge if `call` allows none so large.
-  virtual Range RangeOf(const GemmKernel& kernel, const Gemm& lowered, int64_t tiles,
-                        const KernelCall& call, const PhysicalDevice& device) const;
+  // Whether, where the epilogue allows, the kernel is to round its sums before it runs that.
+  virtual bool RoundsEarly(const GemmKernel& /*kernel*/, const Gemm& /*lowered*/,
+                           const PhysicalDevice& /*device*/) const {
+    return false;
+  }
+
+  // By default, a work-group for each tile. Throws GroupTooLarge if the call allows none so large.
+  virtual Range RangeOf(const Launch& launch, const PhysicalDevice& device) const;
 
   // Launch `gemm`, for a user and for a check. A kernel with further arguments overrides both.
   virtual void AddLaunch(KernelCall&& call, const Gemm& lowered, const Backend& backend,

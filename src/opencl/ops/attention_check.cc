@@ -11,22 +11,21 @@ namespace {
 // Two heads share their keys. Each side has a whole tile and part of another, and the causal offset
 // hides part of some tiles and nothing of another.
 constexpr int64_t kHeads = 2;
-constexpr int64_t kQueries = 67;
-constexpr int64_t kManyKeys = 70;
 constexpr int64_t kCausalOffset = 5;
 const Attention::Dropout kKnownDropout{0.25, {}};  // The seeds are 1 and 2.
 
 struct Case {
-  explicit Case(const Attention& like)
+  Case(const Attention& like, int64_t tile_rows)
       : drops(like.dropout.has_value()),
-        keys(like.keys() <= kFewKeys ? kFewKeys - 3 : kManyKeys),
+        queries(tile_rows + 3),
+        keys(like.keys() <= kFewKeys ? kFewKeys - 3 : tile_rows + 6),
         size(like.size()),
         scale(0.25 / std::sqrt(size)),
-        mask_rows(like.mask && like.mask->strides[2] != 0 ? kQueries : 1),
+        mask_rows(like.mask && like.mask->strides[2] != 0 ? queries : 1),
         mask(SmallIntegers(mask_rows * keys, 5)) {
     for (double& value : mask) value = std::fabs(value);
-    for (int64_t row = 0; row < kHeads * kQueries; ++row) {
-      const int64_t query = row % kQueries;
+    for (int64_t row = 0; row < kHeads * queries; ++row) {
+      const int64_t query = row % queries;
       Values scores(std::min(query + kCausalOffset + 1, keys));
       for (int64_t key = 0; key < std::ssize(scores); ++key) {
         const double masked = mask[query % mask_rows * keys + key];
@@ -53,8 +52,7 @@ struct Case {
     for (double& weight : weights) total += weight = std::exp(weight - largest);
     log_sums.insert(log_sums.end(), {largest * std::numbers::log2e, std::log2(total)});
     const auto factor = [&](int64_t key) {
-      const uint32_t hash =
-          Attention::Dropout::Hash(1 + row / kQueries, row % kQueries * keys + key);
+      const uint32_t hash = Attention::Dropout::Hash(1 + row / queries, row % queries * keys + key);
       return !drops ? 1 : hash < kKnownDropout.threshold() ? 0 : kKnownDropout.kept_factor();
     };
     for (int64_t key = 0; key < std::ssize(weights); ++key) {
@@ -71,45 +69,47 @@ struct Case {
   }
 
   bool drops;
+  int64_t queries;
   int64_t keys;
   int64_t size;
   double scale;
   int64_t mask_rows;
   Values mask;
-  Values q = SmallIntegers(kHeads * kQueries * size, 1);
+  Values q = SmallIntegers(kHeads * queries * size, 1);
   Values k = SmallIntegers(keys * size, 2);
   Values v = SmallIntegers(keys * size, 3);
-  Values dy = SmallIntegers(kHeads * kQueries * size, 4);
+  Values dy = SmallIntegers(kHeads * queries * size, 4);
   Values y = Values(q.size());
   Values dq = Values(q.size());
   Values dk = Values(k.size());
   Values dv = Values(k.size());
-  Values dscores = Values(kHeads * kQueries * keys);
+  Values dscores = Values(kHeads * queries * keys);
   Values log_sums;  // To the base 2, as cl/ops/attention.cl keeps them.
 };
 
 }  // namespace
 
-void CheckAttention(const Attention& lowered, const Backend& backend,
+void CheckAttention(const Attention& lowered, int64_t tile_rows, const Backend& backend,
                     const std::function<void(const Attention&)>& run) {
-  const Case known(lowered);
+  const Case known(lowered, tile_rows);
   const DType dtype = lowered.q.dtype;
   // Tensor cores round the weights to halves.
   const double tolerance = SizeOf(dtype) == 2 ? 0x1p-5 : 0x1p-12;
-  const Shape by_query{1, kHeads, kQueries, known.size};
+  const Shape by_query{1, kHeads, known.queries, known.size};
   const Shape by_key{1, 1, known.keys, known.size};
   const bool is_backward = lowered.gradient.has_value();
   const KnownTensor q(backend, dtype, by_query, known.q);
   const KnownTensor k(backend, dtype, by_key, known.k);
   const KnownTensor v(backend, dtype, by_key, known.v);
   const KnownTensor y(backend, dtype, by_query, is_backward ? known.y : Values());
-  const KnownTensor log_sums(backend, lowered.arithmetic(), {1, kHeads, kQueries, 2},
+  const KnownTensor log_sums(backend, lowered.arithmetic(), {1, kHeads, known.queries, 2},
                              is_backward ? known.log_sums : Values());
   const KnownTensor mask(backend, lowered.mask.value_or(lowered.q).dtype,
                          {known.mask_rows, known.keys}, known.mask);
   Attention op{lowered.name,    q.view(),    k.view(),      v.view(),    y.view(),
                log_sums.view(), known.scale, kCausalOffset, std::nullopt};
-  if (lowered.mask) op.mask = mask.view().BroadcastTo(op.name, {1, kHeads, kQueries, known.keys});
+  if (lowered.mask)
+    op.mask = mask.view().BroadcastTo(op.name, {1, kHeads, known.queries, known.keys});
   const KnownTensor seeds(backend, DType::kI64, {1, kHeads}, {1, 2});
   if (known.drops) op.dropout = {kKnownDropout.probability, seeds.view()};
   if (!is_backward) {
@@ -123,7 +123,7 @@ void CheckAttention(const Attention& lowered, const Backend& backend,
   const KnownTensor dv(backend, dtype, by_key);
   op.gradient = {dy.view(), dq.view(), dk.view(), dv.view()};
   const KnownTensor dscores(backend, lowered.dscores.value_or(lowered.q).dtype,
-                            {1, kHeads, kQueries, known.keys}, Values(known.dscores.size()));
+                            {1, kHeads, known.queries, known.keys}, Values(known.dscores.size()));
   if (lowered.dscores) op.dscores = dscores.view();
   run(op);
   if (lowered.dscores) dscores.Expect("gradient of the scores", known.dscores, tolerance);

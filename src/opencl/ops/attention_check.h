@@ -10,9 +10,9 @@ namespace cleat::internal::opencl {
 inline constexpr int64_t kFewKeys = 32;
 
 // Has `run` do a small op with the types, the head, the kind of mask and the direction of
-// `lowered`, on the service queue. Throws LastingFailure if the results are not those of plain
-// loops.
-void CheckAttention(const Attention& lowered, const Backend& backend,
+// `lowered`, and a few more rows than `tile_rows`, on the service queue. Throws LastingFailure if
+// the results are not those of plain loops.
+void CheckAttention(const Attention& lowered, int64_t tile_rows, const Backend& backend,
                     const std::function<void(const Attention&)>& run);
 
 }  // namespace cleat::internal::opencl

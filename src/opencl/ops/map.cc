@@ -58,6 +58,24 @@ bool TryTransposing(Map& map, const Backend& backend, Plan& plan) {
   return true;
 }
 
+// With one small load for each work-item, too few bytes are in flight to keep the memory busy.
+int TurnsFor(const Map& map, int64_t width, const PhysicalDevice& device) {
+  const Formula& formula = map.formula;
+  if (width == 1)
+    return formula.domain.count() >= kFewestElementsToUnroll &&
+                   formula.nodes.size() <= kMostNodesToUnroll
+               ? 4
+               : 1;
+  size_t bytes = 0;
+  for (const View& input : formula.inputs) {
+    if (IsWritable(input)) bytes += SizeOf(input.dtype);
+  }
+  // Of one input of halves. The size is left out, so that a small one and a large one share a
+  // program.
+  return device.type == "GPU" && bytes == 2 && formula.nodes.size() <= 2 * kMostNodesToUnroll ? 2
+                                                                                              : 1;
+}
+
 void PrepareMap(Map& map, const Random* random, const Backend& backend, Plan& plan) {
   SimplifyAxes(map);
   if (random == nullptr && TryTransposing(map, backend, plan)) return;
@@ -65,15 +83,13 @@ void PrepareMap(Map& map, const Random* random, const Backend& backend, Plan& pl
   if (formula.operands().size() >= kFewestOperandsToShareBuffers) formula.ShareBuffers();
 
   const int64_t count = map.formula.domain.count();
-  // With one small load for each work-item, too few are in flight to keep the memory busy.
-  const bool is_unrolled = formula.width() == 1 && count >= kFewestElementsToUnroll &&
-                           map.formula.nodes.size() <= kMostNodesToUnroll && random == nullptr;
+  const int turns = random == nullptr ? TurnsFor(map, formula.width(), backend.device) : 1;
 
   CompiledKernel& kernel =
-      backend.Kernel(formula.Key(is_unrolled ? 'u' : 'm', map.outputs), "map", [&] {
+      backend.Kernel(formula.Key('m', map.outputs) + static_cast<char>(turns), "map", [&] {
         ProgramSource source = formula.Source(backend, "map");
         source.Define("STORE_OUTPUTS", formula.StoreStatements(map.outputs));
-        source.Define("IS_UNROLLED", is_unrolled);
+        source.Define("TURNS", turns);
         source.Define("IS_RANDOM", map.formula.uniforms > 0);
         if (map.formula.uniforms > 0) source.Include({"ops/random.cl"});
         source.Include({"ops/map.cl"});
@@ -84,7 +100,7 @@ void PrepareMap(Map& map, const Random* random, const Backend& backend, Plan& pl
   const int64_t group = call.group_size();
   call.With(count);
   if (map.formula.uniforms > 0) call.With(random->state, random->key.seed, random->key.draws);
-  call.Over(CeilDiv(count, group * (is_unrolled ? 4 : formula.width())), group);
+  call.Over(CeilDiv(count, group * turns * formula.width()), group);
   call.AddTo(plan, "ops/map.cl");
 }
 

@@ -1,5 +1,3 @@
-#include "device/lowering/norm.h"
-
 #include <algorithm>
 #include <bit>
 
@@ -9,7 +7,12 @@
 namespace cleat::internal::opencl {
 namespace {
 
-constexpr int64_t kPartRows = 8;
+// Fours of a row for one lane: as many as it takes if there are enough lanes, and as it can hold.
+constexpr int64_t kUsualFours = 4;
+constexpr int64_t kMostHeldFours = 8;
+// Backward, few work-groups make few partial sums. The most rows bound a running sum's error.
+constexpr int64_t kBackwardGroupsPerComputeUnit = 2;
+constexpr int64_t kMostRowsOfATeam = 256;
 
 // As in cl/ops/norm.cl.
 struct Matrix {
@@ -39,22 +42,70 @@ FormulaKernel FormulaOf(const Norm& op, const std::array<Operand, 3>& operands) 
           })};
 }
 
+int64_t LanesFor(const Norm& op, int64_t group) {
+  return std::min(group, PowerOfTwoAtLeast(CeilDiv(op.length(), kUsualFours * kVectorWidth)));
+}
+
+int64_t HeldFours(const Norm& op, int64_t group) {
+  const int64_t fours = CeilDiv(op.length(), LanesFor(op, group) * kVectorWidth);
+  return fours <= kUsualFours ? fours : fours <= kMostHeldFours ? kMostHeldFours : 0;
+}
+
+// A kernel that holds a row may need so many registers that its work-groups are too small for that.
 CompiledKernel& KernelFor(const Norm& op, const std::array<Operand, 3>& operands,
-                          const FormulaKernel& formula, const Backend& backend) {
+                          const FormulaKernel& formula, const Backend& backend,
+                          int64_t group = kMaxGroupSize) {
+  group = std::min<int64_t>(group, std::bit_floor<uint64_t>(backend.device.largest_group));
+  const int64_t held = HeldFours(op, group);
+  const bool sums_bias = op.gradient && op.gradient->by_bias;
   std::string key = formula.Key(op.centres() ? 'n' : 'N', op.epilogue->outputs);
+  key += {static_cast<char>(held), static_cast<char>(sums_bias)};
   for (const auto& [macro, view] : operands) {
     if (view) key += fmt::format(" {} {}", macro, view->dtype);
   }
-  return backend.Kernel(key, "norm", [&] {
+  CompiledKernel& kernel = backend.Kernel(key, "norm", [&] {
     ProgramSource source = formula.Source(backend, "norm", op.arithmetic());
     source.Define("STORE_OUTPUTS", formula.StoreStatements(op.epilogue->outputs));
     source.Define("CENTRES", op.centres());
+    source.Define("SUMS_BIAS", sums_bias);
+    source.Define("HELD", held);
     for (const auto& [macro, view] : operands) {
       if (view) source.Define(macro, view->dtype);
     }
     source.Include({"programs/lanes.cl", "ops/norm.cl"});
     return source;
   });
+  const int64_t allowed = KernelCall(kernel).group_size();
+  if (held == 0 || HeldFours(op, allowed) == held) return kernel;
+  return KernelFor(op, operands, formula, backend, allowed);
+}
+
+// `partials` is [parts, 2, fours of a row, 4].
+void AddParameterGradients(const Norm& op, const View& partials, const Backend& backend,
+                           Plan& plan) {
+  const auto& [dy, weight, by_weight, by_bias] = *op.gradient;
+  if (!by_weight && !by_bias) return;
+  const std::array results = {by_weight.value_or(partials), by_bias.value_or(partials)};
+  const std::string name =
+      fmt::format("norm's parameters, {} and {} in {}{}", results[0].dtype, results[1].dtype,
+                  op.arithmetic(), by_weight ? "" : ", no weight");
+  KernelCall call(backend.Kernel(name, "add_parts", [&] {
+    ProgramSource source = backend.NewProgram(name, op.arithmetic());
+    source.Define("BY_WEIGHT", results[0].dtype);
+    source.Define("BY_BIAS", results[1].dtype);
+    source.Define("HAS_WEIGHT", op.gradient->by_weight.has_value());
+    source.Include({"ops/norm_parameters.cl"});
+    return source;
+  }));
+  constexpr int64_t kNarrowestBand = 4;
+  const int64_t group = call.group_size();
+  const int64_t lanes =
+      std::min(CeilDiv(group, kNarrowestBand), PowerOfTwoAtLeast(CeilDiv(partials.shape[0], 8)));
+  const auto size = [](int64_t value) { return static_cast<uint32_t>(value); };
+  call.With(partials, size(partials.shape[0]), size(op.length()), size(lanes));
+  for (const View& result : results) AddOperand(call, result);
+  call.Over(CeilDiv(partials.shape[2], group / lanes) * (by_weight && by_bias ? 2 : 1), group)
+      .AddTo(plan, "ops/norm_parameters.cl");
 }
 
 // The op with nothing fused to it, which leaves its result in `accumulator`.
@@ -92,21 +143,26 @@ void Prepare(Norm& op, const Backend& backend, Plan& plan) {
 
   KernelCall call = formula.Call(kernel);
   const int64_t group = call.group_size();
-  const int64_t part_rows = std::min(kPartRows, group);
-  // A lane takes up to eight fours, or more of a very long row.
-  const int64_t wanted = std::bit_ceil<uint32_t>(CeilDiv(op.length(), kPartRows * kVectorWidth));
-  const int64_t lanes = std::min(wanted, op.gradient ? group / part_rows : group);
+  const int64_t lanes = LanesFor(op, group);
   AddOperand(call, op.x);
   call.With(op.mean, op.mean ? op.mean->offset : 0);
   call.With(op.rstd, op.rstd.offset, op.rows(), static_cast<uint32_t>(op.length()),
             static_cast<uint32_t>(lanes));
   for (const int i : {1, 2}) AddOperand(call, operands[i].view);
-  call.Over(CeilDiv(op.rows(), group / lanes), group);
-  if (!op.gradient) return call.WithScalar(op.arithmetic(), op.epsilon).AddTo(plan, "ops/norm.cl");
+  const int64_t bands = CeilDiv(op.rows(), group / lanes);
+  if (!op.gradient) {
+    return call.WithScalar(op.arithmetic(), op.epsilon)
+        .Over(bands, group)
+        .AddTo(plan, "ops/norm.cl");
+  }
+  const int64_t turns =
+      std::min(kMostRowsOfATeam,
+               CeilDiv(bands, kBackwardGroupsPerComputeUnit * backend.device.compute_units));
+  const int64_t groups = CeilDiv(bands, turns);
   const View partials =
-      plan.Scratch(op.arithmetic(), {CeilDiv(op.rows(), part_rows), 2, op.length()});
-  call.With(partials, static_cast<uint32_t>(part_rows)).AddTo(plan, "ops/norm.cl");
-  AddParameterGradients(op, partials, plan);
+      plan.Scratch(op.arithmetic(), {groups, 2, CeilDiv(op.length(), kVectorWidth), kVectorWidth});
+  call.With(partials, static_cast<uint32_t>(turns)).Over(groups, group).AddTo(plan, "ops/norm.cl");
+  AddParameterGradients(op, partials, backend, plan);
 }
 
 }  // namespace cleat::internal::opencl

@@ -4,6 +4,7 @@
 #include "base/arithmetic.h"
 #include "device/lowering/images.h"
 #include "opencl/gemm/im2col.h"
+#include "opencl/ops/coalescing.h"
 #include "opencl/programs/formula_kernel.h"
 #include "opencl/programs/known_case.h"
 
@@ -11,12 +12,13 @@ namespace cleat::internal::opencl {
 namespace {
 
 constexpr int64_t kMostUnrolledTaps = 25;
-// A part of a weight's gradient. The longest bounds the rounding error of its running sum.
-constexpr int64_t kShortestPart = 16;
-constexpr int64_t kLongestPart = 1024;
-constexpr int64_t kItemsPerComputeUnit = 1024;
+// Pixels of a weight's gradient for one work-item. The most bound the rounding error of its sums.
+constexpr int64_t kFewestPixelsEach = 16;
+constexpr int64_t kMostPixelsEach = 1024;
+constexpr int64_t kGradientGroupsPerComputeUnit = 2;
+constexpr int64_t kMostTapsEach = 10;
 // How many adjacent pixels and taps a work-item takes, so that they share their loads.
-constexpr int64_t kWeighedRun = 4;
+constexpr int64_t kUsualRun = 4;
 constexpr int64_t kLongestRun = 8;
 
 // A launch of cl/ops/windows.cl.
@@ -49,13 +51,15 @@ struct GradientAxis {
 };
 
 // The length of the fewest runs that cover so many, as even as they can be.
-int64_t EvenRun(int64_t count) { return CeilDiv(count, CeilDiv(count, kLongestRun)); }
+int64_t EvenRun(int64_t count, int64_t longest = kLongestRun) {
+  return CeilDiv(count, CeilDiv(count, longest));
+}
 
 int64_t RunOf(const WindowReduction& op) {
   const Sliding& across = op.window[1];
   const bool shares =
-      op.kind == "WEIGHS" && across.span() <= kLongestRun && (!op.backward || across.stride == 1);
-  return shares ? kWeighedRun : 1;
+      op.backward ? across.stride <= 2 && op.kind != "AVERAGES" : op.kind == "WEIGHS";
+  return shares && across.span() <= kLongestRun ? kUsualRun : 1;
 }
 
 std::string MacrosFor(const WindowReduction& op, const Backend& backend) {
@@ -67,11 +71,14 @@ std::string MacrosFor(const WindowReduction& op, const Backend& backend) {
   macros.Define("COUNTS_PADDING", op.counts_padding);
   macros.Define("SOURCE", op.source.dtype);
   if (op.extra && !IsFloating(op.extra->dtype)) macros.Define("WINNERS", op.extra->dtype);
-  for (const auto& [name, axis] : {std::pair{"DOWN", op.window[0]}, {"ACROSS", op.window[1]}}) {
-    macros.Define(name, fmt::format("{{{}, {}, {}}}", axis.taps, axis.stride, axis.dilation));
-  }
-  const bool unrolls = backend.device.type == "GPU" && TapCount(op.window) <= kMostUnrolledTaps;
   const int64_t run = RunOf(op);
+  const auto define = [&](const char* name, const Sliding& axis, bool has_phase) {
+    macros.Define(name, fmt::format("{{{}, {}, {}, {}}}", axis.taps, axis.stride, axis.dilation,
+                                    has_phase ? axis.padding % axis.stride : -1));
+  };
+  define("DOWN", op.window[0], /*has_phase=*/false);
+  define("ACROSS", op.window[1], op.backward && run > 1);
+  const bool unrolls = backend.device.type == "GPU" && TapCount(op.window) <= kMostUnrolledTaps;
   macros.Define("RUN", run);
   macros.Define("UNROLL_DOWN", unrolls && TapCount(op.window) * run <= 2 * kMostUnrolledTaps
                                    ? kMostUnrolledTaps
@@ -115,23 +122,36 @@ WindowReduction Weighing(const Conv& op, const View& source, const View& weights
           weights};
 }
 
-// x and y are packed, and `partials` are [parts, down, across, channels]. A part has `part_length`
-// runs of `run` pixels.
-KernelCall PartialGradientsCall(const Conv& op, int64_t run, int64_t part_length,
-                                const View& partials, const Backend& backend) {
+// How cl/ops/depthwise_gradient.cl cuts up the taps and the rows of y.
+struct GradientBlock {
+  explicit GradientBlock(const Conv& op)
+      : taps(EvenRun(op.window[1].taps)),
+        tap_rows(EvenRun(op.window[0].taps, kMostTapsEach / taps)),
+        run(EvenRun(op.y.shape[2], tap_rows > 1 ? kUsualRun : kLongestRun)) {}
+
+  int64_t taps;
+  int64_t tap_rows;
+  int64_t run;
+};
+
+// x and y are packed. `make_partials` gives [parts, down, across, channels] for a number of parts,
+// which is at most `most_parts`.
+KernelCall PartialGradientsCall(const Conv& op, const GradientBlock& block, int64_t most_parts,
+                                const std::function<View(int64_t)>& make_partials,
+                                const Backend& backend) {
   const View& x = op.x;
   const View& y = op.y;
   const Sliding& across = op.window[1];
   const int64_t width = SuitsVectors(x) && SuitsVectors(y) ? kVectorWidth : 1;
-  const int64_t taps = EvenRun(across.taps);
-  const std::string name =
-      fmt::format("depthwise gradient {} in {} by {}, {} taps by {} and {}, runs of {}", x.dtype,
-                  op.sums, width, taps, across.stride, across.dilation, run);
+  const std::string name = fmt::format(
+      "depthwise gradient {} in {} by {}, {}x{} taps by {} and {}, runs of {}", x.dtype, op.sums,
+      width, block.tap_rows, block.taps, across.stride, across.dilation, block.run);
   KernelCall call(backend.Kernel(name, "sum_parts", [&] {
     ProgramSource source = backend.NewProgram(name, op.sums);
     source.Define("IN", x.dtype);
-    source.Define("RUN", run);
-    source.Define("TAPS", taps);
+    source.Define("RUN", block.run);
+    source.Define("TAP_ROWS", block.tap_rows);
+    source.Define("TAPS", block.taps);
     source.Define("STRIDE", across.stride);
     source.Define("DILATION", across.dilation);
     DefineWidth(source, width);
@@ -145,18 +165,33 @@ KernelCall PartialGradientsCall(const Conv& op, int64_t run, int64_t part_length
     call.With(GradientAxis{size(x.shape[axis]), size(y.shape[axis]), size(sliding.taps),
                            size(sliding.stride), size(sliding.padding), size(sliding.dilation)});
   }
-  const int64_t runs_in_a_row = CeilDiv(y.shape[2], run);
-  call.With(size(op.groups), Divisor(runs_in_a_row), Divisor(y.shape[1]),
-            size(y.shape[0] * y.shape[1] * runs_in_a_row), size(part_length), partials);
-  const int64_t items = partials.count() / width / across.taps * CeilDiv(across.taps, taps);
-  call.Over(CeilDiv(items, call.group_size()), call.group_size());
+  // As if for vectors, so that where the operands lie does not change the order of additions.
+  const int64_t vectors = CeilDiv(op.groups, kVectorWidth);
+  const int64_t band =
+      std::min({call.group_size(), CoalescedItems(backend.device), PowerOfTwoAtLeast(vectors)});
+  const int64_t lanes = call.group_size() / band;
+  const int64_t blocks =
+      CeilDiv(op.window[0].taps, block.tap_rows) * CeilDiv(across.taps, block.taps);
+  const int64_t runs_in_a_row = CeilDiv(y.shape[2], block.run);
+  const int64_t runs = y.shape[0] * y.shape[1] * runs_in_a_row;
+  const int64_t wanted_parts =
+      std::max<int64_t>(1, kGradientGroupsPerComputeUnit * backend.device.compute_units /
+                               (blocks * CeilDiv(vectors, band)));
+  const int64_t runs_each = std::clamp(CeilDiv(runs, wanted_parts * lanes),
+                                       kFewestPixelsEach / block.run, kMostPixelsEach / block.run);
+  const int64_t part_length = std::max(lanes * runs_each, CeilDiv(runs, most_parts));
+  const int64_t parts = CeilDiv(runs, part_length);
+  call.With(size(op.groups), Divisor(runs_in_a_row), Divisor(y.shape[1]), size(runs),
+            size(part_length), size(lanes), make_partials(parts));
+  call.Over(parts * blocks * CeilDiv(op.groups / width, band), call.group_size());
   return call;
 }
 
 // The window is a constant of the program, so the check takes the op's own unless that is large.
 Window WindowToCheck(Window window) {
   for (Sliding& axis : window) {
-    axis = {std::min<int64_t>(axis.taps, 7), std::min<int64_t>(axis.stride, 3), /*padding=*/1,
+    axis = {std::min<int64_t>(axis.taps, 7), std::min<int64_t>(axis.stride, 3),
+            /*padding=*/axis.stride == 2 && axis.padding % 2 == 0 ? 2 : 1,
             std::min<int64_t>(axis.dilation, 3)};
   }
   return window;
@@ -164,8 +199,8 @@ Window WindowToCheck(Window window) {
 
 // Has the kernel for `op` do a small case, in vectors or not. Throws if that comes out wrong.
 void CheckDepthwise(Conv op, bool in_vectors, const Backend& backend) {
-  const int64_t run = EvenRun(op.y.shape[2]);
   const Window window = op.window = WindowToCheck(op.window);
+  const GradientBlock block(op);
   const int64_t channels = op.groups = in_vectors ? 8 : 3;
   const auto side = [&](int i) { return window[i].span() + (3 + i) * window[i].stride - 2; };
   const Shape x_shape{2, side(0), side(1), channels};
@@ -193,10 +228,11 @@ void CheckDepthwise(Conv op, bool in_vectors, const Backend& backend) {
   op.y = y.view();
   op.w = w.view();
   op.epilogue.reset();
-  RunOnServiceQueue(
-      backend, op.finds == Conv::Finds::kW
-                   ? PartialGradientsCall(op, run, y_shape.count() / channels, w.view(), backend)
-                   : WindowCall(Weighing(op, found == 0 ? op.x : op.y, op.w), backend));
+  RunOnServiceQueue(backend,
+                    op.finds == Conv::Finds::kW
+                        ? PartialGradientsCall(
+                              op, block, 1, [&](int64_t) { return w.view(); }, backend)
+                        : WindowCall(Weighing(op, found == 0 ? op.x : op.y, op.w), backend));
   std::array{&y, &x, &w}[found]->Expect("convolution", expected);
 }
 
@@ -205,9 +241,10 @@ bool PassesCheck(const Conv& op, bool in_vectors, const Backend& backend) {
       fmt::format("depthwise convolution {} of {} in {}{}", static_cast<int>(op.finds),
                   op.operands(), op.sums, in_vectors ? ", in vectors" : "");
   for (const Sliding& axis : WindowToCheck(op.window)) {
-    name += fmt::format(", {} taps by {} and {}", axis.taps, axis.stride, axis.dilation);
+    name += fmt::format(", {} taps by {} and {} from -{}", axis.taps, axis.stride, axis.dilation,
+                        axis.padding);
   }
-  if (op.finds == Conv::Finds::kW) name += fmt::format(", runs of {}", EvenRun(op.y.shape[2]));
+  if (op.finds == Conv::Finds::kW) name += fmt::format(", runs of {}", GradientBlock(op).run);
   return backend
       .FailureOf(
           name, [&] { return name; }, [&] { CheckDepthwise(op, in_vectors, backend); })
@@ -228,15 +265,11 @@ bool TryWeightGradient(Conv op, const Backend& backend, Plan& plan) {
   op.x = AsPacked(op.name, op.x, op.operands(), plan);
   op.y = AsPacked(op.name, op.y, op.operands(), plan);
   if (!PassesCheck(op, SuitsVectors(op.x) && SuitsVectors(op.y), backend)) return false;
-  const int64_t run = EvenRun(op.y.shape[2]);
-  const int64_t runs = op.y.shape[0] * op.y.shape[1] * CeilDiv(op.y.shape[2], run);
-  const int64_t items_in_a_part = CeilDiv(op.w.count(), kVectorWidth * EvenRun(op.window[1].taps));
-  const int64_t part_length =
-      std::clamp(runs * items_in_a_part / (kItemsPerComputeUnit * backend.device.compute_units),
-                 kShortestPart / run, kLongestPart / run);
-  const View partials =
-      plan.Scratch(op.sums, {CeilDiv(runs, part_length), op.w.shape[1], op.w.shape[2], op.groups});
-  PartialGradientsCall(op, run, part_length, partials, backend)
+  View partials;
+  const auto make_partials = [&](int64_t parts) {
+    return partials = plan.Scratch(op.sums, {parts, op.w.shape[1], op.w.shape[2], op.groups});
+  };
+  PartialGradientsCall(op, GradientBlock(op), INT32_MAX, make_partials, backend)
       .AddTo(plan, "ops/depthwise_gradient.cl");
 
   UnfusedEpilogue result(op.Epilogue(), op.sums, plan);

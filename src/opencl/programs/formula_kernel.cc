@@ -123,15 +123,25 @@ std::string FormulaKernel::Value(const Node& node) const {
   return call + ")";
 }
 
+std::string FormulaKernel::ForEachBuffer(std::string_view pattern) const {
+  std::string text;
+  for (size_t j = 0; j < operands_.size(); ++j) {
+    if (BufferNumber(j) == j) text += fmt::format(fmt::runtime(pattern), j);
+  }
+  return text;
+}
+
 ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view name,
                                     std::optional<DType> real) const {
-  std::string buffers;
-  std::string names;
-  for (size_t j = 0; j < operands_.size(); ++j) {
-    if (BufferNumber(j) != j) continue;
-    buffers += fmt::format("__global void* buffer{}, ", j);
-    names += fmt::format("buffer{}, ", j);
-  }
+  ProgramSource source = backend.NewProgram(fmt::format("{} ({})", formula_.name, name),
+                                            real.value_or(formula_.nodes.back().type));
+  DefineWidth(source, width_);
+  DefineIn(source, backend);
+  source.Include({"programs/formula.cl"});
+  return source;
+}
+
+void FormulaKernel::DefineIn(ProgramSource& source, const Backend& backend) const {
   std::string compute;
   for (size_t id = 0; id < formula_.nodes.size(); ++id) {
     const Node& node = formula_.nodes[id];
@@ -141,18 +151,14 @@ ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view nam
     compute += fmt::format(" \\\n  const {}{} v{} = {};", ClTypeName(node.type), Suffix(width_), id,
                            Value(node));
   }
-  ProgramSource source = backend.NewProgram(fmt::format("{} ({})", formula_.name, name),
-                                            real.value_or(formula_.nodes.back().type));
   source.Define("RANK", formula_.domain.rank());
   source.Define("OPERANDS", operands_.size());
   source.Define("SCALARS", ScalarSlots(formula_));
   source.Define("INDEX", needs_long_index_ ? "ulong" : "uint");
-  DefineWidth(source, width_);
-  source.Define("BUFFERS", buffers);
-  source.Define("BUFFER_NAMES", names);
+  source.Define("BUFFERS", ForEachBuffer("__global void* buffer{}, "));
+  source.Define("BUFFER_NAMES", ForEachBuffer("buffer{}, "));
   source.Define("COMPUTE", compute);
-  source.Include({"programs/formula.cl"});
-  return source;
+  source.Include({"programs/arguments.cl"});
 }
 
 std::string FormulaKernel::StoreStatements(std::span<const Map::Output> outputs) const {
@@ -162,6 +168,16 @@ std::string FormulaKernel::StoreStatements(std::span<const Map::Output> outputs)
     statements += fmt::format(" \\\n  STORE({}, {}, VEC, buffer{}, at[{}], v{});", view.dtype,
                               ClTypeName(formula_.nodes[node].type), BufferNumber(j), j, node);
     ++j;
+  }
+  return statements;
+}
+
+std::string FormulaKernel::PrefetchStatements(bool (*is_wanted)(const View&)) const {
+  std::string statements;
+  for (size_t j = 0; j < formula_.inputs.size(); ++j) {
+    if (!is_wanted(*operands_[j])) continue;
+    statements +=
+        fmt::format(" PREFETCH({}, buffer{}, at[{}]);", operands_[j]->dtype, BufferNumber(j), j);
   }
   return statements;
 }
@@ -185,12 +201,16 @@ ArgumentWords FormulaKernel::Words() const {
 
 KernelCall FormulaKernel::Call(CompiledKernel& kernel) const {
   KernelCall call(kernel);
+  AppendTo(call);
+  return call;
+}
+
+void FormulaKernel::AppendTo(KernelCall& call) const {
   for (size_t j = 0; j < operands_.size(); ++j) {
     if (BufferNumber(j) == j) call.With(*operands_[j]);
   }
   const ArgumentWords words = Words();
   call.WithBytes(std::as_bytes(std::span(words.begin(), words.end())));
-  return call;
 }
 
 }  // namespace cleat::internal::opencl

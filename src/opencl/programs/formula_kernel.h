@@ -41,8 +41,17 @@ class FormulaKernel {
   ProgramSource Source(const Backend& backend, std::string_view name,
                        std::optional<DType> real = std::nullopt) const;
 
+  // The part of that which differs between formulas of one width, up to programs/arguments.cl.
+  void DefineIn(ProgramSource& source, const Backend& backend) const;
+
+  // Repeats `pattern`, in which {} stands for the number of a buffer.
+  std::string ForEachBuffer(std::string_view pattern) const;
+
   // Statements that store each output's node.
   std::string StoreStatements(std::span<const Map::Output> outputs) const;
+
+  // PREFETCH(S, buffer, i) for each of the inputs that are wanted.
+  std::string PrefetchStatements(bool (*is_wanted)(const View&)) const;
 
   std::span<const View* const> operands() const { return {operands_.begin(), operands_.end()}; }
 
@@ -51,6 +60,7 @@ class FormulaKernel {
 
   // A call with BUFFERS and `arguments` set.
   KernelCall Call(CompiledKernel& kernel) const;
+  void AppendTo(KernelCall& call) const;
 
  private:
   bool IsVector(const View& operand) const;

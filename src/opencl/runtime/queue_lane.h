@@ -72,7 +72,10 @@ class QueueLane final : public Lane {
 
   // For launches only.
   Staging& staging() { return *staging_; }
-  std::shared_ptr<void> tensor_maps;  // Those of gemm/families/wgmma.cc.
+  struct Attachment {
+    virtual ~Attachment() = default;
+  };
+  std::unique_ptr<Attachment> tensor_maps;  // Those of programs/hopper.cc.
 
   // Gives the device's idle memory back to the driver. Returns whether there was any.
   bool ReleaseIdleMemory() const;

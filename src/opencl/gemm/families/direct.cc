@@ -59,9 +59,8 @@ class Direct final : public TiledFamily {
     source.Include({"gemm/tiled.cl", "gemm/direct.cl"});
   }
 
-  Range RangeOf(const GemmKernel& kernel, const Gemm& /*lowered*/, int64_t tiles,
-                const KernelCall& call, const PhysicalDevice& /*device*/) const override {
-    return {tiles, std::min<int64_t>(ItemsOf(kernel), call.group_size())};
+  Range RangeOf(const Launch& launch, const PhysicalDevice& /*device*/) const override {
+    return {launch.tiles, std::min<int64_t>(ItemsOf(launch.kernel), launch.call.group_size())};
   }
 };
 

@@ -1,6 +1,7 @@
 // cl/nvidia/gemm_mma.cl: mma.sync, from Ampere on, for operands of any alignment.
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "opencl/gemm/families/list.h"
 #include "opencl/gemm/families/nvidia.h"
 
@@ -79,8 +80,7 @@ class Mma final : public NvidiaFamily {
 
   void AppendSource(ProgramSource& source, const GemmKernel& kernel, const Gemm& lowered,
                     const PhysicalDevice& device) const override {
-    DefineInName(source, lowered.a.dtype);
-    source.Define("IN_BYTES", SizeOf(lowered.a.dtype));
+    IncludeWarps(source, lowered.a.dtype);
     source.Define("PATCH_COLUMNS", kernel.each_n);
     source.Define("IS_HOPPER", device.nvidia_capability >= kHopper);
     source.Include({"gemm/tiled.cl", "nvidia/mma.cl", "nvidia/patches.cl"});
@@ -89,13 +89,19 @@ class Mma final : public NvidiaFamily {
   }
 
   std::optional<AttentionBlocks> BlocksForAttention(
-      int64_t /*head*/, const PhysicalDevice& /*device*/) const override {
-    return MmaBlocks("attention, mma.sync", [](ProgramSource& source, const Attention& op) {
-      DefineInName(source, op.q.dtype);
-      source.Define("USES_WGMMA", false);
-      source.Define("IN_BYTES", SizeOf(op.q.dtype));
-      source.Include({"nvidia/mma.cl", "nvidia/attention_mma.cl"});
-    });
+      const Attention& op, const PhysicalDevice& /*device*/) const override {
+    const auto include = [](ProgramSource& source, const Attention& lowered) {
+      IncludeWarps(source, lowered.q.dtype);
+      source.Include({"nvidia/mma.cl", "nvidia/attention_fragments.cl", "nvidia/attention_mma.cl"});
+    };
+    return AttentionBlocks{.name = "attention, mma.sync",
+                           .items = int64_t{4} * kWarpSize,
+                           .head = RoundUp(op.size(), kHeadGranule),
+                           .own_rows = 64,
+                           .tile_rows = 64,
+                           .granule = kChunkBytes / 2,
+                           .prefetches = HasFewQueries(op),
+                           .include = include};
   }
 };
 
