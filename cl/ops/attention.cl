@@ -1,5 +1,6 @@
 // Attention that never stores the scores (Dao, 2023), in both directions. Launched by
-// src/opencl/ops/attention.cc; follows ops/attention_portable.cl, or a Gemm family's blocks.
+// src/opencl/ops/attention_kernels.cc; follows ops/attention_portable.cl, or a Gemm family's
+// blocks.
 //
 // Work split: ops/attention_shares.cl. Backward, one kernel keeps queries and another keys. That
 // computes the scores twice, but every sum is then made in one place, and in a fixed order.

@@ -1,5 +1,5 @@
 // Merges what attention found in each part of the keys, in a fixed order. Launched by
-// src/opencl/ops/attention.cc; follows ops/attention_shares.cl.
+// src/opencl/ops/attention_kernels.cc; follows ops/attention_shares.cl.
 //
 // Layout: the parts' results are [batch, heads, queries, parts, HEAD], and their log_sums likewise
 // end in [parts, 2].

@@ -37,8 +37,9 @@ std::string Summary(const internal::Op& op, const internal::SharedMemory& shared
   std::vector<std::string> outputs;
   VisitViews(op, [&](const internal::View& view, internal::Access access) {
     const std::optional<size_t> address = shared.AddressOf(view);
-    (access == internal::Access::kRead ? inputs : outputs)
-        .push_back(address ? fmt::format("{}@{}", view, *address) : ToString(view));
+    const std::string text = address ? fmt::format("{}@{}", view, *address) : ToString(view);
+    if (access == internal::Access::kRead) return inputs.push_back(text);
+    if (!address || std::ranges::count(outputs, text) == 0) outputs.push_back(text);
   });
   return fmt::format("{} {}{}-> {}", KindOf(op), fmt::join(inputs, ", "), inputs.empty() ? "" : " ",
                      fmt::join(outputs, ", "));

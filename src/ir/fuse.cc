@@ -1,6 +1,8 @@
 #include "ir/fuse.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <utility>
 
 namespace cleat::internal {
@@ -300,6 +302,20 @@ std::optional<Map> AsPlainMap(const Op& op) { return IsPlainMap(op) ? MapOf(op) 
 bool OnlyMoves(const Op& op) {
   const auto* copy = std::get_if<Copy>(&op.value);
   return copy != nullptr && copy->destination.dtype == copy->source.dtype;
+}
+
+bool KeepsBits(const Op& op) {
+  if (!OnlyMoves(op)) return false;
+  const Copy& copy = std::get<Copy>(op.value);
+  return copy.IsPlain() || SizeOf(copy.source.dtype) >= 4;
+}
+
+Map MovingBits(const Map& copy) {
+  View to = copy.outputs[0].view;
+  View from = copy.formula.inputs[0];
+  constexpr std::array kUnits = {DType::kU8, DType::kI16, DType::kI32, DType::kI64};
+  to.dtype = from.dtype = kUnits[std::countr_zero(SizeOf(to.dtype))];
+  return ConversionMap(copy.formula.name, to, from);
 }
 
 bool IsCheap(const Formula& formula, size_t most_nodes) {

@@ -25,8 +25,15 @@ std::optional<Op> Fuse(const Op& first, const Op& second, const IsPrivate& is_pr
 // A Map, or a Copy within the device as one.
 std::optional<Map> AsPlainMap(const Op& op);
 
-// Whether it is a Copy with no conversion, which unlike a Map keeps the bits of a NaN.
+// Whether it is a Copy with no conversion, which unlike a Map may keep the bits of a NaN.
 bool OnlyMoves(const Op& op);
+
+// Whether it is one that does keep them. A strided one runs as a Map, which keeps only those of
+// f32 and f64.
+bool KeepsBits(const Op& op);
+
+// The Map of such a Copy, or of a slice of it, over integers.
+Map MovingBits(const Map& copy);
 
 // Whether it is worth computing more than once to save a pass over memory.
 bool IsCheap(const Formula& formula, size_t most_nodes = 8);

@@ -2,7 +2,7 @@
 //
 // All that the layers above know of an op in general, they learn from its struct. Each has:
 //   kKind, name      what profiles and errors call it
-//   Visit(visit)     its views, each marked as read or written
+//   Visit(visit)     its views, each marked as written or else as read
 //   Validate()       its rules, beyond those for every view
 // And where they apply:
 //   multiply_adds()  its cost, beside that of its views

@@ -56,7 +56,6 @@ class AttentionCall {
   }
 
   Tensor y() const { return y_.Detach(); }
-  const Triple& operands() const { return operands_; }
 
   void Backward(const ops::View& dy, const Triple& gradients) const {
     for (const Saved& tensor : saved_) tensor.get();

@@ -62,7 +62,8 @@ class Gradients {
   // Where an op is to write the input's gradient, which is added once the closure returns; no view
   // if it is not needed. That is a leaf's own buffer, if it has one of the types in which the input
   // is stored or computed and holds nothing yet, which saves a copy for every weight.
-  // Images and heads have any strides. New ones lie as PutChannelsLast and PutHeadsInRows say.
+  // Images and heads have any strides. New images are channels-last, and new heads lie as
+  // PutHeadsInRows says, unless a leaf will keep them.
   enum class Layout { kRowMajor, kImages, kHeads };
   virtual ops::View Destination(size_t input, Layout layout) = 0;
   ops::View Destination(size_t input) { return Destination(input, Layout::kRowMajor); }

@@ -548,7 +548,6 @@ LABELED_TEST_P(GemmTest, SiblingsOfFewRowsHaveTheBitsOfSeparateOps, label::kOthe
   fused.Record(compute).Run();
   for (size_t i = 0; i < apart.size(); ++i)
     EXPECT_EQ(results[i].ToVector<float>(), apart[i].ToVector<float>());
-  EXPECT_TRUE(MessageHas(fused.Describe(), {"gemms", "small maps"}));
   if (device->info().type != "GPU") return;
   EXPECT_EQ(std::ranges::count(fused.Describe(), '\n'), 4) << fused.Describe();
 }

@@ -71,6 +71,28 @@ TEST_P(SequenceFusionTest, SlicesThatAreAddedToInPlaceAreMadeInTheSameLaunch) {
   EXPECT_EQ(y.ToVector<float>(), (Floats{-14, -26, 28, 22}));
 }
 
+TEST_P(SequenceFusionTest, CopiesThatShareALaunchOrAreCutUpTreatNansAsTheyDoAlone) {
+  const Tensor words = Fill(Tensor(device, {4, 8}, kI16), -63);  // As bf16, a NaN with a payload.
+  const Tensor nans = Tensor::OverBlock(device, words.block(), {4, 8}, kBF16, 0, {8, 1});
+  const Tensor all = Zeros(device, {3, 4, 8}, kI16);
+  const auto result = [&](int64_t i) {
+    return Tensor::OverBlock(device, all.block(), {4, 8}, kBF16, 32 * i, {8, 1});
+  };
+  const auto copy = [&] {
+    Copy(Slice(result(0), 1, 0, 4), Slice(nans, 1, 4, 8));
+    y = x * 2;
+    Copy(result(1), nans);
+    const Tensor whole = Copy(Tensor(device, {4, 8}, kBF16), nans);
+    Add(Slice(whole, 1, 0, 4), 1, Slice(whole, 1, 0, 4));
+    Copy(result(2), whole);
+  };
+  copy();
+  const std::vector apart = all.ToVector<int>();
+  Fill(all, 0);
+  Launches(copy);
+  EXPECT_EQ(all.ToVector<int>(), apart) << launches;
+}
+
 TEST_P(SequenceFusionTest, APieceIsNotComputedFromWhatHasChangedSince) {
   const auto swap_and_add = [&] {
     const Tensor turned = Concatenate({-Slice(x, 1, 1, 2), -Slice(x, 1, 0, 1)}, 1);

@@ -1,4 +1,4 @@
-// These ops save launches, which cost the CPU next to nothing.
+// Fusion makes none of these for the CPU, where a launch costs next to nothing.
 #include "cpu/ops.h"
 
 namespace cleat::internal::cpu {

@@ -7,7 +7,7 @@
 // Then each op looks back for one that it shares memory with, however much lies between. The two
 // can become one (ir/fuse.h) if either can move to the other without crossing an access that
 // conflicts with its own. The result then looks further back. At the end, Maps with one formula
-// become a MapBatch.
+// become a MapBatch, and small steps share launches (sharing.h).
 #pragma once
 
 #include <span>

@@ -21,6 +21,7 @@ struct Piece {
   Map map;
   std::string name;
   bool only_moves;
+  bool keeps_bits = false;
   // The step that does just this, until something has read it.
   std::optional<std::list<Step>::iterator> step = std::nullopt;
   bool is_remainder = false;  // Of a step that an update has taken part of.
@@ -63,7 +64,7 @@ class SeamSplitter {
       if (step.op) NoteOther(*step.op);
       return steps_.push_back(std::move(step));
     }
-    Piece whole{*std::move(map), step.work.name, OnlyMoves(*step.op)};
+    Piece whole{*std::move(map), step.work.name, OnlyMoves(*step.op), KeepsBits(*step.op)};
     std::vector<Piece> parts;
     if (TakeWhatItUpdates(whole)) step = {{whole.name, {}}, Op{whole.map}};
     for (Piece& piece : pieces_) {
@@ -107,12 +108,9 @@ class SeamSplitter {
 
     update = {std::get<Map>(fused->value), JoinedName(made->name, update.name), false};
     for (Piece& piece : rest) {
-      // A Map could change the bits of a NaN that a Copy only moves.
-      const Formula& formula = piece.map.formula;
       piece.step = steps_.insert(
-          *made->step, {{piece.name, {}},
-                        piece.only_moves ? Op{Copy{formula.name, piece.view(), formula.inputs[0]}}
-                                         : Op{piece.map}});
+          *made->step,
+          {{piece.name, {}}, Op{piece.keeps_bits ? MovingBits(piece.map) : piece.map}});
       piece.is_remainder = true;
     }
     steps_.erase(*made->step);

@@ -1,8 +1,6 @@
 #include "device/fusion/sharing.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 
 #include "device/fusion/touch.h"
 
@@ -45,21 +43,12 @@ bool JoinGemms(Step& step, std::vector<Step>& earlier, const FusionRules& rules)
   return false;
 }
 
-// A Copy as a Map of integers, which keeps the bits of a NaN.
-std::optional<Map> MovingBits(const Map& copy) {
-  View to = copy.outputs[0].view;
-  View from = copy.formula.inputs[0];
-  constexpr std::array kUnits = {DType::kU8, DType::kI16, DType::kI32, DType::kI64};
-  to.dtype = from.dtype = kUnits[std::countr_zero(SizeOf(to.dtype))];
-  return ConversionMap(copy.formula.name, to, from);
-}
-
 std::optional<Map> SmallMapOf(const Step& step, const FusionRules& rules) {
   std::optional<Map> map = rules.PlainMapOf(step);
   if (!map || map->formula.IsPositional() ||
       map->formula.domain.count() > MapBundle::kMostElementsEach)
     return std::nullopt;
-  return OnlyMoves(*step.op) ? MovingBits(*map) : map;
+  return KeepsBits(*step.op) ? MovingBits(*map) : map;
 }
 
 bool JoinMaps(const Step& step, Step& last, const FusionRules& rules) {
@@ -77,6 +66,7 @@ bool JoinMaps(const Step& step, Step& last, const FusionRules& rules) {
 }  // namespace
 
 std::vector<Step> ShareLaunches(std::vector<Step> steps, const FusionRules& rules) {
+  if (rules.engine.is_host()) return steps;
   std::vector<Step> batched;
   for (Step& step : steps) {
     if (!JoinGemms(step, batched, rules)) batched.push_back(std::move(step));

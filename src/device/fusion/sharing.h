@@ -8,7 +8,8 @@
 
 namespace cleat::internal {
 
-// Makes GemmBatches, and then MapBundles of the small Maps that lie side by side.
+// Makes GemmBatches, and then MapBundles of the small Maps that lie side by side. The CPU has no
+// launches to save, so its steps stay as they are.
 std::vector<Step> ShareLaunches(std::vector<Step> steps, const FusionRules& rules);
 
 }  // namespace cleat::internal

@@ -72,18 +72,19 @@ constexpr FewRows kMmaFewRows(GemmProvider::kTensorCores);
 
 std::vector<GemmMethod> MethodsForFewRows(const GemmProblem& problem,
                                           const PhysicalDevice& device) {
-  const auto [operands, tensor_cores, has_im2col] = problem.type;
+  const DType operands = problem.type.operands;
   const bool has_layout = !problem.a.transposed && problem.b.alignment >= kChunkBytes &&
                           problem.k % 8 == 0 && problem.n % 4 == 0;
   const int64_t narrow_tiles = problem.batches * CeilDiv(problem.n, 16);
-  if (problem.m > Gemm::kFewRows || !has_layout || has_im2col || problem.sums_rows ||
+  if (problem.m > Gemm::kFewRows || !has_layout || problem.type.has_im2col || problem.sums_rows ||
       operands == DType::kF64 || problem.k < Gemm::kShortestSumOfFewRows ||
       problem.k > kLongestSumPerTile * narrow_tiles) {
     return {};
   }
   const auto rows = static_cast<int>(PowerOfTwoAtLeast(problem.m));
   std::vector<GemmMethod> methods;
-  if (tensor_cores && operands == DType::kBF16 && MmaFamily().WhyNotOn(device, operands).empty()) {
+  if (problem.type.tensor_cores && operands == DType::kBF16 &&
+      MmaFamily().WhyNotOn(device, operands).empty()) {
     if (problem.b.transposed) methods.push_back({{&kMmaFewRows, std::max(rows, 4), 16, kDepth}});
     // Without tensor cores, so many rows are bound by arithmetic.
     if (!problem.b.transposed && rows > 4) return {};

@@ -51,11 +51,19 @@ int64_t HeldFours(const Norm& op, int64_t group) {
   return fours <= kUsualFours ? fours : fours <= kMostHeldFours ? kMostHeldFours : 0;
 }
 
-// A kernel that holds a row may need so many registers that its work-groups are too small for that.
-CompiledKernel& KernelFor(const Norm& op, const std::array<Operand, 3>& operands,
-                          const FormulaKernel& formula, const Backend& backend,
-                          int64_t group = kMaxGroupSize) {
-  group = std::min<int64_t>(group, std::bit_floor<uint64_t>(backend.device.largest_group));
+struct NormKernel {
+  CompiledKernel& compiled;
+  int64_t group;
+};
+
+int64_t LargestGroup(const PhysicalDevice& device) {
+  return std::min<int64_t>(kMaxGroupSize, std::bit_floor<uint64_t>(device.largest_group));
+}
+
+// For work-groups of at most `group`. A kernel that holds a row may need so many registers that the
+// driver gives it smaller ones, in which each lane has more to hold.
+NormKernel KernelFor(const Norm& op, const std::array<Operand, 3>& operands,
+                     const FormulaKernel& formula, const Backend& backend, int64_t group) {
   const int64_t held = HeldFours(op, group);
   const bool sums_bias = op.gradient && op.gradient->by_bias;
   std::string key = formula.Key(op.centres() ? 'n' : 'N', op.epilogue->outputs);
@@ -75,8 +83,8 @@ CompiledKernel& KernelFor(const Norm& op, const std::array<Operand, 3>& operands
     source.Include({"programs/lanes.cl", "ops/norm.cl"});
     return source;
   });
-  const int64_t allowed = KernelCall(kernel).group_size();
-  if (held == 0 || HeldFours(op, allowed) == held) return kernel;
+  const int64_t allowed = std::min(group, KernelCall(kernel).group_size());
+  if (HeldFours(op, allowed) == held) return {kernel, allowed};
   return KernelFor(op, operands, formula, backend, allowed);
 }
 
@@ -133,16 +141,17 @@ template <>
 void Prepare(Norm& op, const Backend& backend, Plan& plan) {
   const std::array operands = OperandsOf(op);
   const FormulaKernel formula = FormulaOf(op, operands);
-  CompiledKernel& kernel = KernelFor(op, operands, formula, backend);
-  const auto plain = [&]() -> CompiledKernel& {
+  const int64_t largest = LargestGroup(backend.device);
+  const auto [kernel, group] = KernelFor(op, operands, formula, backend, largest);
+  // The order of the sums depends on the group, so a formula that changes it has to run apart.
+  if (group < largest) {
     const Norm alone = Alone(op, View::Packed(nullptr, op.arithmetic(), op.x.shape));
     const std::array own = OperandsOf(alone);
-    return KernelFor(alone, own, FormulaOf(alone, own), backend);
-  };
-  if (HasSmallerGroups(kernel, std::cref(plain), backend.device)) return AddApart(op, plan);
+    if (KernelFor(alone, own, FormulaOf(alone, own), backend, largest).group > group)
+      return AddApart(op, plan);
+  }
 
   KernelCall call = formula.Call(kernel);
-  const int64_t group = call.group_size();
   const int64_t lanes = LanesFor(op, group);
   AddOperand(call, op.x);
   call.With(op.mean, op.mean ? op.mean->offset : 0);
