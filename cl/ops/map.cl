@@ -13,31 +13,33 @@
 #endif
 
 #if TURNS > 1
-// Nested, these put every load ahead of every store. Past the end, the last element is dropped.
-#define MAP_AROUND(which, others)                                                          \
-  {                                                                                        \
-    const index_t wanted =                                                                 \
-        ((get_group_id(0) * TURNS + which) * get_local_size(0) + get_local_id(0)) * WIDTH; \
-    const index_t element = min(wanted, (index_t)(count - WIDTH));                         \
-    index_t at[OPERANDS];                                                                  \
-    locate_origin(&arguments, at);                                                         \
-    locate(&arguments, 0, RANK, element, at);                                              \
-    COMPUTE                                                                                \
-    others;                                                                                \
-    if (wanted == element) {                                                               \
-      STORE_OUTPUTS                                                                        \
-    }                                                                                      \
+// Nested, these put every load ahead of every store. A turn past the end computes the work-item's
+// own first element and drops it: in place, another's element could be written meanwhile.
+#define MAP_AROUND(which, others)                                     \
+  {                                                                   \
+    const index_t wanted = first + which * get_local_size(0) * WIDTH; \
+    const index_t element = wanted < (index_t)count ? wanted : first; \
+    index_t at[OPERANDS];                                             \
+    locate_origin(&arguments, at);                                    \
+    locate(&arguments, 0, RANK, element, at);                         \
+    COMPUTE                                                           \
+    others;                                                           \
+    if (wanted == element) {                                          \
+      STORE_OUTPUTS                                                   \
+    }                                                                 \
   }
 #endif
 
 __kernel void map(BUFFERS const Arguments arguments, long count RANDOM_STATE) {
+  const size_t item = get_group_id(0) * TURNS * get_local_size(0) + get_local_id(0);
+  if (item * WIDTH >= count) return;
+  const index_t first = item * WIDTH;
 #if TURNS == 4
   MAP_AROUND(0, MAP_AROUND(1, MAP_AROUND(2, MAP_AROUND(3, ))))
 #elif TURNS == 2
   MAP_AROUND(0, MAP_AROUND(1, ))
 #else
-  if (get_global_id(0) * WIDTH >= count) return;
-  const index_t element = get_global_id(0) * WIDTH;
+  const index_t element = first;
   index_t at[OPERANDS];
   locate_origin(&arguments, at);
   locate(&arguments, 0, RANK, element, at);
