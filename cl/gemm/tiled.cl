@@ -14,9 +14,8 @@
 // end. SPLITS, if there are several parts. ROW_SUMS, their storage type, if they are wanted.
 // A_IS_IM2COL or B_IS_IM2COL, if that operand is an implicit im2col; then this follows
 // gemm/im2col.cl. ROUNDS_EARLY, if the kernel is to round alpha * sums + BIAS to IN before it runs
-// the formula on them. BIAS, if there is one, is a value of the formula that all rows share, and
-// PREFETCH_INPUTS has a PREFETCH(S, buffer, i) for each of its inputs that they do not. NODES
-// counts its values.
+// the formula on them. BIAS, if there is one, is a value of the formula that all rows share. The
+// inputs that they do not share are then preloaded. NODES counts its values.
 
 // Tiles are numbered down bands, so that those in flight share their operands in the cache.
 #ifndef BAND_TILES

@@ -3,9 +3,11 @@
 //
 // Work split: a warp has 16 rows. Lane 4g + t has columns 2t and 2t + 1 of every eight, in rows g
 // and g + 8. Sixteen columns, rounded to halves, are a fragment that the tensor cores multiply.
+// With FEW_QUERIES all warps have the same rows, and each takes a strip of every tile's keys.
 
+#define STRIP (FEW_QUERIES ? 16 : TILE_ROWS)
 #define ROWS 2
-#define SCORES (TILE_ROWS / 2)
+#define SCORES (STRIP / 2)
 #define SUMS (HEAD / 2)
 #define RUN 2
 #define RUN_FROM(sums, i) (float2)(sums[i], sums[i + 1])
@@ -21,13 +23,15 @@
   (boxes)[(column) / BOX_COLUMNS][row][(column) % BOX_COLUMNS ^ (row) % 8 * CHUNK_COLUMNS]
 
 typedef struct {
-  uint4 fragments[TILE_ROWS / 16];
+  uint4 fragments[STRIP / 16];
 } Weights;
 
-INLINE uint first_row_of_warp(void) { return (uint)get_local_id(0) / WARP_SIZE * 16; }
+INLINE uint sixteen_of_warp(void) { return (uint)get_local_id(0) / WARP_SIZE * 16; }
+INLINE uint first_row_of_warp(void) { return FEW_QUERIES ? 0 : sixteen_of_warp(); }
+INLINE uint start_of_strip(void) { return FEW_QUERIES ? sixteen_of_warp() : 0; }
 INLINE int own_row(int r) { return first_row_of_warp() + lane_number() / 4 + 8 * r; }
 INLINE int sum_column(int i) { return SCORE_OFFSET(i) + lane_number() % 4 * 2; }
-#define score_column sum_column
+INLINE int score_column(int i) { return start_of_strip() + sum_column(i); }
 
 INLINE float two_to_the(float x) {
   float y;
@@ -51,7 +55,7 @@ INLINE void settle_fragment(uint4* fragment) {
 
 INLINE Weights weights_of(const float scores[SCORES]) {
   Weights weights;
-  FOR_EACH(slice, TILE_ROWS / 16) {
+  FOR_EACH(slice, STRIP / 16) {
     const float* own = scores + 8 * slice;
     weights.fragments[slice] =
         (uint4)(rounded_pair(RUN_FROM(own, 0)), rounded_pair(RUN_FROM(own, 2)),

@@ -21,36 +21,44 @@ typedef struct {
   float4 fragments[SQUARES][HALVES];
 } Sums;
 
-// Of four lines from `first` on. Zeros, past the end of k.
-INLINE uint4 load_chunk(const __global bits* matrix, size_t pitch, int first, int lines, uint p,
-                        uint k) {
-  const int line = min(first + (int)lane_number() / 8, lines - 1);
-  return p < k ? *(const __global uint4*)(matrix + line * pitch + p) : (uint4)0;
+// Of four lines from `first` on.
+INLINE const __global bits* chunk_in(const __global bits* matrix, size_t pitch, int first,
+                                     int lines, uint p) {
+  return matrix + min(first + (int)lane_number() / 8, lines - 1) * pitch + p;
 }
 
 INLINE Sums multiply(Sizes sizes, Share share, const __global bits* a, size_t a_pitch,
                      const __global bits* b, size_t b_pitch) {
   Sums sums = {0};
-  for (uint first = (uint)get_local_id(0) / WARP_SIZE * LINE; first < sizes.k;
-       first += AHEAD * WARPS * LINE) {
-    uint4 columns[AHEAD][2 * SQUARES], rows[AHEAD][HALVES];
+  const uint begin = (uint)get_local_id(0) / WARP_SIZE * LINE;
+  uint4 columns[AHEAD][2 * SQUARES], rows[AHEAD][HALVES];
+  // Chunks are loaded one pass of the loop before they are used. Within a pass, ptxas would move
+  // each load down to its use.
+  for (uint first = begin; begin < sizes.k; first += AHEAD * WARPS * LINE) {
+    if (first > begin) {
+#pragma unroll
+      for (int step = 0; step < AHEAD * SQUARES * HALVES; ++step) {
+        const int turn = step / (SQUARES * HALVES), j = step / HALVES % SQUARES, i = step % HALVES;
+        const uint4 upper = columns[turn][2 * j], lower = columns[turn][2 * j + 1];
+        float4* own = &sums.fragments[j][i];
+        *own = mma((uint4)(upper.x, lower.x, upper.y, lower.y), rows[turn][i].lo, *own);
+        *own = mma((uint4)(upper.z, lower.z, upper.w, lower.w), rows[turn][i].hi, *own);
+      }
+    }
+    if (first >= sizes.k) break;
 #pragma unroll
     for (int turn = 0; turn < AHEAD; ++turn) {
       const uint p = first + turn * WARPS * LINE + lane_number() % 8 * 8;
 #pragma unroll
       for (int j = 0; j < 2 * SQUARES; ++j)
-        columns[turn][j] = load_chunk(b, b_pitch, share.left + 4 * j, sizes.n, p, sizes.k);
+        columns[turn][j] = p < sizes.k
+                               ? load_once(chunk_in(b, b_pitch, share.left + 4 * j, sizes.n, p))
+                               : (uint4)0;
 #pragma unroll
       for (int i = 0; i < HALVES; ++i)
-        rows[turn][i] = load_chunk(a, a_pitch, share.top + 4 * i, sizes.m, p, sizes.k);
-    }
-#pragma unroll
-    for (int step = 0; step < AHEAD * SQUARES * HALVES; ++step) {
-      const int turn = step / (SQUARES * HALVES), j = step / HALVES % SQUARES, i = step % HALVES;
-      const uint4 upper = columns[turn][2 * j], lower = columns[turn][2 * j + 1];
-      float4* own = &sums.fragments[j][i];
-      *own = mma((uint4)(upper.x, lower.x, upper.y, lower.y), rows[turn][i].lo, *own);
-      *own = mma((uint4)(upper.z, lower.z, upper.w, lower.w), rows[turn][i].hi, *own);
+        rows[turn][i] = p < sizes.k ? *(const __global uint4*)chunk_in(
+                                          a, a_pitch, share.top + 4 * i, sizes.m, p)
+                                    : (uint4)0;
     }
   }
   return sums;

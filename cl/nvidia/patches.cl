@@ -25,46 +25,51 @@ INLINE __local Patched* in_patch(__local Patched* patch, uint row, uint column) 
   return patch + row * PATCH_COLUMNS + (column ^ row * 8 % span);
 }
 
+// Declares where the lane's piece number `which` lies in a patch, and where it belongs.
+#define PLACE_PIECE(which, top, left)                                                        \
+  const uint down =                                                                          \
+      (which) * (WARP_SIZE * PIECE) / PATCH_COLUMNS + lane_number() * PIECE / PATCH_COLUMNS; \
+  const uint across = ((which)*WARP_SIZE + lane_number()) * PIECE % PATCH_COLUMNS;           \
+  const int row = top + down;                                                                \
+  const int column = left + across
+
+// A piece outside C is computed from the last one inside, and dropped.
+#define LOCATE_PIECE    \
+  index_t at[OPERANDS]; \
+  locate_in_c(arguments, share.batch, min(row, sizes.m - 1), min(column, sizes.n - PIECE), at)
+
+// The last patch may reach past the tile.
+#define IS_IN_TILE (TILE_N % PATCH_COLUMNS == 0 || column - share.left < TILE_N)
+#define IS_IN_C (row < sizes.m && column < sizes.n && IS_IN_TILE)
+
 #if !ROUNDS_EARLY
 INLINE void put_fragment(__local real* patch, int which, real4 sums) {
   const uint row = lane_number() / 4, column = which * 8 + lane_number() % 4 * 2;
   *(__local JOIN(REAL, 2)*)in_patch(patch, row, column) = sums.lo;
   *(__local JOIN(REAL, 2)*)in_patch(patch, row + 8, column) = sums.hi;
 }
-#endif
-
-// Declares the lane's piece number `which` of the patch, and where it belongs.
-#define TAKE_PIECE(which)                                                                    \
-  const uint down =                                                                          \
-      (which) * (WARP_SIZE * PIECE) / PATCH_COLUMNS + lane_number() * PIECE / PATCH_COLUMNS; \
-  const uint across = ((which)*WARP_SIZE + lane_number()) * PIECE % PATCH_COLUMNS;           \
-  const int row = top + down, column = left + across;                                        \
-  const Piece piece = PIECE_IN(in_patch(patch, down, across))
-
-// The last patch may reach past the tile.
-#define IS_IN_TILE(column) (TILE_N % PATCH_COLUMNS == 0 || (column)-share.left < TILE_N)
 
 #if SPLITS
-#define DELIVER_AROUND(which, others)                    \
-  {                                                      \
-    TAKE_PIECE(which);                                   \
-    if (IS_IN_TILE(column)) DELIVER(row, column, piece); \
-    others                                               \
+#define DELIVER_AROUND(which, others)                            \
+  {                                                              \
+    PLACE_PIECE(which, top, left);                               \
+    const Piece piece = PIECE_IN(in_patch(patch, down, across)); \
+    if (IS_IN_TILE) DELIVER(row, column, piece);                 \
+    others                                                       \
   }
 #else
 // Nested, these put the loads of several pieces ahead of every store, so that their latencies
-// overlap. A piece outside C is computed from the last one inside, and dropped.
-#define DELIVER_AROUND(which, others)                                                             \
-  {                                                                                               \
-    TAKE_PIECE(which);                                                                            \
-    index_t at[OPERANDS];                                                                         \
-    locate_in_c(arguments, share.batch, min(row, sizes.m - 1), min(column, sizes.n - PIECE), at); \
-    const Piece accumulator = ROUNDS_EARLY ? piece : piece * alpha;                               \
-    COMPUTE                                                                                       \
-    others;                                                                                       \
-    if (row < sizes.m && column < sizes.n && IS_IN_TILE(column)) {                                \
-      STORE_OUTPUTS                                                                               \
-    }                                                                                             \
+// overlap.
+#define DELIVER_AROUND(which, others)                                          \
+  {                                                                            \
+    PLACE_PIECE(which, top, left);                                             \
+    LOCATE_PIECE;                                                              \
+    const Piece accumulator = PIECE_IN(in_patch(patch, down, across)) * alpha; \
+    COMPUTE                                                                    \
+    others;                                                                    \
+    if (IS_IN_C) {                                                             \
+      STORE_OUTPUTS                                                            \
+    }                                                                          \
   }
 #endif
 
@@ -85,3 +90,4 @@ INLINE void deliver_patch(EPILOGUE_PARAMETERS, Share share, __local Patched* pat
 }
 
 #define DELIVER_PATCH(patch, top, left) deliver_patch(EPILOGUE_NAMES, share, patch, top, left)
+#endif

@@ -85,9 +85,75 @@ INLINE void offer_tray(__local Tray* trays, uint tray, Biases biases, uint item)
   GIVE_SIGNAL(tray_is_free(tray), TRAY_WARPS);
 }
 
-// So few warps could not keep enough loads in flight to hide the memory's latency.
+// A run is some rows of a patch. With inputs to preload, a tray has more runs than there are
+// finishers.
+#define RUN_PIECES (PRELOADS || NODES > 16 ? 4 : 8)
+#define RUNS_OF_A_PATCH (PIECES_PER_LANE / RUN_PIECES)
+#define RUNS (WARPGROUP_WARPS * TRAY_PATCHES * RUNS_OF_A_PATCH)
+
+typedef struct {
+  uint down, across;  // Which patch of the tray.
+  uint first;         // Of its pieces.
+  int top, left;      // Where the patch belongs.
+} Run;
+
+INLINE Run run_of(Share share, uint tray, uint number) {
+  const uint down = number / TRAY_PATCHES / RUNS_OF_A_PATCH, across = number % TRAY_PATCHES;
+  return (Run){down, across, number / TRAY_PATCHES % RUNS_OF_A_PATCH * RUN_PIECES,
+               share.top + tray * WGMMA_M + down * PATCH_ROWS, share.left + across * PATCH_COLUMNS};
+}
+
+// So few warps cannot hide the memory's latency from each other. So each loads the inputs of its
+// next run before it computes this one.
+#define DECLARE(field, S, N, buffer, i) JOIN(bits_##S, N) field;
+#define PRELOAD(field, S, N, buffer, i) inputs.pieces[piece].field = ELEMENT(S, N, buffer, i);
+typedef struct {
+  struct {
+    FOR_EACH_PRELOADED(DECLARE)
+    char unused;
+  } pieces[RUN_PIECES];
+} Inputs;
+
+INLINE Inputs load_inputs(BUFFERS const Arguments arguments, Sizes sizes, Share share, Run run) {
+  Inputs inputs;
+#pragma unroll
+  for (int piece = 0; piece < RUN_PIECES; ++piece) {
+    PLACE_PIECE(run.first + piece, run.top, run.left);
+    LOCATE_PIECE;
+    FOR_EACH_PRELOADED(PRELOAD)
+  }
+  return inputs;
+}
+
+INLINE void finish_run(BUFFERS const Arguments arguments, Sizes sizes, Share share, Run run,
+                       __local Tray* tray, Inputs inputs) {
+  if (run.top >= sizes.m || run.left >= sizes.n) return;
+  __local Patched* patch = tray->patches[run.down][run.across];
+  // Nested, since a store's branch would keep the pieces' arithmetic from overlapping.
+#define FINISH_AROUND(i, others)                                       \
+  {                                                                    \
+    PLACE_PIECE(run.first + i, run.top, run.left);                     \
+    LOCATE_PIECE;                                                      \
+    const Piece accumulator = PIECE_IN(in_patch(patch, down, across)); \
+    COMPUTE_FROM(inputs.pieces[i])                                     \
+    others;                                                            \
+    if (IS_IN_C) {                                                     \
+      STORE_OUTPUTS                                                    \
+    }                                                                  \
+  }
+#define FINISH_FOUR(i, others) \
+  FINISH_AROUND(i, FINISH_AROUND(i + 1, FINISH_AROUND(i + 2, FINISH_AROUND(i + 3, others))))
+#if RUN_PIECES == 4
+  FINISH_FOUR(0, )
+#else
+  FINISH_FOUR(0, FINISH_FOUR(4, ))
+#endif
+}
+
+// Under a short sum the epilogue is most of the work, and needs more loads in flight still.
+#define LONGEST_SUM_TO_PREFETCH 512
 #define PREFETCHED_COLUMNS 32
-#define PREFETCH(S, buffer, i) prefetch_line(&ELEMENT(S, , buffer, i))
+#define PREFETCH(field, S, N, buffer, i) prefetch_line(&ELEMENT(S, , buffer, i));
 
 INLINE void prefetch_inputs(BUFFERS const Arguments arguments, Sizes sizes, Share share,
                             uint item) {
@@ -96,49 +162,39 @@ INLINE void prefetch_inputs(BUFFERS const Arguments arguments, Sizes sizes, Shar
   for (uint i = item; i < TILE_M * in_a_row; i += FINISHING_ITEMS) {
     const int row = share.top + i / in_a_row,
               column = share.left + i % in_a_row * PREFETCHED_COLUMNS;
-    index_t at[OPERANDS];
-    locate_in_c(arguments, share.batch, min(row, sizes.m - 1), min(column, sizes.n - WIDTH), at);
-    PREFETCH_INPUTS
+    LOCATE_PIECE;
+    FOR_EACH_PRELOADED(PREFETCH)
   }
 }
 
-// A short formula has the registers for more pieces at a time.
-#if NODES <= 16
-#define RUN_PIECES 8
-#define DELIVER_RUN(i) \
-  DELIVER_AROUND(      \
-      i, DELIVER_AROUND(i + 1, DELIVER_AROUND(i + 2, DELIVER_AROUND(i + 3, DELIVER_FOUR(i + 4)))))
-#else
-#define RUN_PIECES 4
-#define DELIVER_RUN DELIVER_FOUR
-#endif
-
 INLINE void finish_trays(EPILOGUE_PARAMETERS, __local Tray* trays, uint warp) {
   const uint item = warp * WARP_SIZE + lane_number(), count = share_count(sizes);
-  const uint runs_of_a_patch = PIECES_PER_LANE / RUN_PIECES,
-             runs = WARPGROUP_WARPS * TRAY_PATCHES * runs_of_a_patch;
   Share next = share_of(sizes, get_group_id(0));
   Biases biases = load_biases(BUFFER_NAMES arguments, sizes, next, item);
   for (uint tray = 0; tray < TILE_M / WGMMA_M; ++tray) offer_tray(trays, tray, biases, item);
   uint run = warp;
+  Inputs ahead = load_inputs(BUFFER_NAMES arguments, sizes, next, run_of(next, 0, run));
   for (uint number = get_group_id(0), turn = 0; number < count; ++turn) {
     const Share share = next;
     number += get_num_groups(0);
     next = share_of(sizes, min(number, count - 1));
     biases = load_biases(BUFFER_NAMES arguments, sizes, next, item);
 #pragma unroll 1
-    for (uint tray = 0; tray < TILE_M / WGMMA_M; ++tray, run -= runs) {
+    for (uint tray = 0; tray < TILE_M / WGMMA_M; ++tray, run -= RUNS) {
       // The sums may take any time, but each step of them has its own bound.
       mbarrier_wait_unbounded(shared_address(&trays[tray].full), turn % 2);
-      if (tray == 0) prefetch_inputs(BUFFER_NAMES arguments, sizes, share, item);
+      if (tray == 0 && sizes.k <= LONGEST_SUM_TO_PREFETCH)
+        prefetch_inputs(BUFFER_NAMES arguments, sizes, share, item);
 #pragma unroll 1
-      for (; run < runs; run += FINISHERS) {
-        const uint across = run % TRAY_PATCHES, down = run / TRAY_PATCHES / runs_of_a_patch;
-        __local Patched* patch = trays[tray].patches[down][across];
-        const int top = share.top + tray * WGMMA_M + down * PATCH_ROWS,
-                  left = share.left + across * PATCH_COLUMNS;
-        const uint first = run / TRAY_PATCHES % runs_of_a_patch * RUN_PIECES;
-        if (top < sizes.m && left < sizes.n) DELIVER_RUN(first)
+      for (; run < RUNS; run += FINISHERS) {
+        const Inputs inputs = ahead;
+        const bool moves_on = run + FINISHERS >= RUNS;
+        const Share its = moves_on && tray + 1 == TILE_M / WGMMA_M ? next : share;
+        const Run later = run_of(its, (tray + moves_on) % (TILE_M / WGMMA_M),
+                                 run + FINISHERS - (moves_on ? RUNS : 0));
+        ahead = load_inputs(BUFFER_NAMES arguments, sizes, its, later);
+        finish_run(BUFFER_NAMES arguments, sizes, share, run_of(share, tray, run), trays + tray,
+                   inputs);
       }
       if (number < count) offer_tray(trays, tray, biases, item);
     }

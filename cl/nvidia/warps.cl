@@ -23,6 +23,21 @@ INLINE void prefetch_line(const __global void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
+// For what is read once. It leaves the cache first, so that code and small tensors stay there.
+INLINE ulong evicting_first(void) {
+  ulong policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+INLINE uint4 load_once(const __global void* address) {
+  uint x, y, z, w;
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+               : "l"(address), "l"(evicting_first()));
+  return (uint4)(x, y, z, w);
+}
+
 // Loads four 8 by 8 quarters of 16-bit elements. Lanes 8q to 8q + 7 give the lines of quarter q.
 INLINE uint4 load_quarters(uint line, bool transposes) {
   uint x, y, z, w;

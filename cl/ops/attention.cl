@@ -263,6 +263,9 @@ KERNEL attend(ATTENTION_PARAMETERS, MATRIX(y) FEED_PARAMETERS) {
     after_tiles();
     let_go(queries);
     await_sums(sums);
+#ifdef join_strips  // If teams have shared the keys out, one of them takes over their results.
+    if (!join_strips(shared, sums, largest, totals)) return;
+#endif
 
     combine_rows(shared, totals, false);
     real factors[ROWS];

@@ -91,6 +91,9 @@ void CppCPU::Prepare(internal::Op&& op, internal::Plan& plan) {
       [&]<typename Kind>(Kind& value) {
         if constexpr (std::is_same_v<Kind, internal::Gemm>) {
           PrepareGemm(value, spec().cpu(), packed_limit_, plan);
+        } else if constexpr (std::is_same_v<Kind, internal::GemmBatch> ||
+                             std::is_same_v<Kind, internal::MapBundle>) {
+          internal::Fail<Unsupported>("{}: ops share no launch on the CPU", value.name);
         } else {
           internal::cpu::Prepare(value, threads, plan);
         }

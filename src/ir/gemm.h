@@ -52,7 +52,7 @@ struct Gemm {
   // Receives the sums of a's rows: a bias's gradient, when c is a weight's. Only for one batch.
   std::optional<View> row_sums = std::nullopt;
   // For a backend's convolutions. Stands for an operand, whose view gives only its block, shape and
-  // type. Its channels come in aligned fours.
+  // type. For OpenCL, its channels come in aligned fours.
   std::optional<Im2col> im2col = std::nullopt;
 };
 

@@ -224,7 +224,7 @@ class AttentionTest : public ChosenKernelTest {
 
 TEST_P(AttentionTest, TakesAnyLengths) {
   for (const auto& [queries, keys] :
-       {std::pair{1, 1}, {1, 300}, {128, 64}, {130, 67}, {5, 129}, {70, 20}}) {
+       {std::pair{1, 1}, {1, 300}, {128, 64}, {130, 67}, {5, 129}, {16, 9}, {70, 20}}) {
     Check({queries, keys});
   }
 }
@@ -239,6 +239,7 @@ TEST_P(AttentionTest, CausalQueriesSeeOnlyEarlierKeys) {
 
 TEST_P(AttentionTest, TakesEveryHeadSize) {
   for (const int64_t size : {3, 32, 40, 80, 128, 160, 256}) Check({70, 133, size, 50});
+  for (const int64_t size : {3, 80, 256}) Check({2, 133, size, 100});
 }
 
 LABELED_TEST_P(AttentionTest, HeadsShareKeys, label::kSmallWorkGroups) {
@@ -353,6 +354,9 @@ TEST_P(AttentionTest, DropsTheSameWeightsBackwardAndGivesTheGradientOfAMask) {
                                  .mask_type = dtype,
                                  .dropout = 0.1},
                                 dtype);
+    CheckDropoutAndMaskGradient(
+        {.queries = 11, .keys = 90, .mask_shape = {2, 11, 90}, .mask_type = dtype, .dropout = 0.2},
+        dtype);
   }
 }
 

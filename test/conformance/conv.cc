@@ -172,19 +172,24 @@ TEST_P(ConvTest, TakesAnyChannelsAndGroups) {
   }
 }
 
-// The CPU gathers such channels straight from the images, for the weights' gradient.
-TEST_P(ConvTest, TakesRandomWindowsOverWholeLinesOfChannels) {
+// By its channels, the CPU copies a row of the im2col from the images in one way or another, or
+// reads it where it lies.
+TEST_P(ConvTest, TakesRandomWindows) {
   std::minstd_rand generator(1);
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(generator() % most); };
-  for (int left = IsCpu() ? 60 : 3; left > 0;) {
-    const ConvCase conv{{up_to(3), 16 * up_to(2), up_to(24), up_to(24)},
-                        up_to(40),
+  constexpr std::array<int64_t, 8> kChannels = {1, 3, 16, 21, 32, 48, 100, 260};
+  for (int left = IsCpu() ? 150 : 3; left > 0;) {
+    const int64_t inputs = kChannels[up_to(8) - 1];
+    const int64_t outputs = kChannels[up_to(8) - 1];
+    const int64_t side = inputs * outputs > 2000 ? 7 : 24;
+    const ConvCase conv{{up_to(3), inputs, up_to(side), up_to(side)},
+                        outputs,
                         {up_to(4), up_to(4)},
                         {.stride = {up_to(3), up_to(3)},
                          .padding = {up_to(5) - 1, up_to(5) - 1},
-                         .dilation = {up_to(3), up_to(3)}}};
+                         .dilation = {up_to(3), up_to(2)}}};
     if (conv.room().height < 0 || conv.room().width < 0) continue;
-    Check({device, "default"}, conv);
+    Check({device, "default", IsCpu() && left % 3 == 0 ? kF64 : kF32}, conv);
     --left;
   }
 }
@@ -237,6 +242,7 @@ LABELED_TEST_P(ConvTest, IsDepthwise, label::kOtherDrivers) {
     Check({device, "default"},
           {{1, 4, 7, 11}, 4, 3, {.stride = 2, .padding = padding, .groups = 4}});
   }
+  Check({device, "default"}, {{2, 8, 9, 23}, 8, 3, {.padding = 4, .dilation = 5, .groups = 8}});
   // Runs of pixels and of taps that do not come out even, with the longest span that shares loads.
   Check({device, "default"}, {{2, 8, 5, 13}, 8, {2, 8}, {.padding = {0, 3}, .groups = 8}});
   Check({device, "default"}, {{2, 4, 3, 21}, 4, {1, 11}, {.padding = {0, 5}, .groups = 4}});

@@ -2,9 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "conformance/harness.h"
-#include "support/temp_folder.h"
-#include "support/tuning_table.h"
+#include "conformance/gemm_providers.h"
 
 namespace cleat::test {
 namespace {
@@ -28,13 +26,47 @@ struct GemmCase {
   Shape batch = {};
 };
 
-struct Provider {
-  std::shared_ptr<Device> device;
-  std::string name;
-  DType in;
-  DType out;
-  double operand_error = 0;  // For tf32.
-};
+void Check(const Provider& provider, const GemmCase& gemm) {
+  const int64_t m = gemm.m;
+  const int64_t n = gemm.n;
+  const int64_t k = gemm.k;
+  SCOPED_TRACE(provider.name + " " + std::string(ToString(provider.in)) + " -> " +
+               std::string(ToString(provider.out)) + " " + ToString(Shape{m, n, k}) + ": " +
+               ToString(gemm.a) + ", " + ToString(gemm.b) + ", " + ToString(gemm.c));
+  const auto shape_of = [](Shape shape, int64_t rows, int64_t columns) {
+    shape.push_back(rows);
+    shape.push_back(columns);
+    return shape;
+  };
+  const Shape a_shape = shape_of(gemm.a_batch, m, k);
+  const Shape b_shape = shape_of(gemm.b_batch, k, n);
+  const Shape shape = shape_of(gemm.batch, m, n);
+  const Values a = RandomValues(a_shape.count(), provider.in, -1, 1, 1);
+  const Values b = RandomValues(b_shape.count(), provider.in, -1, 1, 2);
+  const Values before =
+      gemm.beta == 0 ? Values() : RandomValues(shape.count(), provider.out, -1, 1, 3);
+  const Guarded c(provider.device, shape, provider.out, gemm.c, before);
+  Gemm(gemm.alpha, Guarded(provider.device, a_shape, provider.in, gemm.a, a).tensor,
+       Guarded(provider.device, b_shape, provider.in, gemm.b, b).tensor, gemm.beta, c.tensor);
+
+  Values expected(shape.count());
+  for (int64_t i = 0; i < gemm.batch.count() * m; ++i) {
+    const int64_t row = (BroadcastIndex(i / m, gemm.batch, gemm.a_batch) * m + i % m) * k;
+    const int64_t matrix = BroadcastIndex(i / m, gemm.batch, gemm.b_batch) * k * n;
+    for (int64_t p = 0; p < k; ++p) {
+      const double factor = gemm.alpha * a[row + p];
+      for (int64_t j = 0; j < n; ++j) expected[i * n + j] += factor * b[matrix + p * n + j];
+    }
+  }
+  for (size_t i = 0; i < before.size(); ++i) expected[i] += gemm.beta * before[i];
+  // Each of k additions rounds a sum of about sqrt(k), at random or, on tensor cores, downwards.
+  // Rounded operands add k independent errors.
+  const auto terms = static_cast<double>(k);
+  const double absolute =
+      std::fabs(gemm.alpha) * (8 * (terms + 1) * Epsilon(provider.in == kF64 ? kF64 : kF32) +
+                               4 * std::sqrt(terms) * provider.operand_error);
+  EXPECT_TRUE(AreNear(c.Read(), expected, 2 * Epsilon(provider.out), absolute + Epsilon(kF64)));
+}
 
 // A batch of two whose three tensors share a block. Lines of whole numbers repeat, so that a large
 // one is exact and cheap to check.
@@ -97,107 +129,7 @@ void CheckShared(const Provider& provider, const SharedBatch& batch) {
   EXPECT_TRUE(all.ToVector<float>() == values);
 }
 
-class GemmTest : public ChosenKernelTest {
- protected:
-  // Not all tensor cores do.
-  static bool TakesF64(const std::shared_ptr<Device>& forced) {
-    const Tensor x = Zeros(forced, {1, 1}, kF64);
-    return MessageOf<Unsupported>([&] { MatMul(x, x); }).find("compute capability") ==
-           std::string::npos;
-  }
-
-  // Each provider of the device, with each pair of types that it takes.
-  std::vector<Provider> Providers() const {
-    const bool is_gpu = device->info().type == "GPU";
-    std::vector<Provider> providers;
-    for (const std::string& name : device->info().gemm_providers) {
-      const bool is_tensor_cores = name == "TENSOR_CORES";
-      const auto forced =
-          Reopen((IsCpu() ? "cpu { gemm: " : "opencl { allow_tf32: true gemm: ") + name + " }");
-      providers.push_back({forced, name, kF32, kF32, is_tensor_cores ? 0x1p-11 : 0});
-      providers.push_back({forced, name, kBF16, kBF16});
-      // Each pair of types is a dozen more kernels, which a driver for CPUs is slow to compile.
-      if (name == "PORTABLE" && !is_gpu) continue;
-      providers.push_back({forced, name, kBF16, kF32});
-      providers.push_back({forced, name, kF16, kF16});
-      if (Has(kF64) && (!is_tensor_cores || TakesF64(forced)))
-        providers.push_back({forced, name, kF64, kF64});
-    }
-    if (IsCpu()) return providers;
-
-    // The kinds of kernel that small matmuls on such a device may not reach by themselves.
-    const std::string portable =
-        is_gpu ? "m: 24 n: 32 k: 16 each_m: 6 each_n: 16 vector_width: 16"
-               : "m: 32 n: 32 k: 8 each_m: 8 each_n: 8 vector_width: 8 stages: 2";
-    providers.push_back({With("PORTABLE", OnlyKernel("", "kind: PORTABLE " + portable)),
-                         "PORTABLE " + portable, kF32, kF32});
-    // Given a tile, CLBlast takes its path for large matmuls, which uses scratch.
-    if (std::ranges::count(providers, "CLBLAST", &Provider::name) > 0) {
-      const std::string tile =
-          "kind: CLBLAST m: 64 n: 64 k: 16 each_m: 8 each_n: 8 vector_width: 4";
-      providers.push_back({With("CLBLAST", OnlyKernel("", tile)), tile, kF32, kF32});
-    }
-    if (providers[0].name != "TENSOR_CORES") return providers;
-    for (const std::string kernel : {"kind: WGMMA m: 64 n: 128 stages: 4",
-                                     "kind: MMA m: 64 n: 64 each_m: 32 each_n: 32 stages: 3"}) {
-      const auto forced = With(
-          "TENSOR_CORES", OnlyKernel("tensor_cores: true", kernel + " k: 32") +
-                              OnlyKernel("tensor_cores: true operands: HALF", kernel + " k: 64"));
-      providers.push_back({forced, kernel, kF32, kF32, 0x1p-11});
-      providers.push_back({forced, kernel, kBF16, kBF16});
-      providers.push_back({forced, kernel, kF16, kF32});
-    }
-    return providers;
-  }
-
-  std::shared_ptr<Device> With(const std::string& provider, const std::string& entries) const {
-    const TempFolder folder;
-    return Reopen("opencl { allow_tf32: true gemm: " + provider + " tuning_table: \"" +
-                  folder.Write("table", TableFor(device->info(), entries)) + "\" }");
-  }
-
-  static void Check(const Provider& provider, const GemmCase& gemm) {
-    const int64_t m = gemm.m;
-    const int64_t n = gemm.n;
-    const int64_t k = gemm.k;
-    SCOPED_TRACE(provider.name + " " + std::string(ToString(provider.in)) + " -> " +
-                 std::string(ToString(provider.out)) + " " + ToString(Shape{m, n, k}) + ": " +
-                 ToString(gemm.a) + ", " + ToString(gemm.b) + ", " + ToString(gemm.c));
-    const auto shape_of = [](Shape shape, int64_t rows, int64_t columns) {
-      shape.push_back(rows);
-      shape.push_back(columns);
-      return shape;
-    };
-    const Shape a_shape = shape_of(gemm.a_batch, m, k);
-    const Shape b_shape = shape_of(gemm.b_batch, k, n);
-    const Shape shape = shape_of(gemm.batch, m, n);
-    const Values a = RandomValues(a_shape.count(), provider.in, -1, 1, 1);
-    const Values b = RandomValues(b_shape.count(), provider.in, -1, 1, 2);
-    const Values before =
-        gemm.beta == 0 ? Values() : RandomValues(shape.count(), provider.out, -1, 1, 3);
-    const Guarded c(provider.device, shape, provider.out, gemm.c, before);
-    Gemm(gemm.alpha, Guarded(provider.device, a_shape, provider.in, gemm.a, a).tensor,
-         Guarded(provider.device, b_shape, provider.in, gemm.b, b).tensor, gemm.beta, c.tensor);
-
-    Values expected(shape.count());
-    for (int64_t i = 0; i < gemm.batch.count() * m; ++i) {
-      const int64_t row = (BroadcastIndex(i / m, gemm.batch, gemm.a_batch) * m + i % m) * k;
-      const int64_t matrix = BroadcastIndex(i / m, gemm.batch, gemm.b_batch) * k * n;
-      for (int64_t p = 0; p < k; ++p) {
-        const double factor = gemm.alpha * a[row + p];
-        for (int64_t j = 0; j < n; ++j) expected[i * n + j] += factor * b[matrix + p * n + j];
-      }
-    }
-    for (size_t i = 0; i < before.size(); ++i) expected[i] += gemm.beta * before[i];
-    // Each of k additions rounds a sum of about sqrt(k), at random or, on tensor cores, downwards.
-    // Rounded operands add k independent errors.
-    const auto terms = static_cast<double>(k);
-    const double absolute =
-        std::fabs(gemm.alpha) * (8 * (terms + 1) * Epsilon(provider.in == kF64 ? kF64 : kF32) +
-                                 4 * std::sqrt(terms) * provider.operand_error);
-    EXPECT_TRUE(AreNear(c.Read(), expected, 2 * Epsilon(provider.out), absolute + Epsilon(kF64)));
-  }
-};
+class GemmTest : public GemmProvidersTest {};
 
 TEST_P(GemmTest, EveryTransposeOfOddSizes) {
   for (const Provider& provider : Providers()) {
@@ -263,7 +195,7 @@ TEST_P(GemmTest, BatchesOfWholeTilesAreReadWhereTheyLie) {
 
 // With its own tuning, CLBlast leaves its direct kernel at a cube whose side is up to 1,984 on a
 // GPU, and 1,024 on a CPU. Tensor cores have badly aligned operands copied from 2^30 multiply-adds
-// on, and wgmma from 2^33.
+// on, and wgmma from 2^32, each operand by itself.
 TEST_P(GemmTest, LargeBatchesTakeOtherPaths) {
   const bool is_gpu = device->info().type == "GPU";
   const int64_t side = is_gpu ? 2048 : 1024;
@@ -277,6 +209,7 @@ TEST_P(GemmTest, LargeBatchesTakeOtherPaths) {
       CheckShared(plain, {side + 1, side, side + 3, true, false, 2, false});
     } else if (provider.in == kBF16 && is_gpu) {
       CheckShared(provider, {side + 8, side + 8, side + 8, false, true, 1, false});
+      CheckShared(provider, {264, 2 * side + 8, 2 * side + 8, false, true, 1, false});
       CheckShared(provider, {1027, 1029, 1031, true, false, 0, true});
     } else if (provider.in == kF32) {
       CheckShared(provider, {259, 256, 257, true, false, 0, true});
@@ -462,55 +395,6 @@ TEST_P(GemmTest, LongSums) {
   }
 }
 
-TEST_P(GemmTest, AnEpilogueHasTheBitsOfSeparateOps) {
-  for (const Provider& provider : Providers()) {
-    for (const int64_t n : {64, 67}) {
-      const auto random = [&](const Shape& shape) {
-        return FillNormal(Tensor(provider.device, shape, provider.in));
-      };
-      const Tensor a = random({2, 70, 48}), b = random({2, 48, n});
-      const Tensor bias = random({n}), gate = random({2, 70, 1});
-      std::array<Tensor, 2> results;
-      const auto compute = [&] {
-        results[0] = MatMul(a, b) + bias;
-        results[1] = Cast(Relu(results[0]) * gate, kF32);
-      };
-      compute();
-      const std::array<Tensor, 2> apart = results;
-      Sequence(provider.device).Record(compute).Run();
-      for (const int i : {0, 1}) {
-        EXPECT_TRUE(AreNear(results[i].ToVector<double>(), apart[i].ToVector<double>()))
-            << provider.name;
-      }
-    }
-  }
-}
-
-// On Hopper, other warps run the epilogue of one tile under the sums of the next.
-TEST_P(GemmTest, ManyTilesOfALayerOfHalvesHaveTheBitsOfSeparateOps) {
-  const auto immediate = Reopen("deferral: OFF");
-  const int64_t rows = device->info().type == "GPU" ? 9000 : 90;
-  for (const int64_t n : {1028, 573}) {
-    const auto random = [&](const Shape& shape) {
-      return Cast(FillUniform(Tensor(immediate, shape), -4, 4), kI32);
-    };
-    const Tensor x = Cast(random({rows, 136}), kBF16), weight = Cast(random({n, 136}), kBF16);
-    const Tensor bias = Cast(random({n}), kBF16) / 8, residual = Cast(random({rows, n}), kBF16);
-    std::array<Tensor, 2> results;
-    const auto compute = [&] {
-      results[0] = Linear(x, weight, bias);
-      results[1] = Silu(results[0]) + residual;
-    };
-    compute();
-    const std::array<Tensor, 2> apart = results;
-    Sequence(immediate).Record(compute).Run();
-    for (const int i : {0, 1}) EXPECT_EQ(Max(Abs(results[i] - apart[i])).Item<double>(), 0);
-    // These sums are exact in f32.
-    const Tensor exact = Linear(Cast(x, kF32), Cast(weight, kF32), Cast(bias, kF32));
-    EXPECT_EQ(Max(Abs(results[0] - Cast(exact, kBF16))).Item<double>(), 0);
-  }
-}
-
 // As in decoding. On a GPU, these have kernels of their own.
 TEST_P(GemmTest, FewRows) {
   for (const Provider& provider : Providers()) {
@@ -521,35 +405,6 @@ TEST_P(GemmTest, FewRows) {
     Check(provider, {13, 8196, 256, kPitched, kPitchedTransposed, kPitched});
     Check(provider, {2, 8200, 520, kAligned, kAligned});
   }
-}
-
-// A token's projections share a launch on a GPU, and so do its small Maps and Copies.
-LABELED_TEST_P(GemmTest, SiblingsOfFewRowsHaveTheBitsOfSeparateOps, label::kOtherDrivers) {
-  const auto immediate = Reopen("deferral: OFF");
-  const auto random = [&](const Shape& shape) {
-    return FillNormal(Tensor(immediate, shape, kBF16));
-  };
-  const Tensor x = random({2, 256}), cosines = random({4});
-  std::vector<std::array<Tensor, 2>> layers;
-  for (const int64_t n : {32, 16, 24, 16}) layers.push_back({random({n, 256}), random({n})});
-  std::vector<Tensor> results;
-  const auto compute = [&] {
-    results.clear();
-    for (const auto& [weight, bias] : layers) {
-      const Tensor heads = Slice(Reshape(Linear(x, weight, bias), {2, -1, 8}), 2, 4, 8);
-      results.push_back(results.size() == 1
-                            ? Copy(Tensor(immediate, heads.shape(), kBF16), heads)
-                            : heads * cosines + static_cast<double>(results.size()));
-    }
-  };
-  compute();
-  const std::vector<Tensor> apart = results;
-  Sequence fused(immediate);
-  fused.Record(compute).Run();
-  for (size_t i = 0; i < apart.size(); ++i)
-    EXPECT_EQ(results[i].ToVector<float>(), apart[i].ToVector<float>());
-  if (device->info().type != "GPU") return;
-  EXPECT_EQ(std::ranges::count(fused.Describe(), '\n'), 4) << fused.Describe();
 }
 
 TEST_P(GemmTest, RepeatsBitForBit) {

@@ -33,15 +33,16 @@ class CpuThreadsTest : public testing::Test {
   std::mt19937_64 generator_{static_cast<uint64_t>(testing::GTEST_FLAG(random_seed))};
 };
 
-// The sizes lie round a tile, a band of 16, the rows that keep packed weights, a block's rows in
-// either type, its depth of 256 and its 1024 columns.
+// The sizes lie round a tile, a band of 16, the rows that keep packed weights, the rows of one
+// band in either type, its depth of 256 and its 1024 columns.
 TEST_F(CpuThreadsTest, MatmulsOfEveryProvider) {
   const std::vector<std::string> providers = OpenDevice("cpu")->info().gemm_providers;
   for (size_t turn = 0; turn < 240; ++turn) {
     const auto device = AnyCpu(" gemm: " + providers[turn % providers.size()]);
     const DType dtype = std::array{kF32, kF64, kBF16}[turn % 3];
-    const int64_t m = OneOf({1, 8, 15, 17, 32, 33, 132, 133, 264, 265});
-    const int64_t n = OneOf({1, 16, 31, 32, 33, 130, m < 40 ? 1024 : 48, m < 40 ? 1025 : 49});
+    const int64_t m = OneOf({1, 8, 15, 17, 32, 33, 132, 133, 264, 265, 600});
+    const int64_t n =
+        OneOf({1, 16, 31, 32, 33, 130, m < 40 ? 1024 : 48, m < 40 || turn % 8 == 0 ? 1025 : 49});
     const int64_t k = OneOf({1, 64, 255, 256, 257, 513});
     const int64_t batch = OneOf({1, 1, 3});
     const auto matrices = [&](int64_t count, int64_t rows, int64_t columns) {
@@ -68,7 +69,7 @@ TEST_F(CpuThreadsTest, MatmulsOfEveryProvider) {
   }
 }
 
-// In f64 a convolution is a matmul for each tap, which shares nothing with oneDNN's.
+// Against f64 on one thread, which has neither shares nor oneDNN.
 TEST_F(CpuThreadsTest, ConvolutionsAndTheirGradients) {
   for (int turn = 0; turn < 200; ++turn) {
     const auto device = AnyCpu();
@@ -86,14 +87,16 @@ TEST_F(CpuThreadsTest, ConvolutionsAndTheirGradients) {
                                  Integers(device, {groups * outputs}, kF32)};
     const auto results = [&](DType dtype) {
       std::vector<Tensor> all(operands.begin(), operands.end());
-      for (Tensor& x : all) x = Cast(x, dtype).Detach().RequireGrad();
+      const auto own = dtype == kF64 ? OpenDevice("cpu { threads: 1 }") : device;
+      for (Tensor& x : all)
+        x = Tensor::FromVector(own, x.ToVector<double>(), x.shape(), dtype).RequireGrad();
       Tensor y;
       // Recorded, so that each share has an epilogue too.
       const auto step = [&] {
         y = Relu(Conv2d(all[0] * 1, all[1], all[2], options));
         y.Backward(Minimum(y.Detach(), 2));
       };
-      Sequence(device).Record(step).Run();
+      Sequence(own).Record(step).Run();
       for (Tensor& x : all) x = x.grad();
       all.push_back(y);
       return all;

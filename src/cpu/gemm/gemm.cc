@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "cpu/evaluator.h"
-#include "cpu/gemm/im2col_panel.h"
 #include "cpu/gemm/kernel.h"
 #include "cpu/gemm/packed_weights.h"
 #include "device/lowering/gemm.h"
@@ -18,6 +17,7 @@ namespace {
 
 constexpr int64_t kMostBlockColumns = 1024;
 constexpr int64_t kFewestBlockRows = 24;
+constexpr int64_t kMostRowsBeforeAnEpilogue = 528;  // They wait for it in scratch.
 
 // With more rows than this, packing B is a small part of the work. A smaller B is packed in less
 // time than it takes to find its copy.
@@ -42,7 +42,7 @@ class BlockedGemm {
         threads_(threads),
         packed_limit_(packed_limit),
         workers_(std::clamp<int64_t>(op.c.count() * op.k() / kMultiplyAddsPerThread, 1, threads)),
-        down_(CeilDiv(op.m(), MostBlockRows(sizeof(T)))),
+        down_(op.epilogue ? CeilDiv(op.m(), kMostRowsBeforeAnEpilogue) : 1),
         across_(CeilDiv(op.n(), kMostBlockColumns)) {
     // More blocks, each as square as may be, until the workers' shares are nearly equal.
     while (blocks() % workers_ != 0 && blocks() < 8 * workers_) {
@@ -57,10 +57,11 @@ class BlockedGemm {
     down_ = CeilDiv(op.m(), rows_);
     across_ = CeilDiv(op.n(), columns_);
 
-    kernel_scratch_ = BlockScratchBytes(rows_, op.k(), sizeof(T)) / sizeof(T);
+    kernel_scratch_ = BlockScratchBytes(rows_, columns_, op.k(), sizeof(T)) / sizeof(T);
     if (op.epilogue)
       epilogue_ = std::make_shared<Program>(op.epilogue->formula, op.epilogue->outputs);
-    worker_scratch_ = kernel_scratch_ + (epilogue_ ? rows_ * pitch() : 0);
+    worker_scratch_ = kernel_scratch_ +
+                      (epilogue_ ? RoundUp<int64_t>(rows_ * pitch(), kLineBytes / sizeof(T)) : 0);
     if (worker_scratch_ <= kStackScratch) return;
     scratch_ = reinterpret_cast<T*>(plan.Scratch(op.sums, {workers_ * worker_scratch_}).host());
   }
@@ -77,11 +78,12 @@ class BlockedGemm {
   static constexpr int64_t kStackScratch = kStackScratchBytes / sizeof(T);
 
   static int64_t TileWidth() { return TileBytes() / static_cast<int64_t>(sizeof(T)); }
+
   int64_t packed_columns() const { return RoundUp(op_.n(), TileWidth()); }
 
   std::shared_ptr<const Memory> KeptWeights() const {
     if (op_.m() > kMostRowsToKeepPacking || op_.b.count() < kFewestWeightsToKeep ||
-        op_.batches() > 1 || packed_limit_ == 0) {
+        op_.batches() > 1 || op_.im2col || packed_limit_ == 0) {
       return nullptr;
     }
     return PackedWeights(
@@ -102,8 +104,10 @@ class BlockedGemm {
 
   int64_t blocks() const { return op_.batches() * down_ * across_; }
 
-  // Of a block that waits for the epilogue. The padding keeps its rows in different cache sets.
-  int64_t pitch() const { return columns_ + kLineBytes / sizeof(T); }
+  // Of a block that waits for the epilogue. Short rows go to it several at a time, and padding
+  // keeps long ones in different cache sets.
+  int64_t pitch() const { return has_short_rows() ? op_.n() : columns_ + kLineBytes / sizeof(T); }
+  bool has_short_rows() const { return across_ == 1 && op_.n() <= kTileSize / 2; }
 
   void MultiplyOne(int64_t block, T* scratch, const T* packed, Evaluator* evaluator) const {
     const int64_t batch = block / (down_ * across_);
@@ -113,15 +117,22 @@ class BlockedGemm {
     const int64_t columns = std::min(columns_, op_.n() - left);
     const Matrix<T> c = evaluator != nullptr ? Matrix<T>{scratch + kernel_scratch_, pitch(), 1}
                                              : MatrixOf<T>(op_.c, batch).At(top, left);
-    PanelFiller<T> gather;
-    if (op_.im2col) {
-      gather = [this, left](int64_t pixel, int64_t depth, int64_t column, T* panel) {
-        FillIm2colPanel(*op_.im2col, pixel, depth, left + column,
-                        reinterpret_cast<std::byte*>(panel));
-      };
-    }
-    MultiplyBlock({MatrixOf<const T>(op_.a, batch).At(top, 0),
-                   gather ? Matrix<const T>{} : MatrixOf<const T>(op_.b, batch).At(0, left),
+    const auto run_epilogue = [&](int64_t first, int64_t count) {
+      const int64_t at_once = has_short_rows() ? count : 1;
+      for (int64_t i = first; i < first + count; i += at_once) {
+        for (int64_t j = 0; j < at_once * columns; j += kTileSize) {
+          evaluator->Evaluate((batch * op_.m() + top + i) * op_.n() + left + j,
+                              std::min(kTileSize, at_once * columns - j), c.At(i, j).data);
+        }
+      }
+    };
+    const std::function<void(int64_t, int64_t)> finish = std::cref(run_epilogue);
+    const auto stored = [&](const View& operand, bool is_b) {
+      if (op_.im2col && op_.im2col->is_b == is_b) return Matrix<const T>{};
+      return MatrixOf<const T>(operand, batch).At(is_b ? 0 : top, is_b ? left : 0);
+    };
+    MultiplyBlock({stored(op_.a, false),
+                   stored(op_.b, true),
                    c,
                    rows,
                    columns,
@@ -130,13 +141,8 @@ class BlockedGemm {
                    static_cast<T>(op_.beta),
                    scratch,
                    {packed, packed_columns(), left},
-                   gather ? &gather : nullptr});
-    for (int64_t i = 0; evaluator != nullptr && i < rows; ++i) {
-      for (int64_t j = 0; j < columns; j += kTileSize) {
-        evaluator->Evaluate((batch * op_.m() + top + i) * op_.n() + left + j,
-                            std::min(kTileSize, columns - j), c.At(i, j).data);
-      }
-    }
+                   {op_.im2col ? &*op_.im2col : nullptr, top, left},
+                   evaluator != nullptr ? &finish : nullptr});
   }
 
   // In short runs, whose sums are added in double.

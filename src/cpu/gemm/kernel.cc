@@ -1,15 +1,17 @@
-// The scheme of Goto and van de Geijn (2008), for a block of A that stays in the second-level
-// cache. Each panel of B is packed just before its use and stays in the first level while all of
-// A's rows pass it. So B is read from memory once, and A need not be packed if its rows are near.
+// The scheme of Goto and van de Geijn (2008). A band of A's rows stays in the second-level cache,
+// and passes each panel of B in turn. The first band packs each panel just before its use, and the
+// others find them all in that cache. A need not be packed if its rows are near.
 //
 // Highway includes this file again for each instruction set.
 #include "cpu/gemm/kernel.h"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "cpu/gemm/band.h"
+#include "cpu/gemm/prefetcher.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -27,8 +29,11 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 // A tile of C, in rows of whole vectors, nearly fills the registers.
-constexpr int kTileRows = HWY_TARGET == HWY_AVX2 ? 6 : 8;
-constexpr int kTileVectors = 2;
+constexpr int kTileVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+// A tile's sum is cut into so many, to prefetch between them. With wide vectors there is so much to
+// ask for that all of it at once would stall the processor.
+constexpr int64_t kStretches = kTileVectors > 2 ? kTileRows : 1;
+constexpr int64_t kBandRows = 48;  // If there are several bands.
 
 template <typename T>
 constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
@@ -37,65 +42,87 @@ constexpr int64_t kWidth = kTileVectors* kLanes<T>;
 
 template <typename T>
 struct Tile {
-  Matrix<const T> a;
+  const T* const* a;  // Where each row starts.
+  int64_t a_step;
   const T* panel;  // [depth][kWidth]
   int64_t depth;
-  T* c;
-  int64_t c_row;
+  T* const* c;
+  int64_t left;  // In the rows of c.
   T alpha;
   T beta;
+  Prefetcher<T>* prefetcher;
 };
 
-template <int kRows, typename T>
+template <int kRows, int kVectors, typename T>
 HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
   const hn::ScalableTag<T> d;
-  hn::Vec<decltype(d)> sums[kRows * kTileVectors];  // NOLINT(modernize-avoid-c-arrays): registers
-  const auto place_of = [c = tile.c, c_row = tile.c_row](int i) {
-    return c + i / kTileVectors * c_row + i % kTileVectors * kLanes<T>;
-  };
+  hn::Vec<decltype(d)> sums[kRows * kVectors];  // NOLINT(modernize-avoid-c-arrays): registers
+  std::array<const T*, kRows> a;
+  std::copy_n(tile.a, kRows, a.begin());
   HWY_UNROLL(32)
-  for (int i = 0; i < kRows * kTileVectors; ++i) {
-    sums[i] = hn::Zero(d);
-    __builtin_prefetch(place_of(i) + (i % 2) * (kLanes<T> - 1), /*rw=*/1);
-  }
-  const T* a = tile.a.data;
-  const int64_t row = tile.a.row;
-  const int64_t column = tile.a.column;
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(d);
+  const int64_t step = tile.a_step;
   const T* const end = tile.panel + tile.depth * kWidth<T>;
-  HWY_UNROLL(4)
-  for (const T* b = tile.panel; b != end; b += kWidth<T>, a += column) {
-    HWY_UNROLL(32)
-    for (int i = 0; i < kRows * kTileVectors; ++i) {
-      sums[i] = hn::MulAdd(hn::Set(d, a[i / kTileVectors * row]),
-                           hn::Load(d, b + i % kTileVectors * kLanes<T>), sums[i]);
+  const int64_t stretch = RoundUp(CeilDiv(tile.depth, kStretches), 4) * kWidth<T>;
+  int64_t p = 0;
+  int prefetched_rows = 0;
+  for (const T* b = tile.panel; b != end;) {
+    for (int i = 0; i < kTileRows / kStretches && prefetched_rows < kRows; ++i) {
+      const T* const row = tile.c[prefetched_rows++] + tile.left;
+      for (int j = 0; j < kVectors * kLanes<T>; j += kLineBytes / sizeof(T))
+        __builtin_prefetch(row + j, /*rw=*/1);
+      __builtin_prefetch(row + kVectors * kLanes<T> - 1, /*rw=*/1);
+    }
+    tile.prefetcher->Advance();
+    const T* const stop = b + std::min(stretch, end - b);
+    HWY_UNROLL(4)
+    for (; b != stop; b += kWidth<T>, p += step) {
+      HWY_UNROLL(32)
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        const T* const factors = b + i % kVectors * kLanes<T>;
+        // The widest panels do not fit in the first-level cache.
+        if (kTileVectors > 2 && i < kVectors) __builtin_prefetch(factors + 4 * kWidth<T>);
+        sums[i] = hn::MulAdd(hn::Set(d, a[i / kVectors][p]), hn::Load(d, factors), sums[i]);
+      }
     }
   }
   const auto alpha = hn::Set(d, tile.alpha), beta = hn::Set(d, tile.beta);
   const bool adds = tile.beta != 0;
+  const int64_t left = tile.left;
+  std::array<T*, kRows> c;
+  std::copy_n(tile.c, kRows, c.begin());
   HWY_UNROLL(32)
-  for (int i = 0; i < kRows * kTileVectors; ++i) {
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    T* const place = c[i / kVectors] + left + i % kVectors * kLanes<T>;
     const auto scaled = hn::Mul(sums[i], alpha);
-    hn::StoreU(adds ? hn::MulAdd(beta, hn::LoadU(d, place_of(i)), scaled) : scaled, d, place_of(i));
+    hn::StoreU(adds ? hn::MulAdd(beta, hn::LoadU(d, place), scaled) : scaled, d, place);
   }
 }
 
-template <int kRows = kTileRows, typename T>
-void MultiplyRows(int64_t rows, const Tile<T>& tile) {
-  if (rows == kRows) return MultiplyTile<kRows>(tile);
-  if constexpr (kRows > 1) MultiplyRows<kRows - 1>(rows, tile);
+template <int kRows = kTileRows, int kVectors = kTileVectors, typename T>
+HWY_INLINE void MultiplyVectors(int64_t rows, int64_t vectors, const Tile<T>& tile) {
+  if (rows < kRows) {
+    if constexpr (kRows > 1) MultiplyVectors<kRows - 1, kVectors>(rows, vectors, tile);
+  } else if (vectors < kVectors) {
+    if constexpr (kVectors > 1) MultiplyVectors<kRows, kVectors - 1>(kRows, vectors, tile);
+  } else {
+    MultiplyTile<kRows, kVectors>(tile);
+  }
 }
 
 // For a tile that ends before its last vector does.
 template <typename T>
 void MultiplyRagged(int64_t rows, int64_t columns, Tile<T> tile) {
-  T whole[kTileRows * kWidth<T>] = {};  // NOLINT(modernize-avoid-c-arrays): Highway's idiom
-  T* const c = std::exchange(tile.c, whole);
-  const int64_t c_row = std::exchange(tile.c_row, kWidth<T>);
-  for (int64_t i = 0; i < rows && tile.beta != 0; ++i) {
-    std::copy_n(c + i * c_row, columns, whole + i * kWidth<T>);
+  std::array<T, kTileRows * kWidth<T>> whole{};
+  std::array<T*, kTileRows> starts;
+  T* const* const c = std::exchange(tile.c, starts.data());
+  const int64_t left = std::exchange(tile.left, 0);
+  for (int64_t i = 0; i < rows; ++i) {
+    starts[i] = &whole[i * kWidth<T>];
+    if (tile.beta != 0) std::copy_n(c[i] + left, columns, starts[i]);
   }
-  MultiplyRows(rows, tile);
-  for (int64_t i = 0; i < rows; ++i) std::copy_n(whole + i * kWidth<T>, columns, c + i * c_row);
+  MultiplyVectors(rows, CeilDiv(columns, kLanes<T>), tile);
+  for (int64_t i = 0; i < rows; ++i) std::copy_n(starts[i], columns, c[i] + left);
 }
 
 // Transposes a square of 16-byte rows into the panel.
@@ -122,10 +149,10 @@ void PackPanel(Matrix<const T> b, int64_t depth, int64_t columns, T* panel) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kSquare = 16 / sizeof(T);
   int64_t p = 0;
-  if (columns < kWidth<T>) std::fill_n(panel, depth * kWidth<T>, 0);
-  if (b.column == 1 && columns == kWidth<T>) {
+  if (columns % kLanes<T> != 0) std::fill_n(panel, depth * kWidth<T>, 0);
+  if (b.column == 1 && columns % kLanes<T> == 0) {
     for (; p < depth; ++p) {
-      for (int64_t j = 0; j < kWidth<T>; j += kLanes<T>) {
+      for (int64_t j = 0; j < kWidth<T> && j < columns; j += kLanes<T>) {
         hn::Store(hn::LoadU(d, b.data + p * b.row + j), d, panel + p * kWidth<T> + j);
       }
     }
@@ -143,72 +170,16 @@ void PackPanel(Matrix<const T> b, int64_t depth, int64_t columns, T* panel) {
   }
 }
 
-// Asks for the next panel's lines a few at a time, while the tiles of this one are computed.
-template <typename T>
-class PanelPrefetcher {
- public:
-  PanelPrefetcher(Matrix<const T> b, int64_t depth, int64_t columns, int64_t tiles)
-      : next_(b.data),
-        step_(b.column == 1 ? b.row : b.column),
-        runs_(columns <= 0    ? 0
-              : b.column == 1 ? depth
-                              : columns),
-        length_(b.column == 1 ? columns : depth),
-        runs_per_tile_(CeilDiv(runs_, tiles)) {}
-
-  void Advance() {
-    for (int64_t run = 0; run < runs_per_tile_ && runs_ > 0; ++run, --runs_, next_ += step_) {
-      for (int64_t i = 0; i < length_; i += kLineBytes / sizeof(T)) {
-        __builtin_prefetch(next_ + i, /*rw=*/0, /*locality=*/2);
-        asm volatile("");  // Or GCC takes the loop for one with no effect.
-      }
-    }
-  }
-
- private:
-  const T* next_;
-  int64_t step_;
-  int64_t runs_;
-  int64_t length_;
-  int64_t runs_per_tile_;
-};
-
-// A's block, and where each tile's rows start.
-template <typename T>
-struct Block {
-  Matrix<const T> RowsFrom(int64_t i) const {
-    return tile_step > 0 ? Matrix<const T>{a.data + i / kTileRows * tile_step, a.row, a.column}
-                         : a.At(i, 0);
-  }
-
-  Matrix<const T> a;
-  int64_t tile_step = 0;  // 0 unless it is packed from columns.
-};
-
-template <typename T>
-Block<T> PackBlock(Matrix<const T> a, int64_t rows, int64_t depth, int64_t columns_of_b, T* to) {
-  if (a.column == 1) {
-    // Rows a multiple of a page apart would crowd into a few sets of the caches.
-    if (a.row * sizeof(T) % 4096 != 0 || columns_of_b <= 2 * kWidth<T>) return {a};
-    const int64_t pitch = depth + kLineBytes / sizeof(T);
-    for (int64_t i = 0; i < rows; ++i) std::copy_n(a.At(i, 0).data, depth, to + i * pitch);
-    return {{to, pitch, 1}};
-  }
-  const int64_t tile_step = depth * kTileRows + kLineBytes / sizeof(T);
-  for (int64_t p = 0; p < depth; ++p) {
-    const T* from = a.At(0, p).data;
-    T* into = to + p * kTileRows;
-    int64_t i = 0;
-    for (; i + kTileRows <= rows; i += kTileRows, into += tile_step) {
-      std::memcpy(into, from + i, kTileRows * sizeof(T));
-    }
-    std::copy(from + i, from + rows, into);
-  }
-  return {{to, 1, kTileRows}, tile_step};
-}
-
 // Equal steps, so that the last is not a short one.
 int64_t StepFor(int64_t k) { return RoundUp(CeilDiv(k, CeilDiv<int64_t>(k, kMostDepth)), 4); }
+
+// Steps that keep within a strip need no copy, which is worth their being somewhat short.
+int64_t StepOver(const Im2col& a, int64_t k) {
+  constexpr int64_t kShortestStep = 96;
+  const int64_t strip = StripColumns(a);
+  const int64_t step = strip / CeilDiv(strip, kMostDepth);
+  return step >= kShortestStep && strip % step == 0 ? step : StepFor(k);
+}
 
 template <typename T>
 void PackAll(Matrix<const T> b, int64_t k, int64_t n, T* to) {
@@ -220,37 +191,58 @@ void PackAll(Matrix<const T> b, int64_t k, int64_t n, T* to) {
   }
 }
 
+// `tile` is the band's first.
+template <typename T>
+void MultiplyByPanel(Tile<T> tile, int64_t rows, int64_t columns) {
+  while (rows > 0) {
+    // A tile of one or two rows cannot keep the multipliers busy, so the last two share.
+    const int64_t own = rows <= kTileRows ? rows : rows < kTileRows + 3 ? rows / 2 : kTileRows;
+    columns % kLanes<T> == 0 ? MultiplyVectors(own, columns / kLanes<T>, tile)
+                             : MultiplyRagged(own, columns, tile);
+    tile.a += own, tile.c += own, rows -= own;
+  }
+}
+
 template <typename T>
 void MultiplyAll(const GemmBlock<T>& block) {
-  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept, fill_panel] = block;
-  const int64_t step = StepFor(k);
-  T* const packed = scratch + step * kWidth<T>;
-  const bool reads_b = kept.data == nullptr && fill_panel == nullptr;
+  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept, gathered, finish] = block;
+  const bool gathers_b = gathered.im2col != nullptr && gathered.im2col->is_b;
+  const bool reads_a = gathered.im2col == nullptr || gathers_b;
+  const int64_t step = reads_a ? StepFor(k) : StepOver(*gathered.im2col, k);
+  const int64_t height = m <= Band<T>::kMostRows ? m : kBandRows;
+  const int64_t stretches = CeilDiv<int64_t>(height, kTileRows) * kStretches;  // Of a panel.
+  T* const room_for_a = scratch + step * RoundUp(height < m ? n : 1, kWidth<T>);
   for (int64_t p = 0; p < k; p += step) {
     const int64_t depth = std::min(step, k - p);
-    const Block<T> block = PackBlock(a.At(0, p), m, depth, n, packed);
-    for (int64_t j = 0; j < n; j += kWidth<T>) {
-      const int64_t columns = std::min(kWidth<T>, n - j);
-      if (reads_b) PackPanel(b.At(p, j), depth, columns, scratch);
-      if (fill_panel != nullptr) (*fill_panel)(p, depth, j, scratch);
-      const T* const panel =
-          kept.data == nullptr ? scratch : kept.data + p * kept.count + (kept.first + j) * depth;
-      const bool is_last = j + columns == n;
-      const int64_t next_p = is_last ? p + depth : p;
-      const int64_t next_j = is_last ? 0 : j + columns;
-      PanelPrefetcher<T> prefetcher(b.At(std::min(next_p, k - 1), next_j),
-                                    std::min(step, k - next_p), std::min(kWidth<T>, n - next_j),
-                                    CeilDiv<int64_t>(m, kTileRows));
-      for (int64_t i = 0; i < m;) {
-        int64_t rows = std::min<int64_t>(kTileRows, m - i);
-        // A tile of one or two rows cannot keep the multipliers busy, so the last two share.
-        if (block.tile_step == 0 && m - i > kTileRows && m - i < 2 * kTileRows) rows = (m - i) / 2;
-        const Tile<T> tile{block.RowsFrom(i), panel, depth, c.At(i, j).data, c.row, alpha,
-                           p == 0 ? beta : 1};
-        if (reads_b) prefetcher.Advance();
-        columns == kWidth<T> ? MultiplyRows(rows, tile) : MultiplyRagged(rows, columns, tile);
-        i += rows;
+    for (int64_t top = 0; top < m; top += height) {
+      const int64_t rows = std::min(height, m - top);
+      const Band<T> band(block, top, rows, p, depth, room_for_a);
+      Prefetcher<T> prefetcher;
+      if (reads_a && top + rows < m) {
+        prefetcher = {a.At(top + rows, p), std::min(height, m - top - rows), depth,
+                      stretches * CeilDiv(n, kWidth<T>)};
       }
+      for (int64_t j = 0; j < n; j += kWidth<T>) {
+        const int64_t columns = std::min(kWidth<T>, n - j);
+        T* const own = scratch + (height < m ? j * depth : 0);
+        if (top == 0 && gathers_b) {
+          if (columns % kLanes<T> != 0) std::fill_n(own, depth * kWidth<T>, 0);
+          GatherIm2col(*gathered.im2col, {p, gathered.left + j}, {depth, columns}, own, kWidth<T>);
+        } else if (top == 0 && kept.data == nullptr) {
+          PackPanel(b.At(p, j), depth, columns, own);
+          const int64_t next_j = (j + columns) % n;
+          const int64_t next_p = next_j == 0 ? p + depth : p;
+          if (next_p < k)
+            prefetcher = {b.At(next_p, next_j), std::min(step, k - next_p),
+                          std::min(kWidth<T>, n - next_j), stretches};
+        }
+        const T* const panel =
+            kept.data == nullptr ? own : kept.data + p * kept.count + (kept.first + j) * depth;
+        MultiplyByPanel<T>({band.a.data(), band.step, panel, depth, band.c.data(), j, alpha,
+                            p == 0 ? beta : 1, &prefetcher},
+                           band.count, columns);
+      }
+      if (finish != nullptr && p + depth == k) (*finish)(top, rows);
     }
   }
 }
@@ -265,7 +257,7 @@ void PackDoubles(Matrix<const double> b, int64_t k, int64_t n, double* to) { Pac
 #else
 template <typename T>
 void MultiplyPlainly(const GemmBlock<T>& block) {
-  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept, fill_panel] = block;
+  const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept, gathered, finish] = block;
   for (int64_t i = 0; i < m; ++i) {
     T* const row = c.At(i, 0).data;
     for (int64_t j = 0; j < n; ++j) row[j] = beta == 0 ? 0 : beta * row[j];
@@ -274,6 +266,7 @@ void MultiplyPlainly(const GemmBlock<T>& block) {
       for (int64_t j = 0; j < n; ++j) row[j] += factor * *b.At(p, j).data;
     }
   }
+  if (finish != nullptr) (*finish)(0, m);
 }
 
 int64_t WidthInBytes() { return 0; }

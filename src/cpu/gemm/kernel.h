@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "base/arithmetic.h"
+#include "ir/gemm.h"
 
 namespace cleat::internal::cpu {
 
@@ -27,9 +28,12 @@ struct PackedColumns {
   int64_t first = 0;
 };
 
-// Stands in for B. Writes `depth` rows from `top` on, of one tile's columns from `left` on.
-template <typename T>
-using PanelFiller = std::function<void(int64_t top, int64_t depth, int64_t left, T* panel)>;
+// Stands in for an operand: part of an implicit im2col, from this row or column on. Then beta is 0.
+struct Gathered {
+  const Im2col* im2col = nullptr;
+  int64_t top = 0;
+  int64_t left = 0;
+};
 
 // c = alpha * a * b + beta * c, for one thread. c's rows are adjacent elements.
 template <typename T>
@@ -37,27 +41,31 @@ struct GemmBlock {
   Matrix<const T> a;
   Matrix<const T> b;
   Matrix<T> c;
-  int64_t m;  // At most MostBlockRows.
+  int64_t m;
   int64_t n;
   int64_t k;
   T alpha;
   T beta;
   T* scratch;  // BlockScratchBytes of them, aligned to a cache line.
   PackedColumns<T> packed = {};
-  const PanelFiller<T>* fill_panel = nullptr;
+  Gathered gathered = {};
+  // Called for rows of c as soon as they are whole, while they are in the cache.
+  const std::function<void(int64_t top, int64_t rows)>* finish = nullptr;
 };
 
 inline constexpr int64_t kLineBytes = 64;
-inline constexpr int64_t kWidestTileBytes = 128;  // On any instruction set.
+inline constexpr int64_t kWidestTileBytes = 256;  // On any instruction set.
 inline constexpr int64_t kMostDepth = 256;        // Of k, at a time.
 
-// A's block then takes half of a small second-level cache.
-constexpr int64_t MostBlockRows(int64_t element_size) { return 1056 / element_size; }
+// So many rows of A take half of a small second-level cache. More are cut into bands.
+constexpr int64_t MostRowsInOneBand(int64_t element_size) { return 1056 / element_size; }
 
-// For B's panel and A's block, each with its padding.
-constexpr int64_t BlockScratchBytes(int64_t m, int64_t k, int64_t element_size) {
+// For B's panels and a band of A, each with its padding.
+constexpr int64_t BlockScratchBytes(int64_t m, int64_t n, int64_t k, int64_t element_size) {
   const int64_t depth = RoundUp(std::min(k, kMostDepth), 16);
-  return depth * kWidestTileBytes + (m + 16) * (depth * element_size + kLineBytes);
+  const int64_t rows = std::min(m, MostRowsInOneBand(element_size));
+  return depth * RoundUp(rows < m ? n * element_size : 1, kWidestTileBytes) +
+         (rows + 16) * (depth * element_size + kLineBytes);
 }
 
 // Blocks of C that are a multiple of this wide waste no part of a tile.

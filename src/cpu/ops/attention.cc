@@ -19,7 +19,7 @@ namespace {
 
 constexpr int64_t kBlockQueries = 64;
 constexpr int64_t kBlockKeys = 128;
-static_assert(kBlockKeys <= MostBlockRows(sizeof(double)));
+static_assert(kBlockKeys <= MostRowsInOneBand(sizeof(double)));
 
 template <typename T>
 Matrix<T> Turned(const Matrix<T>& matrix) {
@@ -32,7 +32,9 @@ class Head {
  public:
   static constexpr int64_t kScores = kBlockQueries * kBlockKeys;
   static constexpr int64_t kScratch =
-      2 * kScores + BlockScratchBytes(kBlockKeys, Attention::kLargestHead, sizeof(T)) / sizeof(T);
+      2 * kScores +
+      BlockScratchBytes(kBlockKeys, Attention::kLargestHead, Attention::kLargestHead, sizeof(T)) /
+          sizeof(T);
 
   // `number` counts the heads of all samples.
   Head(const Attention& op, int64_t number, T* scratch)

@@ -1,209 +1,44 @@
-// Convolutions, mostly through oneDNN. Images stay channels-last. Weights go to the layout that it
-// asks for, since with any other it silently takes its reference loop. Each thread has a share of
-// the op, and a primitive of its own.
+// Chooses between our own Gemm and oneDNN for a convolution.
+#include "device/lowering/conv.h"
+
 #include <algorithm>
 
 #include "cpu/gemm/gemm.h"
-#include "cpu/gemm/im2col_panel.h"
+#include "cpu/gemm/kernel.h"
 #include "cpu/onednn.h"
-#include "cpu/onednn_adapter.h"
 #include "cpu/ops.h"
+#include "cpu/ops/conv_onednn.h"
 #include "cpu/ops/conv_shares.h"
 #include "device/lowering/images.h"
-#include "device/parallel.h"
 
 namespace cleat::internal::cpu {
 namespace {
 
-using dnnl::memory;
-using enum Conv::Finds;
-
-// For operands of one type and a result in f32, all packed.
-struct Convolution {
-  dnnl::primitive primitive;
-  dnnl::reorder reorder;  // Of the weights: before it, or for their gradient after it.
-  memory::desc x = {}, y = {}, our_weights = {}, its_weights = {}, sums = {}, scratchpad = {};
-};
-
-std::shared_ptr<const Convolution> MakeConvolution(const Conv& op, DType operands) {
-  const auto type_of = [&](const View& view) {
-    return OneDnnType(&view == &op.result() ? DType::kF32 : operands);
-  };
-  const auto describe = [&](const View& images, memory::data_type type) {
-    const Shape& shape = images.shape;
-    return memory::desc({shape[0], shape[3], shape[1], shape[2]}, type, memory::format_tag::nhwc);
-  };
-  const Shape& shape = op.w.shape;
-  memory::dims sizes = {shape[0] / op.groups, shape[3], shape[1], shape[2]};
-  if (op.groups > 1) sizes.insert(sizes.begin(), op.groups);
-  memory::dims strides, gaps, before, after;  // NOLINT(readability-isolate-declaration)
-  for (const int axis : {1, 2}) {
-    const Sliding& sliding = op.window[axis - 1];
-    const int64_t end = sliding.Place(op.y.shape[axis] - 1, sliding.taps - 1) + 1;
-    // oneDNN counts the positions itself, and its kernels expect each position and each tap to
-    // touch the image: they leave the gradient of one that does not unwritten.
-    if (op.x.shape[axis] - end >= sliding.stride || sliding.padding >= sliding.span()) return {};
-    for (int64_t tap = 0; tap < sliding.taps; ++tap) {
-      if (sliding.PositionsOn(op.x.shape[axis], tap, op.y.shape[axis]).second == 0) return {};
-    }
-    strides.push_back(sliding.stride);
-    gaps.push_back(sliding.dilation - 1);
-    before.push_back(sliding.padding);
-    after.push_back(std::max<int64_t>(end - op.x.shape[axis], 0));
-  }
-
-  Convolution made;
-  made.x = describe(op.x, type_of(op.x));
-  made.y = describe(op.y, type_of(op.y));
-  made.our_weights = {sizes, type_of(op.w),
-                      op.groups > 1 ? memory::format_tag::gohwi : memory::format_tag::ohwi};
-  if (op.channel_sums) made.sums = {{shape[0]}, memory::data_type::f32, memory::format_tag::a};
-  const auto settings = [&](const auto&... views) {
-    return std::tuple(dnnl::algorithm::convolution_direct, views..., strides, gaps, before, after);
-  };
-  const auto any = [&](memory::data_type type) {
-    return memory::desc(sizes, type, memory::format_tag::any);
-  };
-  const auto forward = DescribePrimitive<dnnl::convolution_forward>(
-      std::tuple_cat(
-          std::tuple(dnnl::prop_kind::forward_training),
-          settings(describe(op.x, OneDnnType(operands)), any(OneDnnType(operands)), made.y)),
-      {});
-  if (!forward) return {};
-  const auto adopt = [&](const dnnl::primitive_desc_base& description) {
-    if (!description) return;
-    made.primitive = dnnl::primitive(description.get());
-    made.its_weights =
-        op.finds == kW ? description.diff_weights_desc(0) : description.weights_desc(0);
-    made.scratchpad = description.scratchpad_desc();
-  };
-  if (op.finds == kY) adopt(forward);
-  if (op.finds == kX) {
-    adopt(DescribePrimitive<dnnl::convolution_backward_data>(
-        settings(made.x, any(type_of(op.w)), made.y), {}, forward));
-  }
-  if (op.finds == kW) {
-    adopt(DescribePrimitive<dnnl::convolution_backward_weights>(
-        settings(made.x, any(type_of(op.w)), made.sums, made.y), {}, forward));
-  }
-  if (!made.primitive) return {};
-  made.reorder =
-      dnnl::reorder(op.finds == kW ? dnnl::reorder::primitive_desc(TheEngine(), made.its_weights,
-                                                                   TheEngine(), made.our_weights)
-                                   : dnnl::reorder::primitive_desc(TheEngine(), made.our_weights,
-                                                                   TheEngine(), made.its_weights));
-  return std::make_shared<const Convolution>(std::move(made));
+// If the epilogue only stores the sums, the Gemm can leave them there itself.
+Gemm StoringDirectly(const Gemm& given) {
+  const Map& epilogue = given.epilogue.value();
+  const std::optional<View> c = epilogue.outputs[0].view.Reshaped(given.c.shape);
+  const bool only_stores = epilogue.formula.nodes.size() == 1 && epilogue.outputs.size() == 1;
+  if (!only_stores || !c || c->dtype != given.sums || !c->IsPacked()) return given;
+  Gemm gemm = given;
+  gemm.c = *c;
+  gemm.epilogue.reset();
+  return gemm;
 }
 
-std::shared_ptr<const Convolution> ConvolutionFor(const Conv& op, DType operands) {
-  std::vector<int64_t> key = {static_cast<int64_t>(op.finds), static_cast<int64_t>(operands),
-                              op.channel_sums ? 1 : 0, op.groups};
-  for (const View* view : {&op.x, &op.w, &op.y}) {
-    key.insert(key.end(), view->shape.begin(), view->shape.end());
-  }
-  for (const Sliding& axis : op.window)
-    key.insert(key.end(), {axis.stride, axis.padding, axis.dilation});
-  return Remembered<Convolution>(key, [&] {
-    const SingleThreadScope scope;
-    return Translating(op.name, [&] { return MakeConvolution(op, operands); });
-  });
+void AddGemms(const Conv& op, int threads, Plan& plan) {
+  LowerConv(op, {.operands = op.sums, .granule = 1, .wants_ascending_taps = true}, plan,
+            [&](const Gemm& gemm) {
+              PrepareWithHighway(StoringDirectly(gemm), threads, /*packed_limit=*/0, plan);
+            });
 }
 
-void Run(const Convolution& made, const Conv& op, const View& weights, const View& scratchpad) {
-  const auto over = [](const memory::desc& description, const View& view) {
-    return memory(description, TheEngine(), view.host());
-  };
-  memory ours = over(made.our_weights, op.w);
-  memory its = over(made.its_weights, weights);
-  std::unordered_map<int, memory> arguments = {
-      {op.finds == kX ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC, over(made.x, op.x)},
-      {op.finds == kW ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, its},
-      {op.finds == kY ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, over(made.y, op.y)},
-      {DNNL_ARG_SCRATCHPAD, over(made.scratchpad, scratchpad)}};
-  if (op.channel_sums) arguments[DNNL_ARG_DIFF_BIAS] = over(made.sums, *op.channel_sums);
-  dnnl::stream stream(TheEngine());
-  if (op.finds != kW) made.reorder.execute(stream, ours, its);
-  made.primitive.execute(stream, arguments);
-  if (op.finds == kW) made.reorder.execute(stream, its, ours);
-  stream.wait();
-}
-
-std::string_view LaunchName(DType operands) {
-  return operands == DType::kBF16 ? "oneDNN, bf16" : "oneDNN";
-}
-
-bool TryOnOneThread(Conv op, DType operands, Plan& plan) {
-  const auto made = ConvolutionFor(op, operands);
-  if (!made) return false;
-  UnfusedEpilogue result(op.Epilogue(), DType::kF32, plan);
-  for (View* view : {&op.x, &op.w, &op.y}) {
-    *view = view == &op.result() ? result.view() : AsPacked(op.name, *view, operands, plan);
-  }
-  op.epilogue.reset();
-  std::optional<UnfusedEpilogue> sums;
-  if (op.channel_sums) {
-    op.channel_sums =
-        sums.emplace(StoringAccumulator(op.name, op.sums, *op.channel_sums), op.sums, plan).view();
-  }
-  const auto room_for = [&](const memory::desc& description) {
-    return plan.Scratch(DType::kU8, {std::max<int64_t>(description.get_size(), 1)});
-  };
-  plan.Add(LaunchName(operands), [=, weights = room_for(made->its_weights),
-                                  scratchpad = room_for(made->scratchpad)](Lane&) {
-    const SingleThreadScope scope;
-    Translating(op.name, [&] { Run(*made, op, weights, scratchpad); });
-  });
-  if (sums) sums->Finish();
-  result.Finish();
-  return true;
-}
-
-// For the weights' gradient of a strided 1x1 window, oneDNN 2.6 gathers the pixels itself, and
-// writes past its scratchpad if there are few channels.
-void GatherPixelsOfLoneTap(Conv& op) {
-  if (op.finds != kW || TapCount(op.window) > 1) return;
-  for (const int axis : {1, 2}) {
-    Sliding& sliding = op.window[axis - 1];
-    const auto [first, count] = sliding.PositionsOn(op.x.shape[axis], 0, op.y.shape[axis]);
-    if (count < op.y.shape[axis]) continue;
-    op.x = Stepped(op.x, axis, sliding.Place(first, 0), count, sliding.stride);
-    sliding = {};
-  }
-}
-
-bool TryOneDnn(Conv op, DType operands, int threads, Plan& plan) {
-  GatherPixelsOfLoneTap(op);
-  return plan.Attempt([&] {
-    // Once, since several shares may read each.
-    for (View* view : {&op.x, &op.w, &op.y}) {
-      if (view != &op.result()) *view = AsPacked(op.name, *view, operands, plan);
-    }
-    bool works = true;
-    AddInShares(LaunchName(operands), op, threads, plan,
-                [&](const Conv& share) { works = works && TryOnOneThread(share, operands, plan); });
-    return works;
-  });
-}
-
-// With AVX2, our Gemm finds the weights' gradient in about two thirds of oneDNN's time.
-bool TryWeightsByGemm(Conv op, int threads, Plan& plan) {
-  if (op.finds != kW || op.groups > 1 || !SuitsIm2colPanels(op.x.shape[3], op.sums)) return false;
+bool TryGemms(Conv op, int threads, Plan& plan) {
+  if (op.groups > 1 || !HasGemmKernel()) return false;
+  if (op.finds != Conv::Finds::kW) return AddGemms(op, threads, plan), true;
+  // The weights' gradient is small and its sums are long, so threads may share those out.
   for (View* view : {&op.x, &op.y}) *view = AsPacked(op.name, *view, op.sums, plan);
-  AddInShares("highway", op, threads, plan, [&](const Conv& share) {
-    const int64_t outputs = share.w.shape[0];
-    const int64_t pixels = share.y.count() / outputs;
-    const int64_t terms = share.w.count() / outputs;
-    std::optional<View> slopes = share.y.Reshaped({1, pixels, outputs});
-    UnfusedEpilogue result(share.Epilogue(), op.sums, plan);
-    Gemm gemm{op.name, slopes.value().Transposed(),
-              View::Packed(share.x.block, op.sums, {1, pixels, terms}),
-              result.view().Reshaped({1, outputs, terms}).value()};
-    gemm.row_sums = share.channel_sums;
-    gemm.im2col = {
-        share.x.WithAxis(0), share.window, {share.y.shape[1], share.y.shape[2]}, /*is_b=*/true};
-    PrepareWithHighway(gemm, /*threads=*/1, /*packed_limit=*/0, plan);
-    result.Finish();
-  });
+  AddInShares("highway", op, threads, plan, [&](const Conv& share) { AddGemms(share, 1, plan); });
   return true;
 }
 
@@ -215,8 +50,13 @@ void Prepare(Conv& op, int threads, Plan& plan) {
   const bool is_f32 = op.sums == DType::kF32;
   const bool is_native = is_f32 && op.operands() == DType::kBF16 && HasNativeBf16();
   if (is_native && TryOneDnn(op, DType::kBF16, threads, plan)) return;
-  if (is_f32 && TryWeightsByGemm(op, threads, plan)) return;
+  // oneDNN has kernels for an image's few colours, whose short rows we would have to gather.
+  constexpr int64_t kFewestChannelsForGemm = 16;
+  const bool prefers_gemms = op.finds == Conv::Finds::kW ||
+                             std::min(op.x.shape[3], op.y.shape[3]) >= kFewestChannelsForGemm;
+  if (prefers_gemms && TryGemms(op, threads, plan)) return;
   if (is_f32 && TryOneDnn(op, DType::kF32, threads, plan)) return;
+  if (TryGemms(op, threads, plan)) return;
   AddConvByTaps(op, plan);
 }
 

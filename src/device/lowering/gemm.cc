@@ -33,11 +33,11 @@ Shape AsBatch(const View& view) {
   return {view.rank() == 2 ? 1 : view.count() / rows / columns, rows, columns};
 }
 
-// `operand` is [..., m or n, k].
-View LowerOperand(std::string_view name, const View& operand, const GemmRequirements& requirements,
-                  Plan& plan) {
+// `operand` is [..., m or n, k]. `side` is 0 for a and 1 for b.
+View LowerOperand(std::string_view name, const View& operand, size_t side,
+                  const GemmRequirements& requirements, Plan& plan) {
   const int64_t granule =
-      CeilDiv(requirements.alignment, static_cast<int64_t>(SizeOf(requirements.operands)));
+      CeilDiv(requirements.alignments[side], static_cast<int64_t>(SizeOf(requirements.operands)));
   const bool transposed = LayoutOf(operand).transposed && !requirements.needs_k_adjacent;
   const Shape shape = AsBatch(operand);
   const std::optional<View> batch = operand.Reshaped(shape);
@@ -159,11 +159,11 @@ void LowerGemm(const Gemm& op, const GemmRequirements& requirements, Plan& plan,
 
   const auto oriented = [&](const View& view) { return swapped ? view.Transposed() : view; };
   if (images != &op.a) {
-    lowered.a = LowerOperand(op.name, oriented(swapped ? op.b : op.a), requirements, plan);
+    lowered.a = LowerOperand(op.name, oriented(swapped ? op.b : op.a), 0, requirements, plan);
   }
   if (images != &op.b) {
     lowered.b =
-        LowerOperand(op.name, oriented(swapped ? op.a : op.b).Transposed(), requirements, plan)
+        LowerOperand(op.name, oriented(swapped ? op.a : op.b).Transposed(), 1, requirements, plan)
             .Transposed();
   }
   const Shape shape = AsBatch(oriented(op.c));

@@ -2,6 +2,7 @@
 // provider declines a fusion: what it cannot do in its own launch is done in others.
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "device/plan.h"
@@ -9,9 +10,9 @@
 namespace cleat::internal {
 
 struct GemmRequirements {
-  DType operands;                 // The sums are kept in ArithmeticFor this.
-  bool needs_k_adjacent = false;  // Takes only A * transpose(B).
-  int64_t alignment = 1;          // Of the rows of a and b, in bytes.
+  DType operands;                              // The sums are kept in ArithmeticFor this.
+  bool needs_k_adjacent = false;               // Takes only A * transpose(B).
+  std::array<int64_t, 2> alignments = {1, 1};  // Of the rows of the lowered a and b, in bytes.
   bool takes_batches = false;
   // Can run any Gemm::Epilogue. If not, it stores only the operands' type or that of the sums.
   bool takes_epilogue = false;

@@ -95,7 +95,7 @@ void CheckTiled(const GemmPath& path, const Backend& backend,
     matrix = Im2colMatrix(*im2col, values);
     other = Lines(batches, other.shape[1], matrix.shape[2], other.period);
   }
-  const bool always_aligns = tile.family->NeedsOf({{path.operands}}).alignment > 1;
+  const bool always_aligns = tile.family->NeedsOf({{path.operands}}).alignments[0] > 1;
   const auto upload = [&](const Lines& lines, OperandAccess access) {
     const bool is_aligned = access.is_im2col || always_aligns;
     return lines.Upload(backend, path.operands, access.is_k_major,

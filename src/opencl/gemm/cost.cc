@@ -90,8 +90,9 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
   const OperandNeeds needs = family.NeedsOf(problem);
   const bool widens = family.traits.is_library && element_bytes == 2;
   // The time of a multiply-add, if that of loading this operand decided it.
-  const auto pace_for = [&](GemmProblem::Operand operand, bool is_k_major, int64_t size) {
-    if (widens || operand.alignment < needs.alignment || (needs.k_major && !is_k_major)) {
+  const auto pace_for = [&](GemmProblem::Operand operand, bool is_k_major, int64_t size,
+                            int64_t alignment) {
+    if (widens || operand.alignment < alignment || (needs.k_major && !is_k_major)) {
       add_launch(2 * size * problem.k * element_bytes);
       operand.alignment = kLineBytes;
     }
@@ -99,9 +100,10 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
     return (is_k_major || needs.k_major ? rating.k_major_cost : 1) /
            (is_aligned ? rating.rate : rating.unaligned_rate);
   };
-  const double pace = (tile.m * pace_for(problem.a, !problem.a.transposed, problem.m) +
-                       tile.n * pace_for(problem.b, problem.b.transposed, problem.n)) /
-                      (tile.m + tile.n);
+  const double pace =
+      (tile.m * pace_for(problem.a, !problem.a.transposed, problem.m, needs.alignments[0]) +
+       tile.n * pace_for(problem.b, problem.b.transposed, problem.n, needs.alignments[1])) /
+      (tile.m + tile.n);
   if (problem.sums_rows && family.traits.is_library) {
     add_launch(problem.m * problem.k * element_bytes);
   }

@@ -31,7 +31,7 @@ GemmRequirements RequirementsOf(const GemmFamily& family, const Gemm& op) {
   const OperandNeeds needs = family.NeedsOf(ProblemOf(op, /*tensor_cores=*/true));
   return {.operands = is_ours && op.sums == ArithmeticFor(op.a.dtype) ? op.a.dtype : op.sums,
           .needs_k_adjacent = needs.k_major,
-          .alignment = needs.alignment,
+          .alignments = needs.alignments,
           .takes_batches = true,
           .takes_epilogue = is_ours,
           .takes_row_sums = is_ours};

@@ -3,6 +3,7 @@
 // here.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,8 +17,8 @@ namespace cleat::internal::opencl {
 
 // How a kernel wants the operands of one problem. Those that fall short are copied first.
 struct OperandNeeds {
-  int64_t alignment = 1;  // Of their rows, in bytes.
-  bool k_major = false;   // Whether the elements along k must be adjacent.
+  std::array<int64_t, 2> alignments = {1, 1};  // Of the rows of A and of B, in bytes.
+  bool k_major = false;                        // Whether the elements along k must be adjacent.
   // Below this alignment it runs at a Rating's unaligned_rate.
   int64_t fast_alignment = kChunkBytes;
 };
@@ -52,7 +53,6 @@ struct AttentionBlocks {
   int64_t granule;        // Of the matrices' rows, in elements.
   // Whether the registers hold the gradients of the keys and of the values at once.
   bool sums_both = head <= 64;
-  bool prefetches = false;  // Tiles that are some steps ahead.
   // Whether a work-group for each compute unit takes shares in turn, through tensor maps.
   bool is_fed_by_tma = false;
   void (*include)(ProgramSource& source, const Attention& op);

@@ -6,7 +6,6 @@
 #include "opencl/gemm/families/list.h"
 #include "opencl/gemm/tiled.h"
 #include "opencl/programs/hopper.h"
-#include "opencl/runtime/errors.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -34,7 +33,7 @@ class FewRows final : public TiledFamily {
     return device.largest_group >= kItems && device.local_memory_bytes >= kLocalBytes;
   }
   OperandNeeds NeedsOf(const GemmProblem& /*problem*/) const override {
-    return {.alignment = kChunkBytes};
+    return {.alignments = {kChunkBytes, kChunkBytes}};
   }
   bool GoesAbreast() const override { return true; }
   Ladders Candidates() const override { return {}; }
@@ -58,9 +57,7 @@ class FewRows final : public TiledFamily {
   }
 
   Range RangeOf(const Launch& launch, const PhysicalDevice& /*device*/) const override {
-    Require<GroupTooLarge>(launch.call.group_size() >= kItems,
-                           "the device runs it in work-groups of at most {}",
-                           launch.call.group_size());
+    launch.call.RequireGroupOf(kItems);
     return {launch.tiles, kItems};
   }
 };

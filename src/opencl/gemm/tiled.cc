@@ -185,7 +185,7 @@ class Binding {
     source.Define("ROUNDS_EARLY", rounding_.has_value());
     if (rounding_) {
       source.Define("NODES", epilogue_.formula.nodes.size());
-      source.Define("PREFETCH_INPUTS", formula_.PrefetchStatements(VariesByRow));
+      formula_.DefinePreloading(source, VariesByRow);
       if (rounding_->bias) source.Define("BIAS", fmt::format("v{}", *rounding_->bias));
     }
     source.Define("IN", op_.a.dtype);
@@ -269,9 +269,7 @@ void TiledFamily::Check(const GemmPath& path, const Backend& backend) const {
 
 TiledFamily::Range TiledFamily::RangeOf(const Launch& launch, const PhysicalDevice& device) const {
   const int items = ItemsOf(launch.kernel, SubgroupSize(device));
-  Require<GroupTooLarge>(launch.call.group_size() >= items,
-                         "the device runs it in work-groups of at most {}",
-                         launch.call.group_size());
+  launch.call.RequireGroupOf(items);
   return {launch.tiles, items};
 }
 

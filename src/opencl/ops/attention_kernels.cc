@@ -6,7 +6,6 @@
 #include "base/arithmetic.h"
 #include "opencl/ops/attention_check.h"
 #include "opencl/programs/hopper.h"
-#include "opencl/runtime/errors.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -126,8 +125,7 @@ class Kernels {
     const View results = scratch({rows, parts_, blocks_.head});
     const View log_sums = scratch({rows, parts_, 2});
     KernelCall merge(KernelOf(kMerge));
-    Require<GroupTooLarge>(merge.group_size() >= kHeadGranule / 4,
-                           "the device runs it in work-groups of at most {}", merge.group_size());
+    merge.RequireGroupOf(kHeadGranule / 4);
     merge.With(sizes(), results, log_sums);
     AddMatrix(merge, op_.y);
     const int64_t items =
@@ -187,12 +185,11 @@ class Kernels {
 
   std::string NameOf(const Pass& pass) const {
     std::string name =
-        fmt::format("{}: {}, {} in {}, heads of {}, by {}", blocks_.name, pass.kernel, op_.q.dtype,
-                    op_.arithmetic(), blocks_.head, blocks_.items);
+        fmt::format("{}: {}, {} in {}, heads of {}, {} rows by {}", blocks_.name, pass.kernel,
+                    op_.q.dtype, op_.arithmetic(), blocks_.head, blocks_.own_rows, blocks_.items);
     if (op_.mask) name += fmt::format(", {} mask{}", op_.mask->dtype, mask_has_rows() ? "s" : "");
     if (op_.dropout) name += ", dropout";
     if (pass.for_keys != pass.for_values) name += pass.for_keys ? ", keys alone" : ", values alone";
-    if (blocks_.prefetches) name += ", prefetching";
     if (parts_ > 1) name += ", in parts";
     if (has_one_tile() && !pass.keeps_keys()) name += ", one tile";
     if (op_.dscores && !pass.keeps_keys()) name += fmt::format(", {} slopes", op_.dscores->dtype);
@@ -222,8 +219,7 @@ class Kernels {
 
   KernelCall Call(const Pass& pass, const View& log_sums) const {
     KernelCall call(KernelOf(pass));
-    Require<GroupTooLarge>(call.group_size() >= std::min(blocks_.items, kMaxGroupSize),
-                           "the device runs it in work-groups of at most {}", call.group_size());
+    call.RequireGroupOf(std::min(blocks_.items, kMaxGroupSize));
     call.With(sizes()).WithScalar(op_.arithmetic(), op_.scale);
     for (const View* matrix : {&op_.q, &op_.k, &op_.v}) AddMatrix(call, *matrix);
     AddMatrix(call, op_.mask.value_or(op_.q));
@@ -248,7 +244,7 @@ class Kernels {
     source.Define("FOR_VALUES", pass.for_values);
     source.Define("ONE_TILE", has_one_tile() && !pass.keeps_keys());
     source.Define("SPLITS", parts_ > 1);
-    source.Define("PREFETCHES", blocks_.prefetches);
+    source.Define("FEW_QUERIES", blocks_.own_rows <= kFewQueries);
     source.Define("DROPS", op_.dropout.has_value());
     if (op_.dscores && !pass.keeps_keys()) source.Define("DSCORES", op_.dscores->dtype);
     if (op_.mask) {

@@ -5,7 +5,6 @@
 
 #include "base/arithmetic.h"
 #include "opencl/programs/formula_kernel.h"
-#include "opencl/runtime/api.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -90,7 +89,7 @@ std::vector<Column> ColumnsOf(const std::vector<Map>& maps, const FormulaKernel&
 }
 
 size_t MembersThatFit(const std::vector<Column>& columns, const PhysicalDevice& device) {
-  const size_t words = InfoOf<CL_DEVICE_MAX_PARAMETER_SIZE>(cl::Device(device.id, true)) / 8;
+  const size_t words = device.parameter_bytes / 8;
   const size_t common = std::ranges::count(columns, true, &Column::is_common);
   return std::min((words - std::min(words, common)) / (columns.size() - common), kMostMembers);
 }

@@ -3,7 +3,6 @@
 
 #include "base/arithmetic.h"
 #include "opencl/programs/formula_kernel.h"
-#include "opencl/runtime/api.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -55,8 +54,7 @@ void Prepare(MapBundle& op, const Backend& backend, Plan& plan) {
     key += formula.Key('B', map.outputs);
     words += formula.operands().size() + formula.Words().size() + 1;
   }
-  if (words >
-      InfoOf<CL_DEVICE_MAX_PARAMETER_SIZE>(cl::Device(backend.device.id, true)) / sizeof(int64_t)) {
+  if (words > backend.device.parameter_bytes / sizeof(int64_t)) {
     for (Map& map : op.maps) plan.Add({std::move(map)});
     return;
   }

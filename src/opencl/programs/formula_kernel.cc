@@ -123,6 +123,22 @@ std::string FormulaKernel::Value(const Node& node) const {
   return call + ")";
 }
 
+std::string FormulaKernel::Statements(const std::function<bool(const View&)>& is_preloaded) const {
+  std::string statements;
+  for (size_t id = 0; id < formula_.nodes.size(); ++id) {
+    const Node& node = formula_.nodes[id];
+    const std::string_view type = ClTypeName(node.type);
+    const NodeId first = node.operands[0];
+    const std::string value =
+        node.primitive == Primitive::kInput && is_preloaded && is_preloaded(*operands_[first])
+            ? fmt::format("UNPACK({}, {}, {}, (preloaded).input{})", operands_[first]->dtype, type,
+                          IsVector(*operands_[first]) ? "VEC" : "", first)
+            : Value(node);
+    statements += fmt::format(" \\\n  const {}{} v{} = {};", type, Suffix(width_), id, value);
+  }
+  return statements;
+}
+
 std::string FormulaKernel::ForEachBuffer(std::string_view pattern) const {
   std::string text;
   for (size_t j = 0; j < operands_.size(); ++j) {
@@ -142,14 +158,10 @@ ProgramSource FormulaKernel::Source(const Backend& backend, std::string_view nam
 }
 
 void FormulaKernel::DefineIn(ProgramSource& source, const Backend& backend) const {
-  std::string compute;
-  for (size_t id = 0; id < formula_.nodes.size(); ++id) {
-    const Node& node = formula_.nodes[id];
+  for (const Node& node : formula_.nodes) {
     for (const DType type : {node.type, node.via}) {
       RequireTypeSupported(formula_.name, type, backend.device);
     }
-    compute += fmt::format(" \\\n  const {}{} v{} = {};", ClTypeName(node.type), Suffix(width_), id,
-                           Value(node));
   }
   source.Define("RANK", formula_.domain.rank());
   source.Define("OPERANDS", operands_.size());
@@ -157,7 +169,7 @@ void FormulaKernel::DefineIn(ProgramSource& source, const Backend& backend) cons
   source.Define("INDEX", needs_long_index_ ? "ulong" : "uint");
   source.Define("BUFFERS", ForEachBuffer("__global void* buffer{}, "));
   source.Define("BUFFER_NAMES", ForEachBuffer("buffer{}, "));
-  source.Define("COMPUTE", compute);
+  source.Define("COMPUTE", Statements(/*is_preloaded=*/nullptr));
   source.Include({"programs/arguments.cl"});
 }
 
@@ -172,14 +184,18 @@ std::string FormulaKernel::StoreStatements(std::span<const Map::Output> outputs)
   return statements;
 }
 
-std::string FormulaKernel::PrefetchStatements(bool (*is_wanted)(const View&)) const {
-  std::string statements;
+void FormulaKernel::DefinePreloading(ProgramSource& source,
+                                     const std::function<bool(const View&)>& is_preloaded) const {
+  std::string uses;
   for (size_t j = 0; j < formula_.inputs.size(); ++j) {
-    if (!is_wanted(*operands_[j])) continue;
-    statements +=
-        fmt::format(" PREFETCH({}, buffer{}, at[{}]);", operands_[j]->dtype, BufferNumber(j), j);
+    const View& input = *operands_[j];
+    if (!is_preloaded(input)) continue;
+    uses += fmt::format(" use(input{0}, {1}, {2}, buffer{3}, at[{0}])", j, input.dtype,
+                        IsVector(input) ? "VEC" : "", BufferNumber(j));
   }
-  return statements;
+  source.Define("PRELOADS", !uses.empty());
+  source.Define("FOR_EACH_PRELOADED(use)", uses);
+  source.Define("COMPUTE_FROM(preloaded)", Statements(is_preloaded));
 }
 
 ArgumentWords FormulaKernel::Words() const {

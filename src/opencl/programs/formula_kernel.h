@@ -50,8 +50,11 @@ class FormulaKernel {
   // Statements that store each output's node.
   std::string StoreStatements(std::span<const Map::Output> outputs) const;
 
-  // PREFETCH(S, buffer, i) for each of the inputs that are wanted.
-  std::string PrefetchStatements(bool (*is_wanted)(const View&)) const;
+  // For a kernel that loads some inputs well before it computes. FOR_EACH_PRELOADED(use) gives
+  // use(field, S, N, buffer, i) for each, and COMPUTE_FROM(preloaded) takes their bits from those
+  // fields. PRELOADS says whether there are any.
+  void DefinePreloading(ProgramSource& source,
+                        const std::function<bool(const View&)>& is_preloaded) const;
 
   std::span<const View* const> operands() const { return {operands_.begin(), operands_.end()}; }
 
@@ -66,6 +69,7 @@ class FormulaKernel {
   bool IsVector(const View& operand) const;
   size_t BufferNumber(size_t operand) const;
   std::string Value(const Node& node) const;
+  std::string Statements(const std::function<bool(const View&)>& is_preloaded) const;
 
   const Formula& formula_;
   absl::InlinedVector<const View*, 8> operands_;

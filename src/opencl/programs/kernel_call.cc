@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "opencl/runtime/errors.h"
 #include "opencl/runtime/loop_watch.h"
 #include "opencl/runtime/queue_lane.h"
 #include "opencl/runtime/runtime.h"
@@ -16,6 +17,11 @@ constexpr int kMaxCopies = 1024;
 
 int64_t KernelCall::group_size() const {
   return std::min(static_cast<int64_t>(std::bit_floor(kernel_->max_group_size)), kMaxGroupSize);
+}
+
+void KernelCall::RequireGroupOf(int64_t items) const {
+  Require<GroupTooLarge>(group_size() >= items, "the device runs it in work-groups of at most {}",
+                         group_size());
 }
 
 bool HasSmallerGroups(CompiledKernel& kernel, const std::function<CompiledKernel&()>& plain,

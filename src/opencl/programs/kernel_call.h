@@ -35,6 +35,7 @@ class KernelCall {
 
   // The largest power of two that the kernel and kMaxGroupSize allow.
   int64_t group_size() const;
+  void RequireGroupOf(int64_t items) const;  // Throws GroupTooLarge if that is smaller.
 
   // Appends arguments, each with the type that the kernel declares. A view or a block passes its
   // buffer, and one that is absent passes null.

@@ -57,6 +57,7 @@ PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) 
   result.largest_block = InfoOf<CL_DEVICE_MAX_MEM_ALLOC_SIZE>(device);
   result.compute_units = std::max<cl_uint>(InfoOf<CL_DEVICE_MAX_COMPUTE_UNITS>(device), 1);
   result.largest_group = static_cast<int64_t>(InfoOf<CL_DEVICE_MAX_WORK_GROUP_SIZE>(device));
+  result.parameter_bytes = InfoOf<CL_DEVICE_MAX_PARAMETER_SIZE>(device);
   result.local_memory_bytes = static_cast<int64_t>(InfoOf<CL_DEVICE_LOCAL_MEM_SIZE>(device));
   result.subgroup_sizes = SubgroupSizes(device, extensions);
   result.shares_host_memory = InfoOf<CL_DEVICE_HOST_UNIFIED_MEMORY>(device) != 0;

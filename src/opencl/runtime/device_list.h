@@ -34,6 +34,7 @@ struct PhysicalDevice {
   int64_t compute_units = 0;
   int64_t largest_group = 0;
   int64_t local_memory_bytes = 0;
+  size_t parameter_bytes = 0;       // Of all of a kernel's arguments together.
   std::vector<int> subgroup_sizes;  // Ascending; empty if the driver does not say.
   int nvidia_capability = 0;        // 90 for 9.0; 0 for other vendors.
   ForkWatch fork;                   // From when the driver was loaded.

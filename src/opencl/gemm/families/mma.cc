@@ -56,7 +56,11 @@ class Mma final : public NvidiaFamily {
   }
 
   OperandNeeds NeedsOf(const GemmProblem& problem) const override {
-    return {.alignment = IsAtLeast(problem, 256, 0x1p30) ? kChunkBytes : 1};
+    // A copy for alignment pays where each element is used many times over.
+    const bool is_large =
+        std::min(problem.m, problem.n) >= 256 && problem.multiply_adds() >= 0x1p30;
+    const int64_t alignment = is_large ? kChunkBytes : 1;
+    return {.alignments = {alignment, alignment}};
   }
 
   Ladders Candidates() const override {
@@ -97,10 +101,9 @@ class Mma final : public NvidiaFamily {
     return AttentionBlocks{.name = "attention, mma.sync",
                            .items = int64_t{4} * kWarpSize,
                            .head = RoundUp(op.size(), kHeadGranule),
-                           .own_rows = 64,
+                           .own_rows = HasFewQueries(op) ? kFewQueries : 64,
                            .tile_rows = 64,
                            .granule = kChunkBytes / 2,
-                           .prefetches = HasFewQueries(op),
                            .include = include};
   }
 };

@@ -1,8 +1,6 @@
 // What the families for NVIDIA's tensor cores share.
 #pragma once
 
-#include <algorithm>
-
 #include "opencl/gemm/tiled.h"
 #include "opencl/programs/hopper.h"
 
@@ -23,11 +21,6 @@ class NvidiaFamily : public TiledFamily {
  protected:
   using TiledFamily::TiledFamily;
   ~NvidiaFamily() = default;
-
-  // A copy for alignment pays where each element is used many times over.
-  static bool IsAtLeast(const GemmProblem& problem, int64_t side, double multiply_adds) {
-    return std::min(problem.m, problem.n) >= side && problem.multiply_adds() >= multiply_adds;
-  }
 };
 
 }  // namespace cleat::internal::opencl

@@ -84,7 +84,13 @@ class Wgmma final : public NvidiaFamily {
 
   // TMA is only half as fast across lines, and wgmma transposes nothing but halves.
   OperandNeeds NeedsOf(const GemmProblem& problem) const override {
-    return {.alignment = IsAtLeast(problem, 2048, 0x1p33) ? kLineBytes : kChunkBytes,
+    // A copy pays only for an operand whose elements are each used many times over.
+    constexpr int64_t kSectorBytes = 32;  // Rows that start on one lose a quarter as much.
+    const auto alignment_for = [&](int64_t uses) -> int64_t {
+      if (uses < 2048 || problem.multiply_adds() < 0x1p32) return kChunkBytes;
+      return uses < 8192 ? kSectorBytes : kLineBytes;
+    };
+    return {.alignments = {alignment_for(problem.n), alignment_for(problem.m)},
             .k_major = SizeOf(problem.type.operands) > 2,
             .fast_alignment = kLineBytes};
   }
