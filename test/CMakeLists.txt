@@ -97,10 +97,24 @@ foreach(isa ALL AVX2)
     "LD_PRELOAD=$<TARGET_FILE:cleat_guard_pages>;ONEDNN_MAX_CPU_ISA=${isa};OMP_THREAD_LIMIT=1;OMP_DYNAMIC=true")
 endforeach()
 
+add_library(cleat_vendor_layer MODULE vendors/layer.cc)
+target_include_directories(cleat_vendor_layer PRIVATE ${OpenCL_INCLUDE_DIRS})
+target_compile_definitions(cleat_vendor_layer PRIVATE CL_TARGET_OPENCL_VERSION=120
+  CLEAT_INSTRUCTIONS="${CMAKE_CURRENT_SOURCE_DIR}/vendors/instructions.cl")
+set(quick_builds POCL_WORK_GROUP_SPECIALIZATION=0 POCL_WORK_GROUP_METHOD=loops POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
+foreach(gpu rdna3 rdna3_wave64 rdna4 rdna4_wave64 cdna arc xe2)
+  add_labeled_run(matrix_units_${gpu} matrix_units
+    "cleat-conformance;--device;opencl { platform: 'Portable' gemm: TENSOR_CORES }"
+    "OPENCL_LAYERS=$<TARGET_FILE:cleat_vendor_layer>;CLEAT_PRETEND_TO_BE=${gpu};${quick_builds}")
+endforeach()
+add_executable(cleat-list-kernels EXCLUDE_FROM_ALL vendors/list_kernels.cc)
+add_dependencies(cleat-list-kernels cleat_vendor_layer)
+target_link_libraries(cleat-list-kernels PRIVATE cleat_bench cleat_private cleat_whole_with_job)
+
 # These drive the built programs as a user would.
 find_package(Python 3.11 COMPONENTS Interpreter)
 if(Python_FOUND)
-  set(names checkpoint command files language layers manual memory nan package releases train tune)
+  set(names checkpoint command files language layers manual memory nan package releases train tune vendors)
   if(MPI_C_FOUND)
     list(APPEND names ranks)
     add_executable(cleat-drops-out dist/drops_out.cc)

@@ -1,5 +1,5 @@
-// Gemm in OpenCL C 1.2, through local memory. Follows gemm/tiled.cl, which has the layout and most
-// parameters.
+// Gemm in OpenCL C 1.2, through local memory. Follows gemm/fetch.cl and gemm/tiled.cl, which has
+// the layout and most parameters.
 //
 // Work split: while a work-group multiplies one slice of TILE_K from local memory, it fetches the
 // next into registers, in chunks of four adjacent elements. A work-item holds EACH_M by EACH_N
@@ -25,7 +25,6 @@
 #define A_PITCH (TILE_M / 4 + 1)
 #define B_PITCH (TILE_N / 4 + QUARTETS)
 
-typedef JOIN(JOIN(bits_, IN), 4) bits4;
 typedef JOIN(REAL, VECTOR_WIDTH) vector;
 
 // Where the work-item's chunk number `which` of a slice starts: (i, p). Pairs of neighbours take
@@ -34,26 +33,6 @@ INLINE int2 chunk_start(int which, int tile, bool k_major) {
   const uint chunk = (uint)get_local_id(0) + which * ITEMS;
   return k_major ? (int2)(chunk / 2 % tile, chunk / (2 * tile) * 8 + chunk % 2 * 4)
                  : (int2)(chunk % (tile / 4) * 4, chunk / (tile / 4));
-}
-
-// Past the end of k it is zeros. Past `size` it repeats the last, which feeds no stored sum.
-INLINE bits4 fetch(const __global bits* matrix, uint pitch, int i, int size, int p, int end,
-                   bool k_major, bool aligned) {
-  if (aligned) {
-    const uint at = k_major ? min(i, size - 1) * pitch + p : p * pitch + min(i, size - 4);
-    return p < end ? *(const __global bits4*)(matrix + at) : (bits4)0;
-  }
-  bits chunk[4];
-#pragma unroll
-  for (int e = 0; e < 4; ++e) {
-    const uint at = k_major ? min(i, size - 1) * pitch + p + e : p * pitch + min(i + e, size - 1);
-    chunk[e] = (k_major ? p + e : p) < end ? matrix[at] : 0;
-  }
-  return (bits4)(chunk[0], chunk[1], chunk[2], chunk[3]);
-}
-
-INLINE bits4 fetch_found(const __global bits* images, int at) {
-  return at >= 0 ? *(const __global bits4*)(images + (uint)at) : (bits4)0;
 }
 
 // A slice is [TILE_K][tile], whichever way the operand lies.
@@ -134,20 +113,12 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
 #pragma unroll
     for (int i = 0; i < A_CHUNKS; ++i) {
       const int2 at = chunk_start(i, TILE_M, A_K_MAJOR) + (int2)(top, p);
-#if A_IS_IM2COL
-      a_chunks[i] = fetch_found(a, find_im2col(im2col, sizes, at.x, at.y, end));
-#else
-      a_chunks[i] = fetch(a, a_layout.pitch, at.x, sizes.m, at.y, end, A_K_MAJOR, A_RUN == 4);
-#endif
+      a_chunks[i] = FETCH_A(at, end);
     }
 #pragma unroll
     for (int i = 0; i < B_CHUNKS; ++i) {
       const int2 at = chunk_start(i, TILE_N, B_K_MAJOR) + (int2)(left, p);
-#if B_IS_IM2COL
-      b_chunks[i] = fetch_found(b, find_im2col(im2col, sizes, at.x, at.y, end));
-#else
-      b_chunks[i] = fetch(b, b_layout.pitch, at.x, sizes.n, at.y, end, B_K_MAJOR, B_RUN == 4);
-#endif
+      b_chunks[i] = FETCH_B(at, end);
     }
 
     if (p > begin) {

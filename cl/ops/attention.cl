@@ -190,7 +190,10 @@ INLINE void hide(real scores[SCORES], Share queries, int first_key, Sizes sizes,
 #ifndef SKIP_UNTIL_RETARGETED  // From nvidia/hopper.cl.
 #define SKIP_UNTIL_RETARGETED
 #endif
-#define KERNEL __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void
+#ifndef SUBGROUP_ATTRIBUTE  // From a matrix_unit.cl.
+#define SUBGROUP_ATTRIBUTE
+#endif
+#define KERNEL __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) SUBGROUP_ATTRIBUTE void
 #define BEGIN_KERNEL                                                \
   __local Shared memory __attribute__((aligned(SHARED_ALIGNMENT))); \
   __local Shared* shared = &memory;                                 \

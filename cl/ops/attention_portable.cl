@@ -6,11 +6,11 @@
 // Work split: a team of LANES neighbours shares ROWS rows. Lane i has their scores i, i + LANES,
 // ..., and four i of each chunk of their sums.
 //
-// Parameters: ITEMS, a multiple of LANES. OWN_ROWS is half of that. TILE_ROWS is 32 or 64.
+// Parameters: ITEMS, a multiple of LANES. OWN_ROWS makes ROWS 2 or 4. TILE_ROWS is 32 or 64.
 
 #define LANES 8
 #define TEAMS (ITEMS / LANES)
-#define ROWS 4
+#define ROWS (OWN_ROWS / TEAMS)
 #define CHUNK (4 * LANES)
 #define SCORES (ROWS * TILE_ROWS / LANES)
 #define SUMS (ROWS * HEAD / LANES)
@@ -106,10 +106,11 @@ INLINE void blend(__local Shared* shared, real sums[SUMS], Weights weights, Tile
 
 INLINE void combine_rows(__local Shared* shared, real values[ROWS], bool largest) {
   barrier(CLK_LOCAL_MEM_FENCE);
-  shared->own[team() * CHUNK_PITCH + lane()] = RUN_FROM(values, 0);
+  shared->own[team() * CHUNK_PITCH + lane()] =
+      (real4)(values[0], values[1], values[2 % ROWS], values[3 % ROWS]);
   barrier(CLK_LOCAL_MEM_FENCE);
   const __local real4* each = shared->own + team() * CHUNK_PITCH;
   real4 all = each[0];
   FOR_EACH(i, LANES - 1) all = largest ? fmax(all, each[i + 1]) : all + each[i + 1];
-  values[0] = all.s0, values[1] = all.s1, values[2] = all.s2, values[3] = all.s3;
+  values[2 % ROWS] = all.s2, values[3 % ROWS] = all.s3, values[0] = all.s0, values[1] = all.s1;
 }

@@ -24,6 +24,8 @@ void ResolvePaths(DeviceSpec& spec, const std::filesystem::path& file) {
   const std::filesystem::path folder = std::filesystem::absolute(file).parent_path();
   if (!spec.opencl().program_cache().empty())
     spec.mutable_opencl()->set_program_cache((folder / spec.opencl().program_cache()).string());
+  if (!spec.opencl().ratings().empty())
+    spec.mutable_opencl()->set_ratings((folder / spec.opencl().ratings()).string());
   if (!spec.opencl().tuning_table().empty())
     spec.mutable_opencl()->set_tuning_table((folder / spec.opencl().tuning_table()).string());
 }

@@ -124,6 +124,7 @@ void RequireSameJob(const Job& job) {
     if (!spec.has_opencl()) return;
     spec.mutable_opencl()->clear_program_cache();
     spec.mutable_opencl()->clear_tuning_table();
+    spec.mutable_opencl()->clear_ratings();
   };
   clear_paths(*shared.mutable_device());
   for (auto& rank : *shared.mutable_parallel()->mutable_ranks())

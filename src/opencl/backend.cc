@@ -64,7 +64,9 @@ void FillDefaults(const PhysicalDevice& device, DeviceSpec::Opencl& spec) {
   if (!spec.has_transfer_workers()) spec.set_transfer_workers(std::min(DefaultThreads(), 8));
   if (!spec.has_transfer_chunk()) spec.set_transfer_chunk("2 MiB");
   if (!spec.has_map_transfers()) spec.set_map_transfers(device.shares_host_memory);
-  if (!spec.has_tuning_table()) spec.set_tuning_table(DefaultTuningPath(device));
+  if (!spec.has_tuning_table()) spec.set_tuning_table(DataPathFor(device, "tuning"));
+  if (!spec.has_ratings()) spec.set_ratings(DataPathFor(device, "ratings"));
+  if (!spec.has_built_in_tuning()) spec.set_built_in_tuning(true);
   if (!spec.has_program_cache_limit()) spec.set_program_cache_limit("1 GiB");
   if (!spec.has_program_cache()) {
     const std::string home = os::CacheHome();
@@ -107,9 +109,9 @@ CompiledKernel& Backend::FindKernel(const std::string& key, const char* name,
 }
 
 std::string Backend::FailureOf(const std::string& key, const std::function<std::string()>& subject,
-                               const std::function<void()>& check) const {
+                               const std::function<void()>& check, bool is_quiet) const {
   return runtime->verdicts(uses_ptx).Failure(
-      key, [&] { return fmt::format("on {}, {}", device.name, subject()); }, check);
+      key, [&] { return fmt::format("on {}, {}", device.name, subject()); }, check, is_quiet);
 }
 
 ProgramSource Backend::NewProgram(std::string_view name, DType arithmetic) const {

@@ -51,7 +51,7 @@ struct Backend {
 
   // As Verdicts::Failure, with the verdicts that hold for this device.
   std::string FailureOf(const std::string& key, const std::function<std::string()>& subject,
-                        const std::function<void()>& check) const;
+                        const std::function<void()>& check, bool is_quiet = false) const;
 
   // The start of a program that computes in `arithmetic`, up to and including programs/storage.cl.
   ProgramSource NewProgram(std::string_view name, DType arithmetic) const;

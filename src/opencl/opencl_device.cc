@@ -70,12 +70,9 @@ Block* OpenclDevice::WrapBuffer(cl_mem buffer, std::function<void()> release) {
 DeviceInfo OpenclDevice::info() const {
   const internal::opencl::PhysicalDevice& device = backend_->device;
   DeviceInfo info = Summarize(device);
-  backend_->dispatcher->Describe(info);
   if (device.has_f64) info.precisions.emplace_back("f64");
   info.precisions.emplace_back("f32");
-  if (std::ranges::count(info.gemm_providers, "TENSOR_CORES") > 0) {
-    info.precisions.emplace_back("tf32");
-  }
+  backend_->dispatcher->Describe(info);
   info.precisions.insert(info.precisions.end(), {"f16", "bf16"});
   return info;
 }

@@ -122,6 +122,7 @@ class AttentionTest : public ChosenKernelTest {
  protected:
   // On a GPU, halves and floats take different kernels.
   void Check(const AttentionCase& given) {
+    if (HasOnlyMatrixUnits()) return Check(given, given.mask_shape.rank() > 0 ? kF16 : kBF16);
     Check(given, kF32);
     if (device->info().type == "GPU") Check(given, kBF16);
   }
@@ -222,14 +223,14 @@ class AttentionTest : public ChosenKernelTest {
   }
 };
 
-TEST_P(AttentionTest, TakesAnyLengths) {
+LABELED_TEST_P(AttentionTest, TakesAnyLengths, label::kMatrixUnits) {
   for (const auto& [queries, keys] :
        {std::pair{1, 1}, {1, 300}, {128, 64}, {130, 67}, {5, 129}, {16, 9}, {70, 20}}) {
     Check({queries, keys});
   }
 }
 
-TEST_P(AttentionTest, CausalQueriesSeeOnlyEarlierKeys) {
+LABELED_TEST_P(AttentionTest, CausalQueriesSeeOnlyEarlierKeys, label::kMatrixUnits) {
   Check({257, 257, 64, 0});
   Check({70, 200, 64, 0});
   Check({200, 70, 64, 0});
@@ -242,7 +243,7 @@ TEST_P(AttentionTest, TakesEveryHeadSize) {
   for (const int64_t size : {3, 80, 256}) Check({2, 133, size, 100});
 }
 
-LABELED_TEST_P(AttentionTest, HeadsShareKeys, label::kSmallWorkGroups) {
+LABELED_TEST_P(AttentionTest, HeadsShareKeys, label::kSmallWorkGroups, label::kMatrixUnits) {
   Check({.queries = 70, .keys = 70, .first_position = 0, .heads = 6, .key_heads = 2});
   Check({.queries = 9, .keys = 80, .heads = 3, .key_heads = 1});
 }
@@ -270,7 +271,8 @@ TEST_P(AttentionTest, ManySharesGiveTheBitsOfEachAlone) {
 }
 
 // As in decoding: the keys are split, and the heads that share them go together.
-LABELED_TEST_P(AttentionTest, FewQueriesTakeALongCache, label::kSmallWorkGroups) {
+LABELED_TEST_P(AttentionTest, FewQueriesTakeALongCache, label::kSmallWorkGroups,
+               label::kMatrixUnits) {
   Check({.queries = 1, .keys = 1500, .first_position = 1200, .heads = 4, .key_heads = 1});
   Check({.queries = 1, .keys = 700, .size = 40, .mask_shape = {kBatch, 4, 1, 700}, .heads = 4});
   Check({.queries = 3,
@@ -280,6 +282,16 @@ LABELED_TEST_P(AttentionTest, FewQueriesTakeALongCache, label::kSmallWorkGroups)
          .mask_type = kF32,
          .heads = 1,
          .key_heads = 1});
+}
+
+// The portable kernels would pass the other cases just as well.
+LABELED_TEST_P(AttentionTest, HalvesTakeTheTensorCoresThatASpecInsistsOn, label::kMatrixUnits) {
+  const bool has_any = device->info().gemm_providers[0] == "TENSOR_CORES";
+  const auto forced = has_any ? Reopen("opencl { gemm: TENSOR_CORES }") : device;
+  const Tensor x = FillNormal(Tensor(forced, {1, 1, 70, 64}, kBF16));
+  Tensor y;
+  const std::string launches = Sequence(forced).Record([&] { y = Attention(x, x, x); }).Describe();
+  EXPECT_EQ(launches.find("(attention, ") != std::string::npos, has_any) << launches;
 }
 
 TEST_P(AttentionTest, WholePartsOfACacheMayBeHidden) {
@@ -330,7 +342,7 @@ TEST_P(AttentionTest, RowsMayLieFarApartAndBatchesRepeat) {
   }
 }
 
-TEST_P(AttentionTest, MasksHideOrAdd) {
+LABELED_TEST_P(AttentionTest, MasksHideOrAdd, label::kMatrixUnits) {
   Check({70, 133, 32, std::nullopt, {kBatch, 1, 1, 133}});
   Check({70, 70, 64, 0, {70, 70}});
   Check({70, 133, 32, std::nullopt, {2, 70, 133}, kF32});

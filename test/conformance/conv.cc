@@ -113,6 +113,7 @@ class ConvTest : public ChosenKernelTest {
  protected:
   // The device as it is, and with each kind of kernel that it may not reach by itself.
   std::vector<Way> Ways() const {
+    if (HasOnlyMatrixUnits()) return {{device, "default", kBF16}};
     std::vector<Way> ways = {{device, "default"}};
     if (IsCpu()) return {ways[0], {device, "default", kBF16}, {device, "default", kF64}};
     const bool is_gpu = device->info().type == "GPU";
@@ -122,6 +123,10 @@ class ConvTest : public ChosenKernelTest {
     ways.push_back({With("PORTABLE", "", "kind: PORTABLE " + portable), portable});
     if (device->info().gemm_providers[0] != "TENSOR_CORES") return ways;
     ways.push_back({device, "default", kBF16});
+    if (HasMatrixUnits()) {
+      ways.push_back({Reopen("opencl { gemm: TENSOR_CORES }"), "matrix units", kF16});
+      return ways;
+    }
     ways.push_back({Reopen("opencl { allow_tf32: true }"), "tf32", kF32, 0x1p-11});
     for (const std::string kernel :
          {"kind: WGMMA m: 64 n: 128 k: 64 stages: 4",
@@ -142,7 +147,7 @@ class ConvTest : public ChosenKernelTest {
   }
 };
 
-TEST_P(ConvTest, TakesAnyWindow) {
+LABELED_TEST_P(ConvTest, TakesAnyWindow, label::kMatrixUnits) {
   for (const Way& way : Ways()) {
     for (const ConvCase& conv : std::vector<ConvCase>{
              {{3, 16, 9, 11}, 24, 3, {.padding = 1}},
@@ -158,7 +163,7 @@ TEST_P(ConvTest, TakesAnyWindow) {
   }
 }
 
-TEST_P(ConvTest, TakesAnyChannelsAndGroups) {
+LABELED_TEST_P(ConvTest, TakesAnyChannelsAndGroups, label::kMatrixUnits) {
   for (const Way& way : Ways()) {
     for (const ConvCase& conv :
          std::vector<ConvCase>{{{2, 3, 19, 18}, 8, 7, {.stride = 2, .padding = 3}},

@@ -131,7 +131,7 @@ void CheckShared(const Provider& provider, const SharedBatch& batch) {
 
 class GemmTest : public GemmProvidersTest {};
 
-TEST_P(GemmTest, EveryTransposeOfOddSizes) {
+LABELED_TEST_P(GemmTest, EveryTransposeOfOddSizes, label::kMatrixUnits) {
   for (const Provider& provider : Providers()) {
     for (const auto& [m, n, k] : {std::array{1, 1, 1},
                                   {77, 35, 19},
@@ -148,7 +148,7 @@ TEST_P(GemmTest, EveryTransposeOfOddSizes) {
   }
 }
 
-TEST_P(GemmTest, AnyOffsetAndStride) {
+LABELED_TEST_P(GemmTest, AnyOffsetAndStride, label::kMatrixUnits) {
   for (const Provider& provider : Providers()) {
     Check(provider, {67, 131, 45, kShifted, kShifted, kShifted});
     Check(provider, {67, 131, 45, kTransposed, kAligned, kTransposed});
@@ -158,7 +158,7 @@ TEST_P(GemmTest, AnyOffsetAndStride) {
   }
 }
 
-LABELED_TEST_P(GemmTest, AppliesAlphaAndBeta, label::kOtherDrivers) {
+LABELED_TEST_P(GemmTest, AppliesAlphaAndBeta, label::kOtherDrivers, label::kMatrixUnits) {
   for (const Provider& provider : Providers()) {
     Check(provider, {33, 33, 33, kAligned, kAligned, kAligned, -0.5, 2});
     Check(provider, {33, 20, 16, kAligned, kTransposed, kTransposed, 3, 0});
@@ -166,7 +166,7 @@ LABELED_TEST_P(GemmTest, AppliesAlphaAndBeta, label::kOtherDrivers) {
   }
 }
 
-TEST_P(GemmTest, BatchesBroadcast) {
+LABELED_TEST_P(GemmTest, BatchesBroadcast, label::kMatrixUnits) {
   for (const Provider& provider : Providers()) {
     Check(provider, {17, 40, 24, kAligned, kAligned, kAligned, 1, 0, {5}, {5}, {5}});
     Check(provider, {17, 40, 24, kPitched, kTransposed, kPitched, 2, -1, {3, 2}, {}, {3, 2}});
@@ -292,7 +292,7 @@ LABELED_TEST_P(GemmTest, ATransposedMatrixTimesAVectorStaysInBounds, label::kOth
   }
 }
 
-TEST_P(GemmTest, ALinearLayerAndItsGradientsAreRight) {
+LABELED_TEST_P(GemmTest, ALinearLayerAndItsGradientsAreRight, label::kMatrixUnits) {
   for (const Provider& provider : Providers()) {
     // Small whole numbers, whose sums every type but bf16 holds exactly.
     constexpr int64_t kRows = 300, kIn = 37, kOut = 70;
@@ -345,7 +345,7 @@ TEST_P(GemmTest, AnAlphaOfZeroReadsNeitherOperand) {
   EXPECT_TRUE(AreNear(c.Read(), {1, 2, 3, 4}));
 }
 
-LABELED_TEST_P(GemmTest, NanReachesOnlyItsOwnRow, label::kOtherDrivers) {
+LABELED_TEST_P(GemmTest, NanReachesOnlyItsOwnRow, label::kOtherDrivers, label::kMatrixUnits) {
   for (const Provider& provider : Providers()) {
     const Tensor a =
         Tensor::FromVector<float>(provider.device, {1, 2, NAN, 4}, {2, 2}, provider.in);
@@ -375,10 +375,10 @@ TEST_P(GemmTest, AVeryLongSumHasManyParts) {
 }
 
 // Few tiles and a long k, which is split.
-LABELED_TEST_P(GemmTest, OneTileMayBeSummedInParts, label::kOtherDrivers) {
+LABELED_TEST_P(GemmTest, OneTileMayBeSummedInParts, label::kOtherDrivers, label::kMatrixUnits) {
   for (const Provider& provider : Providers()) {
     const bool is_clblast = provider.name.find("CLBLAST") != std::string::npos;
-    if (provider.in == kF32 && !is_clblast) Check(provider, {3, 5, 2051});
+    if ((provider.in == kF32 && !is_clblast) || HasOnlyMatrixUnits()) Check(provider, {3, 5, 2051});
   }
 }
 

@@ -8,7 +8,7 @@ LABEL_THIS_FILE(label::kAvx2);
 
 class GemmFusionTest : public GemmProvidersTest {};
 
-TEST_P(GemmFusionTest, AnEpilogueHasTheBitsOfSeparateOps) {
+LABELED_TEST_P(GemmFusionTest, AnEpilogueHasTheBitsOfSeparateOps, label::kMatrixUnits) {
   for (const Provider& provider : Providers()) {
     for (const int64_t n : {64, 67}) {
       const auto random = [&](const Shape& shape) {
@@ -61,7 +61,7 @@ TEST_P(GemmFusionTest, ManyTilesOfALayerOfHalvesHaveTheBitsOfSeparateOps) {
 // runs on a band of rows at a time, and takes short rows together.
 TEST_P(GemmFusionTest, EpiloguesOfManyTilesTakeSeveralInputsAndWorkInPlace) {
   std::vector devices = {Reopen("deferral: OFF")};
-  if (device->info().gemm_providers[0] == "TENSOR_CORES") {
+  if (device->info().gemm_providers[0] == "TENSOR_CORES" && !HasMatrixUnits()) {
     for (const std::string tile : {"m: 64 n: 64 stages: 6", "m: 128 n: 256 stages: 4"}) {
       devices.push_back(
           With("TENSOR_CORES",

@@ -32,8 +32,16 @@ class GemmProvidersTest : public ChosenKernelTest {
   std::vector<Provider> Providers() const {
     const bool is_gpu = device->info().type == "GPU";
     std::vector<Provider> providers;
+    const bool has_units = HasMatrixUnits();
+    if (has_units) {
+      providers.push_back({Reopen("opencl { gemm: TENSOR_CORES }"), "TENSOR_CORES", kF16, kF32});
+      providers.push_back({With("TENSOR_CORES", LargeTileOfMatrixUnits()),
+                           "a large tile of matrix units", kBF16, kBF16});
+      if (HasOnlyMatrixUnits()) return providers;
+    }
     for (const std::string& name : device->info().gemm_providers) {
       const bool is_tensor_cores = name == "TENSOR_CORES";
+      if (is_tensor_cores && has_units) continue;
       const auto forced =
           Reopen((IsCpu() ? "cpu { gemm: " : "opencl { allow_tf32: true gemm: ") + name + " }");
       providers.push_back({forced, name, kF32, kF32, is_tensor_cores ? 0x1p-11 : 0});
@@ -59,7 +67,7 @@ class GemmProvidersTest : public ChosenKernelTest {
           "kind: CLBLAST m: 64 n: 64 k: 16 each_m: 8 each_n: 8 vector_width: 4";
       providers.push_back({With("CLBLAST", OnlyKernel("", tile)), tile, kF32, kF32});
     }
-    if (providers[0].name != "TENSOR_CORES") return providers;
+    if (has_units || providers[0].name != "TENSOR_CORES") return providers;
     for (const std::string kernel : {"kind: WGMMA m: 64 n: 128 stages: 4",
                                      "kind: MMA m: 64 n: 64 each_m: 32 each_n: 32 stages: 3"}) {
       const auto forced = With(

@@ -194,6 +194,28 @@ ChosenKernelTest::~ChosenKernelTest() {
       << misfit;
 }
 
+bool ChosenKernelTest::HasMatrixUnits() const {
+  const DeviceInfo info = device->info();
+  return std::ranges::count(info.gemm_providers, "TENSOR_CORES") >
+         std::ranges::count(info.precisions, "tf32");
+}
+
+bool ChosenKernelTest::HasOnlyMatrixUnits() const {
+  return GetParam().find("TENSOR_CORES") != std::string::npos && HasMatrixUnits();
+}
+
+std::string ChosenKernelTest::LargeTileOfMatrixUnits() {
+  std::string entry =
+      "gemm { operands: HALF tensor_cores: true launch_ns: 6000 bytes_per_ns: 1000\n";
+  for (const std::string kernel :
+       {"WMMA n: 128 each_m: 64 each_n: 64", "MFMA n: 128 each_m: 64 each_n: 64",
+        "DPAS n: 64 each_m: 16 each_n: 32"}) {
+    entry += "ratings { kernel { kind: " + kernel +
+             " m: 128 k: 32 stages: 2 } rate: 100 unaligned_rate: 100 filling: 2 }\n";
+  }
+  return entry + "}\n";
+}
+
 testing::AssertionResult AreNear(const Values& actual, const Values& expected,
                                  const std::function<double(size_t)>& tolerance) {
   if (actual.size() != expected.size()) {

@@ -57,6 +57,13 @@ class ChosenKernelTest : public DeviceTest {
  protected:
   ChosenKernelTest();
   ~ChosenKernelTest() override;
+
+  // AMD's or Intel's, which take only halves.
+  bool HasMatrixUnits() const;
+  // Whether the spec under test allows nothing else, as for label::kMatrixUnits.
+  bool HasOnlyMatrixUnits() const;
+  // A table's entry by which every matmul of halves takes their largest usual tile.
+  static std::string LargeTileOfMatrixUnits();
 };
 
 // Equal, both NaN, or within tolerance(index).

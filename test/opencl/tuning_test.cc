@@ -19,11 +19,12 @@ namespace {
 std::vector<std::string> miscompiled;
 
 // Where to put which operator, in our products, attention and depthwise convolution, and CLBlast.
-constexpr std::array<std::pair<std::string_view, char>, 5> kSlips = {{{"* alpha", '+'},
-                                                                      {"* LOG2_E;", '/'},
-                                                                      {" fma(value, *(const", '-'},
-                                                                      {" fma(value, slope", '-'},
-                                                                      {"+= a * b", '-'}}};
+constexpr std::array<std::pair<std::string_view, char>, 5> kSlips = {
+    {{"* alpha", '+'},
+     {"* LOG2_E;", '/'},
+     {" fma(value, *(const", '-'},
+     {" fma(UNPACK(IN, REAL, VEC, run", '-'},
+     {"+= a * b", '-'}}};
 
 // Every kernel whose source has this gets work-groups of 32, whatever the device says of itself,
 // as on rusticl.
@@ -169,10 +170,12 @@ TEST_F(TuningTest, AMeasuredGemmComesBeforeTheRatingsAndTheSpecBeforeBoth) {
 TEST_F(TuningTest, AKernelThatWasSeenToBeWrongIsNotUsedThoughItIsShipped) {
   for (const DType operands : {DType::kF32, DType::kBF16}) {
     const opencl::GemmProblem problem{{operands}, 1, 100, 200, 300};
-    const opencl::GemmKernel first = RankMethods(problem, {}, physical).at(0).kernel;
+    const opencl::GemmKernel first =
+        RankMethods(problem, {}, opencl::ShippedTuning(physical), physical).at(0).kernel;
     opencl::Tuning own;
     own[{}].wrong = {first};
-    EXPECT_NE(RankMethods(problem, own, physical).at(0).kernel, first);
+    EXPECT_NE(RankMethods(problem, own, opencl::ShippedTuning(physical), physical).at(0).kernel,
+              first);
   }
 }
 
@@ -248,7 +251,9 @@ TEST_F(TuningTest, ASavedTableReadsBackWhole) {
 TEST_F(TuningTest, ADeviceWithNoTableGetsTensorCoresOrElseClblast) {
   using enum opencl::GemmProvider;
   const auto first_for = [](const opencl::PhysicalDevice& device, opencl::GemmClass type) {
-    return RankMethods({type, 1, 2048, 2048, 2048}, {}, device).at(0).kernel.provider();
+    return RankMethods({type, 1, 2048, 2048, 2048}, {}, opencl::ShippedTuning(device), device)
+        .at(0)
+        .kernel.provider();
   };
   opencl::PhysicalDevice device;
   device.compute_units = 40;

@@ -74,7 +74,8 @@ void ReadTable(std::string_view bytes) {
   device.largest_group = 1024;
   device.local_memory_bytes = 48 << 10;
   const opencl::Tuning tuning = opencl::ReadTuning(FileOf(bytes), device);
-  for (const auto& [type, entries] : tuning) RankMethods({type, 1, 100, 200, 300}, tuning, device);
+  for (const auto& [type, entries] : tuning)
+    RankMethods({type, 1, 100, 200, 300}, tuning, {}, device);
 }
 
 }  // namespace

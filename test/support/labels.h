@@ -27,6 +27,9 @@ inline constexpr std::string_view kRanks = "ranks";
 inline constexpr std::string_view kOtherDrivers = "other_drivers";
 // On llvmpipe, which cuts long loops short.
 inline constexpr std::string_view kLlvmpipe = "llvmpipe";
+// On AMD's and Intel's matrix units, emulated, with a spec that insists on them. So only halves can
+// be multiplied.
+inline constexpr std::string_view kMatrixUnits = "matrix_units";
 // Under ThreadSanitizer. The file has to be one of cleat-core-tests.
 inline constexpr std::string_view kTsan = "tsan";
 

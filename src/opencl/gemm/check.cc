@@ -132,7 +132,7 @@ std::string FailureOn(const GemmPath& path, const Backend& backend) {
   }
   return backend.FailureOf(
       key, [&] { return fmt::format("{} for {}", ToString(path.kernel), path.operands); },
-      [&] { path.kernel.family->Check(path, backend); });
+      [&] { path.kernel.family->Check(path, backend); }, path.kernel.family->traits.fails_quietly);
 }
 
 }  // namespace cleat::internal::opencl

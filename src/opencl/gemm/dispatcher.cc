@@ -8,6 +8,7 @@
 #include "cleat/device.h"
 #include "cleat/device_spec.pb.h"
 #include "device/lowering/gemm.h"
+#include "device/spec.h"
 #include "opencl/gemm/few_rows.h"
 #include "opencl/gemm/ranking.h"
 
@@ -69,7 +70,8 @@ GemmDispatcher::GemmDispatcher(const Backend& backend, const DeviceSpec::Opencl&
     : backend_(backend),
       why_no_halves_(WhyNoTensorCores(backend.device, spec, DType::kBF16)),
       why_no_tf32_(WhyNoTensorCores(backend.device, spec, DType::kF32)),
-      why_no_f64_(WhyNoTensorCores(backend.device, spec, DType::kF64)) {
+      why_no_f64_(WhyNoTensorCores(backend.device, spec, DType::kF64)),
+      standing_(backend.setup->spec, backend.device) {
   try {
     tuning_ = ReadTuning(spec.tuning_table(), backend.device);
     if (!tuning_.empty()) tuning_note_ = "tuned by " + spec.tuning_table();
@@ -111,6 +113,10 @@ std::string GemmDispatcher::Obstacle(GemmProvider provider) {
 
 bool GemmDispatcher::Trusts(const GemmFamily& family) {
   if (!Allows(GemmProvider::kTensorCores) || !why_no_halves_.empty()) return false;
+  const auto large = RememberedMethods(Sample(GemmProvider::kTensorCores, 4096));
+  if (!forced_ &&
+      (large->empty() || large->front().kernel.provider() != GemmProvider::kTensorCores))
+    return false;
   const GemmProblem sample = Sample(GemmProvider::kTensorCores, 32);
   const auto methods = RememberedMethods(sample);
   for (const GemmMethod& method : *methods) {
@@ -141,14 +147,36 @@ void GemmDispatcher::Describe(DeviceInfo& info) {
       info.notes.push_back(fmt::format("no {}: {}", ToString(provider), obstacle));
     }
     if (provider != kTensorCores || !obstacle.empty()) continue;
+    if (backend_.device.nvidia_capability > 0) info.precisions.emplace_back("tf32");
+    if (!forced_ && best_for(large).provider() != kTensorCores) {
+      info.notes.emplace_back(
+          "TENSOR_CORES are not used, unless they are timed and prove faster than PORTABLE");
+      continue;
+    }
     const std::string failure = FailureOn({best_for(large), large.type.operands}, backend_);
     if (!failure.empty()) info.notes.push_back("large matmuls are slower: " + failure);
   }
   if (!tuning_note_.empty()) info.notes.push_back(tuning_note_);
+  const std::lock_guard lock(mutex_);
+  const GemmClass usual = why_no_halves_.empty() ? large.type : GemmClass{};
+  const std::string origin = IsRatedByUser(usual) ? "" : standing_.Origin(usual);
+  if (!origin.empty()) info.notes.push_back("matmul kernels are chosen by " + origin);
 }
 
-std::vector<GemmMethod> GemmDispatcher::MethodsFor(const GemmProblem& problem) const {
-  return RankMethods(problem, tuning_, backend_.device);
+std::vector<GemmMethod> GemmDispatcher::MethodsFor(const GemmProblem& problem) {
+  const std::lock_guard lock(mutex_);
+  return RankMethods(
+      problem, tuning_,
+      IsRatedByUser(problem.type) ? standing_.fixed() : standing_.SoFar(problem.type),
+      backend_.device);
+}
+
+bool GemmDispatcher::IsRatedByUser(GemmClass type) const {
+  const auto rates = [&](DType operands) {
+    const auto entry = tuning_.find({operands, type.tensor_cores});
+    return entry != tuning_.end() && !entry->second.ratings.empty();
+  };
+  return rates(type.operands) || (!type.tensor_cores && rates(ArithmeticFor(type.operands)));
 }
 
 std::shared_ptr<const std::vector<GemmMethod>> GemmDispatcher::RememberedMethods(
@@ -159,7 +187,10 @@ std::shared_ptr<const std::vector<GemmMethod>> GemmDispatcher::RememberedMethods
   if (methods) return methods;
   std::vector<GemmMethod> all;
   if (backend_.device.type == "GPU") all = MethodsForFewRows(problem, backend_.device);
-  std::ranges::copy(MethodsFor(problem), std::back_inserter(all));
+  const Tuning& standing =
+      IsRatedByUser(problem.type) ? standing_.fixed() : standing_.For(problem.type);
+  std::ranges::copy(RankMethods(problem, tuning_, standing, backend_.device),
+                    std::back_inserter(all));
   return methods = std::make_shared<const std::vector<GemmMethod>>(std::move(all));
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "opencl/gemm/family.h"
-#include "opencl/tuning/table.h"
+#include "opencl/tuning/standing.h"
 
 namespace cleat::internal::opencl {
 
@@ -29,15 +29,17 @@ class GemmDispatcher {
     return ProblemOf(op, WhyNoTensorCoresFor(op).empty());
   }
 
-  // Best first, and of every provider, whichever the spec allows.
-  std::vector<GemmMethod> MethodsFor(const GemmProblem& problem) const;
+  // Best first, and of every provider, whichever the spec allows. It rates no kernels for this.
+  std::vector<GemmMethod> MethodsFor(const GemmProblem& problem);
   bool Allows(GemmProvider provider) const { return forced_.value_or(provider) == provider; }
 
   // Whether other ops may use the instructions of this family of tensor-core kernels on halves: the
-  // spec allows it, and one of its kernels has passed its check.
+  // spec allows it, they are what a large matmul takes, and one of its kernels has passed its
+  // check.
   bool Trusts(const GemmFamily& family);
 
-  // Adds the providers that work, and notes on those that do not and on the tuning table.
+  // Adds the providers that work, tf32 if they have it, and notes on those that do not and on the
+  // tuning table.
   void Describe(DeviceInfo& info);
 
  private:
@@ -47,6 +49,7 @@ class GemmDispatcher {
   // Why no kernel of the provider works; empty if one does.
   std::string Obstacle(GemmProvider provider);
 
+  bool IsRatedByUser(GemmClass type) const;
   std::shared_ptr<const std::vector<GemmMethod>> RememberedMethods(const GemmProblem& problem);
 
   const Backend& backend_;
@@ -58,7 +61,8 @@ class GemmDispatcher {
   std::string why_no_tf32_;
   std::string why_no_f64_;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // For these two.
+  StandingTuning standing_;
   std::map<GemmProblem, std::shared_ptr<const std::vector<GemmMethod>>> methods_;
 };
 

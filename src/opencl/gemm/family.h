@@ -55,7 +55,7 @@ struct AttentionBlocks {
   bool sums_both = head <= 64;
   // Whether a work-group for each compute unit takes shares in turn, through tensor maps.
   bool is_fed_by_tma = false;
-  void (*include)(ProgramSource& source, const Attention& op);
+  std::function<void(ProgramSource& source, const Attention& op)> include;
 };
 
 // Our own kernels derive from TiledFamily, which does half of this for them.
@@ -68,6 +68,8 @@ class GemmFamily {
     GemmProvider provider;
     // A library takes no halves, epilogue, row sums or split of k. Each costs it another launch.
     bool is_library = false;
+    // Some drivers for its devices cannot build it, so a failed check is no cause for a warning.
+    bool fails_quietly = false;
   };
 
   // Where it applies.

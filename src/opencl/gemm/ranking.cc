@@ -70,27 +70,30 @@ class Ranking {
 }  // namespace
 
 std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& own,
-                                    const PhysicalDevice& device) {
+                                    const Tuning& standing, const PhysicalDevice& device) {
   const DType operands = problem.type.operands;
   const GemmClass widened{ArithmeticFor(operands)};  // Without tensor cores, halves run as f32.
-  const Tuning& shipped = ShippedTuning(device);
   Ranking ranking(problem, device);
   ranking.AddMeasured(own);
   if (problem.type.tensor_cores) {
-    ranking.AddRated({&own, &shipped}, operands, true);
-    ranking.AddRated({&GenericTuning()}, operands, true);
+    ranking.AddRated({&own, &standing}, operands, true);
+    // Only NVIDIA's are known to be faster than the other kernels without having been timed.
+    if (device.nvidia_capability > 0) ranking.AddRated({&GenericTuning()}, operands, true);
   }
-  if (operands != widened.operands) ranking.AddRated({&own, &shipped}, operands, false);
-  ranking.AddRated({&own, &shipped}, widened.operands, false);
+  if (operands != widened.operands) ranking.AddRated({&own, &standing}, operands, false);
+  ranking.AddRated({&own, &standing}, widened.operands, false);
   ranking.Add({});
   ranking.AddRated({&GenericTuning()}, widened.operands, false);
+  if (problem.type.tensor_cores) ranking.AddRated({&GenericTuning()}, operands, true);
   std::vector<GemmMethod> methods = ranking.Take();
   for (const GemmClass type :
        {GemmClass{operands, problem.type.tensor_cores}, GemmClass{operands}, widened}) {
-    if (!own.contains(type)) continue;
-    std::erase_if(methods, [&](const GemmMethod& method) {
-      return std::ranges::count(own.at(type).wrong, method.kernel) > 0;
-    });
+    for (const Tuning* table : {&own, &standing}) {
+      if (!table->contains(type)) continue;
+      std::erase_if(methods, [&](const GemmMethod& method) {
+        return std::ranges::count(table->at(type).wrong, method.kernel) > 0;
+      });
+    }
   }
   return methods;
 }

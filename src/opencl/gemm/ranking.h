@@ -5,9 +5,10 @@
 namespace cleat::internal::opencl {
 
 // The methods that fit the device, in the order to try them: what was measured on this very
-// problem, what the tables predict, and then what suits a device that nobody has measured. There
-// the tensor cores come first, and CLBlast comes before our portable kernels.
+// problem, what the user's table and then the standing one predict, and then what suits any device.
+// There NVIDIA's tensor cores come first, then CLBlast, our portable kernels, and other matrix
+// units.
 std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& own,
-                                    const PhysicalDevice& device);
+                                    const Tuning& standing, const PhysicalDevice& device);
 
 }  // namespace cleat::internal::opencl

@@ -14,14 +14,16 @@ namespace {
 // As in cl/ops/attention_portable.cl, where a team of work-items shares some rows.
 constexpr int64_t kMostItems = 128;
 constexpr int64_t kTeamItems = 8;
-constexpr int64_t kTeamRows = 4;
 constexpr int64_t kMostTileRows = 64;
 
-AttentionBlocks PortableBlocks(const Attention& op, int64_t items) {
+// Intel's GPUs give a work-item half the registers of others.
+int64_t TeamRows(const PhysicalDevice& device) { return device.vendor == Vendor::kIntel ? 2 : 4; }
+
+AttentionBlocks PortableBlocks(const Attention& op, int64_t items, const PhysicalDevice& device) {
   return {.name = "ops/attention_portable.cl",
           .items = items,
           .head = RoundUp(op.size(), kHeadGranule),
-          .own_rows = items / kTeamItems * kTeamRows,
+          .own_rows = items / kTeamItems * TeamRows(device),
           // As many as 32 KB of local memory hold.
           .tile_rows = op.arithmetic() == DType::kF64 ? kMostTileRows / 2 : kMostTileRows,
           .granule = 4,
@@ -78,11 +80,12 @@ void Prepare(Attention& op, const Backend& backend, Plan& plan) {
     if (TryPrepare(op, *blocks, backend, plan).empty()) return;
   }
   // Rows that a work-group does not have cost as much as those that it has.
-  const int64_t most_items = HasFewQueries(op) ? kFewQueries / kTeamRows * kTeamItems : kMostItems;
+  const int64_t most_items =
+      HasFewQueries(op) ? kFewQueries / TeamRows(backend.device) * kTeamItems : kMostItems;
   std::string failure = fmt::format("they need work-groups of {}", kTeamItems);
   for (int64_t items = std::bit_floor<uint64_t>(std::min(most_items, backend.device.largest_group));
        items >= kTeamItems; items /= 2) {
-    failure = TryPrepare(op, PortableBlocks(op, items), backend, plan);
+    failure = TryPrepare(op, PortableBlocks(op, items, backend.device), backend, plan);
     if (failure.empty()) return;
   }
   Fail<Unsupported>("{}: none of its kernels works on {}: {}", op.name, backend.device.name,

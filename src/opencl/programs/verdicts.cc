@@ -9,7 +9,8 @@
 namespace cleat::internal::opencl {
 
 std::string Verdicts::Failure(const std::string& key, const std::function<std::string()>& subject,
-                              const std::function<void()>& check) {
+                              const std::function<void()>& check, bool is_quiet) {
+  if (skips_checks) return {};
   Verdict verdict;
   std::unique_lock lock(mutex_);
   if (const auto found = verdicts_.find(key); found != verdicts_.end()) {
@@ -29,7 +30,7 @@ std::string Verdicts::Failure(const std::string& key, const std::function<std::s
     verdict.is_final = dynamic_cast<const LastingFailure*>(&error) != nullptr;
     verdict.failure = fmt::format("{} {}: {}", subject(),
                                   is_limit ? "does not fit" : "failed its check", error.what());
-    Log(is_limit || verdict.uses > 0 ? LogLevel::kInfo : LogLevel::kWarning,
+    Log(is_limit || is_quiet || verdict.uses > 0 ? LogLevel::kInfo : LogLevel::kWarning,
         "passing over a kernel: {}", verdict.failure);
   }
   lock.lock();

@@ -41,6 +41,19 @@ std::vector<int> SubgroupSizes(const cl::Device& device, const std::string& exte
   return {sizes.begin(), sizes.end()};
 }
 
+Vendor VendorOf(const cl::Device& device) {
+  switch (InfoOf<CL_DEVICE_VENDOR_ID>(device)) {  // As on the PCI bus.
+    case 0x1002:
+      return Vendor::kAmd;
+    case 0x8086:
+      return Vendor::kIntel;
+    case 0x10de:
+      return Vendor::kNvidia;
+    default:
+      return Vendor::kOther;
+  }
+}
+
 PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) {
   const std::string extensions = InfoOf<CL_DEVICE_EXTENSIONS>(device);
   const cl_device_type type = InfoOf<CL_DEVICE_TYPE>(device);
@@ -62,6 +75,9 @@ PhysicalDevice Describe(const cl::Platform& platform, const cl::Device& device) 
   result.subgroup_sizes = SubgroupSizes(device, extensions);
   result.shares_host_memory = InfoOf<CL_DEVICE_HOST_UNIFIED_MEMORY>(device) != 0;
   result.has_f64 = extensions.find("cl_khr_fp64") != std::string::npos;
+  if (result.type != "CPU") result.vendor = VendorOf(device);
+  result.has_dpas =
+      extensions.find("cl_intel_subgroup_matrix_multiply_accumulate") != std::string::npos;
   result.cuts_loops = result.name.starts_with("llvmpipe");
   result.divides_exactly =
       (InfoOf<CL_DEVICE_SINGLE_FP_CONFIG>(device) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;

@@ -21,6 +21,9 @@ namespace cleat::internal::opencl {
 inline constexpr int kAmpere = 80;
 inline constexpr int kHopper = 90;
 
+// A CPU counts as kOther, whoever made it.
+enum class Vendor { kOther, kAmd, kIntel, kNvidia };
+
 struct PhysicalDevice {
   _cl_device_id* id = nullptr;
   int index = 0;  // N in "opencl:N".
@@ -37,9 +40,11 @@ struct PhysicalDevice {
   size_t parameter_bytes = 0;       // Of all of a kernel's arguments together.
   std::vector<int> subgroup_sizes;  // Ascending; empty if the driver does not say.
   int nvidia_capability = 0;        // 90 for 9.0; 0 for other vendors.
-  ForkWatch fork;                   // From when the driver was loaded.
+  Vendor vendor = Vendor::kOther;
+  ForkWatch fork;  // From when the driver was loaded.
   bool shares_host_memory = false;
   bool has_f64 = false;
+  bool has_dpas = false;         // Intel's matrix instruction.
   bool cuts_loops = false;       // See loop_watch.h.
   bool divides_exactly = false;  // Can round f32 division and square roots correctly.
 };

@@ -46,7 +46,10 @@ class Search {
     if (trials_.empty()) return;
     for (const GemmKernel& kernel : KnownKernels()) Survey(kernel);
     if (is_over_() || findings_.gemms[0].measurements.empty()) return;
-    if (task_.is_standard) findings_.overheads = MeasureOverheads();
+    // The smallest standard Gemm is all launch.
+    if (task_.is_standard)
+      findings_.overheads = {1000 * findings_.gemms[0].Best().microseconds,
+                             CopiedBytesPerNanosecond(device_)};
     publish_(findings_);
 
     const GemmClass type = findings_.type;
@@ -187,25 +190,6 @@ class Search {
     }
     if (is_over_() || rejected_.contains(kernel)) return;
     if (std::ranges::count(findings_.surveyed, kernel) == 0) findings_.surveyed.push_back(kernel);
-  }
-
-  // The smallest standard Gemm is all launch.
-  Overheads MeasureOverheads() {
-    const MemoryStats memory = device_.memory_stats();
-    const size_t bytes = std::clamp<size_t>((memory.limit - memory.in_use) / 8, 1, 32 << 20);
-    Block* from = device_.NewBlock(bytes);
-    Block* to = device_.NewBlock(bytes);
-    double least = INFINITY;
-    for (int round = 0; round < 4; ++round) {
-      const Clock::time_point start = Clock::now();
-      for (int i = 0; i < 4; ++i) device_.CopyDataToFrom(to, from, bytes, kDeviceToDevice, 0, 0);
-      device_.Sync();
-      least = std::min(least, SecondsSince(start) / 4);
-    }
-    device_.FreeBlock(from);
-    device_.FreeBlock(to);
-    return {1000 * findings_.gemms[0].Best().microseconds,
-            2 * static_cast<double>(bytes) / least / 1e9};
   }
 
   // Families share the time, and one that lags far behind on the larger Gemms gets little.

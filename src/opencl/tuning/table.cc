@@ -160,20 +160,23 @@ const Tuning& GenericTuning() {
   return *kTuning;
 }
 
+const Tuning& TuningForCpus() {
+  static const auto* const kTuning = new Tuning(Embedded("tuning/pocl.textproto"));
+  return *kTuning;
+}
+
 const Tuning& ShippedTuning(const PhysicalDevice& device) {
   static const auto* const kNone = new Tuning;
   if (device.nvidia_capability == kHopper) {
     static const auto* const kForHopper = new Tuning(Embedded("tuning/hopper.textproto"));
     return *kForHopper;
   }
-  if (device.platform == "Portable Computing Language" && device.type == "CPU") {
-    static const auto* const kForPocl = new Tuning(Embedded("tuning/pocl.textproto"));
-    return *kForPocl;
-  }
+  if (device.platform == "Portable Computing Language" && device.type == "CPU")
+    return TuningForCpus();
   return *kNone;
 }
 
-std::string DefaultTuningPath(const PhysicalDevice& device) {
+std::string DataPathFor(const PhysicalDevice& device, std::string_view folder) {
   const std::string home = os::DataHome();
   if (home.empty()) return {};
   std::string name;
@@ -181,7 +184,7 @@ std::string DefaultTuningPath(const PhysicalDevice& device) {
     const bool is_plain = (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '.';
     if (is_plain || !name.ends_with('-')) name += is_plain ? c : '-';
   }
-  return fmt::format("{}/cleat/tuning/{}.textproto", home, name);
+  return fmt::format("{}/cleat/{}/{}.textproto", home, folder, name);
 }
 
 Tuning ReadTuning(const std::filesystem::path& path, const PhysicalDevice& device) {
@@ -217,7 +220,7 @@ Tuning TuningToExtend(const std::filesystem::path& path, const PhysicalDevice& d
 void SaveTuning(const std::filesystem::path& path, const PhysicalDevice& device,
                 const Tuning& tuning) {
   std::string text =
-      fmt::format("# A cleat.TuningTable, written by `cleat tune`.\nversion: {}\n", kTuningVersion);
+      fmt::format("# A cleat.TuningTable, written by cleat.\nversion: {}\n", kTuningVersion);
   for (const auto& [type, gemm] : tuning) text += TextOf(type, gemm);
   TuningTable owner;
   owner.set_device(device.name);

@@ -28,11 +28,14 @@ using Tuning = std::map<GemmClass, GemmTuning>;
 // Nominal ratings of kernels that suit most devices.
 const Tuning& GenericTuning();
 
+// As measured with PoCL.
+const Tuning& TuningForCpus();
+
 // Empty unless we have measured a device like this one.
 const Tuning& ShippedTuning(const PhysicalDevice& device);
 
-// Empty if the user has no folder for data.
-std::string DefaultTuningPath(const PhysicalDevice& device);
+// Of a table in that folder of cleat's data. Empty if the user has no place for data.
+std::string DataPathFor(const PhysicalDevice& device, std::string_view folder);
 
 // Empty if there is no such file. Throws InvalidArgument if it is damaged, or is for another device
 // or driver.

@@ -54,6 +54,23 @@ View Whole(const View& view) {
 
 }  // namespace
 
+double CopiedBytesPerNanosecond(OpenclDevice& device) {
+  const MemoryStats memory = device.memory_stats();
+  const size_t bytes = std::clamp<size_t>((memory.limit - memory.in_use) / 8, 1, 32 << 20);
+  Block* from = device.NewBlock(bytes);
+  Block* to = device.NewBlock(bytes);
+  double least = INFINITY;
+  for (int round = 0; round < 4; ++round) {
+    const Clock::time_point start = Clock::now();
+    for (int i = 0; i < 4; ++i) device.CopyDataToFrom(to, from, bytes, kDeviceToDevice, 0, 0);
+    device.Sync();
+    least = std::min(least, SecondsSince(start) / 4);
+  }
+  device.FreeBlock(from);
+  device.FreeBlock(to);
+  return 2 * static_cast<double>(bytes) / least / 1e9;
+}
+
 Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) {
   const auto& [type, batches, m, n, k, a, b, sums_rows] = wanted;
   const View left = Allocate(type.operands, {batches, m, k}, a);

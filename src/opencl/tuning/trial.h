@@ -19,6 +19,9 @@ struct WrongResult : DeviceFailure {
   using DeviceFailure::DeviceFailure;
 };
 
+// Counts both reading and writing.
+double CopiedBytesPerNanosecond(OpenclDevice& device);
+
 // A Gemm on the device whose result is known, to check and time methods on.
 class Trial {
  public:

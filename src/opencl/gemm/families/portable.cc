@@ -56,7 +56,7 @@ class Portable final : public TiledFamily {
 
   void AppendSource(ProgramSource& source, const GemmKernel& /*kernel*/, const Gemm& /*lowered*/,
                     const PhysicalDevice& /*device*/) const override {
-    source.Include({"gemm/tiled.cl", "gemm/portable.cl"});
+    source.Include({"gemm/tiled.cl", "gemm/fetch.cl", "gemm/portable.cl"});
   }
 };
 

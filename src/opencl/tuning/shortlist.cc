@@ -1,0 +1,150 @@
+#include "opencl/tuning/shortlist.h"
+
+#include <algorithm>
+#include <future>
+
+#include "base/require.h"
+#include "cleat/device_spec.pb.h"
+#include "opencl/gemm/family.h"
+#include "opencl/tuning/trial.h"
+
+namespace cleat::internal::opencl {
+namespace {
+
+// No kernel is begun after these, since most of the time goes into compiling it.
+constexpr double kLastStartOnGpu = 12;
+constexpr double kLastStartOfLibraryOnGpu = 8;
+constexpr double kLastStartElsewhere = 60;
+
+constexpr double kEnoughMicroseconds = 2000;
+// For the passes that a library cannot fuse.
+constexpr double kLibraryAllowance = 1.25;
+constexpr double kLibraryLaunches = 2;
+
+// Beyond so many sums in a work-item, the vendor's compiler spills registers.
+int MostSums(const PhysicalDevice& device, DType operands) {
+  const int registers = device.vendor == Vendor::kNvidia ? 128
+                        : device.vendor == Vendor::kAmd  ? 64
+                                                         : 32;
+  return operands == DType::kF64 ? registers / 2 : registers;
+}
+
+GemmProblem ProblemOfSide(GemmClass type, int64_t side) {
+  return {type, 1, side, side, std::min<int64_t>(side, 1024), {}, {.transposed = true}};
+}
+
+class ShortlistRater {
+ public:
+  ShortlistRater(GemmClass type, const DeviceSpec& spec) : type_(type), device_(spec) {}
+
+  GemmTuning Run() {
+    for (const Rating& nominal : Candidates()) {
+      const double limit = physical_.type != "GPU"                    ? kLastStartElsewhere
+                           : nominal.kernel.family->traits.is_library ? kLastStartOfLibraryOnGpu
+                                                                      : kLastStartOnGpu;
+      if (trial_ && SecondsSince(start_) > limit) continue;
+      try {
+        Rate(nominal);
+      } catch (const WrongResult&) {
+        tuning_.wrong.push_back(nominal.kernel);
+      } catch (const DeviceFailure& error) {
+        Log(LogLevel::kInfo, "not rating {}: {}", ToString(nominal.kernel), error.what());
+      }
+    }
+    if (tuning_.ratings.empty()) tuning_.overheads = {};
+    for (Rating& rating : tuning_.ratings) {
+      rating.start_ns = tuning_.overheads.launch_ns *
+                        (rating.kernel.family->traits.is_library ? kLibraryLaunches : 0.5);
+    }
+    if (least_with_units_ >= least_without_) {
+      std::erase_if(tuning_.ratings, [](const Rating& each) { return HasUnits(each.kernel); });
+    }
+    return tuning_;
+  }
+
+ private:
+  static bool HasUnits(const GemmKernel& kernel) {
+    return kernel.provider() == GemmProvider::kTensorCores;
+  }
+
+  // In the order in which they matter, if the time runs out.
+  std::vector<Rating> Candidates() const {
+    std::vector<Rating> candidates = Shortlist(type_.operands, physical_).ratings;
+    if (type_.tensor_cores) {
+      std::vector<Rating> units = GenericTuning().at(type_).ratings;
+      std::erase_if(
+          units, [&](const Rating& each) { return !Fits(each.kernel, type_.operands, physical_); });
+      candidates.insert(candidates.begin() + (candidates.empty() ? 0 : 1), units.begin(),
+                        units.end());
+    }
+    candidates.push_back({});
+    return candidates;
+  }
+
+  // By the first kernel that works.
+  void ChooseSize(const GemmKernel& kernel) {
+    for (const int64_t side : {256, 512, 1024, 2048, 3072}) {
+      trial_.emplace(device_, ProblemOfSide(type_, side));
+      if (trial_->Microseconds({kernel}, 0) > kEnoughMicroseconds) break;
+    }
+  }
+
+  // One time cannot fit all of a rating, so it keeps the nominal one's proportions.
+  void Rate(Rating rating) {
+    // With the smallest tiles, this is all launch.
+    double& launch_ns = tuning_.overheads.launch_ns;
+    launch_ns = std::min(launch_ns, 1000 * tiny_.Microseconds({rating.kernel}, /*mark_us=*/0));
+    if (!trial_) ChooseSize(rating.kernel);
+    const double microseconds = trial_->Microseconds({rating.kernel}, least_without_);
+    double& least = HasUnits(rating.kernel) ? least_with_units_ : least_without_;
+    least = std::min(least, microseconds);
+
+    rating.start_ns = 0;
+    const double nominal =
+        CostModel{{0, tuning_.overheads.bytes_per_ns}, physical_.compute_units}.Nanoseconds(
+            trial_->problem(), rating, 1);
+    const bool is_library = rating.kernel.family->traits.is_library;
+    const double scale = nominal / (1000 * microseconds) / (is_library ? kLibraryAllowance : 1);
+    rating.rate *= scale;
+    rating.unaligned_rate *= scale;
+    tuning_.ratings.push_back(rating);
+  }
+
+  const Clock::time_point start_ = Clock::now();
+  const GemmClass type_;
+  OpenclDevice device_;
+  const PhysicalDevice& physical_ = Backend::Of(device_).device;
+  Trial tiny_{device_, ProblemOfSide(type_, 16)};
+  std::optional<Trial> trial_;
+  GemmTuning tuning_{{INFINITY, CopiedBytesPerNanosecond(device_)}, {}, {}};
+  double least_with_units_ = INFINITY;
+  double least_without_ = INFINITY;
+};
+
+}  // namespace
+
+GemmTuning Shortlist(DType operands, const PhysicalDevice& device) {
+  const bool is_cpu = device.type == "CPU";
+  const DType arithmetic = ArithmeticFor(operands);
+  GemmTuning tuning = (is_cpu ? TuningForCpus() : GenericTuning()).at({arithmetic});
+  std::erase_if(tuning.ratings, [&](const Rating& each) {
+    const GemmKernel& kernel = each.kernel;
+    const bool suits_gpu =
+        kernel.stages > 0 && kernel.each_m * kernel.each_n <= MostSums(device, arithmetic);
+    return kernel.family->traits.is_library || !Fits(kernel, operands, device) ||
+           !(is_cpu || suits_gpu);
+  });
+  return tuning;
+}
+
+GemmTuning RateShortlist(GemmClass type, const DeviceSpec& spec) {
+  DeviceSpec own;
+  own.set_deferral(DeviceSpec::OFF);
+  DeviceSpec::Opencl& settings = *own.mutable_opencl() = spec.opencl();
+  settings.set_ratings("");
+  settings.set_tuning_table("");
+  // On a thread that is in no recording, stream or Exec of the caller's.
+  return std::async(std::launch::async, [&] { return ShortlistRater(type, own).Run(); }).get();
+}
+
+}  // namespace cleat::internal::opencl
