@@ -114,7 +114,8 @@ target_link_libraries(cleat-list-kernels PRIVATE cleat_bench cleat_private cleat
 # These drive the built programs as a user would.
 find_package(Python 3.11 COMPONENTS Interpreter)
 if(Python_FOUND)
-  set(names checkpoint command files language layers manual memory nan package releases train tune vendors)
+  set(names checkpoint command files language layers manual memory nan package releases report train tune
+    vendors)
   if(MPI_C_FOUND)
     list(APPEND names ranks)
     add_executable(cleat-drops-out dist/drops_out.cc)

@@ -55,10 +55,16 @@ struct TuneOptions {
   double seconds = 120;
 };
 
+struct ReportOptions {
+  std::string output = "cleat-report.txt";
+  double seconds = 300;
+};
+
 void Devices(const CommonOptions& common);
 void Train(const CommonOptions& common, const TrainOptions& options);
 void Predict(const CommonOptions& common, const PredictOptions& options);
 void Bench(const CommonOptions& common, const BenchOptions& options);
 void Tune(const CommonOptions& common, const TuneOptions& options);
+void Report(const CommonOptions& common, const ReportOptions& options);
 
 }  // namespace cleat::command

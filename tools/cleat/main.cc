@@ -140,6 +140,15 @@ int Run(int argc, char** argv) {
       ->type_name("DIR")
       ->needs(job);
 
+  ReportOptions report_options;
+  CLI::App* report =
+      subcommand("report", "Check and time a GPU, and write a file to attach to an issue");
+  file_option(report, "--output", report_options.output, "The default is cleat-report.txt");
+  report
+      ->add_option("--seconds", report_options.seconds,
+                   "Start no check after this; the default is 300")
+      ->check(CLI::Range(1.0, 86400.0));
+
   for (CLI::App* sub : {train, bench}) {
     sub->add_option("--profile", common.profile,
                     "Write a trace for Perfetto, and print a table by op")
@@ -165,6 +174,8 @@ int Run(int argc, char** argv) {
     RunAsRank([&] { Bench(common, bench_options); });
   } else if (*tune) {
     Tune(common, tune_options);
+  } else if (*report) {
+    Report(common, report_options);
   } else {
     std::fputs(app.help().c_str(), stderr);
     return kBadInput;
