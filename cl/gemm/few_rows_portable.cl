@@ -3,13 +3,12 @@
 // Work split: a work-item takes four columns, and runs of 16 bytes along k. Neighbours take
 // adjacent memory, whichever way B lies.
 //
-// Parameters: ITEMS. RUN, the elements of a run. TILE_M is a power of two.
+// Parameters: ITEMS. RUN, the elements of a run. AHEAD, how many runs of each column are loaded
+// before the first is used. TILE_M is a power of two.
 
 #define QUADS (TILE_N / 4)
 #define LANES (ITEMS / QUADS)
 #define ROUND_ROWS (TILE_M < 4 ? TILE_M : 4)
-// How many runs of each column are loaded before the first is used.
-#define AHEAD (TILE_M <= 4 ? 4 : 2)
 
 typedef JOIN(JOIN(bits_, IN), RUN) Run;
 typedef JOIN(JOIN(bits_, IN), 4) Four;

@@ -84,6 +84,11 @@ Backend::Backend(const DeviceSpec& spec, cl_command_queue queue)
       std::min(device.memory_bytes, device.shares_host_memory ? os::UsableMemory() : UINT64_MAX);
   setup = std::make_unique<DeviceSetup>(
       DeviceSetup{device.index, spec, memory, device.largest_block, runtime.get()});
+  // An integrated GPU leaves some of the memory to the program's own data, and to the desktop.
+  if (!spec.has_memory_limit() && device.shares_host_memory && device.type != "CPU") {
+    const uint64_t limit = std::min<uint64_t>(memory, os::UsableMemory() / 4 * 3);
+    setup->spec.set_memory_limit(fmt::format("{} MiB", limit >> 20));
+  }
   // The owner of a queue may wait on it directly.
   setup->gains_by_deferral = queue == nullptr && GainsByDeferral(device);
   DeviceSpec::Opencl& settings = *setup->spec.mutable_opencl();

@@ -124,7 +124,8 @@ class ConvTest : public ChosenKernelTest {
     if (device->info().gemm_providers[0] != "TENSOR_CORES") return ways;
     ways.push_back({device, "default", kBF16});
     if (HasMatrixUnits()) {
-      ways.push_back({Reopen("opencl { gemm: TENSOR_CORES }"), "matrix units", kF16});
+      ways.push_back(
+          {Reopen("opencl { gemm: TENSOR_CORES }"), "matrix units", F16IfMatrixUnitsTakeIt()});
       return ways;
     }
     ways.push_back({Reopen("opencl { allow_tf32: true }"), "tf32", kF32, 0x1p-11});

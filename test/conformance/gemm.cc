@@ -407,6 +407,20 @@ TEST_P(GemmTest, FewRows) {
   }
 }
 
+// Small gradients are such numbers, and some matrix units would read them as 0.
+LABELED_TEST_P(GemmTest, SubnormalF16IsMultipliedOrRefused, label::kMatrixUnits) {
+  const auto forced = HasMatrixUnits() ? Reopen("opencl { gemm: TENSOR_CORES }") : device;
+  const auto multiply = [&] {
+    return MatMul(Fill(Tensor(forced, {32, 32}, kF16), 0x1p-20),
+                  Fill(Tensor(forced, {32, 32}, kF16), 0x1p15));
+  };
+  if (F16IfMatrixUnitsTakeIt() == kF16) {
+    EXPECT_EQ(multiply().ToVector<double>(), Values(1024, 1));
+  } else {
+    EXPECT_NE(MessageOf<Unsupported>(multiply).find("subnormal"), std::string::npos);
+  }
+}
+
 TEST_P(GemmTest, RepeatsBitForBit) {
   for (const Provider& provider : Providers()) {
     const Tensor a = FillNormal(Tensor(provider.device, {40, 3000}, provider.in));

@@ -34,7 +34,8 @@ class GemmProvidersTest : public ChosenKernelTest {
     std::vector<Provider> providers;
     const bool has_units = HasMatrixUnits();
     if (has_units) {
-      providers.push_back({Reopen("opencl { gemm: TENSOR_CORES }"), "TENSOR_CORES", kF16, kF32});
+      providers.push_back({Reopen("opencl { gemm: TENSOR_CORES }"), "TENSOR_CORES",
+                           F16IfMatrixUnitsTakeIt(), kF32});
       providers.push_back({With("TENSOR_CORES", LargeTileOfMatrixUnits()),
                            "a large tile of matrix units", kBF16, kBF16});
       if (HasOnlyMatrixUnits()) return providers;

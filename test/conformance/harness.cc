@@ -200,6 +200,13 @@ bool ChosenKernelTest::HasMatrixUnits() const {
          std::ranges::count(info.precisions, "tf32");
 }
 
+DType ChosenKernelTest::F16IfMatrixUnitsTakeIt() const {
+  const auto refuses_f16 = [](const std::string& note) {
+    return note.starts_with("no TENSOR_CORES for f16");
+  };
+  return std::ranges::any_of(device->info().notes, refuses_f16) ? DType::kBF16 : DType::kF16;
+}
+
 bool ChosenKernelTest::HasOnlyMatrixUnits() const {
   return GetParam().find("TENSOR_CORES") != std::string::npos && HasMatrixUnits();
 }

@@ -38,7 +38,7 @@ class Amd:
     wave: int = 32
 
     def build(self, source: Path, folder: Path) -> Built:
-        # The packaged libraries are older than some of these, and ask only whether it is new enough.
+        # The packaged libraries predate some of these, and ask only whether it is new enough.
         version = "90a" if self.processor.startswith("gfx9") else "1030"
         libraries = (
             "opencl ocml ockl oclc_daz_opt_off oclc_unsafe_math_off oclc_finite_only_off "
@@ -80,14 +80,15 @@ class Intel:
         return Built("" if works else text, "spill" in text.lower(), code)
 
 
-# By their names in layer.cc. Intel's packaged compiler predates Xe2, whose subgroups Xe HPC has too.
+# By their names in layer.cc. Intel's packaged compiler predates Xe2, so Xe HPC stands in.
 GPUS: dict[str, Amd | Intel] = {
     "rdna2": Amd("gfx1030"),
     "rdna3": Amd("gfx1100", "v_wmma_f32_16x16x16"),
     "rdna3_wave64": Amd("gfx1100", "v_wmma_f32_16x16x16", wave=64),
     "rdna4": Amd("gfx1201", "v_wmma_f32_16x16x16"),
     "rdna4_wave64": Amd("gfx1201", "v_wmma_f32_16x16x16", wave=64),
-    "cdna": Amd("gfx90a", "v_mfma_f32_16x16x16", wave=64),
+    "cdna2": Amd("gfx90a", "v_mfma_f32_16x16x16", wave=64),
+    "cdna": Amd("gfx942", "v_mfma_f32_16x16x16", wave=64),
     "arc": Intel("dg2", "dpas.8x8"),
     "xe2": Intel("pvc", "dpas.8x8"),
     "uhd": Intel("kbl"),

@@ -69,6 +69,7 @@ GemmProblem Sample(GemmProvider provider, int64_t size) {
 GemmDispatcher::GemmDispatcher(const Backend& backend, const DeviceSpec::Opencl& spec)
     : backend_(backend),
       why_no_halves_(WhyNoTensorCores(backend.device, spec, DType::kBF16)),
+      why_no_f16_(WhyNoTensorCores(backend.device, spec, DType::kF16)),
       why_no_tf32_(WhyNoTensorCores(backend.device, spec, DType::kF32)),
       why_no_f64_(WhyNoTensorCores(backend.device, spec, DType::kF64)),
       standing_(backend.setup->spec, backend.device) {
@@ -91,6 +92,7 @@ GemmDispatcher::GemmDispatcher(const Backend& backend, const DeviceSpec::Opencl&
 std::string_view GemmDispatcher::WhyNoTensorCoresFor(const Gemm& op) const {
   if (!Allows(GemmProvider::kTensorCores)) return "the spec names another provider";
   if (op.sums == DType::kF64) return why_no_f64_;
+  if (op.a.dtype == DType::kF16) return why_no_f16_;
   return SizeOf(op.a.dtype) > 2 ? why_no_tf32_ : why_no_halves_;
 }
 
@@ -147,6 +149,7 @@ void GemmDispatcher::Describe(DeviceInfo& info) {
       info.notes.push_back(fmt::format("no {}: {}", ToString(provider), obstacle));
     }
     if (provider != kTensorCores || !obstacle.empty()) continue;
+    if (!why_no_f16_.empty()) info.notes.push_back("no TENSOR_CORES for f16: " + why_no_f16_);
     if (backend_.device.nvidia_capability > 0) info.precisions.emplace_back("tf32");
     if (!forced_ && best_for(large).provider() != kTensorCores) {
       info.notes.emplace_back(

@@ -56,8 +56,9 @@ class GemmDispatcher {
   std::optional<GemmProvider> forced_;
   Tuning tuning_;  // The user's own.
   std::string tuning_note_;
-  // What the device or the spec's switches have against tensor cores, for halves, f32 and f64.
+  // What the device or the spec's switches have against tensor cores, for each type.
   std::string why_no_halves_;
+  std::string why_no_f16_;  // Also where only bf16 is taken.
   std::string why_no_tf32_;
   std::string why_no_f64_;
 

@@ -15,6 +15,12 @@ constexpr int kDepth = 512;  // That the work-items cover in a step, about.
 // A work-group reads all of k, so beyond this a few of them would leave the device idle.
 constexpr int64_t kLongestSumPerTile = 1024;
 
+// As many as the sums leave registers for. Intel's work-items have the fewest.
+int RunsAhead(int64_t rows, const PhysicalDevice& device) {
+  if (rows <= 4) return 4;
+  return rows > 8 && device.vendor == Vendor::kIntel ? 1 : 2;
+}
+
 // cl/gemm/few_rows.cl, after either file that multiplies for it.
 class FewRows final : public TiledFamily {
  public:
@@ -42,12 +48,13 @@ class FewRows final : public TiledFamily {
   }
   int WidestIm2colRun(const GemmKernel& /*kernel*/, DType /*operands*/) const override { return 0; }
 
-  void AppendSource(ProgramSource& source, const GemmKernel& /*kernel*/, const Gemm& lowered,
-                    const PhysicalDevice& /*device*/) const override {
+  void AppendSource(ProgramSource& source, const GemmKernel& kernel, const Gemm& lowered,
+                    const PhysicalDevice& device) const override {
     source.Define("ITEMS", kItems);
     source.Include({"gemm/tiled.cl"});
     if (traits.provider == GemmProvider::kPortable) {
       source.Define("RUN", kChunkBytes / SizeOf(lowered.a.dtype));
+      source.Define("AHEAD", RunsAhead(kernel.m, device));
       source.Include({"gemm/few_rows_portable.cl"});
     } else {
       IncludeWarps(source, lowered.a.dtype);

@@ -29,7 +29,7 @@ class Wmma final : public MatrixUnitFamily {
   }
 
  private:
-  std::string_view WhyNoUnit(const PhysicalDevice& device) const override {
+  std::string_view WhyNoUnit(const PhysicalDevice& device, DType /*operands*/) const override {
     return IsNamedFor(device, {"gfx11", "gfx120"})
                ? ""
                : "WMMA needs RDNA 3 or 4, and AMD's ROCm driver";
@@ -59,7 +59,10 @@ class Mfma final : public MatrixUnitFamily {
   }
 
  private:
-  std::string_view WhyNoUnit(const PhysicalDevice& device) const override {
+  std::string_view WhyNoUnit(const PhysicalDevice& device, DType operands) const override {
+    // Small gradients would vanish. Those of bf16 are far smaller before they are subnormal.
+    if (operands == DType::kF16 && IsNamedFor(device, {"gfx90a"}))
+      return "the MFMA of CDNA 2 reads f16's subnormal numbers as 0";
     return IsNamedFor(device, {"gfx90a", "gfx94", "gfx95"}) ? "" : "MFMA needs CDNA 2 or later";
   }
 

@@ -19,7 +19,7 @@ class Dpas final : public MatrixUnitFamily {
   }
 
  private:
-  std::string_view WhyNoUnit(const PhysicalDevice& device) const override {
+  std::string_view WhyNoUnit(const PhysicalDevice& device, DType /*operands*/) const override {
     return device.has_dpas && !device.subgroup_sizes.empty()
                ? ""
                : "DPAS needs the extension cl_intel_subgroup_matrix_multiply_accumulate";

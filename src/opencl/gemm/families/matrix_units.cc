@@ -18,7 +18,7 @@ int64_t SliceBytes(const GemmKernel& kernel) {
 }  // namespace
 
 std::string_view MatrixUnitFamily::WhyNotOn(const PhysicalDevice& device, DType operands) const {
-  const std::string_view reason = WhyNoUnit(device);
+  const std::string_view reason = WhyNoUnit(device, operands);
   return !reason.empty() || SizeOf(operands) == 2 ? reason
                                                   : "we use its matrix units only for f16 and bf16";
 }
@@ -77,7 +77,7 @@ void MatrixUnitFamily::AppendSource(ProgramSource& source, const GemmKernel& /*k
 
 std::optional<AttentionBlocks> MatrixUnitFamily::BlocksForAttention(
     const Attention& op, const PhysicalDevice& device) const {
-  if (!WhyNoUnit(device).empty()) return std::nullopt;
+  if (!WhyNoUnit(device, op.q.dtype).empty()) return std::nullopt;
   const Unit unit = UnitOn(device);
   const int64_t head = RoundUp(op.size(), kHeadGranule);
   const int64_t team_items = kHeadGranule / unit.columns * unit.subgroup_size;

@@ -35,9 +35,9 @@ class MatrixUnitFamily : public TiledFamily {
   using TiledFamily::TiledFamily;
   ~MatrixUnitFamily() = default;
 
-  // Empty if the device has the instruction, and its driver a name for it. The other two are only
-  // for such a device.
-  virtual std::string_view WhyNoUnit(const PhysicalDevice& device) const = 0;
+  // Empty if the device has the instruction for these halves, and its driver a name for it. The
+  // other two are only for such a device.
+  virtual std::string_view WhyNoUnit(const PhysicalDevice& device, DType operands) const = 0;
   virtual Unit UnitOn(const PhysicalDevice& device) const = 0;
   // Appends its matrix_unit.cl, whose SUBGROUP and IS_F16 are defined.
   virtual void AppendUnit(ProgramSource& source, const PhysicalDevice& device) const = 0;
