@@ -9,6 +9,8 @@
 
 namespace cleat::test {
 
+using enum DType;
+
 struct Provider {
   std::shared_ptr<Device> device;
   std::string name;
@@ -19,8 +21,6 @@ struct Provider {
 
 class GemmProvidersTest : public ChosenKernelTest {
  protected:
-  using enum DType;
-
   // Not all tensor cores do.
   static bool TakesF64(const std::shared_ptr<Device>& forced) {
     const Tensor x = Zeros(forced, {1, 1}, kF64);

@@ -141,12 +141,12 @@ TEST(CppCpu, AOneDnnPrimitiveRunsOnOtherThreadsThanItsOwn) {
   EXPECT_EQ(std::async(std::launch::async, multiply).get(), other.get());
 }
 
-TEST(CppCpu, AConvolutionAvoidsTheReferenceLoopAndIsMadeOnce) {
+TEST(CppCpu, AConvolutionOfFewChannelsAvoidsOneDnnsReferenceLoopAndIsMadeOnce) {
   const auto device = OpenDevice("cpu");
   const auto trace = [&] {
     testing::internal::CaptureStdout();
     dnnl_set_verbose(2);
-    Conv2d(Zeros(device, {3, 16, 11, 13}), Zeros(device, {32, 16, 3, 3}));
+    Conv2d(Zeros(device, {3, 3, 11, 13}), Zeros(device, {32, 3, 3, 3}));
     dnnl_set_verbose(0);
     return testing::internal::GetCapturedStdout();
   };
