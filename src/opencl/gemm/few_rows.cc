@@ -16,9 +16,9 @@ constexpr int kDepth = 512;  // That the work-items cover in a step, about.
 constexpr int64_t kLongestSumPerTile = 1024;
 
 // As many as the sums leave registers for. Intel's work-items have the fewest.
-int RunsAhead(int64_t rows, const PhysicalDevice& device) {
+int RunsAhead(int64_t rows, DType operands, const PhysicalDevice& device) {
   if (rows <= 4) return 4;
-  return rows > 8 && device.vendor == Vendor::kIntel ? 1 : 2;
+  return rows > 8 && operands == DType::kF32 && device.vendor == Vendor::kIntel ? 1 : 2;
 }
 
 // cl/gemm/few_rows.cl, after either file that multiplies for it.
@@ -54,7 +54,7 @@ class FewRows final : public TiledFamily {
     source.Include({"gemm/tiled.cl"});
     if (traits.provider == GemmProvider::kPortable) {
       source.Define("RUN", kChunkBytes / SizeOf(lowered.a.dtype));
-      source.Define("AHEAD", RunsAhead(kernel.m, device));
+      source.Define("AHEAD", RunsAhead(kernel.m, lowered.a.dtype, device));
       source.Include({"gemm/few_rows_portable.cl"});
     } else {
       IncludeWarps(source, lowered.a.dtype);
