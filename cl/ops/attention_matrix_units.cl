@@ -1,6 +1,6 @@
 // The building blocks of ops/attention.cl, which describes them, for halves on AMD's and Intel's
-// matrix units. Follows ops/attention_shares.cl and a matrix_unit.cl, which gemm/matrix_units.cl
-// describes.
+// matrix units. Follows ops/attention_shares.cl, ops/attention_in_step.cl and a matrix_unit.cl,
+// which gemm/matrix_units.cl describes.
 //
 // Layout: operands go through local memory CHUNK columns at a time. So do the weights, since a lane
 // does not get the scores that the instruction wants from it.
@@ -47,18 +47,6 @@ INLINE int own_row(int r) {
 }
 INLINE int score_column(int i) { return SCORE_OFFSET(i) + lane_in_row() * UNIT_SUMS; }
 #define sum_column score_column
-
-#define two_to_the exp2
-#define hold(which, rows) (rows)
-#define weights_of(scores) (scores)
-#define statistics_of(shared, tile) ((const __global real*)(tile).statistics)
-
-// Nothing here is asynchronous.
-#define fetch(shared, tile, has_statistics)
-#define await_tile(tile)
-#define await_scores(scores)
-#define await_earlier_scores(scores)
-#define await_sums(sums)
 
 INLINE ushort4 four_of(Rows rows, int row, int column) {
   return is_inside(rows, row, column) ? *(__global ushort4*)address_in(rows, row, column)

@@ -1,5 +1,5 @@
 // The building blocks of ops/attention.cl, which describes them, in OpenCL C 1.2. Follows
-// ops/attention_shares.cl.
+// ops/attention_shares.cl and ops/attention_in_step.cl.
 //
 // Layout: operands go through local memory CHUNK columns at a time, so that 32 KB do for any head.
 //
@@ -37,18 +37,6 @@ INLINE uint team(void) { return (uint)get_local_id(0) / LANES; }
 INLINE int own_row(int r) { return r * TEAMS + team(); }
 INLINE int score_column(int i) { return SCORE_OFFSET(i) + lane(); }
 INLINE int sum_column(int i) { return i / (4 * ROWS) * CHUNK + lane() * 4 + i % 4; }
-
-#define two_to_the exp2
-#define hold(which, rows) (rows)
-#define weights_of(scores) (scores)
-#define statistics_of(shared, tile) ((const __global real*)(tile).statistics)
-
-// Nothing here is asynchronous.
-#define fetch(shared, tile, has_statistics)
-#define await_tile(tile)
-#define await_scores(scores)
-#define await_earlier_scores(scores)
-#define await_sums(sums)
 
 INLINE void stage_chunk(__local real4* chunk, Rows rows, int count, int first_column) {
   FOR_EACH(r, count / TEAMS) {

@@ -28,7 +28,7 @@ AttentionBlocks PortableBlocks(const Attention& op, int64_t items, const Physica
           .tile_rows = op.arithmetic() == DType::kF64 ? kMostTileRows / 2 : kMostTileRows,
           .granule = 4,
           .include = [](ProgramSource& source, const Attention& /*op*/) {
-            source.Include({"ops/attention_portable.cl"});
+            source.Include({"ops/attention_in_step.cl", "ops/attention_portable.cl"});
           }};
 }
 

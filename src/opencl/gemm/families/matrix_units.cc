@@ -99,7 +99,7 @@ std::optional<AttentionBlocks> MatrixUnitFamily::BlocksForAttention(
       .sums_both = fits(rows, 2),
       .include = [this, &device](ProgramSource& source, const Attention& lowered) {
         IncludeUnit(source, lowered.q.dtype, device);
-        source.Include({"ops/attention_matrix_units.cl"});
+        source.Include({"ops/attention_in_step.cl", "ops/attention_matrix_units.cl"});
       }};
 }
 
