@@ -48,17 +48,18 @@ TEST_F(ImagesTest, ResultsStayChannelsLast) {
   EXPECT_EQ(Relu(x).strides(), x.strides());
 }
 
-TEST_F(ImagesTest, OneDnnTakesFewChannelsForwardAndBackToTheImages) {
+TEST_F(ImagesTest, OneDnnHasAFastPrimitiveForEachDirectionOfGroups) {
+  const Tensor grouped = Zeros(device, {8, 2, 3, 3});
   Sequence step(device);
   Tensor y;
   step.Record([&] {
-    y = Conv2d(x.RequireGrad(), weight.RequireGrad());
+    y = Conv2d(x.RequireGrad(), grouped.RequireGrad(), {}, {.groups = 2});
     y.Backward(y.Detach());
   });
   const std::string launches = step.Describe();
   int count = 0;
   for (size_t at = 0; (at = launches.find("(oneDNN)", at + 1)) != std::string::npos;) ++count;
-  EXPECT_GE(count, 2) << launches;
+  EXPECT_EQ(count, 3) << launches;
 }
 
 }  // namespace
