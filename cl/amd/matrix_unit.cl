@@ -13,7 +13,6 @@
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #endif
 
-#define SUBGROUP_ATTRIBUTE
 #define UNIT_ROWS 16
 #define UNIT_COLUMNS 16
 #if SUBGROUP == 32

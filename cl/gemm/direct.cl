@@ -165,7 +165,7 @@ INLINE void multiply_block(Task task, real block[EACH_M][EACH_N]) {
 #endif
 
 __kernel void gemm(GEMM_PARAMETERS) {
-  const Share share = share_of(sizes, get_group_id(0));
+  const Share share = share_of(sizes, group_number(get_local_size(0)));
   for (uint number = get_local_id(0); number < BLOCKS_M * BLOCKS_N; number += get_local_size(0)) {
     Task task = {a + a_layout.offset + share.batch * a_layout.batch_step,
                  b + b_layout.offset + share.batch * b_layout.batch_step,

@@ -54,16 +54,17 @@ INLINE void compute_tile(GEMM_PARAMETERS, uint number, __local real4* shared) {
   compute_tile(BUFFER_NAMES_OF(i) arguments##i, sizes##i, alpha##i, a##i, a_layout##i, b##i, \
                b_layout##i, number, shared)
 
-__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMETERS
+LARGE_KERNEL(ITEMS)
+gemm(GEMM_PARAMETERS
 #if MEMBERS > 1
-                                                                          AND_MEMBER(1)
+         AND_MEMBER(1)
 #endif
 #if MEMBERS > 2
-                                                                              AND_MEMBER(2)
+             AND_MEMBER(2)
 #endif
 ) {
   __local real4 shared[LANES * ROUND_FOURS];
-  uint number = get_group_id(0);
+  uint number = group_number(ITEMS);
   if (MEMBERS == 1 || number < share_count(sizes)) {
     compute_tile(EPILOGUE_NAMES, a, a_layout, b, b_layout, number, shared);
     return;

@@ -44,19 +44,15 @@ INLINE void deposit(__local ushort* slice, int which, uint tile, ushort8 pair, b
   if (k_major) {
     *(__local ushort8*)first = pair;
   } else {
-    *(__local ushort2*)first = pair.s04;
-    *(__local ushort2*)(first + PITCH) = pair.s15;
-    *(__local ushort2*)(first + 2 * PITCH) = pair.s26;
-    *(__local ushort2*)(first + 3 * PITCH) = pair.s37;
+    store_transposed(first, PITCH, pair);
   }
 }
 
-__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) SUBGROUP_ATTRIBUTE void gemm(
-    GEMM_PARAMETERS) {
+LARGE_KERNEL(ITEMS) gemm(GEMM_PARAMETERS) {
   __local Shared memory __attribute__((aligned(16)));
   __local Shared* shared = &memory;
 
-  const Share share = share_of(sizes, get_group_id(0));
+  const Share share = share_of(sizes, group_number(ITEMS));
   a += a_layout.offset + share.batch * a_layout.batch_step;
   b += b_layout.offset + share.batch * b_layout.batch_step;
   const uint item = get_local_id(0), lane = item % SUBGROUP;

@@ -84,11 +84,11 @@ INLINE void add_products(vector sums[EACH_M][VECTORS], const Factors* factors) {
   }
 }
 
-__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMETERS) {
+LARGE_KERNEL(ITEMS) gemm(GEMM_PARAMETERS) {
   __local real4 a_slices[2][TILE_K * A_PITCH];
   __local vector b_slices[2][TILE_K * B_PITCH / QUARTETS];
 
-  const Share share = share_of(sizes, get_group_id(0));
+  const Share share = share_of(sizes, group_number(ITEMS));
   const int top = share.top, left = share.left, begin = share.begin, end = share.end;
   a += a_layout.offset + share.batch * a_layout.batch_step;
   b += b_layout.offset + share.batch * b_layout.batch_step;
@@ -122,14 +122,8 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
     }
 
     if (p > begin) {
-      const __local real4* a_slice = a_slices[side] + item_m;
-      const __local vector* b_slice = b_slices[side] + item_n;
-#pragma unroll
-      for (int q = 0; q < TILE_K; ++q) {
-        load_factors(factors + q % 2, a_slice, b_slice, q);
-        add_products(sums, factors + (q + 1) % 2);
-      }
 #ifdef ROW_SUMS
+      // First, or AMD's compiler holds all the factors in registers across this branch.
 #pragma unroll
       for (int i = 0; i < ROWS_TO_SUM; ++i) {
         if (left > 0 || item + i * ITEMS >= TILE_M) break;
@@ -140,6 +134,13 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
         row_sum[i] += slice_sum;
       }
 #endif
+      const __local real4* a_slice = a_slices[side] + item_m;
+      const __local vector* b_slice = b_slices[side] + item_n;
+#pragma unroll
+      for (int q = 0; q < TILE_K; ++q) {
+        load_factors(factors + q % 2, a_slice, b_slice, q);
+        add_products(sums, factors + (q + 1) % 2);
+      }
     }
 
 #pragma unroll

@@ -7,6 +7,7 @@
 //
 // Parameters: SUBGROUP, the device's smallest size, which is 8 or 16. IS_F16.
 
+#undef SUBGROUP_ATTRIBUTE
 #define SUBGROUP_ATTRIBUTE __attribute__((intel_reqd_sub_group_size(SUBGROUP)))
 #define UNIT_ROWS SUBGROUP
 #define UNIT_COLUMNS 8

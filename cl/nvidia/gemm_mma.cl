@@ -116,7 +116,7 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAM
   // May be more than the 48 KB that the driver reports: allowed for a static variable only.
   __local bits ring[STAGES][A_SLICE + B_SLICE] __attribute__((aligned(128)));
 
-  const Share share = share_of(sizes, get_group_id(0));
+  const Share share = share_of(sizes, group_number(ITEMS));
   a += a_layout.offset + share.batch * a_layout.batch_step;
   b += b_layout.offset + share.batch * b_layout.batch_step;
   const uint lane = lane_number(), warp = (uint)get_local_id(0) / WARP_SIZE;

@@ -95,7 +95,7 @@ INLINE void clear(real sums[SUMS]) { FOR_EACH(i, SUMS) sums[i] = 0; }
 // By default a work-group has one share, and all its work-items both fetch and multiply.
 #ifndef FOR_EACH_SHARE
 #define FEED_PARAMETERS
-#define FOR_EACH_SHARE(share, statistics) const Share share = share_of(sizes, get_group_id(0));
+#define FOR_EACH_SHARE(share, statistics) const Share share = share_of(sizes, group_number(ITEMS));
 #define own_run(which, rows, row, column) \
   (is_inside(rows, row, column) ? LOAD(IN, REAL, RUN, address_in(rows, row, column), 0) : (Run)0)
 #define before_tiles()
@@ -190,10 +190,7 @@ INLINE void hide(real scores[SCORES], Share queries, int first_key, Sizes sizes,
 #ifndef SKIP_UNTIL_RETARGETED  // From nvidia/hopper.cl.
 #define SKIP_UNTIL_RETARGETED
 #endif
-#ifndef SUBGROUP_ATTRIBUTE  // From a matrix_unit.cl.
-#define SUBGROUP_ATTRIBUTE
-#endif
-#define KERNEL __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) SUBGROUP_ATTRIBUTE void
+#define KERNEL LARGE_KERNEL(ITEMS)
 #define BEGIN_KERNEL                                                \
   __local Shared memory __attribute__((aligned(SHARED_ALIGNMENT))); \
   __local Shared* shared = &memory;                                 \

@@ -67,11 +67,7 @@ INLINE void stage_transposed(__local bits* chunk, Rows rows, int first_column) {
     const uint row = at / CHUNK * 2, column = at % CHUNK;
     const ushort8 pair = (ushort8)(four_of(rows, row, first_column + column),
                                    four_of(rows, row + 1, first_column + column));
-    __local bits* first = chunk + column * TILE_PITCH + row;
-    *(__local ushort2*)first = pair.s04;
-    *(__local ushort2*)(first + TILE_PITCH) = pair.s15;
-    *(__local ushort2*)(first + 2 * TILE_PITCH) = pair.s26;
-    *(__local ushort2*)(first + 3 * TILE_PITCH) = pair.s37;
+    store_transposed(chunk + column * TILE_PITCH + row, TILE_PITCH, pair);
   }
 }
 

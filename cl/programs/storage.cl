@@ -28,6 +28,13 @@
 
 typedef REAL real;
 
+// A kernel that needs many registers, and has work-groups of one size.
+#define LARGE_KERNEL(items) \
+  __kernel __attribute__((reqd_work_group_size(items, 1, 1))) SUBGROUP_ATTRIBUTE void
+
+// Among all the work-groups of a call, which KernelCall::InSlices may have cut into launches.
+#define group_number(items) ((uint)get_group_id(0) + (uint)(get_global_offset(0) / (items)))
+
 // For exp2, which hardware has.
 #define LOG2_E JOIN(LOG2_E_, REAL)
 #define LOG2_E_float M_LOG2E_F

@@ -1,4 +1,5 @@
-// Finds the fastest matmul kernels for an OpenCL device, and saves them in its tuning table.
+// Finds an OpenCL device's fastest kernels for matmuls, convolutions and attention, and saves them
+// in its tuning table.
 #pragma once
 
 #include <cstdint>
@@ -12,13 +13,16 @@
 
 namespace cleat {
 
-namespace internal::opencl {
-struct GemmProblem;
-}  // namespace internal::opencl
+namespace internal {
+struct Op;
+}  // namespace internal
 
-// One matmul that was timed.
+// One matmul, convolution or attention that was timed.
 struct TunedMatMul {
-  std::string name;    // Its m, n and k, and which operands are transposed: "128x512x784 NT".
+  // A matmul's m, n and k, and which operands are transposed: "128x512x784 NT". A convolution is
+  // named for its matmul, after "conv". Attention has its queries, keys and head size, as in
+  // "attention 512x512x64 backward".
+  std::string name;
   std::string before;  // The kernel that the device was using.
   std::string after;   // The fastest one found, among those that the spec allows.
   double before_us = 0;
@@ -47,7 +51,7 @@ struct TuneOptions {
   std::function<bool(const TuneResult&)> progress = {};
 };
 
-// The types, sizes and layouts of some matmuls, without their data.
+// The types, sizes and layouts of some matmuls, convolutions and attentions, without their data.
 class MatMulShapes {
  public:
   // Of what the calling thread has recorded so far, on any device. Call it inside Sequence::Record,
@@ -57,13 +61,14 @@ class MatMulShapes {
  private:
   friend TuneResult Tune(const std::shared_ptr<Device>&, const MatMulShapes&, const TuneOptions&);
 
-  std::shared_ptr<const std::vector<internal::opencl::GemmProblem>> problems_;
+  std::shared_ptr<const std::vector<internal::Op>> ops_;
 };
 
-// Times kernels on matmuls of `dtype` from tiny to large, and rates them for any shape. The result
-// is added to the file that the spec's `tuning_table` names, every ten seconds and at the end, even
-// after an error. It holds for devices that are opened later; `device` keeps its kernels. A file
-// there that is damaged, or is for another device, is first renamed to end in ".old".
+// Times kernels on matmuls, convolutions and attentions of `dtype`, to choose them for any shape.
+// The result is added to the file that the spec's `tuning_table` names, every ten seconds and at
+// the end, even after an error. It holds for devices that are opened later; `device` keeps its
+// kernels. A file there that is damaged, or is for another device, is first renamed to end in
+// ".old".
 //
 // A driver's compiler cannot be interrupted, so Tune may return some seconds after it has stopped.
 // Other work on the machine spoils the timings. It heeds SetInterruptCheck.
@@ -74,7 +79,7 @@ class MatMulShapes {
 TuneResult Tune(const std::shared_ptr<Device>& device, DType dtype,
                 const TuneOptions& options = {});
 
-// The same for exactly these matmuls, of which there must be some. It makes no ratings.
+// The same for exactly these shapes, of which there must be some. It makes no ratings.
 TuneResult Tune(const std::shared_ptr<Device>& device, const MatMulShapes& shapes,
                 const TuneOptions& options = {});
 

@@ -1,4 +1,4 @@
-"""Finding a device's fastest matmul kernels."""
+"""Finding a device's fastest kernels."""
 
 from __future__ import annotations
 
@@ -53,12 +53,12 @@ def tune(
     seconds: float = 120,
     progress: Callable[[TuneResult], bool | None] | None = None,
 ) -> TuneResult:
-    """Finds an OpenCL device's fastest matmul kernels, and saves them for devices opened later.
+    """Finds an OpenCL device's fastest kernels, and saves them for devices opened later.
 
-    It rates them for any shape in `dtype`, by default `float32`. Given a `step` instead, it records
-    that without running it, and tunes for exactly its matmuls. `progress` gets the result so far
-    about 20 times a second, and stops the search by returning `False`. Ctrl-C stops it too. Either
-    way, what has been found is saved.
+    It times matmuls, convolutions and attention, for any shape in `dtype`, by default `float32`.
+    Given a `step` instead, it records that without running it, and tunes for exactly its shapes.
+    `progress` gets the result so far about 20 times a second, and stops the search by returning
+    `False`. Ctrl-C stops it too. Either way, what has been found is saved.
     """
     if dtype is not None:
         require_type("dtype", dtype, _core.dtype, "a type such as cleat.float32")

@@ -38,16 +38,17 @@ fs::path FollowLinks(fs::path path) {
   return path;
 }
 
-FileLock::FileLock(const fs::path& path) : marker_(fs::absolute(MarkerOf(path))) {
+FileLock::FileLock(const fs::path& path, IfHeld if_held) : marker_(fs::absolute(MarkerOf(path))) {
+  const int how = if_held == IfHeld::kWait ? LOCK_EX : LOCK_EX | LOCK_NB;
   while (true) {
     descriptor_ = open(marker_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    const int cause = descriptor_ >= 0 && flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    const int cause = descriptor_ >= 0 && flock(descriptor_, how) == 0 ? 0 : errno;
     // The last holder may have removed the marker between those two calls.
     if (cause == 0 && IsStillAt(descriptor_, marker_)) return;
     if (descriptor_ >= 0) close(descriptor_);
     Require(cause != EWOULDBLOCK, "{} is in use by another run; stop that, or choose another file",
             path.string());
-    Require<Error>(cause == 0, "cannot lock {}: {}", marker_.string(),
+    Require<Error>(cause == 0 || cause == EINTR, "cannot lock {}: {}", marker_.string(),
                    std::generic_category().message(cause));
   }
 }

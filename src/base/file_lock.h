@@ -12,8 +12,11 @@ std::filesystem::path FollowLinks(std::filesystem::path path);
 // Only a killed process leaves that behind, and the next to lock the path clears it away.
 class FileLock {
  public:
-  // Throws InvalidArgument if another has the lock, and Error if there is none to be had.
-  explicit FileLock(const std::filesystem::path& path);
+  enum class IfHeld { kThrow, kWait };
+
+  // What it throws is InvalidArgument if another has the lock, and Error if there is none to be
+  // had.
+  explicit FileLock(const std::filesystem::path& path, IfHeld if_held = IfHeld::kThrow);
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
   ~FileLock();

@@ -127,6 +127,12 @@ ProgramSource Backend::NewProgram(std::string_view name, DType arithmetic) const
   source.Define("HAS_PTX", uses_ptx);
   source.Define("IS_RUSTICL", device.platform == "rusticl");
   source.Define("MAX_GROUP_SIZE", kMaxGroupSize);
+  // Intel's compiler for such GPUs would rather spill registers than give up subgroups of 32.
+  const bool needs_narrow_subgroups = device.vendor == Vendor::kIntel &&
+                                      !device.subgroup_sizes.empty() &&
+                                      device.subgroup_sizes[0] == 16;
+  source.Define("SUBGROUP_ATTRIBUTE",
+                needs_narrow_subgroups ? "__attribute__((intel_reqd_sub_group_size(16)))" : "");
   source.Include({"programs/storage.cl"});
   return source;
 }

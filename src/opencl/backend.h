@@ -86,6 +86,9 @@ void Prepare(Kind& op, const Backend& backend, Plan& plan);
 // fails its check.
 bool TryDepthwise(const Conv& op, const Backend& backend, Plan& plan);
 
+// Calls `multiply` with the Gemms of a Conv that is not empty, and adds what they need to `plan`.
+void LowerToGemms(Conv op, Plan& plan, const std::function<void(const Gemm&)>& multiply);
+
 // Whether the device has had room for the kernels of such heads, in this type and direction.
 bool HasPreparedLike(const Attention& op, const Backend& backend);
 

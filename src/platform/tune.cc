@@ -44,11 +44,22 @@ class Tuner {
             "Tune: seconds must be from 0 to {}, got {}", kMostSeconds, options.seconds);
   }
 
-  // The tasks share the time.
-  TuneResult Run(const std::vector<SearchTask>& tasks) {
-    for (const SearchTask& task : tasks) {
-      RequireTypeSupported("Tune", task.problems[0].type.operands, backend_.device);
+  TuneResult Run(DType operands) {
+    RequireTypeSupported("Tune", operands, backend_.device);
+    return Run(StandardTasks(operands, device_));
+  }
+
+  TuneResult Run(const std::vector<Op>& ops) {
+    for (const Op& op : ops) {
+      VisitViews(op, [&](const View& view, Access) {
+        RequireTypeSupported("Tune", view.dtype, backend_.device);
+      });
     }
+    return Run(options_.seconds > 0 ? TasksFor(ops, device_) : std::vector<SearchTask>());
+  }
+
+ private:
+  TuneResult Run(const std::vector<SearchTask>& tasks) {
     findings_.resize(tasks.size());
     Save({});  // If it cannot be, say so now.
     Report(ResultOf({}));
@@ -69,17 +80,22 @@ class Tuner {
     return result;
   }
 
- private:
   void SearchAll(const std::vector<SearchTask>& tasks) {
-    for (size_t i = 0; i < tasks.size(); ++i) {
+    const double last_end = kShareForSearching * options_.seconds;
+    double shares_left = 0;
+    for (const SearchTask& task : tasks) shares_left += task.share;
+    for (size_t i = 0; i < tasks.size(); shares_left -= tasks[i++].share) {
       const double now = SecondsSince(start_);
-      const double end = now + (kShareForSearching * options_.seconds - now) /
-                                   static_cast<double>(tasks.size() - i);
+      const double end = now + (last_end - now) * tasks[i].share / shares_left;
+      // Ratings are worth more than what follows, and need a whole survey.
+      bool owes_ratings = tasks[i].is_standard && !tasks[i].gemms.empty();
       SearchKernels(
-          device_, tasks[i], [&] { return is_stopped_ || SecondsSince(start_) >= end; },
+          device_, tasks[i],
+          [&] { return is_stopped_ || SecondsSince(start_) >= (owes_ratings ? last_end : end); },
           [&](Findings findings) {
             std::erase_if(findings.gemms,
                           [](const GemmFindings& each) { return each.measurements.empty(); });
+            owes_ratings = owes_ratings && !findings.overheads;
             const std::lock_guard lock(mutex_);
             findings_[i] = std::move(findings);
           });
@@ -137,6 +153,13 @@ class Tuner {
                                   ToString(after->method), gemm.before->microseconds,
                                   after->microseconds});
       }
+      for (const auto& [before, after] : findings.attentions) {
+        const auto& [queries, keys, head, is_backward] = before.problem;
+        result.matmuls.push_back({fmt::format("attention {}x{}x{}{}", queries, keys, head,
+                                              is_backward ? " backward" : ""),
+                                  ToString(before.kernel), ToString(after.kernel),
+                                  before.microseconds, after.microseconds});
+      }
       std::ranges::copy(findings.rejections, std::back_inserter(result.rejections));
       result.kernels_tried += findings.tried;
       result.has_ratings = result.has_ratings || findings.overheads;
@@ -162,28 +185,28 @@ namespace opencl = internal::opencl;
 MatMulShapes MatMulShapes::Recorded() {
   const internal::Recorder* recording = internal::Recorder::Current();
   internal::Require(recording != nullptr, "MatMulShapes::Recorded: call it under Sequence::Record");
-  std::vector<opencl::GemmProblem> problems;
+  std::vector<internal::Op> ops;
   for (const internal::Step& step : recording->steps) {
-    const auto* gemm = step.op ? std::get_if<internal::Gemm>(&step.op->value) : nullptr;
-    if (gemm == nullptr) continue;
-    const opencl::GemmProblem problem = opencl::ProblemOf(*gemm, /*tensor_cores=*/false);
-    if (std::ranges::count(problems, problem) == 0) problems.push_back(problem);
+    if (!step.op || !opencl::IsTunable(*step.op)) continue;
+    VisitViews(ops.emplace_back(*step.op),
+               internal::ViewVisitor([](internal::View& view, auto) { view.block = nullptr; }));
   }
   MatMulShapes shapes;
-  shapes.problems_ = std::make_shared<const decltype(problems)>(std::move(problems));
+  shapes.ops_ = std::make_shared<const decltype(ops)>(std::move(ops));
   return shapes;
 }
 
 TuneResult Tune(const std::shared_ptr<Device>& device, DType dtype, const TuneOptions& options) {
   internal::Require(IsFloating(dtype), "Tune: the type must be floating-point, got {}", dtype);
-  return opencl::Tuner(device, options).Run({opencl::StandardTask(dtype)});
+  return opencl::Tuner(device, options).Run(dtype);
 }
 
 TuneResult Tune(const std::shared_ptr<Device>& device, const MatMulShapes& shapes,
                 const TuneOptions& options) {
-  internal::Require(shapes.problems_ && !shapes.problems_->empty(),
-                    "Tune: no matmul was recorded, so there is nothing to tune");
-  return opencl::Tuner(device, options).Run(opencl::TasksFor(*shapes.problems_));
+  internal::Require(
+      shapes.ops_ && !shapes.ops_->empty(),
+      "Tune: no matmul, convolution or attention was recorded, so there is nothing to tune");
+  return opencl::Tuner(device, options).Run(*shapes.ops_);
 }
 
 }  // namespace cleat

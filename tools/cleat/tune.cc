@@ -63,7 +63,7 @@ void Print(const Task& task, bool json) {
                  {"before", before},
                  {"after", after}});
     } else {
-      PrintLine(fmt::format("{:<20} {:<5}{:>12.1f}{:>12.1f}{:>8.2f}  {}", name, task.precision,
+      PrintLine(fmt::format("{:<32} {:<5}{:>12.1f}{:>12.1f}{:>8.2f}  {}", name, task.precision,
                             before_us, after_us, before_us / after_us, after));
     }
   }
@@ -140,7 +140,7 @@ class TuneCommand {
   // Returns how many matmuls it shows.
   size_t PrintResults() const {
     if (!json_) {
-      PrintLine(fmt::format("{:<26}{:>12}{:>12}{:>8}  {}", "m x n x k", "before, us", "after, us",
+      PrintLine(fmt::format("{:<38}{:>12}{:>12}{:>8}  {}", "shape", "before, us", "after, us",
                             "gain", "kernel"));
     }
     size_t shown = 0;

@@ -53,8 +53,12 @@ GemmProblem ProblemOf(const Gemm& op, bool tensor_cores) {
   return problem;
 }
 
+std::string ToString(GemmClass type) {
+  return fmt::format("{} {}", type.operands, type.has_im2col ? "convolutions" : "matmuls");
+}
+
 std::string ToString(const GemmProblem& problem) {
-  return fmt::format("{}{}x{}x{} {}{}",
+  return fmt::format("{}{}{}x{}x{} {}{}", problem.type.has_im2col ? "conv " : "",
                      problem.batches > 1 ? fmt::format("{} of ", problem.batches) : "", problem.m,
                      problem.n, problem.k, problem.a.transposed ? 'T' : 'N',
                      problem.b.transposed ? 'T' : 'N');

@@ -20,6 +20,8 @@ struct GemmClass {
   bool has_im2col = false;       // Whether an operand is a convolution's images.
 };
 
+std::string ToString(GemmClass type);  // "f32 convolutions"
+
 // All that the choice of a method may depend on. The epilogue is not part of it, or a fused Gemm
 // could add in another order than a plain one.
 struct GemmProblem {
@@ -51,7 +53,7 @@ struct GemmProblem {
 // The op as LowerGemm will turn it. An empty size counts as 1.
 GemmProblem ProblemOf(const Gemm& op, bool tensor_cores);
 
-std::string ToString(const GemmProblem& problem);  // "128x512x784 NT"
+std::string ToString(const GemmProblem& problem);  // "128x512x784 NT", perhaps after "conv"
 
 // proto/cleat/tuning.proto describes the fields of these two.
 struct Rating {

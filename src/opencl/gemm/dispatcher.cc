@@ -67,12 +67,9 @@ GemmProblem Sample(GemmProvider provider, int64_t size) {
 }  // namespace
 
 GemmDispatcher::GemmDispatcher(const Backend& backend, const DeviceSpec::Opencl& spec)
-    : backend_(backend),
-      why_no_halves_(WhyNoTensorCores(backend.device, spec, DType::kBF16)),
-      why_no_f16_(WhyNoTensorCores(backend.device, spec, DType::kF16)),
-      why_no_tf32_(WhyNoTensorCores(backend.device, spec, DType::kF32)),
-      why_no_f64_(WhyNoTensorCores(backend.device, spec, DType::kF64)),
-      standing_(backend.setup->spec, backend.device) {
+    : backend_(backend), standing_(backend.setup->spec, backend.device) {
+  for (const DType operands : {DType::kBF16, DType::kF16, DType::kF32, DType::kF64})
+    why_not_[operands] = WhyNoTensorCores(backend.device, spec, operands);
   try {
     tuning_ = ReadTuning(spec.tuning_table(), backend.device);
     if (!tuning_.empty()) tuning_note_ = "tuned by " + spec.tuning_table();
@@ -89,15 +86,24 @@ GemmDispatcher::GemmDispatcher(const Backend& backend, const DeviceSpec::Opencl&
                        backend.device.name, obstacle);
 }
 
-std::string_view GemmDispatcher::WhyNoTensorCoresFor(const Gemm& op) const {
+std::string_view GemmDispatcher::WhyNoTensorCoresFor(DType operands, DType sums) const {
   if (!Allows(GemmProvider::kTensorCores)) return "the spec names another provider";
-  if (op.sums == DType::kF64) return why_no_f64_;
-  if (op.a.dtype == DType::kF16) return why_no_f16_;
-  return SizeOf(op.a.dtype) > 2 ? why_no_tf32_ : why_no_halves_;
+  return why_not_.at(sums == ArithmeticFor(operands) ? operands : sums);
+}
+
+GemmClass GemmDispatcher::ClassFor(const Attention& op) const {
+  if (SizeOf(op.q.dtype) > 2 || op.arithmetic() != DType::kF32) return {op.arithmetic()};
+  return {DType::kBF16, WhyNoTensorCoresFor(op.q.dtype, op.arithmetic()).empty()};
+}
+
+std::optional<AttentionKernel> GemmDispatcher::MeasuredFor(const Attention& op) const {
+  const auto entry = tuning_.find(ClassFor(op));
+  return entry == tuning_.end() ? std::nullopt : NearestMeasured(op, entry->second);
 }
 
 std::string GemmDispatcher::Obstacle(GemmProvider provider) {
-  if (provider == GemmProvider::kTensorCores && !why_no_halves_.empty()) return why_no_halves_;
+  const std::string& why_not = why_not_.at(DType::kBF16);
+  if (provider == GemmProvider::kTensorCores && !why_not.empty()) return why_not;
   // Small kernels are the quickest to build.
   const GemmProblem sample = Sample(provider, 32);
   std::vector<GemmMethod> methods = MethodsFor(sample);
@@ -114,7 +120,7 @@ std::string GemmDispatcher::Obstacle(GemmProvider provider) {
 }
 
 bool GemmDispatcher::Trusts(const GemmFamily& family) {
-  if (!Allows(GemmProvider::kTensorCores) || !why_no_halves_.empty()) return false;
+  if (!WhyNoTensorCoresFor(DType::kBF16, DType::kF32).empty()) return false;
   const auto large = RememberedMethods(Sample(GemmProvider::kTensorCores, 4096));
   if (!forced_ &&
       (large->empty() || large->front().kernel.provider() != GemmProvider::kTensorCores))
@@ -149,7 +155,8 @@ void GemmDispatcher::Describe(DeviceInfo& info) {
       info.notes.push_back(fmt::format("no {}: {}", ToString(provider), obstacle));
     }
     if (provider != kTensorCores || !obstacle.empty()) continue;
-    if (!why_no_f16_.empty()) info.notes.push_back("no TENSOR_CORES for f16: " + why_no_f16_);
+    if (const std::string& why_not = why_not_.at(DType::kF16); !why_not.empty())
+      info.notes.push_back("no TENSOR_CORES for f16: " + why_not);
     if (backend_.device.nvidia_capability > 0) info.precisions.emplace_back("tf32");
     if (!forced_ && best_for(large).provider() != kTensorCores) {
       info.notes.emplace_back(
@@ -161,7 +168,7 @@ void GemmDispatcher::Describe(DeviceInfo& info) {
   }
   if (!tuning_note_.empty()) info.notes.push_back(tuning_note_);
   const std::lock_guard lock(mutex_);
-  const GemmClass usual = why_no_halves_.empty() ? large.type : GemmClass{};
+  const GemmClass usual = why_not_.at(DType::kBF16).empty() ? large.type : GemmClass{};
   const std::string origin = IsRatedByUser(usual) ? "" : standing_.Origin(usual);
   if (!origin.empty()) info.notes.push_back("matmul kernels are chosen by " + origin);
 }
@@ -176,7 +183,8 @@ std::vector<GemmMethod> GemmDispatcher::MethodsFor(const GemmProblem& problem) {
 
 bool GemmDispatcher::IsRatedByUser(GemmClass type) const {
   const auto rates = [&](DType operands) {
-    const auto entry = tuning_.find({operands, type.tensor_cores});
+    const auto entry =
+        tuning_.find({operands, type.tensor_cores, standing_.RatedAs(type).has_im2col});
     return entry != tuning_.end() && !entry->second.ratings.empty();
   };
   return rates(type.operands) || (!type.tensor_cores && rates(ArithmeticFor(type.operands)));
@@ -226,7 +234,7 @@ bool GemmDispatcher::TryPrepare(const Gemm& op, const GemmMethod& method, Plan& 
 }
 
 void GemmDispatcher::Prepare(const Gemm& op, Plan& plan) {
-  const std::string_view why_not = WhyNoTensorCoresFor(op);
+  const std::string_view why_not = WhyNoTensorCoresFor(op.a.dtype, op.sums);
   Require<Unsupported>(why_not.empty() || forced_ != GemmProvider::kTensorCores,
                        "{}: the spec says `gemm: TENSOR_CORES`, but {}", op.name, why_not);
   const auto methods = RememberedMethods(ProblemOf(op, why_not.empty()));

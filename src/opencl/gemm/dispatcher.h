@@ -26,8 +26,13 @@ class GemmDispatcher {
   bool TryPrepareAbreast(std::span<const Gemm> ops, Plan& plan);
 
   GemmProblem ProblemFor(const Gemm& op) const {
-    return ProblemOf(op, WhyNoTensorCoresFor(op).empty());
+    return ProblemOf(op, WhyNoTensorCoresFor(op.a.dtype, op.sums).empty());
   }
+
+  // Under which a table keeps its measurements.
+  GemmClass ClassFor(const Attention& op) const;
+  // The fastest kernel on the most similar attention that the user's table has.
+  std::optional<AttentionKernel> MeasuredFor(const Attention& op) const;
 
   // Best first, and of every provider, whichever the spec allows. It rates no kernels for this.
   std::vector<GemmMethod> MethodsFor(const GemmProblem& problem);
@@ -43,8 +48,8 @@ class GemmDispatcher {
   void Describe(DeviceInfo& info);
 
  private:
-  // Why tensor cores cannot be used for this op, short of a failed check. Empty if they can.
-  std::string_view WhyNoTensorCoresFor(const Gemm& op) const;
+  // Why tensor cores cannot be used for these types, short of a failed check. Empty if they can.
+  std::string_view WhyNoTensorCoresFor(DType operands, DType sums) const;
 
   // Why no kernel of the provider works; empty if one does.
   std::string Obstacle(GemmProvider provider);
@@ -57,10 +62,7 @@ class GemmDispatcher {
   Tuning tuning_;  // The user's own.
   std::string tuning_note_;
   // What the device or the spec's switches have against tensor cores, for each type.
-  std::string why_no_halves_;
-  std::string why_no_f16_;  // Also where only bf16 is taken.
-  std::string why_no_tf32_;
-  std::string why_no_f64_;
+  std::map<DType, std::string> why_not_;
 
   std::mutex mutex_;  // For these two.
   StandingTuning standing_;

@@ -12,6 +12,7 @@
 #include "opencl/backend.h"
 #include "opencl/gemm/check.h"
 #include "opencl/gemm/cost.h"
+#include "opencl/ops/attention_blocks.h"
 
 namespace cleat::internal::opencl {
 
@@ -32,30 +33,6 @@ struct Ladders {
   std::vector<int> each_n = {0};
   std::vector<int> vector_width = {0};
   std::vector<int> stages = {0};
-};
-
-inline constexpr int64_t kHeadGranule = 32;  // Columns, so that few programs are built.
-
-inline constexpr int64_t kFewQueries = 16;
-
-// As in decoding.
-inline bool HasFewQueries(const Attention& op) {
-  return !op.gradient && op.queries() <= kFewQueries;
-}
-
-// The building blocks that cl/ops/attention.cl asks for.
-struct AttentionBlocks {
-  std::string_view name;  // Of the launches. No two kinds of block have the same.
-  int64_t items;          // Of a work-group.
-  int64_t head;           // The width that they compute: a multiple of kHeadGranule.
-  int64_t own_rows;       // That a work-group keeps. A power of two.
-  int64_t tile_rows;      // That it streams past those in a step. Likewise.
-  int64_t granule;        // Of the matrices' rows, in elements.
-  // Whether the registers hold the gradients of the keys and of the values at once.
-  bool sums_both = head <= 64;
-  // Whether a work-group for each compute unit takes shares in turn, through tensor maps.
-  bool is_fed_by_tma = false;
-  std::function<void(ProgramSource& source, const Attention& op)> include;
 };
 
 // Our own kernels derive from TiledFamily, which does half of this for them.
@@ -116,10 +93,10 @@ class GemmFamily {
   // Runs a known case on the service queue. Throws DeviceFailure unless every element is exact.
   virtual void Check(const GemmPath& path, const Backend& backend) const = 0;
 
-  // For attention on halves, if its instructions serve there.
-  virtual std::optional<AttentionBlocks> BlocksForAttention(
-      const Attention& /*op*/, const PhysicalDevice& /*device*/) const {
-    return std::nullopt;
+  // The likeliest first. Matrix units are asked only about halves.
+  virtual std::vector<AttentionBlocks> BlocksForAttention(const Attention& /*op*/,
+                                                          const PhysicalDevice& /*device*/) const {
+    return {};
   }
 
   const Traits traits;

@@ -15,12 +15,6 @@ constexpr int kDepth = 512;  // That the work-items cover in a step, about.
 // A work-group reads all of k, so beyond this a few of them would leave the device idle.
 constexpr int64_t kLongestSumPerTile = 1024;
 
-// As many as the sums leave registers for. Intel's work-items have the fewest.
-int RunsAhead(int64_t rows, DType operands, const PhysicalDevice& device) {
-  if (rows <= 4) return 4;
-  return rows > 8 && operands == DType::kF32 && device.vendor == Vendor::kIntel ? 1 : 2;
-}
-
 // cl/gemm/few_rows.cl, after either file that multiplies for it.
 class FewRows final : public TiledFamily {
  public:
@@ -49,12 +43,12 @@ class FewRows final : public TiledFamily {
   int WidestIm2colRun(const GemmKernel& /*kernel*/, DType /*operands*/) const override { return 0; }
 
   void AppendSource(ProgramSource& source, const GemmKernel& kernel, const Gemm& lowered,
-                    const PhysicalDevice& device) const override {
+                    const PhysicalDevice& /*device*/) const override {
     source.Define("ITEMS", kItems);
     source.Include({"gemm/tiled.cl"});
     if (traits.provider == GemmProvider::kPortable) {
       source.Define("RUN", kChunkBytes / SizeOf(lowered.a.dtype));
-      source.Define("AHEAD", RunsAhead(kernel.m, lowered.a.dtype, device));
+      source.Define("AHEAD", kernel.m <= 4 ? 4 : 2);  // As the sums leave registers for.
       source.Include({"gemm/few_rows_portable.cl"});
     } else {
       IncludeWarps(source, lowered.a.dtype);
@@ -85,7 +79,8 @@ std::vector<GemmMethod> MethodsForFewRows(const GemmProblem& problem,
       problem.k > kLongestSumPerTile * narrow_tiles) {
     return {};
   }
-  const auto rows = static_cast<int>(PowerOfTwoAtLeast(problem.m));
+  const auto rows = static_cast<int>(
+      std::min<int64_t>(PowerOfTwoAtLeast(problem.m), device.has_few_registers() ? 8 : 16));
   std::vector<GemmMethod> methods;
   if (problem.type.tensor_cores && operands == DType::kBF16 &&
       MmaFamily().WhyNotOn(device, operands).empty()) {

@@ -1,8 +1,10 @@
 #include "opencl/gemm/ranking.h"
 
 #include <algorithm>
+#include <cmath>
 #include <initializer_list>
 
+#include "base/arithmetic.h"
 #include "opencl/gemm/family.h"
 
 namespace cleat::internal::opencl {
@@ -86,8 +88,8 @@ std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& ow
   ranking.AddRated({&GenericTuning()}, widened.operands, false);
   if (problem.type.tensor_cores) ranking.AddRated({&GenericTuning()}, operands, true);
   std::vector<GemmMethod> methods = ranking.Take();
-  for (const GemmClass type :
-       {GemmClass{operands, problem.type.tensor_cores}, GemmClass{operands}, widened}) {
+  for (const GemmClass type : {problem.type, GemmClass{operands, problem.type.tensor_cores},
+                               GemmClass{operands}, widened}) {
     for (const Tuning* table : {&own, &standing}) {
       if (!table->contains(type)) continue;
       std::erase_if(methods, [&](const GemmMethod& method) {
@@ -96,6 +98,24 @@ std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& ow
     }
   }
   return methods;
+}
+
+std::optional<AttentionKernel> NearestMeasured(const Attention& op, const GemmTuning& tuning) {
+  const auto doublings = [](int64_t a, int64_t b) {
+    return std::fabs(std::log2(static_cast<double>(a) / static_cast<double>(b)));
+  };
+  std::optional<AttentionKernel> nearest;
+  double least = INFINITY;
+  for (const auto& [problem, kernel, microseconds] : tuning.attentions) {
+    const double distance =
+        doublings(problem.queries, op.queries()) + doublings(problem.keys, op.keys());
+    if (RoundUp(problem.head, kHeadGranule) != RoundUp(op.size(), kHeadGranule) ||
+        problem.is_backward != op.gradient.has_value() || HasFewQueries(op) || distance >= least)
+      continue;
+    nearest = kernel;
+    least = distance;
+  }
+  return nearest;
 }
 
 }  // namespace cleat::internal::opencl

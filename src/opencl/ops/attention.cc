@@ -1,36 +1,13 @@
-// Chooses the building blocks for an attention.
-#include "device/lowering/attention.h"
+#include "opencl/ops/attention.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "base/arithmetic.h"
+#include "device/lowering/attention.h"
 #include "opencl/gemm/dispatcher.h"
 #include "opencl/ops/attention_kernels.h"
 
 namespace cleat::internal::opencl {
 namespace {
-
-// As in cl/ops/attention_portable.cl, where a team of work-items shares some rows.
-constexpr int64_t kMostItems = 128;
-constexpr int64_t kTeamItems = 8;
-constexpr int64_t kMostTileRows = 64;
-
-// Intel's GPUs give a work-item half the registers of others.
-int64_t TeamRows(const PhysicalDevice& device) { return device.vendor == Vendor::kIntel ? 2 : 4; }
-
-AttentionBlocks PortableBlocks(const Attention& op, int64_t items, const PhysicalDevice& device) {
-  return {.name = "ops/attention_portable.cl",
-          .items = items,
-          .head = RoundUp(op.size(), kHeadGranule),
-          .own_rows = items / kTeamItems * TeamRows(device),
-          // As many as 32 KB of local memory hold.
-          .tile_rows = op.arithmetic() == DType::kF64 ? kMostTileRows / 2 : kMostTileRows,
-          .granule = 4,
-          .include = [](ProgramSource& source, const Attention& /*op*/) {
-            source.Include({"ops/attention_in_step.cl", "ops/attention_portable.cl"});
-          }};
-}
 
 // The kernels take a mask whose keys are adjacent, and whose rows are not too far apart.
 View LowerMask(std::string_view name, const View& mask, Plan& plan) {
@@ -48,11 +25,32 @@ uint64_t KindBitOf(const Attention& op) {
   return uint64_t{1} << (2 * heads + (op.gradient ? 1 : 0));
 }
 
-// Gives the reason if it adds nothing.
-std::string TryPrepare(const Attention& op, const AttentionBlocks& blocks, const Backend& backend,
+}  // namespace
+
+std::vector<AttentionBlocks> BlocksFor(const Attention& op, const Backend& backend) {
+  const bool takes_matrix_units = backend.dispatcher->ClassFor(op).tensor_cores;
+  std::vector<AttentionBlocks> all;
+  for (const GemmFamily* family : GemmFamilies()) {
+    const bool has_units = family->traits.provider == GemmProvider::kTensorCores;
+    if (has_units && !takes_matrix_units) continue;
+    const std::vector<AttentionBlocks> blocks = family->BlocksForAttention(op, backend.device);
+    if (blocks.empty() || (has_units && !backend.dispatcher->Trusts(*family))) continue;
+    all.insert(all.begin(), blocks.begin(), blocks.end());
+  }
+  if (const std::optional<AttentionKernel> fastest = backend.dispatcher->MeasuredFor(op)) {
+    const auto found = std::ranges::find(all, *fastest, &AttentionBlocks::kernel);
+    if (found == all.end()) return all;
+    found->needs_tuning = false;
+    std::rotate(all.begin(), found, found + 1);
+  }
+  return all;
+}
+
+std::string TryPrepare(Attention op, const AttentionBlocks& blocks, const Backend& backend,
                        Plan& plan) {
   std::string failure;
   plan.Attempt([&] {
+    if (op.mask) op.mask = LowerMask(op.name, *op.mask, plan);
     LowerAttention(op, op.q.dtype, blocks.granule, plan, [&](const Attention& lowered) {
       failure = TryAddKernels(lowered, blocks, backend, plan);
     });
@@ -62,8 +60,6 @@ std::string TryPrepare(const Attention& op, const AttentionBlocks& blocks, const
   return failure;
 }
 
-}  // namespace
-
 bool HasPreparedLike(const Attention& op, const Backend& backend) {
   return (backend.prepared_attentions & KindBitOf(op)) != 0;
 }
@@ -71,21 +67,10 @@ bool HasPreparedLike(const Attention& op, const Backend& backend) {
 template <>
 void Prepare(Attention& op, const Backend& backend, Plan& plan) {
   op = WithSharersAsQueries(op);
-  if (op.mask) op.mask = LowerMask(op.name, *op.mask, plan);
-  const bool is_half = SizeOf(op.q.dtype) == 2 && op.arithmetic() == DType::kF32;
-  const std::span families = GemmFamilies();
-  for (auto family = families.rbegin(); is_half && family != families.rend(); ++family) {
-    const std::optional<AttentionBlocks> blocks = (*family)->BlocksForAttention(op, backend.device);
-    if (!blocks || !backend.dispatcher->Trusts(**family)) continue;
-    if (TryPrepare(op, *blocks, backend, plan).empty()) return;
-  }
-  // Rows that a work-group does not have cost as much as those that it has.
-  const int64_t most_items =
-      HasFewQueries(op) ? kFewQueries / TeamRows(backend.device) * kTeamItems : kMostItems;
-  std::string failure = fmt::format("they need work-groups of {}", kTeamItems);
-  for (int64_t items = std::bit_floor<uint64_t>(std::min(most_items, backend.device.largest_group));
-       items >= kTeamItems; items /= 2) {
-    failure = TryPrepare(op, PortableBlocks(op, items, backend.device), backend, plan);
+  std::string failure = "its work-groups are too small";
+  for (const AttentionBlocks& blocks : BlocksFor(op, backend)) {
+    if (blocks.needs_tuning) continue;
+    failure = TryPrepare(op, blocks, backend, plan);
     if (failure.empty()) return;
   }
   Fail<Unsupported>("{}: none of its kernels works on {}: {}", op.name, backend.device.name,

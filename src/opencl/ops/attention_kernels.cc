@@ -62,11 +62,11 @@ void AddMatrix(KernelCall& call, const View& view) {
 
 int64_t PartsFor(const Attention& op, const AttentionBlocks& blocks, const PhysicalDevice& device) {
   const int64_t tiles =
-      CeilDiv(std::min(op.keys(), op.queries() + op.causal_offset), blocks.tile_rows);
+      CeilDiv(std::min(op.keys(), op.queries() + op.causal_offset), blocks.kernel.tile_rows);
   if (op.gradient || blocks.is_fed_by_tma || tiles < kFewestTilesToSplit) return 1;
-  const int64_t shares = op.batch() * op.heads() * CeilDiv(op.queries(), blocks.own_rows);
+  const int64_t shares = op.batch() * op.heads() * CeilDiv(op.queries(), blocks.kernel.own_rows);
   const int64_t groups = kPartsPerComputeUnit * device.compute_units *
-                         std::max<int64_t>(1, kUsualItems / blocks.items);
+                         std::max<int64_t>(1, kUsualItems / blocks.kernel.items);
   return std::clamp<int64_t>(groups / shares, 1, std::min(tiles / 2, kMostPartsOfKeys));
 }
 
@@ -83,7 +83,7 @@ class Kernels {
         fmt::format("{}, {} wide", name, op_.size()), [&] { return name; },
         [&] {
           CheckAttention(
-              op_, std::max(blocks_.own_rows, blocks_.tile_rows), backend_,
+              op_, std::max(kernel_.own_rows, kernel_.tile_rows), backend_,
               [&](const Attention& known) {
                 std::list<KnownTensor> scratch;
                 Kernels kernels(known, blocks_, std::min<int64_t>(parts_, 2), backend_);
@@ -137,7 +137,7 @@ class Kernels {
   Launch Forward(const View& y, const View& log_sums) const {
     KernelCall call = Call(kAttend, log_sums);
     AddMatrix(call, y);
-    call.Over(Groups(op_.heads(), padded_queries()) * parts_, blocks_.items);
+    Spread(call, Groups(op_.heads(), padded_queries()) * parts_, 2, CeilDiv(op_.keys(), parts_));
     return {std::move(call), {op_.k, op_.v, op_.q}};
   }
 
@@ -147,7 +147,7 @@ class Kernels {
     for (const View* matrix : {&op_.y, &dy}) AddMatrix(first, *matrix);
     AddMatrix(first.With(statistics), dq);
     if (op_.dscores) first.With(*op_.dscores, op_.dscores->offset);
-    first.Over(Groups(op_.heads(), padded_queries()), blocks_.items);
+    Spread(first, Groups(op_.heads(), padded_queries()), 3, op_.keys());
     std::vector<Launch> launches = {{std::move(first), {op_.k, op_.v, op_.q, dy, op_.y}}};
     for (const Pass& pass :
          blocks_.sums_both ? std::vector{kToBoth} : std::vector{kToValues, kToKeys}) {
@@ -155,10 +155,22 @@ class Kernels {
       AddMatrix(call, dy);
       AddMatrix(call.With(statistics), dk);
       AddMatrix(call, dv);
-      call.Over(Groups(op_.key_heads(), op_.keys()), blocks_.items);
+      Spread(call, Groups(op_.key_heads(), op_.keys()), 4,
+             op_.queries() * op_.heads() / op_.key_heads());
       launches.push_back({std::move(call), {op_.q, dy, op_.k, op_.v}});
     }
     return launches;
+  }
+
+  // Each work-group makes so many products of its own rows with the streamed ones.
+  void Spread(KernelCall& call, int64_t groups, int products, int64_t streamed_rows) const {
+    constexpr double kShareOfProducts = 0.5;  // In its time.
+    const double speed =
+        kShareOfProducts *
+        (kernel_.family->traits.provider == GemmProvider::kTensorCores ? kSpeedOfMatrixUnits : 1);
+    const int64_t multiply_adds = products * kernel_.own_rows * streamed_rows * blocks_.head;
+    call.Over(groups, kernel_.items)
+        .InSlices(static_cast<double>(multiply_adds) / speed, backend_.device);
   }
 
   Shape StatisticsShape() const {
@@ -166,7 +178,7 @@ class Kernels {
             op_.mask && IsFloating(op_.mask->dtype) ? 4 : 2};
   }
   int64_t padded_queries() const {
-    return RoundUp(op_.queries(), std::max(blocks_.own_rows, op_.gradient ? blocks_.tile_rows : 1));
+    return RoundUp(op_.queries(), std::max(kernel_.own_rows, op_.gradient ? kernel_.tile_rows : 1));
   }
   int64_t band() const {
     const int64_t head_bytes = 2 * std::max(op_.queries(), op_.keys()) * op_.size() *
@@ -179,14 +191,14 @@ class Kernels {
   bool mask_has_rows() const { return op_.mask->strides[2] != 0; }
 
   int64_t Groups(int64_t heads, int64_t rows) const {
-    const int64_t shares = op_.batch() * heads * CeilDiv(rows, blocks_.own_rows);
+    const int64_t shares = op_.batch() * heads * CeilDiv(rows, kernel_.own_rows);
     return blocks_.is_fed_by_tma ? std::min(shares, most_groups_) : shares;
   }
 
   std::string NameOf(const Pass& pass) const {
     std::string name =
-        fmt::format("{}: {}, {} in {}, heads of {}, {} rows by {}", blocks_.name, pass.kernel,
-                    op_.q.dtype, op_.arithmetic(), blocks_.head, blocks_.own_rows, blocks_.items);
+        fmt::format("{}: {}, {} in {}, heads of {}, {}", blocks_.name, pass.kernel, op_.q.dtype,
+                    op_.arithmetic(), blocks_.head, ToString(blocks_.kernel));
     if (op_.mask) name += fmt::format(", {} mask{}", op_.mask->dtype, mask_has_rows() ? "s" : "");
     if (op_.dropout) name += ", dropout";
     if (pass.for_keys != pass.for_values) name += pass.for_keys ? ", keys alone" : ", values alone";
@@ -209,7 +221,7 @@ class Kernels {
             size(padded_queries()),
             size(band()),
             size(parts_),
-            size(RoundUp(CeilDiv(seen, parts_), blocks_.tile_rows))};
+            size(RoundUp(CeilDiv(seen, parts_), kernel_.tile_rows))};
   }
 
   CompiledKernel& KernelOf(const Pass& pass) const {
@@ -219,7 +231,7 @@ class Kernels {
 
   KernelCall Call(const Pass& pass, const View& log_sums) const {
     KernelCall call(KernelOf(pass));
-    call.RequireGroupOf(std::min(blocks_.items, kMaxGroupSize));
+    call.RequireGroupOf(std::min(kernel_.items, kMaxGroupSize));
     call.With(sizes()).WithScalar(op_.arithmetic(), op_.scale);
     for (const View* matrix : {&op_.q, &op_.k, &op_.v}) AddMatrix(call, *matrix);
     AddMatrix(call, op_.mask.value_or(op_.q));
@@ -235,16 +247,16 @@ class Kernels {
     ProgramSource source = backend_.NewProgram(name, op_.arithmetic());
     source.Define("IN", op_.q.dtype);
     source.Define("HEAD", blocks_.head);
-    source.Define("ITEMS", blocks_.items);
-    source.Define("OWN_ROWS", blocks_.own_rows);
-    source.Define("TILE_ROWS", blocks_.tile_rows);
+    source.Define("ITEMS", kernel_.items);
+    source.Define("OWN_ROWS", kernel_.own_rows);
+    source.Define("TILE_ROWS", kernel_.tile_rows);
     source.Define("IS_GPU", backend_.device.type == "GPU");
     source.Define(fmt::format("WANTS_{}", pass.kernel), true);
     source.Define("FOR_KEYS", pass.for_keys);
     source.Define("FOR_VALUES", pass.for_values);
     source.Define("ONE_TILE", has_one_tile() && !pass.keeps_keys());
     source.Define("SPLITS", parts_ > 1);
-    source.Define("FEW_QUERIES", blocks_.own_rows <= kFewQueries);
+    source.Define("FEW_QUERIES", kernel_.own_rows <= kFewQueries);
     source.Define("DROPS", op_.dropout.has_value());
     if (op_.dscores && !pass.keeps_keys()) source.Define("DSCORES", op_.dscores->dtype);
     if (op_.mask) {
@@ -261,12 +273,18 @@ class Kernels {
 
   const Attention& op_;
   const AttentionBlocks& blocks_;
+  const AttentionKernel& kernel_ = blocks_.kernel;
   const Backend& backend_;
   int64_t parts_;                                        // Into which the keys are split.
   int64_t most_groups_ = backend_.device.compute_units;  // If they are fed by TMA.
 };
 
 }  // namespace
+
+std::string ToString(const AttentionKernel& kernel) {
+  return fmt::format("{} {}x{} by {}", kernel.family->traits.name, kernel.own_rows,
+                     kernel.tile_rows, kernel.items);
+}
 
 std::string TryAddKernels(const Attention& lowered, const AttentionBlocks& blocks,
                           const Backend& backend, Plan& plan) {

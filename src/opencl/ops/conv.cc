@@ -7,14 +7,21 @@
 
 namespace cleat::internal::opencl {
 
+void LowerToGemms(Conv op, Plan& plan, const std::function<void(const Gemm&)>& multiply) {
+  if (op.groups > 1) op = WithChannelSumsApart(std::move(op), plan);
+  const DType operands = op.sums == ArithmeticFor(op.operands()) ? op.operands() : op.sums;
+  LowerConv(op, {operands, kVectorWidth}, plan, multiply);
+}
+
 template <>
 void Prepare(Conv& op, const Backend& backend, Plan& plan) {
   if (TryEmptyConv(op, plan)) return;
-  if (op.groups > 1) op = WithChannelSumsApart(std::move(op), plan);
-  if (op.groups > 1 && op.IsDepthwise() && TryDepthwise(op, backend, plan)) return;
-  const DType operands = op.sums == ArithmeticFor(op.operands()) ? op.operands() : op.sums;
-  LowerConv(op, {operands, kVectorWidth}, plan,
-            [&](const Gemm& gemm) { backend.dispatcher->Prepare(gemm, plan); });
+  if (op.groups > 1 && op.IsDepthwise()) {
+    op = WithChannelSumsApart(std::move(op), plan);
+    if (TryDepthwise(op, backend, plan)) return;
+  }
+  LowerToGemms(std::move(op), plan,
+               [&](const Gemm& gemm) { backend.dispatcher->Prepare(gemm, plan); });
 }
 
 }  // namespace cleat::internal::opencl

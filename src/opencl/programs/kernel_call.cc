@@ -62,6 +62,14 @@ KernelCall& KernelCall::Over(const Shape& global, const Shape& local) {
   return *this;
 }
 
+KernelCall& KernelCall::InSlices(double multiply_adds_per_group, const PhysicalDevice& device) {
+  if (!MayHaveWatchdog(device)) return *this;
+  // Whole waves of two groups for each unit, so that the end of a slice leaves few of them idle.
+  const double waves = std::max(1.0, kMostMultiplyAddsPerUnit / 2 / multiply_adds_per_group);
+  slice_items_ = static_cast<size_t>(waves) * 2 * device.compute_units * local_size_[0];
+  return *this;
+}
+
 void KernelCall::Bind(cl_kernel kernel, const std::byte* bound) const {
   const std::byte* next = bytes_.begin();
   for (cl_uint index = 0; index < sizes_.size(); ++index) {
@@ -92,8 +100,8 @@ void KernelCall::Bind(cl_kernel kernel, const std::byte* bound) const {
 void KernelCall::Launch(cl_command_queue queue, cl_kernel kernel, cl_event* event) const {
   const auto launch = [&] {
     const cl_int status = clEnqueueNDRangeKernel(
-        queue, kernel, dimensions_, nullptr, global_size_.data(),
-        local_size_[0] == 0 ? nullptr : local_size_.data(), 0, nullptr, event);
+        queue, kernel, dimensions_, global_offset_[0] > 0 ? global_offset_.data() : nullptr,
+        global_size_.data(), local_size_[0] == 0 ? nullptr : local_size_.data(), 0, nullptr, event);
     if (status != CL_SUCCESS) ThrowStatus(status, fmt::format("Launching \"{}\"", kernel_->name));
   };
   if (!kernel_->is_watched) return launch();
@@ -144,6 +152,15 @@ void KernelCall::Enqueue(Lane& lane) {
 }
 
 void KernelCall::AddTo(Plan& plan, std::string_view how) {
+  for (; global_size_[0] > slice_items_; global_size_[0] -= slice_items_) {
+    KernelCall slice = *this;
+    slice.global_size_[0] = slice_items_;
+    plan.Add(how, [call = std::move(slice)](Lane& lane) mutable {
+      call.Enqueue(lane);
+      Check(clFlush(lane.queue()), "clFlush");  // A watchdog may time all that comes together.
+    });
+    global_offset_[0] += slice_items_;
+  }
   plan.Add(how, [call = std::move(*this)](Lane& lane) mutable { call.Enqueue(lane); });
 }
 

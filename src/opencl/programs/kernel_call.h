@@ -19,6 +19,13 @@ namespace cleat::internal::opencl {
 // Our kernels size their local arrays for this many work-items.
 inline constexpr int64_t kMaxGroupSize = 256;
 
+// A driver resets a GPU whose kernel keeps the screen waiting for two seconds. The smallest compute
+// units, Intel's, have eight lanes and need about half a second for so many.
+inline constexpr double kMostMultiplyAddsPerUnit = 0x1p30;  // In one launch.
+inline constexpr double kSpeedOfMatrixUnits = 8;            // At least, against plain arithmetic.
+
+inline bool MayHaveWatchdog(const PhysicalDevice& device) { return device.type != "CPU"; }
+
 using ArgumentBytes = absl::InlinedVector<std::byte, 192>;
 
 // Whether the driver gives `kernel` smaller work-groups than `plain()`, which is built only if that
@@ -67,6 +74,10 @@ class KernelCall {
   KernelCall& Over(int64_t groups, int64_t items_per_group);
   KernelCall& Over(const Shape& global, const Shape& local);  // An empty `local` is the driver's.
 
+  // For a kernel that has a range of groups, and knows its own by group_number(). If they would
+  // take too long together, AddTo makes several launches of them.
+  KernelCall& InSlices(double multiply_adds_per_group, const PhysicalDevice& device);
+
   // Not for two threads at once: launches of one call are ordered by the blocks that it writes.
   void Enqueue(_cl_command_queue* queue, _cl_event** event = nullptr);
   void Enqueue(Lane& lane);
@@ -102,8 +113,10 @@ class KernelCall {
   absl::InlinedVector<uint32_t, 16> sizes_;
   std::vector<LateBuffer> late_buffers_;
   unsigned dimensions_ = 1;
+  std::array<size_t, 3> global_offset_ = {};
   std::array<size_t, 3> global_size_ = {1};
   std::array<size_t, 3> local_size_ = {1};
+  size_t slice_items_ = SIZE_MAX;
   bool may_fault_ = false;
   bool changes_ = false;
   bool was_launched_ = false;

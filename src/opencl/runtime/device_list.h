@@ -25,6 +25,9 @@ inline constexpr int kHopper = 90;
 enum class Vendor { kOther, kAmd, kIntel, kNvidia };
 
 struct PhysicalDevice {
+  // An Intel GPU gives a work-item at most 128, where others give it 256.
+  bool has_few_registers() const { return vendor == Vendor::kIntel; }
+
   _cl_device_id* id = nullptr;
   int index = 0;  // N in "opencl:N".
   std::string name;

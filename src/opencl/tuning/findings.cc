@@ -123,8 +123,14 @@ Measurement GemmFindings::Best() const {
 
 void Findings::AddTo(Tuning& tuning, int64_t compute_units) const {
   using enum GemmProvider;
-  if (gemms.empty() && wrong.empty()) return;
+  if (gemms.empty() && wrong.empty() && attentions.empty()) return;
   GemmTuning& entry = tuning[type];
+  for (const AttentionFindings& found : attentions) {
+    std::erase_if(entry.attentions, [&](const MeasuredAttention& earlier) {
+      return earlier.problem == found.after.problem;
+    });
+    entry.attentions.insert(entry.attentions.begin(), found.after);
+  }
   for (const GemmKernel& kernel : wrong) {
     if (std::ranges::count(entry.wrong, kernel) == 0) entry.wrong.push_back(kernel);
   }

@@ -9,16 +9,18 @@
 
 namespace cleat::internal::opencl {
 
+// An earlier kernel stays unless a later one takes less than this share of its time.
+inline constexpr double kClearGain = 0.98;
+
 struct Measurement {
   GemmMethod method;
   double microseconds;
 };
 
 struct GemmFindings {
-  // Among the kernels that `accepts` takes. An earlier one stays unless a later is clearly faster.
+  // Among the kernels that `accepts` takes.
   template <typename Accepts>
   std::optional<Measurement> Best(const Accepts& accepts) const {
-    constexpr double kClearGain = 0.98;
     std::optional<Measurement> best;
     for (const Measurement& each : measurements) {
       if (!accepts(each.method.kernel)) continue;
@@ -37,9 +39,14 @@ struct GemmFindings {
   std::vector<Measurement> measurements = {};
 };
 
-// For one class of Gemms.
+struct AttentionFindings {
+  MeasuredAttention before;  // With the kernel that the spec was using.
+  MeasuredAttention after;
+};
+
+// For one class of Gemms, or of attentions.
 struct Findings {
-  // Replaces the entries for these Gemms and, if the findings are enough for that, the ratings.
+  // Replaces the entries for these ops and, if the findings are enough for that, the ratings.
   void AddTo(Tuning& tuning, int64_t compute_units) const;
 
   GemmClass type;
@@ -47,6 +54,7 @@ struct Findings {
   std::vector<GemmKernel> surveyed;  // Tried on all of them, unless they proved far too slow.
   // Known once the Gemms are varied enough, and every kernel in use has been surveyed.
   std::optional<Overheads> overheads;
+  std::vector<AttentionFindings> attentions;
   int64_t tried = 0;
   std::vector<GemmKernel> wrong;        // Those that gave a wrong product.
   std::vector<std::string> rejections;  // Says why these, and others, were passed over.

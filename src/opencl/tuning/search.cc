@@ -8,6 +8,7 @@
 #include <set>
 
 #include "opencl/gemm/dispatcher.h"
+#include "opencl/tuning/attention_search.h"
 
 namespace cleat::internal::opencl {
 namespace {
@@ -55,6 +56,7 @@ class Search {
     const GemmClass type = findings_.type;
     for (const GemmFamily* family : GemmFamilies()) {
       if ((family->traits.provider == GemmProvider::kTensorCores) != type.tensor_cores) continue;
+      if (type.has_im2col && !family->TakesIm2col(type.operands)) continue;
       Climb& climb = climbs_.emplace_back(Climb{family, CandidatesOf(*family, type.operands)});
       std::erase_if(climb.kernels, [&](const GemmKernel& kernel) {
         return !Fits(kernel, type.operands, backend_.device);
@@ -129,9 +131,10 @@ class Search {
   }
 
   void MeasureMethodsInUse() {
-    std::vector<GemmProblem> problems = task_.problems;
-    std::ranges::stable_sort(problems, {}, &GemmProblem::multiply_adds);
-    for (const GemmProblem& wanted : problems) {
+    std::vector<TrialShape> shapes = task_.gemms;
+    std::ranges::stable_sort(shapes, {},
+                             [](const TrialShape& each) { return each.problem.multiply_adds(); });
+    for (const TrialShape& wanted : shapes) {
       if (is_over_()) return;
       try {
         trials_.emplace_back(device_, wanted);
@@ -266,55 +269,10 @@ std::vector<GemmKernel> CandidatesOf(const GemmFamily& family, DType operands) {
   return kernels;
 }
 
-SearchTask StandardTask(DType operands) {
-  std::vector<GemmProblem> problems;
-  const auto add = [&](std::string_view layout, int64_t m, int64_t n, int64_t k) {
-    const auto packed = [&](int64_t rows, int64_t columns, char how) {
-      return how == 'T' ? View::Packed(nullptr, operands, {columns, rows}).Transposed()
-                        : View::Packed(nullptr, operands, {rows, columns});
-    };
-    const Gemm op{"", packed(m, k, layout[0]), packed(k, n, layout[1]), packed(m, n, 'N')};
-    problems.push_back(ProblemOf(op, /*tensor_cores=*/false));
-  };
-  add("NT", 16, 16, 16);
-  add("NN", 96, 128, 64);
-  add("NT", 96, 384, 512);
-  add("TN", 640, 384, 96);
-  add("NT", 301, 203, 403);
-  add("NT", 120, 1900, 610);
-  add("NT", 16, 2048, 2048);
-  add("NN", 384, 640, 512);
-  add("TN", 192, 256, 4096);
-  add("NT", 2500, 1111, 84);
-  add("NT", 3584, 200, 360);
-  add("NT", 768, 896, 640);
-  add("NT", 720, 3600, 256);
-  add("NT", 1101, 903, 999);
-  add("NN", 1280, 1536, 1024);
-  add("NT", 1800, 520, 2920);
-  add("NT", 896, 640, 6144);
-  add("NT", 232, 6000, 3072);
-  add("NT", 3400, 2800, 440);
-  add("NN", 1200, 4777, 800);
-  add("TN", 2048, 1920, 1536);
-  add("NT", 6144, 2304, 768);
-  add("NT", 3001, 2503, 2001);
-  add("NT", 4608, 5376, 3072);
-  return {std::move(problems), /*is_standard=*/true};
-}
-
-std::vector<SearchTask> TasksFor(const std::vector<GemmProblem>& problems) {
-  std::map<GemmClass, SearchTask> by_class;
-  for (const GemmProblem& problem : problems) by_class[problem.type].problems.push_back(problem);
-  std::vector<SearchTask> tasks;
-  tasks.reserve(by_class.size());
-  for (auto& [type, task] : by_class) tasks.push_back(std::move(task));
-  return tasks;
-}
-
 void SearchKernels(OpenclDevice& device, const SearchTask& task,
                    const std::function<bool()>& is_over,
                    const std::function<void(const Findings&)>& publish) {
+  if (task.gemms.empty()) return SearchAttentionKernels(device, task, is_over, publish);
   Search(device, task, is_over, publish).Run();
 }
 

@@ -3,21 +3,9 @@
 #include <functional>
 
 #include "opencl/tuning/findings.h"
-#include "opencl/tuning/trial.h"
+#include "opencl/tuning/tasks.h"
 
 namespace cleat::internal::opencl {
-
-struct SearchTask {
-  std::vector<GemmProblem> problems;  // Of one class, and at least one.
-  // They vary enough to rate kernels on, and the larger ones may be left out on a slow device.
-  bool is_standard = false;
-};
-
-// From tiny to large, in the three layouts of training, and some ragged, flat or deep.
-SearchTask StandardTask(DType operands);
-
-// One for each class among the problems.
-std::vector<SearchTask> TasksFor(const std::vector<GemmProblem>& problems);
 
 // The combinations of the family's ladders that are well-formed.
 std::vector<GemmKernel> CandidatesOf(const GemmFamily& family, DType operands);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "base/arithmetic.h"
 #include "base/require.h"
 #include "cleat/device_spec.pb.h"
 #include "opencl/gemm/family.h"
@@ -11,9 +12,10 @@
 namespace cleat::internal::opencl {
 namespace {
 
-// No kernel is begun after these, since most of the time goes into compiling it.
-constexpr double kLastStartOnGpu = 12;
-constexpr double kLastStartOfLibraryOnGpu = 8;
+// No kernel is begun after so many seconds, since most of the time goes into compiling it.
+constexpr double kLastStartOnGpu = 10;
+constexpr double kLastStartOfLibraryOnGpu = 7;
+constexpr double kLastStartOfConvolutionOnGpu = 6;
 constexpr double kLastStartElsewhere = 60;
 
 constexpr double kEnoughMicroseconds = 2000;
@@ -23,14 +25,20 @@ constexpr double kLibraryLaunches = 2;
 
 // Beyond so many sums in a work-item, the vendor's compiler spills registers.
 int MostSums(const PhysicalDevice& device, DType operands) {
-  const int registers = device.vendor == Vendor::kNvidia ? 128
-                        : device.vendor == Vendor::kAmd  ? 64
-                                                         : 32;
-  return operands == DType::kF64 ? registers / 2 : registers;
+  const int sums = device.has_few_registers() ? 32 : device.vendor == Vendor::kNvidia ? 128 : 64;
+  return operands == DType::kF64 ? sums / 2 : sums;
 }
 
-GemmProblem ProblemOfSide(GemmClass type, int64_t side) {
-  return {type, 1, side, side, std::min<int64_t>(side, 1024), {}, {.transposed = true}};
+// A convolution has about as many multiply-adds as the matmul.
+TrialShape ShapeOfSide(GemmClass type, int64_t side) {
+  const int64_t k = std::min<int64_t>(side, 1024);
+  if (!type.has_im2col) return {{type, 1, side, side, k, {}, {.transposed = true}}};
+  ConvSizes sizes{.side = std::min<int64_t>(side / 4, 32),
+                  .inputs = std::min<int64_t>(side / 4, 64),
+                  .outputs = std::min<int64_t>(side, 128)};
+  sizes.images = CeilDiv(side * side * k, sizes.side * sizes.side * sizes.taps * sizes.taps *
+                                              sizes.inputs * sizes.outputs);
+  return ShapeOfConv(type.operands, sizes);
 }
 
 class ShortlistRater {
@@ -40,6 +48,7 @@ class ShortlistRater {
   GemmTuning Run() {
     for (const Rating& nominal : Candidates()) {
       const double limit = physical_.type != "GPU"                    ? kLastStartElsewhere
+                           : type_.has_im2col                         ? kLastStartOfConvolutionOnGpu
                            : nominal.kernel.family->traits.is_library ? kLastStartOfLibraryOnGpu
                                                                       : kLastStartOnGpu;
       if (trial_ && SecondsSince(start_) > limit) continue;
@@ -69,7 +78,7 @@ class ShortlistRater {
 
   // In the order in which they matter, if the time runs out.
   std::vector<Rating> Candidates() const {
-    std::vector<Rating> candidates = Shortlist(type_.operands, physical_).ratings;
+    std::vector<Rating> candidates = Shortlist(type_, physical_).ratings;
     if (type_.tensor_cores) {
       std::vector<Rating> units = GenericTuning().at(type_).ratings;
       std::erase_if(
@@ -77,14 +86,14 @@ class ShortlistRater {
       candidates.insert(candidates.begin() + (candidates.empty() ? 0 : 1), units.begin(),
                         units.end());
     }
-    candidates.push_back({});
+    if (!type_.has_im2col) candidates.push_back({});
     return candidates;
   }
 
   // By the first kernel that works.
   void ChooseSize(const GemmKernel& kernel) {
     for (const int64_t side : {256, 512, 1024, 2048, 3072}) {
-      trial_.emplace(device_, ProblemOfSide(type_, side));
+      trial_.emplace(device_, ShapeOfSide(type_, side));
       if (trial_->Microseconds({kernel}, 0) > kEnoughMicroseconds) break;
     }
   }
@@ -114,7 +123,7 @@ class ShortlistRater {
   const GemmClass type_;
   OpenclDevice device_;
   const PhysicalDevice& physical_ = Backend::Of(device_).device;
-  Trial tiny_{device_, ProblemOfSide(type_, 16)};
+  Trial tiny_{device_, ShapeOfSide(type_, 16)};
   std::optional<Trial> trial_;
   GemmTuning tuning_{{INFINITY, CopiedBytesPerNanosecond(device_)}, {}, {}};
   double least_with_units_ = INFINITY;
@@ -123,17 +132,27 @@ class ShortlistRater {
 
 }  // namespace
 
-GemmTuning Shortlist(DType operands, const PhysicalDevice& device) {
-  const bool is_cpu = device.type == "CPU";
-  const DType arithmetic = ArithmeticFor(operands);
-  GemmTuning tuning = (is_cpu ? TuningForCpus() : GenericTuning()).at({arithmetic});
-  std::erase_if(tuning.ratings, [&](const Rating& each) {
-    const GemmKernel& kernel = each.kernel;
+const Tuning& NominalTuning(const PhysicalDevice& device) {
+  return device.type == "CPU" ? TuningForCpus() : GenericTuning();
+}
+
+GemmTuning Shortlist(GemmClass type, const PhysicalDevice& device) {
+  const DType arithmetic = ArithmeticFor(type.operands);
+  const GemmTuning& nominal = NominalTuning(device).at({arithmetic, false, type.has_im2col});
+  GemmTuning tuning{nominal.overheads, {}, {}};
+  for (const Rating& rating : nominal.ratings) {
+    const GemmKernel& kernel = rating.kernel;
     const bool suits_gpu =
         kernel.stages > 0 && kernel.each_m * kernel.each_n <= MostSums(device, arithmetic);
-    return kernel.family->traits.is_library || !Fits(kernel, operands, device) ||
-           !(is_cpu || suits_gpu);
-  });
+    // Of two with the same tile, the second is for devices that the first does not suit.
+    const bool is_new = std::ranges::none_of(tuning.ratings, [&](const Rating& earlier) {
+      return earlier.kernel.m == kernel.m && earlier.kernel.n == kernel.n;
+    });
+    if (!kernel.family->traits.is_library && Fits(kernel, type.operands, device) && is_new &&
+        (device.type == "CPU" || suits_gpu)) {
+      tuning.ratings.push_back(rating);
+    }
+  }
   return tuning;
 }
 

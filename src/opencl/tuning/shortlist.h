@@ -9,8 +9,11 @@ class DeviceSpec;
 
 namespace cleat::internal::opencl {
 
+// What the shortlists are drawn from.
+const Tuning& NominalTuning(const PhysicalDevice& device);
+
 // Nominal ratings of kernels without matrix units that suit the device's make and limits.
-GemmTuning Shortlist(DType operands, const PhysicalDevice& device);
+GemmTuning Shortlist(GemmClass type, const PhysicalDevice& device);
 
 // Times those, CLBlast, and the kernels for matrix units if the class may use them, on a device of
 // its own that is like the spec's. Leaves out what fails, and matrix units that are no faster than

@@ -1,7 +1,5 @@
 #include "opencl/tuning/standing.h"
 
-#include <thread>
-
 #include "base/file_lock.h"
 #include "base/require.h"
 #include "cleat/device_spec.pb.h"
@@ -11,25 +9,9 @@
 namespace cleat::internal::opencl {
 namespace {
 
-// Without matrix units halves run as f32, and convolutions go by the ratings of plain matmuls.
-GemmClass RatedAs(GemmClass type) {
-  return {type.tensor_cores ? type.operands : ArithmeticFor(type.operands), type.tensor_cores};
-}
-
 // How long a simulator takes says nothing that is worth the wait.
 bool IsSimulated(const PhysicalDevice& device) {
   return device.cuts_loops || device.platform == "Oclgrind";
-}
-
-// The holder needs seconds, and a lock ends with its process.
-std::unique_ptr<FileLock> AwaitLock(const std::filesystem::path& path) {
-  while (true) {
-    try {
-      return std::make_unique<FileLock>(path);
-    } catch (const InvalidArgument&) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    }
-  }
 }
 
 }  // namespace
@@ -45,12 +27,19 @@ StandingTuning::StandingTuning(const DeviceSpec& spec, const PhysicalDevice& dev
   }
   // On another make of device, that leaves CLBlast first, which has tunings for many.
   if (device.vendor != Vendor::kOther) {
-    for (const DType type : {DType::kF32, DType::kF64}) fixed_[{type}] = Shortlist(type, device);
+    for (const GemmClass type : {GemmClass{DType::kF32}, {DType::kF32, false, true}, {DType::kF64}})
+      fixed_[type] = Shortlist(type, device);
   }
   if (!settings.ratings().empty() && settings.gemm() == DeviceSpec::Opencl::AUTO &&
       !IsSimulated(device)) {
     path_ = std::filesystem::absolute(settings.ratings());
   }
+}
+
+GemmClass StandingTuning::RatedAs(GemmClass type) const {
+  if (!type.tensor_cores) type.operands = ArithmeticFor(type.operands);
+  type.has_im2col = type.has_im2col && NominalTuning(device_).contains(type);
+  return type;
 }
 
 Tuning StandingTuning::Stored() const {
@@ -72,12 +61,12 @@ Tuning StandingTuning::RateAndStore(GemmClass type) const {
   CompilerUse::RequireAllowed();
   std::error_code ignored;
   std::filesystem::create_directories(path_.parent_path(), ignored);
-  const std::unique_ptr<FileLock> lock = AwaitLock(path_);
+  const FileLock lock(path_, FileLock::IfHeld::kWait);
   Tuning tuning = TuningToExtend(path_, device_);
   if (tuning.contains(type)) return tuning;
   SaveTuning(path_, device_, tuning);  // If it cannot be, there is no use in measuring.
-  Log(LogLevel::kInfo, "timing kernels for {} matmuls on {}, once; the result is kept in {}",
-      type.operands, device_.name, path_.string());
+  Log(LogLevel::kInfo, "timing kernels for {} on {}, once; the result is kept in {}",
+      ToString(type), device_.name, path_.string());
   GemmTuning& entry = tuning[type];
   try {
     entry = RateShortlist(type, spec_);
@@ -96,8 +85,8 @@ const Tuning& StandingTuning::For(GemmClass type) {
   try {
     if (!stored.contains(type)) stored = RateAndStore(type);
   } catch (const Error& error) {
-    Log(LogLevel::kInfo, "using default kernels for {} matmuls, since ratings cannot be kept: {}",
-        type.operands, error.what());
+    Log(LogLevel::kInfo, "using default kernels for {}, since ratings cannot be kept: {}",
+        ToString(type), error.what());
   }
   return settled_[type] = With(type, stored);
 }

@@ -18,6 +18,9 @@ class StandingTuning {
  public:
   StandingTuning(const DeviceSpec& spec, const PhysicalDevice& device);
 
+  // Without matrix units halves run as f32, and some convolutions go by the ratings of matmuls.
+  GemmClass RatedAs(GemmClass type) const;
+
   // Measures the class if nobody has. Another process that is doing so is waited for. The answer
   // never changes.
   const Tuning& For(GemmClass type);

@@ -16,7 +16,10 @@ namespace cleat::internal::opencl {
 namespace {
 
 constexpr unsigned kTuningVersion = 1;
-constexpr size_t kMostMeasured = 500;  // So that a table stays within the limit on text files.
+// So that a table stays within the limit on text files.
+constexpr size_t kMostMeasured = 500;
+constexpr size_t kMostConvolutions = 150;
+constexpr size_t kMostAttentions = 50;
 
 // In the order of TuningTable::Gemm::Operands.
 constexpr std::array kOperandTypes = {DType::kF32, DType::kF64, DType::kBF16};
@@ -47,6 +50,21 @@ GemmKernel KernelFrom(const TuningTable::Kernel& stored, DType operands, const s
 
 GemmProblem::Operand OperandFrom(const TuningTable::Operand& stored) {
   return {stored.transposed(), stored.has_alignment() ? stored.alignment() : kLineBytes};
+}
+
+MeasuredAttention AttentionFrom(const TuningTable::Attention& stored, const std::string& path) {
+  RequireField(stored.queries() > 0 && stored.keys() > 0 && stored.head() > 0, path,
+               "queries, keys and head must be above 0");
+  // Of families that share a kind, the last has the blocks for attention.
+  AttentionKernel kernel{nullptr, stored.items(), stored.own_rows(), stored.tile_rows()};
+  for (const GemmFamily* family : GemmFamilies()) {
+    if (family->traits.table_name == TuningTable::Kernel::Kind_Name(stored.kind()))
+      kernel.family = family;
+  }
+  RequireField(kernel.family != nullptr, path + ".kind", "there is no such kind of kernel");
+  return {{stored.queries(), stored.keys(), stored.head(), stored.backward()},
+          kernel,
+          stored.microseconds()};
 }
 
 GemmTuning GemmFrom(const TuningTable::Gemm& stored, GemmClass type, const std::string& prefix) {
@@ -80,6 +98,10 @@ GemmTuning GemmFrom(const TuningTable::Gemm& stored, GemmClass type, const std::
   }
   for (const TuningTable::Kernel& kernel : stored.wrong()) {
     tuning.wrong.push_back(KernelFrom(kernel, type.operands, prefix));
+  }
+  for (const TuningTable::Attention& attention : stored.attentions()) {
+    tuning.attentions.push_back(AttentionFrom(
+        attention, fmt::format("{}.attentions[{}]", prefix, tuning.attentions.size())));
   }
   return tuning;
 }
@@ -143,11 +165,21 @@ std::string TextOf(GemmClass type, const GemmTuning& tuning) {
         TextOf(rating.kernel), rating.rate, rating.unaligned_rate, rating.k_major_cost,
         rating.start_ns, rating.extra_k, rating.filling);
   }
-  for (size_t i = 0; i < std::min(tuning.measured.size(), kMostMeasured); ++i) {
+  const size_t most_measured = type.has_im2col ? kMostConvolutions : kMostMeasured;
+  for (size_t i = 0; i < std::min(tuning.measured.size(), most_measured); ++i) {
     const auto& [problem, method, microseconds] = tuning.measured[i];
     text +=
         fmt::format("  products {{ {}\n             kernel {} parts: {} microseconds: {:.2f} }}\n",
                     TextOf(problem), TextOf(method.kernel), method.parts, microseconds);
+  }
+  for (size_t i = 0; i < std::min(tuning.attentions.size(), kMostAttentions); ++i) {
+    const auto& [problem, kernel, microseconds] = tuning.attentions[i];
+    text += fmt::format(
+        "  attentions {{ queries: {} keys: {} head: {} backward: {}\n               kind: {} "
+        "items: {} own_rows: {} tile_rows: {} microseconds: {:.2f} }}\n",
+        problem.queries, problem.keys, problem.head, problem.is_backward,
+        kernel.family->traits.table_name, kernel.items, kernel.own_rows, kernel.tile_rows,
+        microseconds);
   }
   for (const GemmKernel& kernel : tuning.wrong) text += "  wrong " + TextOf(kernel) + "\n";
   return text + "}\n";

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "opencl/gemm/cost.h"
+#include "opencl/ops/attention_blocks.h"
 #include "opencl/runtime/device_list.h"
 
 namespace cleat::internal::opencl {
@@ -16,11 +17,31 @@ struct MeasuredGemm {
   double microseconds;
 };
 
+struct AttentionProblem {
+  bool operator==(const AttentionProblem&) const = default;
+
+  int64_t queries;
+  int64_t keys;
+  int64_t head;
+  bool is_backward;
+};
+
+inline AttentionProblem ProblemOf(const Attention& op) {
+  return {op.queries(), op.keys(), op.size(), op.gradient.has_value()};
+}
+
+struct MeasuredAttention {
+  AttentionProblem problem;
+  AttentionKernel kernel;
+  double microseconds;
+};
+
 struct GemmTuning {
   Overheads overheads;
   std::vector<Rating> ratings;
   std::vector<MeasuredGemm> measured;  // The latest first.
   std::vector<GemmKernel> wrong = {};
+  std::vector<MeasuredAttention> attentions = {};  // The latest first.
 };
 
 using Tuning = std::map<GemmClass, GemmTuning>;
@@ -45,7 +66,7 @@ Tuning ReadTuning(const std::filesystem::path& path, const PhysicalDevice& devic
 // owner. Throws Error if that fails.
 Tuning TuningToExtend(const std::filesystem::path& path, const PhysicalDevice& device);
 
-// Replaces the file in one step. Of each class, only the latest 500 measurements are kept.
+// Replaces the file in one step. Of each class, only the latest measurements are kept.
 void SaveTuning(const std::filesystem::path& path, const PhysicalDevice& device,
                 const Tuning& tuning);
 

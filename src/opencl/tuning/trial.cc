@@ -9,7 +9,6 @@
 #include <random>
 
 #include "base/arithmetic.h"
-#include "device/engine.h"
 #include "ir/elements.h"
 #include "opencl/gemm/dispatcher.h"
 
@@ -18,14 +17,12 @@ namespace {
 
 using Integers = std::vector<std::vector<int64_t>>;
 
-constexpr double kRoundSeconds = 0.004;
-constexpr int kRounds = 5;
-constexpr std::byte kPoison{0xff};  // A NaN in every type.
+constexpr int64_t kImagePeriod = 4099;  // A prime.
 
 // With as many bits as bf16 holds and the sums allow, since plainer numbers take less power and
 // would flatter a wasteful kernel.
-Integers RandomLines(int64_t count, int64_t length) {
-  const auto most = static_cast<int64_t>(std::clamp(1400 / std::pow(length, 0.25), 1.0, 127.0));
+Integers RandomLines(int64_t count, int64_t length, int64_t k) {
+  const auto most = static_cast<int64_t>(std::clamp(1400 / std::pow(k, 0.25), 1.0, 127.0));
   std::minstd_rand random(count);
   Integers lines(count, std::vector<int64_t>(length));
   for (std::vector<int64_t>& line : lines) {
@@ -48,53 +45,69 @@ std::vector<std::byte> BlockOf(const View& operand, const Integers& lines) {
   return bytes;
 }
 
-View Whole(const View& view) {
-  return View::Packed(view.block, DType::kU8, {static_cast<int64_t>(view.block->size())});
+// The offset of an element in the images' block, if it lies inside them.
+std::optional<int64_t> OffsetOf(const Im2col& im2col, int64_t batch, int64_t pixel, int64_t term) {
+  const auto& [images, window, positions, is_b] = im2col;
+  const int64_t tap = term / images.shape[4];
+  const int64_t row = window[0].Place(pixel / positions[1] % positions[0], tap / window[1].taps);
+  const int64_t column = window[1].Place(pixel % positions[1], tap % window[1].taps);
+  if (row < 0 || row >= images.shape[2] || column < 0 || column >= images.shape[3]) return {};
+  return images.offset + batch * images.strides[0] +
+         pixel / positions[1] / positions[0] * images.strides[1] + row * images.strides[2] +
+         column * images.strides[3] + term % images.shape[4];
 }
 
 }  // namespace
 
-double CopiedBytesPerNanosecond(OpenclDevice& device) {
-  const MemoryStats memory = device.memory_stats();
-  const size_t bytes = std::clamp<size_t>((memory.limit - memory.in_use) / 8, 1, 32 << 20);
-  Block* from = device.NewBlock(bytes);
-  Block* to = device.NewBlock(bytes);
-  double least = INFINITY;
-  for (int round = 0; round < 4; ++round) {
-    const Clock::time_point start = Clock::now();
-    for (int i = 0; i < 4; ++i) device.CopyDataToFrom(to, from, bytes, kDeviceToDevice, 0, 0);
-    device.Sync();
-    least = std::min(least, SecondsSince(start) / 4);
-  }
-  device.FreeBlock(from);
-  device.FreeBlock(to);
-  return 2 * static_cast<double>(bytes) / least / 1e9;
+TrialShape ShapeOfConv(DType operands, const ConvSizes& sizes) {
+  const auto [images, side, inputs, outputs, taps, stride, finds_weights] = sizes;
+  const Sliding sliding{.taps = taps, .stride = stride, .padding = taps / 2};
+  const int64_t positions = CeilDiv(side, stride);
+  const int64_t pixels = images * positions * positions;
+  const View matrix = View::Packed(nullptr, operands, {pixels, taps * taps * inputs});
+  const View other = finds_weights ? View::Packed(nullptr, operands, {pixels, outputs})
+                                   : View::Packed(nullptr, operands, {outputs, matrix.shape[1]});
+  Gemm op{"",
+          finds_weights ? other.Transposed() : matrix,
+          finds_weights ? matrix : other.Transposed(),
+          {}};
+  op.c = View::Packed(nullptr, operands, {op.a.shape[0], op.b.shape[1]});
+  op.im2col = {View::Packed(nullptr, operands, {1, images, side, side, inputs}),
+               {sliding, sliding},
+               {positions, positions},
+               finds_weights};
+  return {ProblemOf(op, /*tensor_cores=*/false), op.im2col};
 }
 
-Trial::Trial(OpenclDevice& device, const GemmProblem& wanted) : device_(device) {
-  const auto& [type, batches, m, n, k, a, b, sums_rows] = wanted;
-  const View left = Allocate(type.operands, {batches, m, k}, a);
-  const View right = Allocate(type.operands, {batches, k, n}, b);
-  op_ = {"MatMul", left, right,
+Trial::Trial(OpenclDevice& device, const TrialShape& wanted) : device_(device) {
+  const auto& [type, batches, m, n, k, a, b, sums_rows] = wanted.problem;
+  std::optional<Im2col> im2col = wanted.im2col;
+  if (im2col) {
+    im2col->images.dtype = type.operands;
+    im2col->images = testbed_.Allocate(im2col->images);
+  }
+  const auto operand = [&](bool is_b, const Shape& shape, const Integers& lines) {
+    if (im2col && im2col->is_b == is_b)
+      return View::Packed(im2col->images.block, type.operands, shape);
+    const View view = Allocate(type.operands, shape, is_b ? b : a);
+    testbed_.Upload(view, BlockOf(is_b ? view.Transposed() : view, lines));
+    return view;
+  };
+  const Integers rows = RandomLines(kRowPeriod, k, k);
+  const Integers columns = RandomLines(kColumnPeriod, k, k);
+  op_ = {"MatMul", operand(false, {batches, m, k}, rows), operand(true, {batches, k, n}, columns),
          Allocate(type.operands, {batches, m, n}, {.alignment = n % 4 != 0 ? 1 : kLineBytes})};
-  const Integers rows = RandomLines(kRowPeriod, k);
-  const Integers columns = RandomLines(kColumnPeriod, k);
-  Upload(op_.a, BlockOf(op_.a, rows));
-  Upload(op_.b, BlockOf(op_.b.Transposed(), columns));
-
-  for (const std::vector<int64_t>& row : rows) {
-    std::vector<int64_t> sums(n + kColumnPeriod);
-    for (size_t j = 0; j < sums.size(); ++j) {
-      sums[j] = j < columns.size()
-                    ? std::inner_product(row.begin(), row.end(), columns[j].begin(), int64_t{0})
-                    : sums[j - kColumnPeriod];
-    }
-    expected_rows_.push_back(StoredAs(type.operands, sums));
+  op_.im2col = im2col;
+  if (im2col) {
+    const std::vector<int64_t> pixels = RandomLines(1, kImagePeriod, k)[0];
+    testbed_.Repeat(im2col->images, StoredAs(type.operands, pixels));
+    ExpectSamples(pixels, im2col->is_b ? rows : columns);
+  } else {
+    ExpectProduct(rows, columns);
   }
   if (sums_rows) {
-    for (View* view : {&op_.a, &op_.b, &op_.c}) *view = view->WithoutAxis(0);
-    blocks_.push_back(Engine::Of(device).NewBlock(m * SizeOf(op_.sums), Place::kDevice));
-    op_.row_sums = View::Packed(blocks_.back().get(), op_.sums, {m});
+    for (View* view : {&op_.a, &op_.b, &op_.c}) *view = im2col ? *view : view->WithoutAxis(0);
+    op_.row_sums = testbed_.Allocate(View::Packed(nullptr, op_.sums, {m}));
     std::vector<int64_t> sums(m);
     for (int64_t i = 0; i < m; ++i) {
       sums[i] = std::reduce(rows[i % kRowPeriod].begin(), rows[i % kRowPeriod].end());
@@ -113,27 +126,49 @@ View Trial::Allocate(DType dtype, const Shape& shape, GemmProblem::Operand how) 
   const bool is_too_even = how.alignment < kLineBytes && pitch * size % coarser == 0;
   const int64_t offset = is_too_even ? CeilDiv(how.alignment, size) : 0;
   const Shape stored = {shape[0], shape[how.transposed ? 2 : 1], pitch};
-  blocks_.push_back(
-      Engine::Of(device_).NewBlock((offset + stored.count()) * SizeOf(dtype), Place::kDevice));
-  const View view = View::Packed(blocks_.back().get(), dtype, stored, offset).Sliced(2, 0, width);
+  const View view =
+      testbed_.Allocate(View::Packed(nullptr, dtype, stored, offset)).Sliced(2, 0, width);
   return how.transposed ? view.Transposed() : view;
 }
 
-void Trial::Upload(const View& view, const std::vector<std::byte>& bytes) {
-  Engine::Of(device_).Upload("tune", Whole(view), bytes.data(), DType::kU8);
+void Trial::ExpectProduct(const Integers& rows, const Integers& columns) {
+  for (const std::vector<int64_t>& row : rows) {
+    std::vector<int64_t> sums(op_.n() + kColumnPeriod);
+    for (size_t j = 0; j < sums.size(); ++j) {
+      sums[j] = j < columns.size()
+                    ? std::inner_product(row.begin(), row.end(), columns[j].begin(), int64_t{0})
+                    : sums[j - kColumnPeriod];
+    }
+    expected_rows_.push_back(StoredAs(op_.c.dtype, sums));
+  }
 }
 
-std::vector<std::byte> Trial::Download(const View& view) {
-  std::vector<std::byte> bytes(view.block->size());
-  Engine::Of(device_).Download("tune", bytes.data(), DType::kU8, Whole(view));
-  return bytes;
+// `lines` are those of the other operand.
+void Trial::ExpectSamples(const std::vector<int64_t>& pixels, const Integers& lines) {
+  const Im2col& im2col = *op_.im2col;
+  std::minstd_rand random(op_.k());
+  const auto below = [&](int64_t size) { return static_cast<int64_t>(random()) % size; };
+  for (int64_t left = std::clamp<int64_t>((1 << 22) / op_.k(), 8, 2048); left > 0; --left) {
+    const int64_t batch = below(op_.batches());
+    const int64_t i = below(op_.m());
+    const int64_t j = below(op_.n());
+    const std::vector<int64_t>& line = lines[((im2col.is_b ? i : j) + batch) % lines.size()];
+    int64_t sum = 0;
+    for (int64_t p = 0; p < op_.k(); ++p) {
+      const auto at = im2col.is_b ? OffsetOf(im2col, batch, p, j) : OffsetOf(im2col, batch, i, p);
+      if (at) sum += line[p] * pixels[*at % kImagePeriod];
+    }
+    const View& c = op_.c;
+    expected_elements_[c.offset + batch * c.strides[0] + i * c.strides[1] + j] =
+        StoredAs(c.dtype, {sum});
+  }
 }
 
 bool Trial::IsRight() {
-  const std::vector<std::byte> product = Download(op_.c);
+  const std::vector<std::byte> product = testbed_.Download(op_.c);
   const size_t size = SizeOf(op_.c.dtype);
   const int64_t pitch = op_.c.strides[op_.c.rank() - 2];
-  for (int64_t line = 0; line < op_.batches() * op_.m(); ++line) {
+  for (int64_t line = 0; !op_.im2col && line < op_.batches() * op_.m(); ++line) {
     const int64_t batch = line / op_.m();
     const std::vector<std::byte>& expected = expected_rows_[(line % op_.m() + batch) % kRowPeriod];
     if (std::memcmp(&product[(op_.c.offset + line * pitch) * size],
@@ -141,42 +176,23 @@ bool Trial::IsRight() {
       return false;
     }
   }
-  return !op_.row_sums || Download(*op_.row_sums) == expected_row_sums_;
+  for (const auto& [offset, expected] : expected_elements_) {
+    if (std::memcmp(&product[offset * size], expected.data(), size) != 0) return false;
+  }
+  return !op_.row_sums || testbed_.Download(*op_.row_sums) == expected_row_sums_;
 }
 
 double Trial::Microseconds(const GemmMethod& method, double mark_us) {
-  Engine& engine = Engine::Of(device_);
-  Work once{"MatMul", FootprintOf(Op{op_})};
-  Plan plan(engine, once);
-  std::string failure;
-  if (!Backend::Of(device_).dispatcher->TryPrepare(op_, method, plan, failure)) {
-    throw DeviceFailure("it did not build, or failed its check");
-  }
-  // As a Sequence runs it, so that preparing does not hide the time of a short kernel.
-  const auto seconds_each = [&](int64_t repeats) {
-    const auto run = [&](Lane& lane) {
-      for (int64_t i = 0; i < repeats; ++i) {
-        for (const Launch& launch : once.launches) launch.run(lane);
-      }
-    };
-    const Clock::time_point start = Clock::now();
-    engine.Submit({{once.name, once.footprint, {{"tune", run}}}});
-    device_.Sync();
-    return SecondsSince(start) / static_cast<double>(repeats);
-  };
-
-  Upload(op_.c, std::vector(op_.c.block->size(), kPoison));
-  if (op_.row_sums) Upload(*op_.row_sums, std::vector(op_.row_sums->block->size(), kPoison));
-  seconds_each(1);
+  const Work work = testbed_.Prepared({op_}, [&](Plan& plan) {
+    std::string failure;
+    if (!Backend::Of(device_).dispatcher->TryPrepare(op_, method, plan, failure))
+      throw DeviceFailure("it did not build, or failed its check");
+  });
+  testbed_.Poison(op_.c);
+  if (op_.row_sums) testbed_.Poison(*op_.row_sums);
+  testbed_.Run(work);
   if (!IsRight()) throw WrongResult("it gave a wrong product");
-
-  // The least, since whatever else the machine does only adds.
-  double least = seconds_each(1);
-  for (int round = 0; round < kRounds; ++round) {
-    if (least > kRoundSeconds && least * 1e6 > 2 * mark_us) break;
-    least = std::min(least, seconds_each(1 + static_cast<int64_t>(kRoundSeconds / least)));
-  }
-  return least * 1e6;
+  return testbed_.Microseconds(work, mark_us);
 }
 
 }  // namespace cleat::internal::opencl

@@ -17,12 +17,7 @@ bool IsNamedFor(const PhysicalDevice& device, std::initializer_list<std::string_
 
 class Wmma final : public MatrixUnitFamily {
  public:
-  constexpr Wmma()
-      : MatrixUnitFamily({.name = "WMMA",
-                          .launch_name = "matrix units, WMMA",
-                          .table_name = "WMMA",
-                          .provider = GemmProvider::kTensorCores,
-                          .fails_quietly = true}) {}
+  constexpr Wmma() : MatrixUnitFamily("WMMA", "matrix units, WMMA") {}
 
   bool IsForVendorOf(const PhysicalDevice& device) const override {
     return device.vendor == Vendor::kAmd && !IsNamedFor(device, {"gfx9"});
@@ -47,12 +42,7 @@ class Wmma final : public MatrixUnitFamily {
 
 class Mfma final : public MatrixUnitFamily {
  public:
-  constexpr Mfma()
-      : MatrixUnitFamily({.name = "MFMA",
-                          .launch_name = "matrix units, MFMA",
-                          .table_name = "MFMA",
-                          .provider = GemmProvider::kTensorCores,
-                          .fails_quietly = true}) {}
+  constexpr Mfma() : MatrixUnitFamily("MFMA", "matrix units, MFMA") {}
 
   bool IsForVendorOf(const PhysicalDevice& device) const override {
     return IsNamedFor(device, {"gfx9"});

@@ -88,6 +88,12 @@ GemmAxis AxisToHalve(const Gemm& op) {
   return op.n() >= op.k() ? GemmAxis::kN : GemmAxis::kK;
 }
 
+bool TakesTooLong(const Gemm& call, const PhysicalDevice& device) {
+  return MayHaveWatchdog(device) &&
+         static_cast<double>(call.multiply_adds()) >
+             kMostMultiplyAddsPerUnit * static_cast<double>(device.compute_units);
+}
+
 // CLBlast casts sizes and offsets to int. If an op from LowerGemm would pass that, this adds it as
 // two halves, or around copies of what lies too far into a block, and returns true.
 bool TryFittingInt32(const Gemm& lowered, const GemmKernel& kernel, const Backend& backend,
@@ -99,7 +105,8 @@ bool TryFittingInt32(const Gemm& lowered, const GemmKernel& kernel, const Backen
   };
   if (is_long(lowered.a) || is_long(lowered.b) || is_long(lowered.c) ||
       lowered.batches() * ScratchElements(lowered, kernel, backend) > kMostElements) {
-    return AddInHalves(lowered, AxisToHalve(lowered), plan), true;
+    AddInHalves(lowered, AxisToHalve(lowered), plan);
+    return true;
   }
   if (!is_far(lowered.a) && !is_far(lowered.b) && !is_far(lowered.c)) return false;
   Gemm near = lowered;
@@ -245,6 +252,10 @@ class Clblast final : public GemmFamily {
   std::string TryAdd(const Gemm& lowered, const GemmMethod& method, const Backend& backend,
                      Plan& plan) const override {
     const GemmKernel& kernel = method.kernel;
+    if (TakesTooLong(lowered, backend.device)) {
+      AddInHalves(lowered, AxisToHalve(lowered), plan);
+      return {};
+    }
     if (TryFittingInt32(lowered, kernel, backend, plan)) return {};
     std::vector<Gemm> calls = ClblastCalls(lowered, kernel, backend.device, plan);
     for (const Gemm& call : calls) {

@@ -7,12 +7,7 @@ namespace {
 
 class Dpas final : public MatrixUnitFamily {
  public:
-  constexpr Dpas()
-      : MatrixUnitFamily({.name = "DPAS",
-                          .launch_name = "matrix units, DPAS",
-                          .table_name = "DPAS",
-                          .provider = GemmProvider::kTensorCores,
-                          .fails_quietly = true}) {}
+  constexpr Dpas() : MatrixUnitFamily("DPAS", "matrix units, DPAS") {}
 
   bool IsForVendorOf(const PhysicalDevice& device) const override {
     return device.vendor == Vendor::kIntel;

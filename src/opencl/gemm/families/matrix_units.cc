@@ -67,6 +67,7 @@ void MatrixUnitFamily::IncludeUnit(ProgramSource& source, DType operands,
   source.Define("SUBGROUP", UnitOn(device).subgroup_size);
   source.Define("IS_F16", operands == DType::kF16);
   AppendUnit(source, device);
+  source.Include({"gemm/pairs.cl"});
 }
 
 void MatrixUnitFamily::AppendSource(ProgramSource& source, const GemmKernel& /*kernel*/,
@@ -75,32 +76,44 @@ void MatrixUnitFamily::AppendSource(ProgramSource& source, const GemmKernel& /*k
   source.Include({"gemm/tiled.cl", "gemm/fetch.cl", "gemm/matrix_units.cl"});
 }
 
-std::optional<AttentionBlocks> MatrixUnitFamily::BlocksForAttention(
+std::vector<AttentionBlocks> MatrixUnitFamily::BlocksForAttention(
     const Attention& op, const PhysicalDevice& device) const {
-  if (!WhyNoUnit(device, op.q.dtype).empty()) return std::nullopt;
+  if (!WhyNoUnit(device, op.q.dtype).empty()) return {};
   const Unit unit = UnitOn(device);
   const int64_t head = RoundUp(op.size(), kHeadGranule);
   const int64_t team_items = kHeadGranule / unit.columns * unit.subgroup_size;
   const int64_t lanes = team_items / unit.rows;  // That share a row.
-  const int64_t tile_rows = unit.most_sums > 64 ? 64 : 32;
+  const int64_t usual_tile = unit.most_sums > 64 ? 64 : 32;
   // Backward, a lane has two sets of scores, and about as much again goes on their addresses.
-  const auto fits = [&](int64_t rows, int64_t sets_of_sums) {
+  const auto fits = [&](int64_t rows, int64_t tile_rows, int64_t sets_of_sums) {
     return rows * (4 * tile_rows + sets_of_sums * head) / lanes <= unit.most_sums;
   };
-  const int64_t rows = !HasFewQueries(op) && fits(2, 1) ? 2 : 1;
-  const int64_t items = HasFewQueries(op) ? team_items * kFewQueries / unit.rows : kMaxGroupSize;
-  return AttentionBlocks{
-      .name = "attention, matrix units",
-      .items = items,
-      .head = head,
-      .own_rows = items / lanes * rows,
-      .tile_rows = tile_rows,
-      .granule = kFetchedTogether,
-      .sums_both = fits(rows, 2),
-      .include = [this, &device](ProgramSource& source, const Attention& lowered) {
-        IncludeUnit(source, lowered.q.dtype, device);
-        source.Include({"ops/attention_in_step.cl", "ops/attention_matrix_units.cl"});
-      }};
+  std::vector<AttentionBlocks> all;
+  const auto add = [&](int64_t items, int64_t rows, int64_t tile_rows) {
+    const AttentionKernel kernel{this, items, items / lanes * rows, tile_rows};
+    if (!all.empty() && all[0].kernel == kernel) return;
+    all.push_back({.name = "attention, matrix units",
+                   .kernel = kernel,
+                   .head = head,
+                   .granule = kFetchedTogether,
+                   .sums_both = fits(rows, tile_rows, 2),
+                   .needs_tuning = !all.empty(),
+                   .include = [this, &device](ProgramSource& source, const Attention& lowered) {
+                     IncludeUnit(source, lowered.q.dtype, device);
+                     source.Include({"ops/attention_in_step.cl", "ops/attention_matrix_units.cl"});
+                   }});
+  };
+  if (HasFewQueries(op)) {
+    add(team_items * kFewQueries / unit.rows, 1, usual_tile);
+    return all;
+  }
+  add(kMaxGroupSize, fits(2, usual_tile, 1) ? 2 : 1, usual_tile);
+  for (const int64_t items : {kMaxGroupSize, kMaxGroupSize / 2}) {
+    for (const int64_t rows : {2, 1}) {
+      for (const int64_t tile_rows : {64, 32}) add(items, rows, tile_rows);
+    }
+  }
+  return all;
 }
 
 }  // namespace cleat::internal::opencl

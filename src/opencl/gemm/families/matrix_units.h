@@ -28,11 +28,16 @@ class MatrixUnitFamily : public TiledFamily {
   int WidestIm2colRun(const GemmKernel& kernel, DType operands) const final;
   void AppendSource(ProgramSource& source, const GemmKernel& kernel, const Gemm& lowered,
                     const PhysicalDevice& device) const final;
-  std::optional<AttentionBlocks> BlocksForAttention(const Attention& op,
-                                                    const PhysicalDevice& device) const final;
+  std::vector<AttentionBlocks> BlocksForAttention(const Attention& op,
+                                                  const PhysicalDevice& device) const final;
 
  protected:
-  using TiledFamily::TiledFamily;
+  constexpr MatrixUnitFamily(std::string_view name, std::string_view launch_name)
+      : TiledFamily({.name = name,
+                     .launch_name = launch_name,
+                     .table_name = name,
+                     .provider = GemmProvider::kTensorCores,
+                     .fails_quietly = true}) {}
   ~MatrixUnitFamily() = default;
 
   // Empty if the device has the instruction for these halves, and its driver a name for it. The

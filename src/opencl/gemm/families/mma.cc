@@ -92,19 +92,20 @@ class Mma final : public NvidiaFamily {
     source.Include({"nvidia/gemm_mma.cl"});
   }
 
-  std::optional<AttentionBlocks> BlocksForAttention(
-      const Attention& op, const PhysicalDevice& /*device*/) const override {
+  std::vector<AttentionBlocks> BlocksForAttention(const Attention& op,
+                                                  const PhysicalDevice& /*device*/) const override {
     const auto include = [](ProgramSource& source, const Attention& lowered) {
       IncludeWarps(source, lowered.q.dtype);
       source.Include({"nvidia/mma.cl", "nvidia/attention_fragments.cl", "nvidia/attention_mma.cl"});
     };
-    return AttentionBlocks{.name = "attention, mma.sync",
-                           .items = int64_t{4} * kWarpSize,
-                           .head = RoundUp(op.size(), kHeadGranule),
-                           .own_rows = HasFewQueries(op) ? kFewQueries : 64,
-                           .tile_rows = 64,
-                           .granule = kChunkBytes / 2,
-                           .include = include};
+    return {{.name = "attention, mma.sync",
+             .kernel = {.family = this,
+                        .items = int64_t{4} * kWarpSize,
+                        .own_rows = HasFewQueries(op) ? kFewQueries : 64,
+                        .tile_rows = 64},
+             .head = RoundUp(op.size(), kHeadGranule),
+             .granule = kChunkBytes / 2,
+             .include = include}};
   }
 };
 

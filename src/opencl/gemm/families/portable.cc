@@ -1,4 +1,8 @@
-// cl/gemm/portable.cl: for any GPU, through local memory.
+// cl/gemm/portable.cl and cl/ops/attention_portable.cl: for any GPU, through local memory.
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
 #include "opencl/gemm/families/list.h"
 #include "opencl/gemm/tiled.h"
 
@@ -6,6 +10,9 @@ namespace cleat::internal::opencl {
 namespace {
 
 constexpr int kChunk = 4;  // The elements that a work-item fetches at a time.
+
+constexpr int64_t kTeamItems = 8;  // That share some rows of an attention.
+constexpr int64_t kUsualAttentionItems = 128;
 
 class Portable final : public TiledFamily {
  public:
@@ -57,6 +64,41 @@ class Portable final : public TiledFamily {
   void AppendSource(ProgramSource& source, const GemmKernel& /*kernel*/, const Gemm& /*lowered*/,
                     const PhysicalDevice& /*device*/) const override {
     source.Include({"gemm/tiled.cl", "gemm/fetch.cl", "gemm/portable.cl"});
+  }
+
+  std::vector<AttentionBlocks> BlocksForAttention(const Attention& op,
+                                                  const PhysicalDevice& device) const override {
+    std::vector<AttentionBlocks> all;
+    const auto add = [&](int64_t items, int64_t team_rows, int64_t tile_rows, bool needs_tuning) {
+      const AttentionKernel kernel{this, items, items / kTeamItems * team_rows, tile_rows};
+      if (std::ranges::count(all, kernel, &AttentionBlocks::kernel) > 0) return;
+      all.push_back({.name = "ops/attention_portable.cl",
+                     .kernel = kernel,
+                     .head = RoundUp(op.size(), kHeadGranule),
+                     .granule = kChunk,
+                     .needs_tuning = needs_tuning,
+                     .include = [](ProgramSource& source, const Attention& /*op*/) {
+                       source.Include({"ops/attention_in_step.cl", "ops/attention_portable.cl"});
+                     }});
+    };
+    // Few rows make a small work-group, each of whose work-items has more of a tile to fetch.
+    const int64_t team_rows = device.has_few_registers() || HasFewQueries(op) ? 2 : 4;
+    const int64_t tile_rows =
+        op.arithmetic() == DType::kF64 ? 32 : 64;  // For 32 KB of local memory.
+    // Rows that a work-group does not have cost as much as those that it has.
+    const int64_t most_items =
+        HasFewQueries(op) ? kFewQueries / team_rows * kTeamItems : kUsualAttentionItems;
+    const auto largest = static_cast<int64_t>(std::bit_floor<uint64_t>(device.largest_group));
+    for (int64_t items = std::min(most_items, largest); items >= kTeamItems; items /= 2)
+      add(items, team_rows, tile_rows, /*needs_tuning=*/false);
+    for (const int64_t items : {128, 256, 64}) {
+      for (const int64_t rows : {4, 2}) {
+        for (const int64_t streamed : {64, 32}) {
+          if (items <= largest) add(items, rows, streamed, /*needs_tuning=*/true);
+        }
+      }
+    }
+    return all;
   }
 };
 

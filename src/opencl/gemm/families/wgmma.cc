@@ -145,27 +145,27 @@ class Wgmma final : public NvidiaFamily {
 
   // The registers decide the sizes: a mask takes as many as the scores, and backward there are two
   // sets of those.
-  std::optional<AttentionBlocks> BlocksForAttention(
-      const Attention& op, const PhysicalDevice& /*device*/) const override {
+  std::vector<AttentionBlocks> BlocksForAttention(const Attention& op,
+                                                  const PhysicalDevice& /*device*/) const override {
     // It would leave most of a share empty.
-    if (op.size() <= kBoxSide / 2 || op.queries() <= kBoxSide) return std::nullopt;
+    if (op.size() <= kBoxSide / 2 || op.queries() <= kBoxSide) return {};
     const int64_t head = RoundUp(op.size(), kBoxSide);
     const int64_t consumers = op.gradient && head > 128 ? 1 : 2;
     const bool is_light = !op.mask && !op.dropout && head <= 128;
-    return AttentionBlocks{
-        .name = "attention, wgmma",
-        .items = (consumers + 1) * kWarpgroupSize,
-        .head = head,
-        .own_rows = consumers * kBoxSide,
-        .tile_rows = is_light && !op.gradient ? 2 * kBoxSide : kBoxSide,
-        .granule = kChunkBytes / 2,
-        .sums_both = is_light || head <= kBoxSide,
-        .is_fed_by_tma = true,
-        .include = [](ProgramSource& source, const Attention& lowered) {
-          IncludeWgmma(source, lowered.q.dtype, {64, 128, RoundUp(lowered.size(), kBoxSide)});
-          source.Include({"nvidia/attention_fragments.cl", "nvidia/attention_feed.cl",
-                          "nvidia/attention_wgmma.cl"});
-        }};
+    return {{.name = "attention, wgmma",
+             .kernel = {.family = this,
+                        .items = (consumers + 1) * kWarpgroupSize,
+                        .own_rows = consumers * kBoxSide,
+                        .tile_rows = is_light && !op.gradient ? 2 * kBoxSide : kBoxSide},
+             .head = head,
+             .granule = kChunkBytes / 2,
+             .sums_both = is_light || head <= kBoxSide,
+             .is_fed_by_tma = true,
+             .include = [](ProgramSource& source, const Attention& lowered) {
+               IncludeWgmma(source, lowered.q.dtype, {64, 128, RoundUp(lowered.size(), kBoxSide)});
+               source.Include({"nvidia/attention_fragments.cl", "nvidia/attention_feed.cl",
+                               "nvidia/attention_wgmma.cl"});
+             }}};
   }
 };
 
