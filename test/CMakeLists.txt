@@ -107,6 +107,8 @@ foreach(gpu rdna3 rdna3_wave64 rdna4 rdna4_wave64 cdna arc xe2)
     "cleat-conformance;--device;opencl { platform: 'Portable' gemm: TENSOR_CORES }"
     "OPENCL_LAYERS=$<TARGET_FILE:cleat_vendor_layer>;CLEAT_PRETEND_TO_BE=${gpu};${quick_builds}")
 endforeach()
+add_labeled_run(watchdog watchdog "cleat-conformance;--device;opencl { platform: 'Portable' }"
+  "OPENCL_LAYERS=$<TARGET_FILE:cleat_vendor_layer>;CLEAT_PRETEND_TO_BE=uhd")
 add_executable(cleat-list-kernels EXCLUDE_FROM_ALL vendors/list_kernels.cc)
 add_dependencies(cleat-list-kernels cleat_vendor_layer)
 target_link_libraries(cleat-list-kernels PRIVATE cleat_bench cleat_private cleat_whole_with_job)

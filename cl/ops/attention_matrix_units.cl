@@ -110,8 +110,10 @@ INLINE void blend(__local Shared* shared, real sums[SUMS], Weights weights, Tile
     if (chunk > 0) barrier(CLK_LOCAL_MEM_FENCE);
     stage_transposed(shared->streamed, tile.matrices[which], chunk * CHUNK);
     barrier(CLK_LOCAL_MEM_FENCE);
-    FOR_EACH(step, TILE_ROWS / 16)
-    add_terms(shared, sums + chunk * ROWS * UNIT_SUMS, 0, step * 16, TILE_PITCH);
+    // In two halves, since the operands of all steps at once would take too many registers.
+#pragma unroll TILE_ROWS / 32
+    for (int step = 0; step < TILE_ROWS / 16; ++step)
+      add_terms(shared, sums + chunk * ROWS * UNIT_SUMS, 0, step * 16, TILE_PITCH);
   }
 }
 

@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "conformance/harness.h"
+#include "support/temp_folder.h"
+#include "support/tuning_table.h"
 
 namespace cleat::test {
 namespace {
@@ -127,20 +129,21 @@ class AttentionTest : public ChosenKernelTest {
     if (device->info().type == "GPU") Check(given, kBF16);
   }
 
-  void Check(const AttentionCase& given, DType dtype) {
+  void Check(const AttentionCase& given, DType dtype) { Check(given, dtype, device); }
+
+  static void Check(const AttentionCase& given, DType dtype, const std::shared_ptr<Device>& on) {
     const AttentionReference expected(given, dtype);
     SCOPED_TRACE(std::string(ToString(dtype)) + ToString(expected.q_shape) + " by " +
                  ToString(expected.k_shape) + ", " + ToString(given.layout));
     const auto matrix = [&](const Shape& shape, const Values& values = {}) {
-      return Guarded(device, shape, dtype, given.layout, values);
+      return Guarded(on, shape, dtype, given.layout, values);
     };
     const Guarded dq = matrix(expected.q_shape);
     const Guarded dk = matrix(expected.k_shape);
     const Guarded dv = matrix(expected.k_shape);
     AttentionOptions options{given.first_position.has_value(), given.first_position.value_or(0)};
     if (given.mask_shape.rank() > 0) {
-      options.mask =
-          Guarded(device, given.mask_shape, given.mask_type, kStrided, expected.mask).tensor;
+      options.mask = Guarded(on, given.mask_shape, given.mask_type, kStrided, expected.mask).tensor;
     }
     const Tensor y =
         Attention(matrix(expected.q_shape, expected.q).tensor.RequireGrad(dq.tensor),
@@ -236,6 +239,22 @@ LABELED_TEST_P(AttentionTest, CausalQueriesSeeOnlyEarlierKeys, label::kMatrixUni
   Check({200, 70, 64, 0});
   Check({3, 131, 64, 128});     // After a cache.
   Check({150, 150, 64, -100});  // Some see nothing.
+}
+
+LABELED_TEST_P(AttentionTest, TheKernelsThatTheTunerMayChooseAreRightToo, label::kMatrixUnits) {
+  const bool has_units = HasMatrixUnits();
+  for (const std::string sizes :
+       {"items: 128 own_rows: 32 tile_rows: 32", "items: 256 own_rows: 64 tile_rows: 64"}) {
+    std::string entry = has_units ? "gemm { operands: HALF tensor_cores: true" : "gemm {";
+    for (const std::string direction : {"false", "true"}) {
+      entry += " attentions { queries: 1 keys: 1 head: 64 backward: " + direction +
+               " kind: " + (has_units ? KindOfMatrixUnits() : "PORTABLE") + " " + sizes + " }";
+    }
+    const TempFolder folder;
+    const std::string table = folder.Write("table", TableFor(device->info(), entry + " }\n"));
+    Check({140, 90, 64, 30}, has_units ? kBF16 : kF32,
+          IsCpu() ? device : Reopen("opencl { tuning_table: \"" + table + "\" }"));
+  }
 }
 
 TEST_P(AttentionTest, TakesEveryHeadSize) {

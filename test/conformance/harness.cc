@@ -200,6 +200,11 @@ bool ChosenKernelTest::HasMatrixUnits() const {
          std::ranges::count(info.precisions, "tf32");
 }
 
+std::string ChosenKernelTest::KindOfMatrixUnits() const {
+  const std::string name = device->info().name;
+  return name.starts_with("gfx9") ? "MFMA" : name.starts_with("gfx") ? "WMMA" : "DPAS";
+}
+
 DType ChosenKernelTest::F16IfMatrixUnitsTakeIt() const {
   const auto refuses_f16 = [](const std::string& note) {
     return note.starts_with("no TENSOR_CORES for f16");

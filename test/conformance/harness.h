@@ -60,7 +60,8 @@ class ChosenKernelTest : public DeviceTest {
 
   // AMD's or Intel's, which take only halves.
   bool HasMatrixUnits() const;
-  DType F16IfMatrixUnitsTakeIt() const;  // Or else bf16.
+  std::string KindOfMatrixUnits() const;  // As in a tuning table.
+  DType F16IfMatrixUnitsTakeIt() const;   // Or else bf16.
   // Whether the spec under test allows nothing else, as for label::kMatrixUnits.
   bool HasOnlyMatrixUnits() const;
   // A table's entry by which every matmul of halves takes their largest usual tile.

@@ -5,6 +5,7 @@
 #include "cleat/tuning.pb.h"
 #include "opencl/gemm/families/list.h"
 #include "opencl/gemm/ranking.h"
+#include "opencl/ops/attention.h"
 #include "opencl/runtime/api.h"
 #include "opencl/tuning/search.h"
 #include "opencl/tuning/table.h"
@@ -167,6 +168,29 @@ TEST_F(TuningTest, AMeasuredGemmComesBeforeTheRatingsAndTheSpecBeforeBoth) {
   EXPECT_EQ(warnings, "");
 }
 
+TEST_F(TuningTest, AttentionTakesTheKernelThatWasMeasuredOnTheNearestLengths) {
+  const auto entry = [](const std::string& shape, int own_rows) {
+    return fmt::format("attentions {{ {} kind: PORTABLE items: 64 own_rows: {} tile_rows: 32 }} ",
+                       shape, own_rows);
+  };
+  const auto device = OpenWith(
+      TableFor(info, "gemm { " + entry("queries: 64 keys: 64 head: 40", 16) +
+                         entry("queries: 900 keys: 900 head: 64", 32) +
+                         entry("queries: 64 keys: 64 head: 96", 7) +
+                         entry("queries: 500 keys: 500 head: 64 backward: true", 16) + "}\n"));
+  const auto chosen = [&](int64_t length, int64_t head) {
+    const auto matrix = internal::View::Packed(nullptr, DType::kF32, {1, 1, length, head});
+    const internal::Attention op{"", matrix, matrix, matrix, matrix, matrix, 1, 0, {}};
+    const auto& backend = opencl::Backend::Of(static_cast<OpenclDevice&>(*device));
+    return ToString(opencl::BlocksFor(op, backend).at(0).kernel);
+  };
+  EXPECT_EQ(chosen(100, 64), "portable 16x32 by 64");
+  EXPECT_EQ(chosen(500, 48), "portable 32x32 by 64");
+  EXPECT_EQ(chosen(64, 96), chosen(64, 32));  // There is no kernel of seven rows.
+  EXPECT_EQ(chosen(1, 64), chosen(1, 32));
+  EXPECT_EQ(warnings, "");
+}
+
 TEST_F(TuningTest, AKernelThatWasSeenToBeWrongIsNotUsedThoughItIsShipped) {
   for (const DType operands : {DType::kF32, DType::kBF16}) {
     const opencl::GemmProblem problem{{operands}, 1, 100, 200, 300};
@@ -196,7 +220,8 @@ TEST_F(TuningTest, ADamagedOrForeignTableIsIgnoredWithAWarning) {
            {changed("rate: 100", "rate: 0"), "table:3: gemm[0].ratings[0]"},
            {changed("kernel {", "kernel { kind: PORTABLE m: 8"), "there is no kernel"},
            {changed("kernel {", "kernel { kind: MMA m: 4294967295"), "there is no kernel"},
-           {changed("ratings", "products { parts: 0 } ratings"), "parts"}}) {
+           {changed("ratings", "products { parts: 0 } ratings"), "parts"},
+           {changed("ratings", "attentions { head: 64 } ratings"), "queries"}}) {
     warnings.clear();
     const auto device = OpenWith(table);
     EXPECT_TRUE(MessageHas(warnings, {"ignoring the tuning table", cause}));

@@ -1,6 +1,9 @@
 #include "cleat/tune.h"
 
 #include <filesystem>
+#include <fstream>
+#include <set>
+#include <sstream>
 
 #include "support/devices.h"
 #include "support/temp_folder.h"
@@ -36,6 +39,37 @@ TEST_F(TuneTest, ItTimesWhatWasRecordedAndSavesItWhenStopped) {
   EXPECT_LE(result.matmuls[0].after_us, result.matmuls[0].before_us);
   EXPECT_FALSE(result.has_ratings);
   EXPECT_EQ(result.table, table);
+  EXPECT_EQ(OpenDevice(spec)->info().notes.back(), "tuned by " + table);
+}
+
+TEST_F(TuneTest, ItTimesConvolutionsAndAttentionInEveryDirection) {
+  const auto cpu = OpenDevice("cpu");
+  const auto leaf = [&](const Shape& shape) { return Zeros(cpu, shape).RequireGrad(); };
+  const auto tuned = [&](size_t count, const std::function<Tensor()>& forward) {
+    MatMulShapes shapes;
+    Sequence(cpu).Record([&] {
+      Sum(Tanh(forward())).Backward();
+      shapes = MatMulShapes::Recorded();
+    });
+    const TuneResult result =
+        Tune(device, shapes, {.progress = [&](const TuneResult& so_far) {
+               return so_far.matmuls.size() < count || so_far.kernels_tried < 3;
+             }});
+    EXPECT_EQ(result.rejections, std::vector<std::string>());
+    std::set<std::string> names;
+    for (const TunedMatMul& each : result.matmuls) names.insert(each.name);
+    return names;
+  };
+  const Tensor x = leaf({2, 8, 9, 9});
+  const Tensor w = leaf({12, 8, 3, 3});
+  EXPECT_EQ(tuned(3, [&] { return Conv2d(x, w, {}, {.padding = 1}); }),
+            (std::set<std::string>{"conv 162x12x72 NT", "conv 162x8x108 NT", "conv 12x72x162 TN"}));
+  const Tensor q = leaf({1, 2, 40, 24});
+  EXPECT_EQ(tuned(2, [&] { return Attention(q, q, q); }),
+            (std::set<std::string>{"attention 40x40x24", "attention 40x40x24 backward"}));
+  std::ostringstream saved;
+  saved << std::ifstream(table).rdbuf();
+  EXPECT_TRUE(MessageHas(saved.str(), {"convolution: true", "m: 162 n: 8", "backward: true"}));
   EXPECT_EQ(OpenDevice(spec)->info().notes.back(), "tuned by " + table);
 }
 

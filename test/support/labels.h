@@ -30,6 +30,8 @@ inline constexpr std::string_view kLlvmpipe = "llvmpipe";
 // On AMD's and Intel's matrix units, emulated, with a spec that insists on them. So only halves can
 // be multiplied.
 inline constexpr std::string_view kMatrixUnits = "matrix_units";
+// On a device that passes for a GPU, whose long launches are cut short.
+inline constexpr std::string_view kWatchdog = "watchdog";
 // Under ThreadSanitizer. The file has to be one of cleat-core-tests.
 inline constexpr std::string_view kTsan = "tsan";
 

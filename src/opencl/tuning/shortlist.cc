@@ -23,10 +23,18 @@ constexpr double kEnoughMicroseconds = 2000;
 constexpr double kLibraryAllowance = 1.25;
 constexpr double kLibraryLaunches = 2;
 
-// Beyond so many sums in a work-item, the vendor's compiler spills registers.
-int MostSums(const PhysicalDevice& device, DType operands) {
-  const int sums = device.has_few_registers() ? 32 : device.vendor == Vendor::kNvidia ? 128 : 64;
-  return operands == DType::kF64 ? sums / 2 : sums;
+// Otherwise the vendor's compiler spills registers.
+bool SuitsRegisters(const GemmKernel& kernel, DType arithmetic, const PhysicalDevice& device) {
+  const int sums = kernel.each_m * kernel.each_n * (arithmetic == DType::kF64 ? 2 : 1);
+  if (!device.has_few_registers()) return sums <= (device.vendor == Vendor::kNvidia ? 128 : 64);
+  // An element on its way to local memory takes about another register for its address.
+  const int fetched = (kernel.m + kernel.n) * kernel.k / ItemsOf(kernel);
+  return sums <= 32 && sums + 2 * fetched <= 64;
+}
+
+// Tiles with the same narrow side compete for the same shapes.
+auto KindOfTile(const GemmKernel& kernel) {
+  return std::tuple(std::min(kernel.m, kernel.n), kernel.m<kernel.n, kernel.m> kernel.n);
 }
 
 // A convolution has about as many multiply-adds as the matmul.
@@ -142,14 +150,13 @@ GemmTuning Shortlist(GemmClass type, const PhysicalDevice& device) {
   GemmTuning tuning{nominal.overheads, {}, {}};
   for (const Rating& rating : nominal.ratings) {
     const GemmKernel& kernel = rating.kernel;
-    const bool suits_gpu =
-        kernel.stages > 0 && kernel.each_m * kernel.each_n <= MostSums(device, arithmetic);
-    // Of two with the same tile, the second is for devices that the first does not suit.
+    if (kernel.family->traits.is_library || !Fits(kernel, type.operands, device)) continue;
+    // The second of a kind is for the devices that the first does not suit.
     const bool is_new = std::ranges::none_of(tuning.ratings, [&](const Rating& earlier) {
-      return earlier.kernel.m == kernel.m && earlier.kernel.n == kernel.n;
+      return KindOfTile(earlier.kernel) == KindOfTile(kernel);
     });
-    if (!kernel.family->traits.is_library && Fits(kernel, type.operands, device) && is_new &&
-        (device.type == "CPU" || suits_gpu)) {
+    if (is_new && (device.type == "CPU" ||
+                   (kernel.stages > 0 && SuitsRegisters(kernel, arithmetic, device)))) {
       tuning.ratings.push_back(rating);
     }
   }
