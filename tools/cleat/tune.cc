@@ -70,11 +70,18 @@ void Print(const Task& task, bool json) {
   for (const std::string& rejection : task.result.rejections) {
     PrintMessage("passed over " + rejection);
   }
-  if (!task.shapes && !task.result.matmuls.empty() && !task.result.has_ratings) {
-    PrintMessage(fmt::format(
-        "there was no time to rate the {} kernels for other shapes; run it again, or for longer",
-        task.precision));
-  }
+  if (task.shapes || task.result.matmuls.empty()) return;
+  const auto has_timed = [&](std::string_view kind) {
+    return std::ranges::any_of(
+        task.result.matmuls, [&](const TunedMatMul& each) { return each.name.starts_with(kind); });
+  };
+  const std::string_view left = !task.result.has_ratings  ? "to rate the kernels for other shapes"
+                                : !has_timed("attention") ? "for attention or convolutions"
+                                : !has_timed("conv")      ? "for convolutions"
+                                                          : "";
+  if (left.empty()) return;
+  PrintMessage(
+      fmt::format("in {} there was no time {}; run it again, or for longer", task.precision, left));
 }
 
 class TuneCommand {

@@ -22,6 +22,9 @@ constexpr double kEnoughMicroseconds = 2000;
 // For the passes that a library cannot fuse.
 constexpr double kLibraryAllowance = 1.25;
 constexpr double kLibraryLaunches = 2;
+// Splitting a sum takes a launch and scratch memory, which these ratings are too rough to spend on
+// a small gain. So the time of such copies counts several times over.
+constexpr double kScratchAllowance = 6;
 
 // Otherwise the vendor's compiler spills registers.
 bool SuitsRegisters(const GemmKernel& kernel, DType arithmetic, const PhysicalDevice& device) {
@@ -29,7 +32,7 @@ bool SuitsRegisters(const GemmKernel& kernel, DType arithmetic, const PhysicalDe
   if (!device.has_few_registers()) return sums <= (device.vendor == Vendor::kNvidia ? 128 : 64);
   // An element on its way to local memory takes about another register for its address.
   const int fetched = (kernel.m + kernel.n) * kernel.k / ItemsOf(kernel);
-  return sums <= 32 && sums + 2 * fetched <= 64;
+  return sums <= 32 && sums + 2 * fetched < 64;
 }
 
 // Tiles with the same narrow side compete for the same shapes.
@@ -68,6 +71,7 @@ class ShortlistRater {
         Log(LogLevel::kInfo, "not rating {}: {}", ToString(nominal.kernel), error.what());
       }
     }
+    tuning_.overheads.bytes_per_ns /= kScratchAllowance;
     if (tuning_.ratings.empty()) tuning_.overheads = {};
     for (Rating& rating : tuning_.ratings) {
       rating.start_ns = tuning_.overheads.launch_ns *
