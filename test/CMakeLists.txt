@@ -97,7 +97,7 @@ foreach(isa ALL AVX2)
     "LD_PRELOAD=$<TARGET_FILE:cleat_guard_pages>;ONEDNN_MAX_CPU_ISA=${isa};OMP_THREAD_LIMIT=1;OMP_DYNAMIC=true")
 endforeach()
 
-add_library(cleat_vendor_layer MODULE vendors/layer.cc)
+add_library(cleat_vendor_layer MODULE vendors/emulation.cc vendors/layer.cc)
 target_include_directories(cleat_vendor_layer PRIVATE ${OpenCL_INCLUDE_DIRS})
 target_compile_definitions(cleat_vendor_layer PRIVATE CL_TARGET_OPENCL_VERSION=120
   CLEAT_INSTRUCTIONS="${CMAKE_CURRENT_SOURCE_DIR}/vendors/instructions.cl")

@@ -37,7 +37,7 @@ class Amd:
     instruction: str = ""
     wave: int = 32
 
-    def build(self, source: Path, folder: Path) -> Built:
+    def command(self) -> list[str]:
         # The packaged libraries predate some of these, and ask only whether it is new enough.
         version = "90a" if self.processor.startswith("gfx9") else "1030"
         libraries = (
@@ -46,7 +46,7 @@ class Amd:
             f"oclc_wavefrontsize64_{'on' if self.wave == 64 else 'off'}"
         ).split()
         command = (
-            "clang-19 -x cl -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt -O3 -w -S -o - "
+            "clang-19 -x cl -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt -O3 -w "
             f"-nogpulib -target amdgcn-amd-amdhsa -mcpu={self.processor}"
         ).split()
         if self.wave == 64:
@@ -58,7 +58,10 @@ class Amd:
                 "-Xclang",
                 f"{AMD_LIBRARIES}/{name}.bc",
             ]
-        works, text = run([*command, str(source)], folder)
+        return command
+
+    def build(self, source: Path, folder: Path) -> Built:
+        works, text = run([*self.command(), "-S", "-o", "-", str(source)], folder)
         spills = re.search(r"\.(vgpr_spill_count|private_segment_fixed_size): +[1-9]", text)
         return Built("" if works else text, spills is not None, text)
 
