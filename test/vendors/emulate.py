@@ -33,9 +33,13 @@ WANTS_ANYTHING = 0x7F
 LOCAL_SIZE_SHIFT = 15
 LOCAL_GRANULE = 512
 
-# It has no instruction that empties a cache, which a barrier needs outside CU mode, and it reads
-# only half of a scalar register in arithmetic on pairs of f32.
-FOR_THE_EMULATOR = "-mcumode -Xclang -target-feature -Xclang -packed-fp32-ops".split()
+# These keep the compiler from three things that the emulator lacks.
+FOR_THE_EMULATOR = [
+    "-mcumode",  # Emptying a cache at a barrier.
+    *"-Xclang -target-feature -Xclang -packed-fp32-ops".split(),  # Scalars in pairs of f32.
+    # Storing CDNA's accumulation registers in local memory. Two waves leave no room for those.
+    "-Dreqd_work_group_size(x,y,z)=reqd_work_group_size(x,y,z), amdgpu_waves_per_eu(2)",
+]
 
 EMULATOR = ctypes.CFUNCTYPE(
     None, ctypes.c_char_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p), *[ctypes.c_size_t] * 3
