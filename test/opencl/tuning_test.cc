@@ -258,7 +258,8 @@ TEST_F(TuningTest, ASavedTableReadsBackWhole) {
   const std::filesystem::path path = folder.path / "new/table";
   SaveTuning(
       path, device,
-      {{type, {{5000, 1.5}, {{kernel, 2e5, 0.25, 1.5, 9, 40, 3}}, {600, product}, {kernel}}}});
+      {{type,
+        {{5000, 1.5, 1.25}, {{kernel, 2e5, 0.25, 1.5, 9, 40, 3}}, {600, product}, {kernel}}}});
 
   const opencl::GemmTuning read = ReadTuning(path, device).at(type);
   EXPECT_EQ(std::pair(read.overheads.launch_ns, read.overheads.bytes_per_ns), std::pair(5e3, 1.5));
@@ -266,6 +267,7 @@ TEST_F(TuningTest, ASavedTableReadsBackWhole) {
       read.ratings.at(0);
   EXPECT_EQ(std::tuple(rated, rate, unaligned_rate, k_major_cost, start_ns, extra_k, filling),
             std::tuple(kernel, 2e5, 0.25, 1.5, 9.0, 40.0, 3));
+  EXPECT_EQ(read.overheads.split_allowance, 1.25);
   EXPECT_EQ(read.wrong, std::vector{kernel});
   EXPECT_EQ(read.measured.size(), 500);
   EXPECT_EQ(read.measured.at(0).problem, problem);

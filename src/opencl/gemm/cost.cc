@@ -122,7 +122,8 @@ double CostModel::Nanoseconds(const GemmProblem& problem, const Rating& rating, 
   const auto area = static_cast<double>(family.ComputedArea(tile, problem));
   device += groups * idleness * depth * area * pace;
   // The two overlap. The last term settles the ties among problems that are all launch.
-  return std::max(host, device) + 0.01 * std::min(host, device);
+  const double time = std::max(host, device) + 0.01 * std::min(host, device);
+  return parts > 1 ? time * overheads.split_allowance : time;
 }
 
 int CostModel::BestParts(const GemmProblem& problem, const Rating& rating) const {

@@ -69,6 +69,7 @@ struct Rating {
 struct Overheads {
   double launch_ns = 0;
   double bytes_per_ns = 1;
+  double split_allowance = 1;
 };
 
 struct CostModel {

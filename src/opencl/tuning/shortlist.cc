@@ -23,8 +23,8 @@ constexpr double kEnoughMicroseconds = 2000;
 constexpr double kLibraryAllowance = 1.25;
 constexpr double kLibraryLaunches = 2;
 // Splitting a sum takes a launch and scratch memory, which these ratings are too rough to spend on
-// a small gain. So the time of such copies counts several times over.
-constexpr double kScratchAllowance = 6;
+// a small gain.
+constexpr double kSplitAllowance = 1.25;
 
 // Otherwise the vendor's compiler spills registers.
 bool SuitsRegisters(const GemmKernel& kernel, DType arithmetic, const PhysicalDevice& device) {
@@ -37,18 +37,24 @@ bool SuitsRegisters(const GemmKernel& kernel, DType arithmetic, const PhysicalDe
 
 // Tiles with the same narrow side compete for the same shapes.
 auto KindOfTile(const GemmKernel& kernel) {
-  return std::tuple(std::min(kernel.m, kernel.n), kernel.m<kernel.n, kernel.m> kernel.n);
+  return std::pair(std::min(kernel.m, kernel.n), kernel.m <=> kernel.n);
 }
 
-// A convolution has about as many multiply-adds as the matmul.
-TrialShape ShapeOfSide(GemmClass type, int64_t side) {
+// About as much work as a matmul with that side. If it can, it gives each compute unit a multiple
+// of six large tiles, so that no kernel is charged for a last wave that is half empty.
+TrialShape ShapeOfSide(GemmClass type, int64_t side, int64_t compute_units) {
+  constexpr int64_t kTile = 128;
+  constexpr int64_t kWave = 6;
   const int64_t k = std::min<int64_t>(side, 1024);
-  if (!type.has_im2col) return {{type, 1, side, side, k, {}, {.transposed = true}}};
-  ConvSizes sizes{.side = std::min<int64_t>(side / 4, 32),
+  const int64_t waves =
+      (side * side / (kTile * kTile) + kWave * compute_units / 2) / (kWave * compute_units);
+  const int64_t m = waves > 0 ? waves * compute_units * kTile : side;
+  const int64_t n = waves > 0 ? kWave * kTile : side;
+  if (!type.has_im2col) return {{type, 1, m, n, k, {}, {.transposed = true}}};
+  ConvSizes sizes{.side = std::min<int64_t>(side / 4, 16),
                   .inputs = std::min<int64_t>(side / 4, 64),
-                  .outputs = std::min<int64_t>(side, 128)};
-  sizes.images = CeilDiv(side * side * k, sizes.side * sizes.side * sizes.taps * sizes.taps *
-                                              sizes.inputs * sizes.outputs);
+                  .outputs = std::min(side, kTile)};
+  sizes.images = CeilDiv(m * n, sizes.side * sizes.side * sizes.outputs);
   return ShapeOfConv(type.operands, sizes);
 }
 
@@ -71,7 +77,7 @@ class ShortlistRater {
         Log(LogLevel::kInfo, "not rating {}: {}", ToString(nominal.kernel), error.what());
       }
     }
-    tuning_.overheads.bytes_per_ns /= kScratchAllowance;
+    tuning_.overheads.split_allowance = kSplitAllowance;
     if (tuning_.ratings.empty()) tuning_.overheads = {};
     for (Rating& rating : tuning_.ratings) {
       rating.start_ns = tuning_.overheads.launch_ns *
@@ -105,7 +111,7 @@ class ShortlistRater {
   // By the first kernel that works.
   void ChooseSize(const GemmKernel& kernel) {
     for (const int64_t side : {256, 512, 1024, 2048, 3072}) {
-      trial_.emplace(device_, ShapeOfSide(type_, side));
+      trial_.emplace(device_, ShapeOfSide(type_, side, physical_.compute_units));
       if (trial_->Microseconds({kernel}, 0) > kEnoughMicroseconds) break;
     }
   }
@@ -135,7 +141,7 @@ class ShortlistRater {
   const GemmClass type_;
   OpenclDevice device_;
   const PhysicalDevice& physical_ = Backend::Of(device_).device;
-  Trial tiny_{device_, ShapeOfSide(type_, 16)};
+  Trial tiny_{device_, ShapeOfSide(type_, 16, physical_.compute_units)};
   std::optional<Trial> trial_;
   GemmTuning tuning_{{INFINITY, CopiedBytesPerNanosecond(device_)}, {}, {}};
   double least_with_units_ = INFINITY;

@@ -68,7 +68,9 @@ MeasuredAttention AttentionFrom(const TuningTable::Attention& stored, const std:
 }
 
 GemmTuning GemmFrom(const TuningTable::Gemm& stored, GemmClass type, const std::string& prefix) {
-  GemmTuning tuning{{stored.launch_ns(), stored.bytes_per_ns()}, {}, {}};
+  const double split_allowance = stored.has_split_allowance() ? stored.split_allowance() : 1;
+  RequireField(split_allowance >= 1, prefix, "split_allowance must be at least 1");
+  GemmTuning tuning{{stored.launch_ns(), stored.bytes_per_ns(), split_allowance}, {}, {}};
   RequireField(stored.ratings().empty() || (stored.launch_ns() >= 0 && stored.bytes_per_ns() > 0),
                prefix, "launch_ns must be at least 0, and bytes_per_ns above 0");
   for (const TuningTable::Rating& rating : stored.ratings()) {
@@ -157,6 +159,8 @@ std::string TextOf(GemmClass type, const GemmTuning& tuning) {
       TuningTable::Gemm::Operands_Name(operands), type.tensor_cores,
       type.has_im2col ? " convolution: true" : "", tuning.overheads.launch_ns,
       tuning.overheads.bytes_per_ns);
+  if (tuning.overheads.split_allowance != 1)
+    text += fmt::format("  split_allowance: {:.3g}\n", tuning.overheads.split_allowance);
   for (const Rating& rating : tuning.ratings) {
     text += fmt::format(
         "  ratings {{ kernel {}\n            rate: {:.4g} unaligned_rate: {:.4g} k_major_cost: "
