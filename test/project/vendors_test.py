@@ -44,6 +44,7 @@ class VendorsTest(FolderTest):
         limit = int(re.search(r'memory_limit: "(\d+) MiB"', device["full_spec"])[1]) << 20
         host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self.assertTrue(0 < limit <= host * 3 // 4, limit)
+        self.assertIn("map_transfers: true", device["full_spec"])
 
     def test_matrix_units_are_used_only_once_they_have_proved_faster(self):
         self.assertIn("TENSOR_CORES are not used", self.notes("cdna"))

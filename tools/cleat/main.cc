@@ -129,7 +129,7 @@ int Run(int argc, char** argv) {
       ->type_name("MxNxK");
 
   TuneOptions tune_options;
-  CLI::App* tune = subcommand("tune", "Find and save the fastest matmul kernels of a device");
+  CLI::App* tune = subcommand("tune", "Find and save the fastest kernels of a device");
   CLI::Option* job = tune->add_option("JOB", tune_options.job, "Tune for this job's own shapes");
   tune->add_option("--seconds", tune_options.seconds, "The time to take; the default is 120")
       ->check(CLI::Range(1.0, 86400.0));

@@ -81,8 +81,11 @@ class Portable final : public TiledFamily {
                        source.Include({"ops/attention_in_step.cl", "ops/attention_portable.cl"});
                      }});
     };
-    // Few rows make a small work-group, each of whose work-items has more of a tile to fetch.
-    const int64_t team_rows = device.has_few_registers() || HasFewQueries(op) ? 2 : 4;
+    // With four rows these would spill registers: small work-groups, whose work-items each fetch
+    // more of a tile, and the backward pass in AMD's waves of 64.
+    const bool is_crowded = device.has_few_registers() || HasFewQueries(op) ||
+                            (op.gradient && device.subgroup_sizes == std::vector{64});
+    const int64_t team_rows = is_crowded ? 2 : 4;
     const int64_t tile_rows =
         op.arithmetic() == DType::kF64 ? 32 : 64;  // For 32 KB of local memory.
     // Rows that a work-group does not have cost as much as those that it has.
