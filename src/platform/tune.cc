@@ -154,11 +154,8 @@ class Tuner {
                                   after->microseconds});
       }
       for (const auto& [before, after] : findings.attentions) {
-        const auto& [queries, keys, head, is_backward] = before.problem;
-        result.matmuls.push_back({fmt::format("attention {}x{}x{}{}", queries, keys, head,
-                                              is_backward ? " backward" : ""),
-                                  ToString(before.kernel), ToString(after.kernel),
-                                  before.microseconds, after.microseconds});
+        result.matmuls.push_back({ToString(before.problem), ToString(before.kernel),
+                                  ToString(after.kernel), before.microseconds, after.microseconds});
       }
       std::ranges::copy(findings.rejections, std::back_inserter(result.rejections));
       result.kernels_tried += findings.tried;

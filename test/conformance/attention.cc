@@ -247,7 +247,7 @@ LABELED_TEST_P(AttentionTest, TheKernelsThatTheTunerMayChooseAreRightToo, label:
        {"items: 128 own_rows: 32 tile_rows: 32", "items: 256 own_rows: 64 tile_rows: 64"}) {
     std::string entry = has_units ? "gemm { operands: HALF tensor_cores: true" : "gemm {";
     for (const std::string direction : {"false", "true"}) {
-      entry += " attentions { queries: 1 keys: 1 head: 64 backward: " + direction +
+      entry += " attentions { queries: 140 keys: 90 head: 64 backward: " + direction +
                " kind: " + (has_units ? KindOfMatrixUnits() : "PORTABLE") + " " + sizes + " }";
     }
     const TempFolder folder;

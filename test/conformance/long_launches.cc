@@ -48,17 +48,18 @@ TEST_P(LongLaunchTest, Matmuls) {
   const Tensor x = integers(kRows, 1);
   const Tensor w = integers(kSide, 2);
   const Tensor expected = MatMul(x, w);
-  for (const auto& [provider, kernel] :
-       {std::pair{"PORTABLE", "gemm/portable.cl"}, {"CLBLAST", "CLBlast"}}) {
+  // A Sequence shows all of CLBlast's calls as one launch.
+  for (const auto& [provider, kernel, fewest] :
+       {std::tuple{"PORTABLE", "gemm/portable.cl", 2}, {"CLBLAST", "CLBlast", 1}}) {
     const auto forced = Reopen(std::string("opencl { gemm: ") + provider + " }");
     const Tensor rows = Repeated(On(forced, x), {units, kRows, kSide});
     const Tensor weights = On(forced, w);
     const Tensor y = Fill(Tensor(forced, {units * kRows, kSide}), NAN);
-    EXPECT_GT(Run(forced, kernel,
+    EXPECT_GE(Run(forced, kernel,
                   [&] {
                     Gemm(1, Reshape(rows, {units * kRows, kSide}), weights, 0, y);
                   }),
-              1);
+              fewest);
     EXPECT_EQ(Sum(Abs(Reshape(y, rows.shape()) - On(forced, expected))).Item<float>(), 0);
   }
 }

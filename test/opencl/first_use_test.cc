@@ -91,6 +91,7 @@ TEST(ShortlistTest, SuitsTheVendorAndPutsUntimedMatrixUnitsLast) {
     device.compute_units = 40;
     device.largest_group = 256;
     device.local_memory_bytes = 64 << 10;
+    EXPECT_FALSE(Shortlist({DType::kF64}, device).ratings.empty());
     const opencl::Tuning standing = {{{DType::kF32}, Shortlist({DType::kF32}, device)}};
     const auto methods =
         RankMethods({{DType::kBF16, true}, 1, 4096, 4096, 4096}, {}, standing, device);

@@ -174,7 +174,7 @@ TEST_F(TuningTest, AttentionTakesTheKernelThatWasMeasuredOnTheNearestLengths) {
                        shape, own_rows);
   };
   const auto device = OpenWith(
-      TableFor(info, "gemm { " + entry("queries: 64 keys: 64 head: 40", 16) +
+      TableFor(info, "gemm { " + entry("queries: 80 keys: 80 head: 40", 16) +
                          entry("queries: 900 keys: 900 head: 64", 32) +
                          entry("queries: 64 keys: 64 head: 96", 7) +
                          entry("queries: 500 keys: 500 head: 64 backward: true", 16) + "}\n"));
@@ -187,17 +187,18 @@ TEST_F(TuningTest, AttentionTakesTheKernelThatWasMeasuredOnTheNearestLengths) {
   EXPECT_EQ(chosen(100, 64), "portable 16x32 by 64");
   EXPECT_EQ(chosen(500, 48), "portable 32x32 by 64");
   EXPECT_EQ(chosen(64, 96), chosen(64, 32));  // There is no kernel of seven rows.
-  EXPECT_EQ(chosen(1, 64), chosen(1, 32));
+  for (const int64_t length : {1, 64, 5000}) EXPECT_EQ(chosen(length, 64), chosen(length, 32));
   EXPECT_EQ(warnings, "");
 }
 
 TEST_F(TuningTest, AKernelThatWasSeenToBeWrongIsNotUsedThoughItIsShipped) {
-  for (const DType operands : {DType::kF32, DType::kBF16}) {
-    const opencl::GemmProblem problem{{operands}, 1, 100, 200, 300};
+  for (const auto& [operands, is_conv] :
+       {std::pair{DType::kF32, false}, {DType::kBF16, false}, {DType::kBF16, true}}) {
+    const opencl::GemmProblem problem{{operands, false, is_conv}, 1, 100, 200, 300};
     const opencl::GemmKernel first =
         RankMethods(problem, {}, opencl::ShippedTuning(physical), physical).at(0).kernel;
     opencl::Tuning own;
-    own[{}].wrong = {first};
+    own[{DType::kF32, false, is_conv}].wrong = {first};
     EXPECT_NE(RankMethods(problem, own, opencl::ShippedTuning(physical), physical).at(0).kernel,
               first);
   }

@@ -73,6 +73,23 @@ TEST_F(TuneTest, ItTimesConvolutionsAndAttentionInEveryDirection) {
   EXPECT_EQ(OpenDevice(spec)->info().notes.back(), "tuned by " + table);
 }
 
+TEST_F(TuneTest, AnAttentionThatDoesNotFitLeavesTheRestToBeTuned) {
+  const auto cpu = OpenDevice("cpu");
+  const Tensor q = Zeros(cpu, {1, 64, 512, 64});
+  const Tensor x = Zeros(cpu, {24, 40});
+  MatMulShapes shapes;
+  Sequence(cpu).Record([&] {
+    Attention(q, q, q);
+    MatMul(x, Transpose(x));
+    shapes = MatMulShapes::Recorded();
+  });
+  const TuneResult result =
+      Tune(OpenDevice(spec + " memory_limit: '4 MiB'"), shapes,
+           {.progress = [](const TuneResult& so_far) { return so_far.matmuls.empty(); }});
+  EXPECT_EQ(result.matmuls.size(), 1);
+  EXPECT_TRUE(MessageHas(result.rejections.at(0), {"attention 512x512x64", "memory"}));
+}
+
 TEST_F(TuneTest, WithNoTimeItOnlySaves) {
   const TuneResult result = Tune(device, DType::kF16, {.seconds = 0});
   EXPECT_EQ(result.kernels_tried, 0);

@@ -93,10 +93,11 @@ void MultiplyEach(const Gemm& op, const GemmRequirements& requirements,
 
 }  // namespace
 
-void AddInHalves(const Gemm& op, GemmAxis along, Plan& plan) {
+std::array<Gemm, 2> HalvesOf(const Gemm& op, GemmAxis along) {
   using enum GemmAxis;
+  std::array halves = {op, op};
   for (const bool is_second : {false, true}) {
-    Gemm half = op;
+    Gemm& half = halves[is_second ? 1 : 0];
     const auto cut = [&](View& view, GemmAxis rows, GemmAxis columns) {
       if (along != kBatch && along != rows && along != columns) return;
       const int axis = along == kBatch ? 0 : view.rank() - (along == rows ? 2 : 1);
@@ -108,8 +109,12 @@ void AddInHalves(const Gemm& op, GemmAxis along, Plan& plan) {
     cut(half.b, kK, kN);
     cut(half.c, kM, kN);
     if (along == kK && is_second) half.beta = 1;
-    plan.Add({std::move(half)});
   }
+  return halves;
+}
+
+void AddInHalves(const Gemm& op, GemmAxis along, Plan& plan) {
+  for (Gemm& half : HalvesOf(op, along)) plan.Add({std::move(half)});
 }
 
 bool TryInHalves(const Gemm& op, Plan& plan) {

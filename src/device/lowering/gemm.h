@@ -21,7 +21,8 @@ struct GemmRequirements {
 
 enum class GemmAxis { kBatch, kM, kN, kK };
 
-// Adds an op that has no epilogue or row sums as two. For kK, c must have the type of the sums.
+// An op that has no epilogue or row sums, as two. For kK, c must have the type of the sums.
+std::array<Gemm, 2> HalvesOf(const Gemm& op, GemmAxis along);
 void AddInHalves(const Gemm& op, GemmAxis along, Plan& plan);
 
 // If a matrix spans more elements than providers can count, adds the Gemm as two and gives true.

@@ -88,8 +88,9 @@ std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& ow
   ranking.AddRated({&GenericTuning()}, widened.operands, false);
   if (problem.type.tensor_cores) ranking.AddRated({&GenericTuning()}, operands, true);
   std::vector<GemmMethod> methods = ranking.Take();
-  for (const GemmClass type : {problem.type, GemmClass{operands, problem.type.tensor_cores},
-                               GemmClass{operands}, widened}) {
+  for (const GemmClass type :
+       {problem.type, GemmClass{operands, problem.type.tensor_cores}, GemmClass{operands}, widened,
+        GemmClass{widened.operands, false, problem.type.has_im2col}}) {
     for (const Tuning* table : {&own, &standing}) {
       if (!table->contains(type)) continue;
       std::erase_if(methods, [&](const GemmMethod& method) {
@@ -101,17 +102,23 @@ std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& ow
 }
 
 std::optional<AttentionKernel> NearestMeasured(const Attention& op, const GemmTuning& tuning) {
+  constexpr int64_t kShortQueries = 64;
+  constexpr double kMostDoublings = 2;
   const auto doublings = [](int64_t a, int64_t b) {
     return std::fabs(std::log2(static_cast<double>(a) / static_cast<double>(b)));
   };
   std::optional<AttentionKernel> nearest;
   double least = INFINITY;
   for (const auto& [problem, kernel, microseconds] : tuning.attentions) {
-    const double distance =
-        doublings(problem.queries, op.queries()) + doublings(problem.keys, op.keys());
-    if (RoundUp(problem.head, kHeadGranule) != RoundUp(op.size(), kHeadGranule) ||
-        problem.is_backward != op.gradient.has_value() || HasFewQueries(op) || distance >= least)
-      continue;
+    const double by_queries = doublings(problem.queries, op.queries());
+    const double by_keys = doublings(problem.keys, op.keys());
+    // Large blocks do badly on less than a tile of queries, and some are not even offered.
+    const bool is_alike = RoundUp(problem.head, kHeadGranule) == RoundUp(op.size(), kHeadGranule) &&
+                          problem.is_backward == op.gradient.has_value() &&
+                          (problem.queries > kShortQueries) == (op.queries() > kShortQueries) &&
+                          std::max(by_queries, by_keys) <= kMostDoublings;
+    const double distance = by_queries + by_keys;
+    if (!is_alike || HasFewQueries(op) || distance >= least) continue;
     nearest = kernel;
     least = distance;
   }

@@ -11,8 +11,8 @@ namespace cleat::internal::opencl {
 std::vector<GemmMethod> RankMethods(const GemmProblem& problem, const Tuning& own,
                                     const Tuning& standing, const PhysicalDevice& device);
 
-// Of the attentions with such heads and in this direction, that with the nearest lengths. Few
-// queries have kernels of their own.
+// Of the attentions with such heads and in this direction, that with the nearest lengths, if they
+// are near. Few queries have kernels of their own.
 std::optional<AttentionKernel> NearestMeasured(const Attention& op, const GemmTuning& tuning);
 
 }  // namespace cleat::internal::opencl

@@ -39,9 +39,7 @@ std::vector<AttentionBlocks> BlocksFor(const Attention& op, const Backend& backe
   }
   if (const std::optional<AttentionKernel> fastest = backend.dispatcher->MeasuredFor(op)) {
     const auto found = std::ranges::find(all, *fastest, &AttentionBlocks::kernel);
-    if (found == all.end()) return all;
-    found->needs_tuning = false;
-    std::rotate(all.begin(), found, found + 1);
+    if (found != all.end()) std::rotate(all.begin(), found, found + 1);
   }
   return all;
 }
@@ -67,9 +65,10 @@ bool HasPreparedLike(const Attention& op, const Backend& backend) {
 template <>
 void Prepare(Attention& op, const Backend& backend, Plan& plan) {
   op = WithSharersAsQueries(op);
-  std::string failure = "its work-groups are too small";
-  for (const AttentionBlocks& blocks : BlocksFor(op, backend)) {
-    if (blocks.needs_tuning) continue;
+  std::string failure = "its work-groups or local memory are too small";
+  const std::vector<AttentionBlocks> candidates = BlocksFor(op, backend);
+  for (const AttentionBlocks& blocks : candidates) {
+    if (blocks.needs_tuning && &blocks != candidates.data()) continue;
     failure = TryPrepare(op, blocks, backend, plan);
     if (failure.empty()) return;
   }

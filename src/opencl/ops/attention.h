@@ -6,7 +6,7 @@
 
 namespace cleat::internal::opencl {
 
-// All that the spec allows, in the order in which they are tried.
+// All that the spec allows, in the order in which they are tried. A table's choice is first.
 std::vector<AttentionBlocks> BlocksFor(const Attention& op, const Backend& backend);
 
 // Gives the reason if it adds nothing.

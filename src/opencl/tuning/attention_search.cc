@@ -94,22 +94,25 @@ class AttentionSearch {
 
   // Returns false once there is no kernel left.
   bool Step(Findings& findings) {
-    // Those of a family that lags far behind are not worth building.
-    std::erase_if(candidates_, [&](const AttentionBlocks& each) {
-      return !each.needs_tuning ? least_.contains(each.kernel.family)
-                                : least_.contains(each.kernel.family) &&
-                                      least_[each.kernel.family] > 2 * Best(findings).microseconds;
-    });
     if (candidates_.empty()) return false;
-    // Each family's usual kernel comes before any other.
+    // The kernel in use comes first, and then each family's usual one.
     auto next = std::ranges::find(candidates_, false, &AttentionBlocks::needs_tuning);
-    if (next == candidates_.end()) next = candidates_.begin();
+    if (!place_ || next == candidates_.end()) next = candidates_.begin();
     const AttentionBlocks blocks = std::move(*next);
     candidates_.erase(next);
     ++findings.tried;
     try {
-      Keep(blocks.kernel, trial_.Microseconds(blocks, place_ ? Best(findings).microseconds : 0),
-           findings);
+      const double microseconds =
+          trial_.Microseconds(blocks, place_ ? Best(findings).microseconds : 0);
+      Keep(blocks.kernel, microseconds, findings);
+      if (blocks.needs_tuning) return true;
+      // Its family's other usual kernels are only for devices that cannot run this one. The rest
+      // are not worth building if it lags far behind.
+      const bool lags = microseconds > 2 * Best(findings).microseconds;
+      std::erase_if(candidates_, [&](const AttentionBlocks& each) {
+        return each.kernel.family == blocks.kernel.family && (lags || !each.needs_tuning);
+      });
+    } catch (const OutOfMemory&) {  // For its scratch, which says nothing of the kernel.
     } catch (const DeviceFailure& error) {
       findings.rejections.push_back(
           fmt::format("attention by {}: {}", ToString(blocks.kernel), error.what()));
@@ -123,8 +126,6 @@ class AttentionSearch {
   void Keep(const AttentionKernel& kernel, double microseconds, Findings& findings) {
     const Attention& op = trial_.op();
     const MeasuredAttention measured{ProblemOf(op), kernel, microseconds};
-    double& least = least_.emplace(kernel.family, microseconds).first->second;
-    least = std::min(least, microseconds);
     if (!place_) {
       place_ = findings.attentions.size();
       findings.attentions.push_back({measured, measured});
@@ -135,7 +136,6 @@ class AttentionSearch {
 
   AttentionTrial trial_;
   std::vector<AttentionBlocks> candidates_;
-  std::map<const GemmFamily*, double> least_;
   std::optional<size_t> place_;  // Among the findings.
 };
 
@@ -146,12 +146,18 @@ void SearchAttentionKernels(OpenclDevice& device, const SearchTask& task,
                             const std::function<void(const Findings&)>& publish) {
   Findings findings;
   findings.type = Backend::Of(device).dispatcher->ClassFor(task.attentions[0]);
-  std::deque<AttentionSearch> searches;
+  std::deque<std::optional<AttentionSearch>> searches;
   for (bool goes_on = true; goes_on;) {
     goes_on = false;
     for (size_t i = 0; i < task.attentions.size() && !is_over(); ++i) {
-      if (i == searches.size()) searches.emplace_back(device, task.attentions[i]);
-      goes_on |= searches[i].Step(findings);
+      try {
+        if (i == searches.size()) searches.emplace_back().emplace(device, task.attentions[i]);
+      } catch (const Error& error) {  // Such as a lack of memory. The other tasks may do without.
+        findings.rejections.push_back(
+            fmt::format("{}: {}", ToString(ProblemOf(task.attentions[i])), error.what()));
+      }
+      std::optional<AttentionSearch>& search = searches[i];
+      goes_on |= search && search->Step(findings);
       publish(findings);
     }
   }

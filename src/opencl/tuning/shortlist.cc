@@ -32,10 +32,10 @@ bool SuitsRegisters(const GemmKernel& kernel, DType arithmetic, const PhysicalDe
   if (!device.has_few_registers()) return sums <= (device.vendor == Vendor::kNvidia ? 128 : 64);
   // An element on its way to local memory takes about another register for its address.
   const int fetched = (kernel.m + kernel.n) * kernel.k / ItemsOf(kernel);
-  return sums <= 32 && sums + 2 * fetched < 64;
+  return sums <= 32 && kernel.each_m * kernel.each_n + 2 * fetched < 64;
 }
 
-// Tiles with the same narrow side compete for the same shapes.
+// Tiles that are as narrow, and in the same direction, compete for the same shapes.
 auto KindOfTile(const GemmKernel& kernel) {
   return std::pair(std::min(kernel.m, kernel.n), kernel.m <=> kernel.n);
 }

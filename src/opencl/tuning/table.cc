@@ -191,6 +191,11 @@ std::string TextOf(GemmClass type, const GemmTuning& tuning) {
 
 }  // namespace
 
+std::string ToString(const AttentionProblem& problem) {
+  return fmt::format("attention {}x{}x{}{}", problem.queries, problem.keys, problem.head,
+                     problem.is_backward ? " backward" : "");
+}
+
 const Tuning& GenericTuning() {
   static const auto* const kTuning = new Tuning(Embedded("tuning/generic.textproto"));
   return *kTuning;

@@ -30,6 +30,8 @@ inline AttentionProblem ProblemOf(const Attention& op) {
   return {op.queries(), op.keys(), op.size(), op.gradient.has_value()};
 }
 
+std::string ToString(const AttentionProblem& problem);  // "attention 512x512x64 backward"
+
 struct MeasuredAttention {
   AttentionProblem problem;
   AttentionKernel kernel;

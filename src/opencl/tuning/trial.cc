@@ -15,7 +15,7 @@
 namespace cleat::internal::opencl {
 namespace {
 
-using Integers = std::vector<std::vector<int64_t>>;
+using Integers = std::vector<std::vector<int8_t>>;
 
 constexpr int64_t kImagePeriod = 4099;  // A prime.
 
@@ -24,9 +24,10 @@ constexpr int64_t kImagePeriod = 4099;  // A prime.
 Integers RandomLines(int64_t count, int64_t length, int64_t k) {
   const auto most = static_cast<int64_t>(std::clamp(1400 / std::pow(k, 0.25), 1.0, 127.0));
   std::minstd_rand random(count);
-  Integers lines(count, std::vector<int64_t>(length));
-  for (std::vector<int64_t>& line : lines) {
-    for (int64_t& value : line) value = static_cast<int64_t>(random()) % (2 * most + 1) - most;
+  Integers lines(count, std::vector<int8_t>(length));
+  for (std::vector<int8_t>& line : lines) {
+    for (int8_t& value : line)
+      value = static_cast<int8_t>(static_cast<int64_t>(random()) % (2 * most + 1) - most);
   }
   return lines;
 }
@@ -35,11 +36,14 @@ Integers RandomLines(int64_t count, int64_t length, int64_t k) {
 std::vector<std::byte> BlockOf(const View& operand, const Integers& lines) {
   std::vector<std::byte> bytes(operand.block->size(), kPoison);
   const auto store = StorerFor(operand.dtype, DType::kI64);
+  std::vector<int64_t> widened(operand.shape[2]);
   for (int64_t batch = 0; batch < operand.shape[0]; ++batch) {
     for (int64_t i = 0; i < operand.shape[1]; ++i) {
       const int64_t first = operand.offset + batch * operand.strides[0] + i * operand.strides[1];
-      store(&bytes[first * SizeOf(operand.dtype)], operand.strides[2],
-            lines[(i + batch) % lines.size()].data(), 1, operand.shape[2]);
+      const std::vector<int8_t>& line = lines[(i + batch) % lines.size()];
+      std::ranges::copy(line, widened.begin());
+      store(&bytes[first * SizeOf(operand.dtype)], operand.strides[2], widened.data(), 1,
+            operand.shape[2]);
     }
   }
   return bytes;
@@ -93,14 +97,14 @@ Trial::Trial(OpenclDevice& device, const TrialShape& wanted) : device_(device) {
     testbed_.Upload(view, BlockOf(is_b ? view.Transposed() : view, lines));
     return view;
   };
-  const Integers rows = RandomLines(kRowPeriod, k, k);
-  const Integers columns = RandomLines(kColumnPeriod, k, k);
+  const Integers rows = RandomLines(im2col && !im2col->is_b ? 0 : kRowPeriod, k, k);
+  const Integers columns = RandomLines(im2col && im2col->is_b ? 0 : kColumnPeriod, k, k);
   op_ = {"MatMul", operand(false, {batches, m, k}, rows), operand(true, {batches, k, n}, columns),
          Allocate(type.operands, {batches, m, n}, {.alignment = n % 4 != 0 ? 1 : kLineBytes})};
   op_.im2col = im2col;
   if (im2col) {
-    const std::vector<int64_t> pixels = RandomLines(1, kImagePeriod, k)[0];
-    testbed_.Repeat(im2col->images, StoredAs(type.operands, pixels));
+    const std::vector<int8_t> pixels = RandomLines(1, kImagePeriod, k)[0];
+    testbed_.Repeat(im2col->images, StoredAs(type.operands, {pixels.begin(), pixels.end()}));
     ExpectSamples(pixels, im2col->is_b ? rows : columns);
   } else {
     ExpectProduct(rows, columns);
@@ -110,7 +114,8 @@ Trial::Trial(OpenclDevice& device, const TrialShape& wanted) : device_(device) {
     op_.row_sums = testbed_.Allocate(View::Packed(nullptr, op_.sums, {m}));
     std::vector<int64_t> sums(m);
     for (int64_t i = 0; i < m; ++i) {
-      sums[i] = std::reduce(rows[i % kRowPeriod].begin(), rows[i % kRowPeriod].end());
+      sums[i] =
+          std::accumulate(rows[i % kRowPeriod].begin(), rows[i % kRowPeriod].end(), int64_t{0});
     }
     expected_row_sums_ = StoredAs(op_.sums, sums);
   }
@@ -132,7 +137,7 @@ View Trial::Allocate(DType dtype, const Shape& shape, GemmProblem::Operand how) 
 }
 
 void Trial::ExpectProduct(const Integers& rows, const Integers& columns) {
-  for (const std::vector<int64_t>& row : rows) {
+  for (const std::vector<int8_t>& row : rows) {
     std::vector<int64_t> sums(op_.n() + kColumnPeriod);
     for (size_t j = 0; j < sums.size(); ++j) {
       sums[j] = j < columns.size()
@@ -144,7 +149,7 @@ void Trial::ExpectProduct(const Integers& rows, const Integers& columns) {
 }
 
 // `lines` are those of the other operand.
-void Trial::ExpectSamples(const std::vector<int64_t>& pixels, const Integers& lines) {
+void Trial::ExpectSamples(const std::vector<int8_t>& pixels, const Integers& lines) {
   const Im2col& im2col = *op_.im2col;
   std::minstd_rand random(op_.k());
   const auto below = [&](int64_t size) { return static_cast<int64_t>(random()) % size; };
@@ -152,11 +157,11 @@ void Trial::ExpectSamples(const std::vector<int64_t>& pixels, const Integers& li
     const int64_t batch = below(op_.batches());
     const int64_t i = below(op_.m());
     const int64_t j = below(op_.n());
-    const std::vector<int64_t>& line = lines[((im2col.is_b ? i : j) + batch) % lines.size()];
+    const std::vector<int8_t>& line = lines[((im2col.is_b ? i : j) + batch) % lines.size()];
     int64_t sum = 0;
     for (int64_t p = 0; p < op_.k(); ++p) {
       const auto at = im2col.is_b ? OffsetOf(im2col, batch, p, j) : OffsetOf(im2col, batch, i, p);
-      if (at) sum += line[p] * pixels[*at % kImagePeriod];
+      if (at) sum += int64_t{line[p]} * pixels[*at % kImagePeriod];
     }
     const View& c = op_.c;
     expected_elements_[c.offset + batch * c.strides[0] + i * c.strides[1] + j] =

@@ -39,11 +39,11 @@ class Trial {
   double Microseconds(const GemmMethod& method, double mark_us);
 
  private:
-  using Integers = std::vector<std::vector<int64_t>>;
+  using Integers = std::vector<std::vector<int8_t>>;
 
   View Allocate(DType dtype, const Shape& shape, GemmProblem::Operand how);
   void ExpectProduct(const Integers& rows, const Integers& columns);
-  void ExpectSamples(const std::vector<int64_t>& pixels, const Integers& lines);
+  void ExpectSamples(const std::vector<int8_t>& pixels, const Integers& lines);
   bool IsRight();
 
   OpenclDevice& device_;

@@ -88,10 +88,12 @@ GemmAxis AxisToHalve(const Gemm& op) {
   return op.n() >= op.k() ? GemmAxis::kN : GemmAxis::kK;
 }
 
-bool TakesTooLong(const Gemm& call, const PhysicalDevice& device) {
-  return MayHaveWatchdog(device) &&
-         static_cast<double>(call.multiply_adds()) >
-             kMostMultiplyAddsPerUnit * static_cast<double>(device.compute_units);
+// Appends the op in pieces, none of which would take long enough for a watchdog.
+void CutShort(const Gemm& op, const PhysicalDevice& device, std::vector<Gemm>& pieces) {
+  const double most = kMostMultiplyAddsPerUnit * static_cast<double>(device.compute_units);
+  if (!MayHaveWatchdog(device) || static_cast<double>(op.multiply_adds()) <= most)
+    return pieces.push_back(op);
+  for (const Gemm& half : HalvesOf(op, AxisToHalve(op))) CutShort(half, device, pieces);
 }
 
 // CLBlast casts sizes and offsets to int. If an op from LowerGemm would pass that, this adds it as
@@ -195,6 +197,8 @@ void AddClblast(std::vector<Gemm> calls, const GemmKernel& kernel, const Backend
   plan.Add(kernel.family->traits.launch_name,
            [calls = std::move(calls), kernel, scratch, &device = backend.device](Lane& lane) {
              for (const Gemm& call : calls) {
+               // A watchdog may time all that comes together.
+               if (&call != calls.data()) Check(clFlush(lane.queue()), "clFlush");
                EnqueueClblast(call, kernel, device, lane.queue(),
                               scratch.block != nullptr ? BufferOf(scratch) : nullptr);
              }
@@ -252,12 +256,13 @@ class Clblast final : public GemmFamily {
   std::string TryAdd(const Gemm& lowered, const GemmMethod& method, const Backend& backend,
                      Plan& plan) const override {
     const GemmKernel& kernel = method.kernel;
-    if (TakesTooLong(lowered, backend.device)) {
-      AddInHalves(lowered, AxisToHalve(lowered), plan);
-      return {};
-    }
     if (TryFittingInt32(lowered, kernel, backend, plan)) return {};
-    std::vector<Gemm> calls = ClblastCalls(lowered, kernel, backend.device, plan);
+    std::vector<Gemm> pieces;
+    CutShort(lowered, backend.device, pieces);
+    std::vector<Gemm> calls;
+    for (const Gemm& piece : pieces)
+      std::ranges::copy(ClblastCalls(piece, kernel, backend.device, plan),
+                        std::back_inserter(calls));
     for (const Gemm& call : calls) {
       std::string failure = FailureOn(PathOf(call, kernel, backend.device), backend);
       if (!failure.empty()) return failure;

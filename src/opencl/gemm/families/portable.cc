@@ -71,6 +71,11 @@ class Portable final : public TiledFamily {
     std::vector<AttentionBlocks> all;
     const auto add = [&](int64_t items, int64_t team_rows, int64_t tile_rows, bool needs_tuning) {
       const AttentionKernel kernel{this, items, items / kTeamItems * team_rows, tile_rows};
+      const int64_t local_fours =
+          kernel.own_rows * (tile_rows / 4 + 2) + tile_rows * (kTeamItems + 1);
+      if (local_fours * 4 * static_cast<int64_t>(SizeOf(op.arithmetic())) >
+          device.local_memory_bytes)
+        return;
       if (std::ranges::count(all, kernel, &AttentionBlocks::kernel) > 0) return;
       all.push_back({.name = "ops/attention_portable.cl",
                      .kernel = kernel,
