@@ -43,12 +43,13 @@ class FewRows final : public TiledFamily {
   int WidestIm2colRun(const GemmKernel& /*kernel*/, DType /*operands*/) const override { return 0; }
 
   void AppendSource(ProgramSource& source, const GemmKernel& kernel, const Gemm& lowered,
-                    const PhysicalDevice& /*device*/) const override {
+                    const PhysicalDevice& device) const override {
     source.Define("ITEMS", kItems);
     source.Include({"gemm/tiled.cl"});
     if (traits.provider == GemmProvider::kPortable) {
       source.Define("RUN", kChunkBytes / SizeOf(lowered.a.dtype));
-      source.Define("AHEAD", kernel.m <= 4 ? 4 : 2);  // As the sums leave registers for.
+      // As many as the sums leave registers for.
+      source.Define("AHEAD", (kernel.m <= 4 ? 4 : 2) / (device.has_few_registers() ? 2 : 1));
       source.Include({"gemm/few_rows_portable.cl"});
     } else {
       IncludeWarps(source, lowered.a.dtype);
