@@ -84,6 +84,28 @@ INLINE void add_products(vector sums[EACH_M][VECTORS], const Factors* factors) {
   }
 }
 
+INLINE void add_row_sums(real row_sum[ROWS_TO_SUM], const __local real4* a_slice, int left) {
+#ifdef ROW_SUMS
+#pragma unroll
+  for (int i = 0; i < ROWS_TO_SUM; ++i) {
+    const uint row = (uint)get_local_id(0) + i * ITEMS;
+    if (left > 0 || row >= TILE_M) break;
+    real slice_sum = 0;
+#pragma unroll
+    for (int q = 0; q < TILE_K; ++q)
+      slice_sum += ((const __local real*)a_slice)[row + q * 4 * A_PITCH];
+    row_sum[i] += slice_sum;
+  }
+#endif
+}
+
+// AMD's compiler would move the products past that branch, and spill all their factors.
+#ifdef __AMDGCN__
+#define SUMS_ROWS_FIRST true
+#else
+#define SUMS_ROWS_FIRST false
+#endif
+
 LARGE_KERNEL(ITEMS) gemm(GEMM_PARAMETERS) {
   __local real4 a_slices[2][TILE_K * A_PITCH];
   __local vector b_slices[2][TILE_K * B_PITCH / QUARTETS];
@@ -122,18 +144,7 @@ LARGE_KERNEL(ITEMS) gemm(GEMM_PARAMETERS) {
     }
 
     if (p > begin) {
-#ifdef ROW_SUMS
-      // First, or AMD's compiler holds all the factors in registers across this branch.
-#pragma unroll
-      for (int i = 0; i < ROWS_TO_SUM; ++i) {
-        if (left > 0 || item + i * ITEMS >= TILE_M) break;
-        const __local real* column = (const __local real*)a_slices[side] + item + i * ITEMS;
-        real slice_sum = 0;
-#pragma unroll
-        for (int q = 0; q < TILE_K; ++q) slice_sum += column[q * 4 * A_PITCH];
-        row_sum[i] += slice_sum;
-      }
-#endif
+      if (SUMS_ROWS_FIRST) add_row_sums(row_sum, a_slices[side], left);
       const __local real4* a_slice = a_slices[side] + item_m;
       const __local vector* b_slice = b_slices[side] + item_n;
 #pragma unroll
@@ -141,6 +152,7 @@ LARGE_KERNEL(ITEMS) gemm(GEMM_PARAMETERS) {
         load_factors(factors + q % 2, a_slice, b_slice, q);
         add_products(sums, factors + (q + 1) % 2);
       }
+      if (!SUMS_ROWS_FIRST) add_row_sums(row_sum, a_slices[side], left);
     }
 
 #pragma unroll
