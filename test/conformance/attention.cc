@@ -247,8 +247,9 @@ LABELED_TEST_P(AttentionTest, TheKernelsThatTheTunerMayChooseAreRightToo, label:
        {"items: 128 own_rows: 32 tile_rows: 32", "items: 256 own_rows: 64 tile_rows: 64"}) {
     std::string entry = has_units ? "gemm { operands: HALF tensor_cores: true" : "gemm {";
     for (const std::string direction : {"false", "true"}) {
-      entry += " attentions { queries: 140 keys: 90 head: 64 backward: " + direction +
-               " kind: " + (has_units ? KindOfMatrixUnits() : "PORTABLE") + " " + sizes + " }";
+      entry.append(" attentions { queries: 140 keys: 90 head: 64 backward: ").append(direction);
+      entry.append(" kind: ").append(has_units ? KindOfMatrixUnits() : "PORTABLE");
+      entry.append(" ").append(sizes).append(" }");
     }
     const TempFolder folder;
     const std::string table = folder.Write("table", TableFor(device->info(), entry + " }\n"));

@@ -20,12 +20,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cleat
 import numpy as np
-from cleat.nn import functional
-from compile import GPUS, Amd
 from test.mockgpu.amd.emu import run_asm
 from tinygrad.runtime.support.elf import elf_loader
+
+import cleat
+from cleat.nn import functional
+from compile import GPUS, Amd
 
 # The bits of a kernel descriptor, as LLVM's "User Guide for AMDGPU Backend" has them.
 WANTS_ARGUMENTS_ALONE = 1 << 3

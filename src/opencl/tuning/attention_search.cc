@@ -28,8 +28,8 @@ std::vector<std::byte> RandomElements(DType dtype, unsigned seed) {
 // agree with the first one, which is the kernel in use.
 class AttentionTrial {
  public:
-  AttentionTrial(OpenclDevice& device, Attention layout)
-      : backend_(Backend::Of(device)), testbed_(device), op_(std::move(layout)) {
+  AttentionTrial(OpenclDevice& device, const Attention& layout)
+      : backend_(Backend::Of(device)), testbed_(device), op_(layout) {
     unsigned seed = 0;
     op_.Visit([&](View& view, Access) {
       view = testbed_.Allocate(view);

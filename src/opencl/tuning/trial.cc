@@ -92,8 +92,9 @@ Trial::Trial(OpenclDevice& device, const TrialShape& wanted) : device_(device) {
   }
   const auto operand = [&](bool is_b, const Shape& shape, const Integers& lines) {
     if (im2col && im2col->is_b == is_b)
-      return View::Packed(im2col->images.block, type.operands, shape);
-    const View view = Allocate(type.operands, shape, is_b ? b : a);
+      return View::Packed(im2col->images.block, im2col->images.dtype, shape);
+    const View view =
+        Allocate(wanted.problem.type.operands, shape, is_b ? wanted.problem.b : wanted.problem.a);
     testbed_.Upload(view, BlockOf(is_b ? view.Transposed() : view, lines));
     return view;
   };
