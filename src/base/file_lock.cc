@@ -55,6 +55,7 @@ FileLock::FileLock(const fs::path& path, IfHeld if_held) : marker_(fs::absolute(
 
 FileLock::~FileLock() {
   if (IsStillAt(descriptor_, marker_)) unlink(marker_.c_str());
+  flock(descriptor_, LOCK_UN);  // Closing is not enough, if a forked child has the descriptor too.
   close(descriptor_);
 }
 
