@@ -7,6 +7,7 @@
 #include "opencl/gemm/family.h"
 #include "opencl/gemm/ranking.h"
 #include "opencl/tuning/shortlist.h"
+#include "opencl/tuning/standing.h"
 #include "support/devices.h"
 #include "support/temp_folder.h"
 
@@ -76,6 +77,23 @@ TEST_F(FirstUseTest, AFileThatCannotBeReadIsMovedAside) {
   std::string words;
   std::getline(std::ifstream(damaged.string() + ".old"), words);
   EXPECT_EQ(words, "my notes");
+}
+
+TEST_F(FirstUseTest, AKernelThatWasWrongIsNotTheDefaultWhereNoneCouldBeRated) {
+  const opencl::PhysicalDevice& device = opencl::PhysicalDevices()[0];
+  const opencl::GemmProblem problem{{DType::kF32}, 1, 512, 512, 512};
+  const auto first_choice = [&] {
+    const std::shared_ptr<Device> opened = Open(file_);
+    opencl::StandingTuning standing(opened->spec(), device);
+    return RankMethods(problem, {}, standing.For(problem.type), device).at(0).kernel;
+  };
+  opencl::Tuning stored = {{problem.type, {}}};
+  SaveTuning(file_, device, stored);
+  const opencl::GemmKernel by_default = first_choice();
+  stored[problem.type].wrong = {by_default};
+  SaveTuning(file_, device, stored);
+  EXPECT_NE(first_choice(), by_default);
+  EXPECT_EQ(timings_, 0);
 }
 
 TEST(ShortlistTest, SuitsTheVendorAndPutsUntimedMatrixUnitsLast) {

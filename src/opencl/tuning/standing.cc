@@ -53,7 +53,10 @@ Tuning StandingTuning::Stored() const {
 // Only that class is taken, since the others come and go with what else has been run.
 Tuning StandingTuning::With(GemmClass type, const Tuning& stored) const {
   Tuning tuning = fixed_;
-  if (stored.contains(type) && !stored.at(type).ratings.empty()) tuning[type] = stored.at(type);
+  const auto entry = stored.find(type);
+  if (entry == stored.end()) return tuning;
+  if (!entry->second.ratings.empty()) tuning[type] = entry->second;
+  tuning[type].wrong = entry->second.wrong;  // They are barred from the default too.
   return tuning;
 }
 
