@@ -6,6 +6,7 @@
 #include "cpu/gemm/kernel.h"
 #include "cpu/onednn.h"
 #include "cpu/ops.h"
+#include "cpu/ops/conv.h"
 #include "cpu/worker_lane.h"
 #include "device/engine.h"
 #include "device/lowering/gemm.h"
@@ -91,6 +92,8 @@ void CppCPU::Prepare(internal::Op&& op, internal::Plan& plan) {
       [&]<typename Kind>(Kind& value) {
         if constexpr (std::is_same_v<Kind, internal::Gemm>) {
           PrepareGemm(value, spec().cpu(), packed_limit_, plan);
+        } else if constexpr (std::is_same_v<Kind, internal::Conv>) {
+          internal::cpu::PrepareConv(value, spec().cpu(), plan);
         } else if constexpr (std::is_same_v<Kind, internal::GemmBatch> ||
                              std::is_same_v<Kind, internal::MapBundle>) {
           internal::Fail<Unsupported>("{}: ops share no launch on the CPU", value.name);

@@ -141,6 +141,23 @@ TEST(CppCpu, AOneDnnPrimitiveRunsOnOtherThreadsThanItsOwn) {
   EXPECT_EQ(std::async(std::launch::async, multiply).get(), other.get());
 }
 
+TEST(CppCpu, ConvolutionsFollowTheSpecsProvider) {
+  if (OpenDevice("cpu")->info().gemm_providers.size() < 2) GTEST_SKIP() << "needs AVX2";
+  for (const auto& [provider, launch] :
+       {std::pair{"HIGHWAY", "(highway)"}, {"ONEDNN", "(oneDNN)"}}) {
+    for (const int channels : {3, 32}) {
+      const auto device = OpenDevice(std::string("cpu { gemm: ") + provider + " }");
+      const Tensor x = Fill(Tensor(device, {2, channels, 8, 8}), 1);
+      const Tensor w = Fill(Tensor(device, {32, channels, 3, 3}), 1);
+      Tensor y;
+      Sequence sequence(device);
+      sequence.Record([&] { y = Conv2d(x, w, {}); }).Run();
+      EXPECT_TRUE(MessageHas(sequence.Describe(), {launch}));
+      EXPECT_EQ(y.ToVector<int>(), std::vector(2 * 32 * 6 * 6, 9 * channels));
+    }
+  }
+}
+
 TEST(CppCpu, AConvolutionOfFewChannelsAvoidsOneDnnsReferenceLoopAndIsMadeOnce) {
   const auto device = OpenDevice("cpu");
   const auto trace = [&] {

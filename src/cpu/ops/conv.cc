@@ -1,14 +1,14 @@
 // Chooses between our own Gemm and oneDNN for a convolution.
-#include "device/lowering/conv.h"
+#include "cpu/ops/conv.h"
 
 #include <algorithm>
 
 #include "cpu/gemm/gemm.h"
 #include "cpu/gemm/kernel.h"
 #include "cpu/onednn.h"
-#include "cpu/ops.h"
 #include "cpu/ops/conv_onednn.h"
 #include "cpu/ops/conv_shares.h"
+#include "device/lowering/conv.h"
 #include "device/lowering/images.h"
 
 namespace cleat::internal::cpu {
@@ -42,20 +42,28 @@ bool TryGemms(Conv op, int threads, Plan& plan) {
   return true;
 }
 
+bool MultipliesBf16(const Conv& op) {
+  return op.sums == DType::kF32 && op.operands() == DType::kBF16 && HasNativeBf16();
+}
+
+// oneDNN has kernels for an image's few colours, whose short rows we would have to gather.
+bool IsFasterByGemms(const Conv& op) {
+  constexpr int64_t kFewestChannels = 16;
+  return !MultipliesBf16(op) &&
+         (op.finds == Conv::Finds::kW || std::min(op.x.shape[3], op.y.shape[3]) >= kFewestChannels);
+}
+
 }  // namespace
 
-template <>
-void Prepare(Conv& op, int threads, Plan& plan) {
+void PrepareConv(const Conv& op, const DeviceSpec::Cpu& spec, Plan& plan) {
   if (TryEmptyConv(op, plan)) return;
-  const bool is_f32 = op.sums == DType::kF32;
-  const bool is_native = is_f32 && op.operands() == DType::kBF16 && HasNativeBf16();
-  if (is_native && TryOneDnn(op, DType::kBF16, threads, plan)) return;
-  // oneDNN has kernels for an image's few colours, whose short rows we would have to gather.
-  constexpr int64_t kFewestChannelsForGemm = 16;
-  const bool prefers_gemms = op.finds == Conv::Finds::kW ||
-                             std::min(op.x.shape[3], op.y.shape[3]) >= kFewestChannelsForGemm;
+  const auto threads = static_cast<int>(spec.threads());
+  const bool prefers_gemms = spec.gemm() == DeviceSpec::Cpu::AUTO
+                                 ? IsFasterByGemms(op)
+                                 : spec.gemm() == DeviceSpec::Cpu::HIGHWAY;
   if (prefers_gemms && TryGemms(op, threads, plan)) return;
-  if (is_f32 && TryOneDnn(op, DType::kF32, threads, plan)) return;
+  if (MultipliesBf16(op) && TryOneDnn(op, DType::kBF16, threads, plan)) return;
+  if (op.sums == DType::kF32 && TryOneDnn(op, DType::kF32, threads, plan)) return;
   if (TryGemms(op, threads, plan)) return;
   AddConvByTaps(op, plan);
 }
