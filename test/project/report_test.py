@@ -23,8 +23,8 @@ class ReportTest(FolderTest):
         self.file = self.folder / "report.txt"
 
     def report(self, device):
-        options = "--device", device, "--output", self.file, "--seconds", "30", "--json"
-        return run(self.cleat, "report", *options)
+        options = "--device", device, "--output", self.file, "--json"
+        return run(self.cleat, "report", "--seconds", "30", "--timeout", "9", *options)
 
     def test_it_names_each_case_that_fails_crashes_or_hangs_and_no_folder(self):
         suite = self.folder / "cleat-conformance"

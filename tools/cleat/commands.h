@@ -58,6 +58,7 @@ struct TuneOptions {
 struct ReportOptions {
   std::string output = "cleat-report.txt";
   double seconds = 300;
+  double timeout = 90;  // Of one step, in seconds.
 };
 
 void Devices(const CommonOptions& common);

@@ -148,6 +148,10 @@ int Run(int argc, char** argv) {
       ->add_option("--seconds", report_options.seconds,
                    "Start no check after this; the default is 300")
       ->check(CLI::Range(1.0, 86400.0));
+  report
+      ->add_option("--timeout", report_options.timeout,
+                   "Count a check as hung after so many seconds; the default is 90")
+      ->check(CLI::Range(1.0, 86400.0));
 
   for (CLI::App* sub : {train, bench}) {
     sub->add_option("--profile", common.profile,

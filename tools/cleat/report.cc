@@ -21,11 +21,8 @@
 namespace cleat::command {
 namespace {
 
-// Shares of the time.
-constexpr double kShareOfAStep = 0.3;
-constexpr double kShareOfBenchmarks = 0.4;
-
-constexpr unsigned kMostCasesAtOnce = 8;  // Most of their time goes into compiling.
+constexpr double kShareOfBenchmarks = 0.4;  // Of the time.
+constexpr unsigned kMostCasesAtOnce = 8;    // Most of their time goes into compiling.
 constexpr int kMostLinesOfAFailure = 40;
 constexpr size_t kLongestLine = 300;
 
@@ -116,7 +113,7 @@ class Reporter {
   Outcome RunStep(const std::string& name, std::vector<std::string> words) {
     words.insert(words.end(), {"--device", device_});
     Change([&] { running_.insert(name); });
-    Outcome outcome = RunChild(std::move(words), kShareOfAStep * options_.seconds);
+    Outcome outcome = RunChild(std::move(words), options_.timeout);
     Change([&] {
       running_.erase(name);
       if (!outcome.succeeded()) failures_.push_back(name + ": " + Verdict(outcome));
