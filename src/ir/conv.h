@@ -25,7 +25,7 @@ struct Conv {
   const View& result() const { return finds == Finds::kY ? y : finds == Finds::kX ? x : w; }
   DType operands() const { return finds == Finds::kY ? x.dtype : y.dtype; }
   int64_t multiply_adds() const { return y.count() * TapCount(window) * w.shape[3]; }
-  bool IsDepthwise() const { return groups == x.shape[3] && groups == y.shape[3]; }
+  bool IsDepthwise() const { return groups > 1 && groups == x.shape[3] && groups == y.shape[3]; }
   Map Epilogue() const { return epilogue.value_or(StoringAccumulator(name, sums, result())); }
 
   std::string_view name;

@@ -55,7 +55,8 @@ class Tuner {
         RequireTypeSupported("Tune", view.dtype, backend_.device);
       });
     }
-    return Run(options_.seconds > 0 ? TasksFor(ops, device_) : std::vector<SearchTask>());
+    return Run(options_.seconds > 0 ? TasksFor(ops, device_, passed_over_)
+                                    : std::vector<SearchTask>());
   }
 
  private:
@@ -143,10 +144,11 @@ class Tuner {
     result.device = backend_.device.name;
     result.table = device_.spec().opencl().tuning_table();
     result.seconds = SecondsSince(start_);
+    result.rejections = passed_over_;
     for (const Findings& findings : all) {
       for (const GemmFindings& gemm : findings.gemms) {
         const std::optional<Measurement> after = gemm.Best([&](const GemmKernel& kernel) {
-          return backend_.dispatcher->Allows(kernel.provider());
+          return backend_.dispatcher->Allows(kernel, gemm.problem.type);
         });
         if (!gemm.before || !after) continue;
         result.matmuls.push_back({ToString(gemm.problem), ToString(gemm.before->method),
@@ -169,6 +171,7 @@ class Tuner {
   const Backend& backend_;
   const std::string path_;  // Absolute, since `progress` may change the working directory.
   const TuneOptions& options_;
+  std::vector<std::string> passed_over_;  // Ops that got no task, each with the reason.
   std::atomic<bool> is_stopped_ = false;
   std::mutex mutex_;
   std::vector<Findings> findings_;  // Of each task, under the mutex.

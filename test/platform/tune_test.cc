@@ -73,13 +73,17 @@ TEST_F(TuneTest, ItTimesConvolutionsAndAttentionInEveryDirection) {
   EXPECT_EQ(OpenDevice(spec)->info().notes.back(), "tuned by " + table);
 }
 
-TEST_F(TuneTest, AnAttentionThatDoesNotFitLeavesTheRestToBeTuned) {
+TEST_F(TuneTest, WhatDoesNotFitLeavesTheRestToBeTuned) {
   const auto cpu = OpenDevice("cpu");
   const Tensor q = Zeros(cpu, {1, 64, 512, 64});
-  const Tensor x = Zeros(cpu, {24, 40});
+  const Tensor filters = Zeros(cpu, {64, 64, 3, 3});
+  const Tensor row = Zeros(cpu, {1, 1 << 20});
+  const Tensor x = Zeros(cpu, {128, 128});
   MatMulShapes shapes;
   Sequence(cpu).Record([&] {
     Attention(q, q, q);
+    Conv2d(q, filters, {});
+    MatMul(row, Transpose(row));
     MatMul(x, Transpose(x));
     shapes = MatMulShapes::Recorded();
   });
@@ -87,7 +91,24 @@ TEST_F(TuneTest, AnAttentionThatDoesNotFitLeavesTheRestToBeTuned) {
       Tune(OpenDevice(spec + " memory_limit: '4 MiB'"), shapes,
            {.progress = [](const TuneResult& so_far) { return so_far.matmuls.empty(); }});
   EXPECT_EQ(result.matmuls.size(), 1);
-  EXPECT_TRUE(MessageHas(result.rejections.at(0), {"attention 512x512x64", "memory"}));
+  EXPECT_TRUE(MessageHas(result.rejections.at(0), {"Conv2d", "memory"}));
+  EXPECT_TRUE(MessageHas(result.rejections.at(1), {"attention 512x512x64", "memory"}));
+  EXPECT_TRUE(MessageHas(result.rejections.at(2), {"1x1x1048576", "memory"}));
+}
+
+TEST_F(TuneTest, ConvolutionsAreTunedThoughTheSpecInsistsOnClblast) {
+  const auto cpu = OpenDevice("cpu");
+  const Tensor x = Zeros(cpu, {2, 8, 9, 9});
+  const Tensor w = Zeros(cpu, {12, 8, 3, 3});
+  MatMulShapes shapes;
+  Sequence(cpu).Record([&] {
+    Conv2d(x, w, {}, {.padding = 1});
+    shapes = MatMulShapes::Recorded();
+  });
+  const TuneResult result =
+      Tune(OpenDevice("opencl { gemm: CLBLAST tuning_table: '" + table + "' }"), shapes,
+           {.progress = [](const TuneResult& so_far) { return so_far.matmuls.empty(); }});
+  EXPECT_EQ(result.matmuls.at(0).name, "conv 162x12x72 NT");
 }
 
 TEST_F(TuneTest, WithNoTimeItOnlySaves) {

@@ -237,13 +237,11 @@ void GemmDispatcher::Prepare(const Gemm& op, Plan& plan) {
   const std::string_view why_not = WhyNoTensorCoresFor(op.a.dtype, op.sums);
   Require<Unsupported>(why_not.empty() || forced_ != GemmProvider::kTensorCores,
                        "{}: the spec says `gemm: TENSOR_CORES`, but {}", op.name, why_not);
-  const auto methods = RememberedMethods(ProblemOf(op, why_not.empty()));
+  const GemmProblem problem = ProblemOf(op, why_not.empty());
+  const auto methods = RememberedMethods(problem);
   std::string failure = "none fits the device";
   for (const GemmMethod& method : *methods) {
-    // CLBlast takes no im2col, so to insist on it would rule out convolutions.
-    const bool is_allowed =
-        Allows(method.kernel.provider()) || (op.im2col && forced_ == GemmProvider::kClblast);
-    if (is_allowed && TryPrepare(op, method, plan, failure)) return;
+    if (Allows(method.kernel, problem.type) && TryPrepare(op, method, plan, failure)) return;
   }
   Fail<Unsupported>("{}: no {} kernel{} works on {}: {}", op.name, op.a.dtype,
                     forced_ ? fmt::format(" of `gemm: {}`", ToString(*forced_)) : "",

@@ -36,7 +36,10 @@ class GemmDispatcher {
 
   // Best first, and of every provider, whichever the spec allows. It rates no kernels for this.
   std::vector<GemmMethod> MethodsFor(const GemmProblem& problem);
-  bool Allows(GemmProvider provider) const { return forced_.value_or(provider) == provider; }
+  // CLBlast takes no im2col, so a spec that insists on it leaves convolutions to the others.
+  bool Allows(const GemmKernel& kernel, GemmClass type) const {
+    return Allows(kernel.provider()) || (type.has_im2col && forced_ == GemmProvider::kClblast);
+  }
 
   // Whether other ops may use the instructions of this family of tensor-core kernels on halves: the
   // spec allows it, they are what a large matmul takes, and one of its kernels has passed its
@@ -48,6 +51,8 @@ class GemmDispatcher {
   void Describe(DeviceInfo& info);
 
  private:
+  bool Allows(GemmProvider provider) const { return forced_.value_or(provider) == provider; }
+
   // Why tensor cores cannot be used for these types, short of a failed check. Empty if they can.
   std::string_view WhyNoTensorCoresFor(DType operands, DType sums) const;
 

@@ -67,6 +67,8 @@ class GemmFamily {
   // What it costs, beside its ratings.
 
   virtual OperandNeeds NeedsOf(const GemmProblem& /*problem*/) const { return {}; }
+  // How many times as fast as plain arithmetic it is on any device.
+  double least_speed() const { return traits.provider == GemmProvider::kTensorCores ? 8 : 1; }
   // How many elements of C a work-group computes, with those that hang over the edge.
   virtual int64_t ComputedArea(const GemmKernel& kernel, const GemmProblem& /*problem*/) const {
     return int64_t{kernel.m} * kernel.n;

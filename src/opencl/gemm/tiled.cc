@@ -163,7 +163,7 @@ class Binding {
     AppendGemmArguments(multiply, partials);
     const auto [groups, items] = FamilyOf(tile_).RangeOf(
         {tile_, op_, multiply, tiles(), rounding_.has_value()}, backend.device);
-    const double speed = tile_.provider() == GemmProvider::kTensorCores ? kSpeedOfMatrixUnits : 1;
+    const double speed = tile_.family->least_speed();
     multiply.Over(groups, items)
         .InSlices(static_cast<double>(part_length_ * tile_.m * tile_.n) / speed, backend.device);
     if (!splits_) return calls;

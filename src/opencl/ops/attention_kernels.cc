@@ -165,9 +165,7 @@ class Kernels {
   // Each work-group makes so many products of its own rows with the streamed ones.
   void Spread(KernelCall& call, int64_t groups, int products, int64_t streamed_rows) const {
     constexpr double kShareOfProducts = 0.5;  // In its time.
-    const double speed =
-        kShareOfProducts *
-        (kernel_.family->traits.provider == GemmProvider::kTensorCores ? kSpeedOfMatrixUnits : 1);
+    const double speed = kShareOfProducts * kernel_.family->least_speed();
     const int64_t multiply_adds = products * kernel_.own_rows * streamed_rows * blocks_.head;
     call.Over(groups, kernel_.items)
         .InSlices(static_cast<double>(multiply_adds) / speed, backend_.device);

@@ -16,7 +16,7 @@ void LowerToGemms(Conv op, Plan& plan, const std::function<void(const Gemm&)>& m
 template <>
 void Prepare(Conv& op, const Backend& backend, Plan& plan) {
   if (TryEmptyConv(op, plan)) return;
-  if (op.groups > 1 && op.IsDepthwise()) {
+  if (op.IsDepthwise()) {
     op = WithChannelSumsApart(std::move(op), plan);
     if (TryDepthwise(op, backend, plan)) return;
   }

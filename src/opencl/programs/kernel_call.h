@@ -22,7 +22,6 @@ inline constexpr int64_t kMaxGroupSize = 256;
 // A driver resets a GPU whose kernel keeps the screen waiting for two seconds. The smallest compute
 // units, Intel's, have eight lanes and need about half a second for so many.
 inline constexpr double kMostMultiplyAddsPerUnit = 0x1p30;  // In one launch.
-inline constexpr double kSpeedOfMatrixUnits = 8;            // At least, against plain arithmetic.
 
 inline bool MayHaveWatchdog(const PhysicalDevice& device) { return device.type != "CPU"; }
 

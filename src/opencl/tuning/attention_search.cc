@@ -14,7 +14,7 @@ namespace {
 
 // Seeded values from -1 to 1, or for a mask that is not added, ones.
 std::vector<std::byte> RandomElements(DType dtype, unsigned seed) {
-  constexpr int64_t kPeriod = 4099;
+  constexpr int64_t kPeriod = Testbed::kPeriod;
   std::minstd_rand random(seed);
   std::vector<double> values(kPeriod, 1);
   if (IsFloating(dtype))

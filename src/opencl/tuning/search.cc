@@ -138,15 +138,20 @@ class Search {
       if (is_over_()) return;
       try {
         trials_.emplace_back(device_, wanted);
-      } catch (const OutOfMemory&) {
-        if (task_.is_standard && !trials_.empty()) return;
-        throw;
+      } catch (const OutOfMemory& error) {
+        if (task_.is_standard && trials_.empty()) throw;
+        if (task_.is_standard) return;
+        // A job holds few of its operands at once, and the trials hold them all.
+        findings_.rejections.push_back(
+            fmt::format("{}: {}", ToString(wanted.problem), error.what()));
+        publish_(findings_);
+        continue;
       }
       findings_.type = trials_.back().problem().type;
       findings_.gemms.push_back({trials_.back().problem()});
       GemmFindings& gemm = findings_.gemms.back();
       for (const GemmMethod& method : backend_.dispatcher->MethodsFor(trials_.back().problem())) {
-        if (!backend_.dispatcher->Allows(method.kernel.provider())) continue;
+        if (!backend_.dispatcher->Allows(method.kernel, findings_.type)) continue;
         if (!Measure(trials_.size() - 1, method)) continue;
         gemm.before = gemm.measurements[0];
         publish_(findings_);

@@ -98,11 +98,12 @@ std::vector<SearchTask> StandardTasks(DType operands, const OpenclDevice& device
 bool IsTunable(const Op& op) {
   if (const auto* attention = std::get_if<Attention>(&op.value)) return !HasFewQueries(*attention);
   if (const auto* conv = std::get_if<Conv>(&op.value))
-    return conv->multiply_adds() > 0 && (conv->groups == 1 || !conv->IsDepthwise());
+    return conv->multiply_adds() > 0 && !conv->IsDepthwise();
   return std::holds_alternative<Gemm>(op.value);
 }
 
-std::vector<SearchTask> TasksFor(const std::vector<Op>& ops, OpenclDevice& device) {
+std::vector<SearchTask> TasksFor(const std::vector<Op>& ops, OpenclDevice& device,
+                                 std::vector<std::string>& rejections) {
   std::map<GemmClass, SearchTask> of_gemms;
   std::map<GemmClass, SearchTask> of_attentions;
   const auto add_gemm = [&](const Gemm& gemm) {
@@ -113,7 +114,11 @@ std::vector<SearchTask> TasksFor(const std::vector<Op>& ops, OpenclDevice& devic
   };
   for (const Op& op : ops) {
     if (const auto* gemm = std::get_if<Gemm>(&op.value)) add_gemm(*gemm);
-    if (const auto* conv = std::get_if<Conv>(&op.value)) ForEachGemm(*conv, device, add_gemm);
+    try {
+      if (const auto* conv = std::get_if<Conv>(&op.value)) ForEachGemm(*conv, device, add_gemm);
+    } catch (const OutOfMemory& error) {
+      rejections.push_back(fmt::format("{}: {}", NameOf(op), error.what()));
+    }
     const auto* attention = std::get_if<Attention>(&op.value);
     if (attention == nullptr) continue;
     std::vector<Attention>& alike =

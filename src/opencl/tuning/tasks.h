@@ -20,7 +20,9 @@ std::vector<SearchTask> StandardTasks(DType operands, const OpenclDevice& device
 // Whether tuning can change how such an op runs.
 bool IsTunable(const Op& op);
 
-// One for each class among those ops, whose views need no block.
-std::vector<SearchTask> TasksFor(const std::vector<Op>& ops, OpenclDevice& device);
+// One for each class among those ops, whose views need no block. A convolution for which there is
+// no memory gets a line in `rejections` instead.
+std::vector<SearchTask> TasksFor(const std::vector<Op>& ops, OpenclDevice& device,
+                                 std::vector<std::string>& rejections);
 
 }  // namespace cleat::internal::opencl

@@ -26,6 +26,9 @@ double CopiedBytesPerNanosecond(OpenclDevice& device);
 // The blocks that a trial works on, and the clock that it is timed by.
 class Testbed {
  public:
+  // How many values to Repeat: a prime, so that no tile sees the same ones as another.
+  static constexpr int64_t kPeriod = 4099;
+
   explicit Testbed(OpenclDevice& device) : device_(device) {}
 
   // Such a view, as well aligned, in a block of its own.

@@ -15,10 +15,6 @@
 namespace cleat::internal::opencl {
 namespace {
 
-using Integers = std::vector<std::vector<int8_t>>;
-
-constexpr int64_t kImagePeriod = 4099;  // A prime.
-
 // With as many bits as bf16 holds and the sums allow, since plainer numbers take less power and
 // would flatter a wasteful kernel.
 Integers RandomLines(int64_t count, int64_t length, int64_t k) {
@@ -104,7 +100,7 @@ Trial::Trial(OpenclDevice& device, const TrialShape& wanted) : device_(device) {
          Allocate(type.operands, {batches, m, n}, {.alignment = n % 4 != 0 ? 1 : kLineBytes})};
   op_.im2col = im2col;
   if (im2col) {
-    const std::vector<int8_t> pixels = RandomLines(1, kImagePeriod, k)[0];
+    const std::vector<int8_t> pixels = RandomLines(1, Testbed::kPeriod, k)[0];
     testbed_.Repeat(im2col->images, StoredAs(type.operands, {pixels.begin(), pixels.end()}));
     ExpectSamples(pixels, im2col->is_b ? rows : columns);
   } else {
@@ -162,7 +158,7 @@ void Trial::ExpectSamples(const std::vector<int8_t>& pixels, const Integers& lin
     int64_t sum = 0;
     for (int64_t p = 0; p < op_.k(); ++p) {
       const auto at = im2col.is_b ? OffsetOf(im2col, batch, p, j) : OffsetOf(im2col, batch, i, p);
-      if (at) sum += int64_t{line[p]} * pixels[*at % kImagePeriod];
+      if (at) sum += int64_t{line[p]} * pixels[*at % Testbed::kPeriod];
     }
     const View& c = op_.c;
     expected_elements_[c.offset + batch * c.strides[0] + i * c.strides[1] + j] =

@@ -26,6 +26,8 @@ struct ConvSizes {
 
 TrialShape ShapeOfConv(DType operands, const ConvSizes& sizes);
 
+using Integers = std::vector<std::vector<int8_t>>;  // An operand's rows or columns.
+
 // A Gemm on the device whose result is known, to check and time methods on.
 class Trial {
  public:
@@ -39,8 +41,6 @@ class Trial {
   double Microseconds(const GemmMethod& method, double mark_us);
 
  private:
-  using Integers = std::vector<std::vector<int8_t>>;
-
   View Allocate(DType dtype, const Shape& shape, GemmProblem::Operand how);
   void ExpectProduct(const Integers& rows, const Integers& columns);
   void ExpectSamples(const std::vector<int8_t>& pixels, const Integers& lines);
