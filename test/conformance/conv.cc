@@ -200,6 +200,20 @@ TEST_P(ConvTest, TakesRandomWindows) {
   }
 }
 
+// In the weights' gradient, the CPU's taps share one copy of the pixels if those are near enough.
+TEST_P(ConvTest, TakesLongLinesAndManyFilters) {
+  for (const ConvCase& conv : std::vector<ConvCase>{
+           {{3, 64, 15, 14}, 7, 3, {.padding = 1}},
+           {{1, 64, 4, 600}, 4, 3, {.padding = 1}},
+           {{2, 64, 9, 40}, 5, {3, 4}, {.stride = {2, 1}, .padding = {4, 9}, .dilation = {2, 3}}},
+           {{70, 64, 2, 2}, 8, 3, {.padding = 1}},
+           {{2, 64, 1, 300}, 6, {3, 5}, {.padding = {1, 0}}},
+           {{1, 192, 3, 3}, 280, 3, {.padding = 1}}}) {
+    Check({device, "default"}, conv);
+    if (IsCpu()) Check({device, "default", kF64}, conv);
+  }
+}
+
 TEST_P(ConvTest, SumsOverManyPixels) {
   for (const Way& way : Ways()) Check(way, {{9, 8, 61, 67}, 8, 3, {.padding = 1}});
   // So many that a depthwise gradient's parts are longer than the shortest.
@@ -294,6 +308,18 @@ TEST_P(ConvTest, NanInAGradientReachesOnlyItsOwnFilter) {
     EXPECT_EQ(Sum(Slice(nans, 0, 1, 16)).Item<int64_t>(), 0);
     EXPECT_EQ(Sum(Slice(Slice(nans, 2, 1, 3), 3, 1, 3)).Item<int64_t>(), 4 * 16 / groups);
   }
+}
+
+// With an epilogue, the CPU cuts the weights' gradient into blocks, which here begin within a tap.
+TEST_P(ConvTest, AGradientThatIsAddedToAnotherChangesNoBit) {
+  const Tensor x = ChannelsLast(FillNormal(Tensor(device, {2, 192, 12, 13})));
+  const Tensor dy = ChannelsLast(FillNormal(Tensor(device, {2, 8, 12, 13})));
+  const Tensor w = ChannelsLast(FillNormal(Tensor(device, {8, 192, 3, 3}))).RequireGrad();
+  const auto backward = [&] { Conv2d(x, w, {}, {.padding = 1}).Backward(dy); };
+  backward();
+  const std::vector<float> twice = (w.grad() * 2).ToVector<float>();
+  Sequence(device).Record(backward).Run();
+  EXPECT_EQ(w.grad().ToVector<float>(), twice);
 }
 
 // The gradient of x has an epilogue in each of its four phases, one of which has no taps.

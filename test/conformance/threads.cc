@@ -75,7 +75,7 @@ TEST_F(CpuThreadsTest, ConvolutionsAndTheirGradients) {
     const auto device = AnyCpu();
     const int64_t taps = OneOf({1, 1, 2, 3, 3, 5});
     const int64_t groups = OneOf({1, 1, 1, 2, 40});
-    const int64_t inputs = groups == 40 ? 1 : OneOf({1, 3, 4, 8, 16, 33, 48});
+    const int64_t inputs = groups == 40 ? 1 : OneOf({1, 3, 4, 8, 16, 33, 48, 64});
     const int64_t outputs = groups == 40 ? OneOf({1, 2}) : OneOf({1, 15, 16, 32, 50});
     const ConvOptions options{.stride = {OneOf({1, 2, 3}), OneOf({1, 2})},
                               .padding = OneOf({0, taps / 2}),

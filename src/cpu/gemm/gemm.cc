@@ -9,6 +9,7 @@
 #include "cpu/evaluator.h"
 #include "cpu/gemm/kernel.h"
 #include "cpu/gemm/packed_weights.h"
+#include "cpu/gemm/tap_runs.h"
 #include "device/lowering/gemm.h"
 #include "device/parallel.h"
 
@@ -42,8 +43,10 @@ class BlockedGemm {
         threads_(threads),
         packed_limit_(packed_limit),
         workers_(std::clamp<int64_t>(op.c.count() * op.k() / kMultiplyAddsPerThread, 1, threads)),
-        down_(op.epilogue ? CeilDiv(op.m(), kMostRowsBeforeAnEpilogue) : 1),
-        across_(CeilDiv(op.n(), kMostBlockColumns)) {
+        down_(gathers_b()   ? CeilDiv(op.m(), MostRowsInOneBand(sizeof(T)))
+              : op.epilogue ? CeilDiv(op.m(), kMostRowsBeforeAnEpilogue)
+                            : 1),
+        across_(gathers_b() && !op.epilogue ? 1 : CeilDiv(op.n(), kMostBlockColumns)) {
     // More blocks, each as square as may be, until the workers' shares are nearly equal.
     while (blocks() % workers_ != 0 && blocks() < 8 * workers_) {
       const bool is_tall = op.m() / down_ > op.n() / across_;
@@ -58,6 +61,7 @@ class BlockedGemm {
     across_ = CeilDiv(op.n(), columns_);
 
     kernel_scratch_ = BlockScratchBytes(rows_, columns_, op.k(), sizeof(T)) / sizeof(T);
+    if (gathers_b()) kernel_scratch_ += kMostSharedPixels * TileWidth();
     if (op.epilogue)
       epilogue_ = std::make_shared<Program>(op.epilogue->formula, op.epilogue->outputs);
     worker_scratch_ = kernel_scratch_ +
@@ -78,6 +82,9 @@ class BlockedGemm {
   static constexpr int64_t kStackScratch = kStackScratchBytes / sizeof(T);
 
   static int64_t TileWidth() { return TileBytes() / static_cast<int64_t>(sizeof(T)); }
+
+  // Then a block is one band, and as wide as may be, so that many taps share each panel.
+  bool gathers_b() const { return op_.im2col && op_.im2col->is_b; }
 
   int64_t packed_columns() const { return RoundUp(op_.n(), TileWidth()); }
 

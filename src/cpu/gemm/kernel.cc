@@ -12,6 +12,7 @@
 #include "base/arithmetic.h"
 #include "cpu/gemm/band.h"
 #include "cpu/gemm/prefetcher.h"
+#include "cpu/gemm/tap_runs.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -44,10 +45,10 @@ template <typename T>
 struct Tile {
   const T* const* a;  // Where each row starts.
   int64_t a_step;
-  const T* panel;  // [depth][kWidth]
-  int64_t depth;
+  const T* panel = nullptr;  // [terms][kWidth]
+  std::span<const Run> runs = {};
   T* const* c;
-  int64_t left;  // In the rows of c.
+  int64_t left = 0;  // In the rows of c.
   T alpha;
   T beta;
   Prefetcher<T>* prefetcher;
@@ -62,11 +63,8 @@ HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
   HWY_UNROLL(32)
   for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(d);
   const int64_t step = tile.a_step;
-  const T* const end = tile.panel + tile.depth * kWidth<T>;
-  const int64_t stretch = RoundUp(CeilDiv(tile.depth, kStretches), 4) * kWidth<T>;
-  int64_t p = 0;
   int prefetched_rows = 0;
-  for (const T* b = tile.panel; b != end;) {
+  for (const Run& run : tile.runs) {
     for (int i = 0; i < kTileRows / kStretches && prefetched_rows < kRows; ++i) {
       const T* const row = tile.c[prefetched_rows++] + tile.left;
       for (int j = 0; j < kVectors * kLanes<T>; j += kLineBytes / sizeof(T))
@@ -74,9 +72,10 @@ HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
       __builtin_prefetch(row + kVectors * kLanes<T> - 1, /*rw=*/1);
     }
     tile.prefetcher->Advance();
-    const T* const stop = b + std::min(stretch, end - b);
+    const T* b = tile.panel + run.in_panel * kWidth<T>;
+    const T* const stop = b + run.count * kWidth<T>;
     HWY_UNROLL(4)
-    for (; b != stop; b += kWidth<T>, p += step) {
+    for (int64_t p = run.in_a * step; b != stop; b += kWidth<T>, p += step) {
       HWY_UNROLL(32)
       for (int i = 0; i < kRows * kVectors; ++i) {
         const T* const factors = b + i % kVectors * kLanes<T>;
@@ -203,17 +202,88 @@ void MultiplyByPanel(Tile<T> tile, int64_t rows, int64_t columns) {
   }
 }
 
+// All the terms, in equal stretches. The last may be empty.
+std::array<Run, kStretches> StretchesOf(int64_t depth) {
+  const int64_t length = RoundUp(CeilDiv(depth, kStretches), 4);
+  std::array<Run, kStretches> runs;
+  for (int64_t i = 0; i < kStretches; ++i) {
+    const int64_t first = std::min(i * length, depth);
+    runs[i] = {first, first, std::min(length, depth - first)};
+  }
+  return runs;
+}
+
+// The band's first tile, for the step of k that begins at `p`. It has no panel or runs yet.
+template <typename T>
+Tile<T> FirstTile(const GemmBlock<T>& block, const Band<T>& band, int64_t p,
+                  Prefetcher<T>& prefetcher) {
+  return {.a = band.a.data(),
+          .a_step = band.step,
+          .c = band.c.data(),
+          .alpha = block.alpha,
+          .beta = p == 0 ? block.beta : 1,
+          .prefetcher = &prefetcher};
+}
+
+// One panel for each group of channels, which all the taps share.
+template <typename T>
+void MultiplyByTaps(const GemmBlock<T>& block, const TapRuns& taps, Tile<T> tile) {
+  const View& images = block.gathered.im2col->images;
+  const int64_t channels = images.shape[4];
+  const Matrix<const T> pixels{reinterpret_cast<const T*>(images.host()), channels, 1};
+  const int64_t left = block.gathered.left;
+  for (int64_t j = 0; j < std::min(block.n, channels); j += kWidth<T>) {
+    PackPanel(pixels.At(taps.first_pixel(), (left + j) % channels), taps.pixels(), kWidth<T>,
+              block.scratch);
+    for (tile.left = j; tile.left < block.n; tile.left += channels) {
+      tile.runs = taps.Of((left + tile.left) / channels);
+      MultiplyByPanel(tile, block.m, kWidth<T>);
+    }
+  }
+}
+
+// For a block whose B is an im2col.
+template <typename T>
+void MultiplyByImages(const GemmBlock<T>& block) {
+  const Im2col& im2col = *block.gathered.im2col;
+  T* const panel = block.scratch;
+  const int64_t step = StepFor(block.k);
+  TapRuns taps;
+  Prefetcher<T> idle;
+  for (int64_t p = 0; p < block.k; p += step) {
+    const int64_t depth = std::min(step, block.k - p);
+    const Band<T> band(block, 0, block.m, p, depth, panel + kMostSharedPixels * kWidth<T>);
+    Tile<T> tile = FirstTile(block, band, p, idle);
+    tile.panel = panel;
+    if (im2col.images.shape[4] % kWidth<T> == 0 && taps.Find(im2col, p, depth)) {
+      MultiplyByTaps(block, taps, tile);
+      continue;
+    }
+    const std::array<Run, kStretches> runs = StretchesOf(depth);
+    tile.runs = runs;
+    for (; tile.left < block.n; tile.left += kWidth<T>) {
+      const int64_t columns = std::min(kWidth<T>, block.n - tile.left);
+      if (columns % kLanes<T> != 0) std::fill_n(panel, depth * kWidth<T>, 0);
+      GatherIm2col(im2col, {p, block.gathered.left + tile.left}, {depth, columns}, panel,
+                   kWidth<T>);
+      MultiplyByPanel(tile, block.m, columns);
+    }
+  }
+  if (block.finish != nullptr) (*block.finish)(0, block.m);
+}
+
 template <typename T>
 void MultiplyAll(const GemmBlock<T>& block) {
   const auto& [a, b, c, m, n, k, alpha, beta, scratch, kept, gathered, finish] = block;
-  const bool gathers_b = gathered.im2col != nullptr && gathered.im2col->is_b;
-  const bool reads_a = gathered.im2col == nullptr || gathers_b;
+  const bool reads_a = gathered.im2col == nullptr;
+  if (!reads_a && gathered.im2col->is_b) return MultiplyByImages(block);
   const int64_t step = reads_a ? StepFor(k) : StepOver(*gathered.im2col, k);
   const int64_t height = m <= Band<T>::kMostRows ? m : kBandRows;
   const int64_t stretches = CeilDiv<int64_t>(height, kTileRows) * kStretches;  // Of a panel.
   T* const room_for_a = scratch + step * RoundUp(height < m ? n : 1, kWidth<T>);
   for (int64_t p = 0; p < k; p += step) {
     const int64_t depth = std::min(step, k - p);
+    const std::array<Run, kStretches> runs = StretchesOf(depth);
     for (int64_t top = 0; top < m; top += height) {
       const int64_t rows = std::min(height, m - top);
       const Band<T> band(block, top, rows, p, depth, room_for_a);
@@ -222,13 +292,12 @@ void MultiplyAll(const GemmBlock<T>& block) {
         prefetcher = {a.At(top + rows, p), std::min(height, m - top - rows), depth,
                       stretches * CeilDiv(n, kWidth<T>)};
       }
+      Tile<T> tile = FirstTile(block, band, p, prefetcher);
+      tile.runs = runs;
       for (int64_t j = 0; j < n; j += kWidth<T>) {
         const int64_t columns = std::min(kWidth<T>, n - j);
         T* const own = scratch + (height < m ? j * depth : 0);
-        if (top == 0 && gathers_b) {
-          if (columns % kLanes<T> != 0) std::fill_n(own, depth * kWidth<T>, 0);
-          GatherIm2col(*gathered.im2col, {p, gathered.left + j}, {depth, columns}, own, kWidth<T>);
-        } else if (top == 0 && kept.data == nullptr) {
+        if (top == 0 && kept.data == nullptr) {
           PackPanel(b.At(p, j), depth, columns, own);
           const int64_t next_j = (j + columns) % n;
           const int64_t next_p = next_j == 0 ? p + depth : p;
@@ -236,11 +305,10 @@ void MultiplyAll(const GemmBlock<T>& block) {
             prefetcher = {b.At(next_p, next_j), std::min(step, k - next_p),
                           std::min(kWidth<T>, n - next_j), stretches};
         }
-        const T* const panel =
+        tile.panel =
             kept.data == nullptr ? own : kept.data + p * kept.count + (kept.first + j) * depth;
-        MultiplyByPanel<T>({band.a.data(), band.step, panel, depth, band.c.data(), j, alpha,
-                            p == 0 ? beta : 1, &prefetcher},
-                           band.count, columns);
+        tile.left = j;
+        MultiplyByPanel(tile, band.count, columns);
       }
       if (finish != nullptr && p + depth == k) (*finish)(top, rows);
     }

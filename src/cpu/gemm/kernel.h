@@ -29,6 +29,8 @@ struct PackedColumns {
 };
 
 // Stands in for an operand: part of an implicit im2col, from this row or column on. Then beta is 0.
+// If it is B, the block is at most one band, and its scratch has room for kMostSharedPixels more
+// rows of a panel.
 struct Gathered {
   const Im2col* im2col = nullptr;
   int64_t top = 0;
