@@ -190,16 +190,17 @@ void PackAll(Matrix<const T> b, int64_t k, int64_t n, T* to) {
   }
 }
 
-// `tile` is the band's first.
+// `tile` is the band's first, and is so again afterwards. To copy it would stall the processor.
 template <typename T>
-void MultiplyByPanel(Tile<T> tile, int64_t rows, int64_t columns) {
-  while (rows > 0) {
+void MultiplyByPanel(Tile<T>& tile, int64_t band_rows, int64_t columns) {
+  for (int64_t rows = band_rows; rows > 0;) {
     // A tile of one or two rows cannot keep the multipliers busy, so the last two share.
     const int64_t own = rows <= kTileRows ? rows : rows < kTileRows + 3 ? rows / 2 : kTileRows;
     columns % kLanes<T> == 0 ? MultiplyVectors(own, columns / kLanes<T>, tile)
                              : MultiplyRagged(own, columns, tile);
     tile.a += own, tile.c += own, rows -= own;
   }
+  tile.a -= band_rows, tile.c -= band_rows;
 }
 
 // All the terms, in equal stretches. The last may be empty.
