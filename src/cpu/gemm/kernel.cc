@@ -54,6 +54,12 @@ struct Tile {
   Prefetcher<T>* prefetcher;
 };
 
+// It takes the line from another core's cache, where __builtin_prefetch would only share it.
+template <typename T>
+HWY_INLINE void PrefetchToWrite(const T* place) {
+  asm volatile("prefetchw %0" : : "m"(*place));
+}
+
 template <int kRows, int kVectors, typename T>
 HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
   const hn::ScalableTag<T> d;
@@ -63,13 +69,15 @@ HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
   HWY_UNROLL(32)
   for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(d);
   const int64_t step = tile.a_step;
+  const int64_t rows_per_run =
+      std::ssize(tile.runs) < kStretches ? kTileRows : kTileRows / kStretches;
   int prefetched_rows = 0;
   for (const Run& run : tile.runs) {
-    for (int i = 0; i < kTileRows / kStretches && prefetched_rows < kRows; ++i) {
+    for (int i = 0; i < rows_per_run && prefetched_rows < kRows; ++i) {
       const T* const row = tile.c[prefetched_rows++] + tile.left;
       for (int j = 0; j < kVectors * kLanes<T>; j += kLineBytes / sizeof(T))
-        __builtin_prefetch(row + j, /*rw=*/1);
-      __builtin_prefetch(row + kVectors * kLanes<T> - 1, /*rw=*/1);
+        PrefetchToWrite(row + j);
+      PrefetchToWrite(row + kVectors * kLanes<T> - 1);
     }
     tile.prefetcher->Advance();
     const T* b = tile.panel + run.in_panel * kWidth<T>;
