@@ -160,6 +160,7 @@ class TuneCommand {
 
   void Conclude() const {
     if (PrintResults() == 0) {
+      if (!tasks_[0].result.rejections.empty()) throw Error("no matmul was timed; see above");
       throw Error(fmt::format("no matmul was timed in {} s; give more with --seconds", seconds_));
     }
     const TuneResult& first = tasks_[0].result;
